@@ -1,0 +1,22 @@
+"""Fast, repeatable scatter, bit, run, layout and window operators for tensors."""
+
+from importlib import import_module as _import_module
+
+from opwright.core import handlers as _handlers
+
+__version__ = "0.1.0"
+
+_handlers.register("numpy", "opwright.arrays.ndarray")
+
+
+def __getattr__(name: str) -> object:
+    # The public names load on first use, so that `opwright --help` does not wait for NumPy.
+    public = _import_module("opwright.api").PUBLIC
+    globals().update(public, __all__=sorted(public))
+    if name not in globals():
+        raise AttributeError(f"module 'opwright' has no attribute {name!r}")
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted(_import_module("opwright.api").PUBLIC)

@@ -1,0 +1,3 @@
+from opwright.cli.main import app
+
+app(prog_name="opwright")

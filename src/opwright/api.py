@@ -1,0 +1,19 @@
+"""The names that `import opwright as ow` offers."""
+
+from collections.abc import Callable
+
+from opwright.arrays.ndarray import with_backend
+from opwright.backends.cpu.threads import get_num_threads, set_num_threads
+from opwright.core.cases import case, example, refused
+from opwright.core.errors import ArgumentTypeError, DTypeError, IndexRangeError, OpError, ShapeError
+from opwright.core.function import declaration, operator
+from opwright.core.parameters import DTypeVar, Input, Output
+from opwright.core.spec import Spec
+from opwright.ops import builtin_functions
+
+_TOOLS: tuple[Callable[..., object], ...] = (
+    *(get_num_threads, set_num_threads, with_backend),
+    *(OpError, ArgumentTypeError, DTypeError, IndexRangeError, ShapeError),
+    *(operator, declaration, DTypeVar, Input, Output, Spec, case, example, refused),
+)
+PUBLIC: dict[str, object] = {item.__name__: item for item in (*builtin_functions(), *_TOOLS)}

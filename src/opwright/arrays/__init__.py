@@ -1,0 +1,1 @@
+"""Adaptors between the arrays that users have and the backends."""

@@ -1,0 +1,113 @@
+"""Turning what users pass as tensors into plain NumPy arrays."""
+
+from typing import Any
+
+import numpy as np
+
+from opwright.core.attributes import as_number
+from opwright.core.dtypes import DType, as_dtype
+from opwright.core.errors import DTypeError, ShapeError
+from opwright.core.operator import Operator
+from opwright.core.parameters import Array, DTypeVar
+
+_PYTHON_DATA = (list, tuple, range, int, float, complex)
+
+
+def coerce_inputs(operator: Operator, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Each input as an array, a tuple of arrays if dynamic, or the None or number that stands for it."""
+    inputs: dict[str, Any] = {}
+    groups: dict[DTypeVar, dict[str, Any]] = {}
+    for name, tensor in operator.inputs.items():
+        value = arguments[name]
+        if tensor.presence == "dynamic":
+            if not isinstance(value, list | tuple):
+                raise DTypeError(name, f"is {_kind_of(value)}", "a list or tuple of tensors")
+            groups.setdefault(tensor.dtype, {}).update({f"{name}[{i}]": item for i, item in enumerate(value)})
+        elif value is None and tensor.presence == "optional":
+            inputs[name] = None
+        elif tensor.number and (number := as_number(value)) is not None:
+            inputs[name] = number
+        else:
+            groups.setdefault(tensor.dtype, {})[name] = value
+    for variable, group in groups.items():
+        inputs |= _with_one_dtype(variable, group)
+    return {
+        name: tuple(inputs[f"{name}[{i}]"] for i in range(len(arguments[name])))
+        if tensor.presence == "dynamic"
+        else inputs[name]
+        for name, tensor in operator.inputs.items()
+    }
+
+
+def plain_array(name: str, value: Any, expected: str) -> Array:
+    """A NumPy array of any subclass as a plain view."""
+    if type(value) is np.ndarray:
+        return value
+    if not isinstance(value, np.ndarray):
+        raise DTypeError(name, f"is {_kind_of(value)}", expected)
+    if isinstance(value, np.ma.MaskedArray):
+        raise DTypeError(name, "is a masked array", f"a plain array, such as {name}.filled(value)")
+    return np.asarray(value)
+
+
+def _kind_of(value: object) -> str:
+    kind = type(value)
+    return "None" if value is None else f"a {kind.__module__}.{kind.__name__}".replace("builtins.", "")
+
+
+def _with_one_dtype(variable: DTypeVar, group: dict[str, Any]) -> dict[str, Array]:
+    """Lists have no dtype of their own, so they take that of the arrays that they must match."""
+    arrays = {name: _as_array(name, value) for name, value in group.items()}
+    untyped = [name for name, value in group.items() if not isinstance(value, np.ndarray | np.generic)]
+    if not untyped:
+        return arrays
+    typed = [array for name, array in arrays.items() if name not in untyped]
+    filled = [array for array in arrays.values() if array.size]
+    if any(arrays[name].dtype.kind not in "biufc" for name in untyped):
+        return arrays
+    dtype = as_dtype(typed[0].dtype if typed else np.result_type(*filled) if filled else np.float64)
+    if not typed and not filled and not variable.admits(dtype):
+        dtype = variable.choices[-1]
+    return arrays | {name: _adopt(arrays[name], dtype) for name in untyped}
+
+
+def _as_array(name: str, value: Any) -> Array:
+    if not isinstance(value, (*_PYTHON_DATA, np.generic)):
+        return plain_array(name, value, f"a NumPy array or a list; convert it with numpy.asarray({name})")
+    _refuse_masks(name, value)
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ShapeError(name, "is a ragged list", "rows of equal length") from None
+    if array.dtype == np.float64 and array.size and abs(array).max() >= 2.0**63:
+        # NumPy reads integers on both sides of 2**63 as floats, which would merge neighbours.
+        exact = np.asarray(value, object)
+        if all(isinstance(item, int | np.integer) for item in exact.flat):
+            return exact.astype(np.uint64) if array.min() >= 0 else exact
+    return array
+
+
+def _refuse_masks(name: str, value: Any, depth: int = 0) -> None:
+    """NumPy drops the masks of arrays inside a list."""
+    if isinstance(value, np.ndarray):
+        plain_array(name, value, "")
+    elif isinstance(value, list | tuple) and depth < 64 and not set(map(type, value)) <= {bool, int, float}:
+        for item in value:
+            _refuse_masks(name, item, depth + 1)
+
+
+def _adopt(array: Array, dtype: DType) -> Array:
+    """The array in `dtype` if that loses nothing but precision; otherwise as it is, for the checks to refuse."""
+    kind = array.dtype.kind
+    fits = (
+        array.size == 0
+        or dtype.kind == "complex"
+        or (dtype.kind == "float" and kind != "c")
+        or (
+            dtype.is_integer
+            and kind in "biu"
+            and dtype.limits[0] <= int(array.min()) <= int(array.max()) <= dtype.limits[1]
+        )
+    )
+    with np.errstate(over="ignore"):
+        return array.astype(dtype.numpy, copy=False) if fits else array

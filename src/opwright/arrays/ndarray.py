@@ -1,0 +1,185 @@
+"""Running an operator on NumPy arrays."""
+
+import functools
+from collections.abc import Callable
+from importlib import import_module
+from operator import itemgetter
+from types import ModuleType
+from typing import Any, cast
+
+import numpy as np
+
+from opwright.arrays.coercion import coerce_inputs, plain_array
+from opwright.backends import cpu
+from opwright.core.dtypes import as_dtype
+from opwright.core.errors import DTypeError, OpError, ShapeError
+from opwright.core.function import Function, Plan, build_function, declaration
+from opwright.core.operator import Call, Operator, specs_in
+from opwright.core.parameters import Array
+from opwright.core.spec import Spec
+from opwright.loops import Loop, Scatter
+
+BACKENDS = ("cpu", "reference")
+
+
+@functools.cache
+def with_backend(function: Function, backend: str) -> Function:
+    """An operator's function for NumPy arrays, on the "cpu" or the "reference" backend."""
+    if backend not in BACKENDS:
+        raise ValueError(f"backend is {backend!r}; expected {' or '.join(map(repr, BACKENDS))}")
+    handler = functools.partial(call, backend=import_module(f"opwright.backends.{backend}"))
+    return cast(Function, functools.update_wrapper(build_function(declaration(function), handler), function))
+
+
+def spec_of(value: Any) -> Any:
+    """An input with its arrays replaced by their specs."""
+    if isinstance(value, np.ndarray):
+        return Spec(value.shape, value.dtype)
+    return tuple(map(spec_of, value)) if isinstance(value, tuple) else value
+
+
+def call(
+    operator: Operator, arguments: dict[str, Any], remember: Callable[[Plan], None], backend: ModuleType = cpu
+) -> Any:
+    inputs = coerce_inputs(operator, arguments)
+    checked = operator.check(arguments | {name: spec_of(value) for name, value in inputs.items()})
+    given = arguments.get("out")
+    out = None if given is None else _checked_out(given, checked.outputs[0])
+    plan = _plan(checked, tuple(inputs.values()), out, backend)
+    # A later call skips coercion, so only calls that needed none can share a plan.
+    if out is given and all(_unchanged(arguments[name], value) for name, value in inputs.items()):
+        remember(plan)
+    result = plan(out, *inputs.values())
+    return result if given is None else given
+
+
+def _unchanged(given: Any, coerced: Any) -> bool:
+    if isinstance(coerced, tuple):
+        return all(map(_unchanged, given, coerced))
+    return given is coerced or not isinstance(coerced, np.ndarray)
+
+
+def _checked_out(given: Any, result: Spec) -> Array:
+    out = plain_array("out", given, "a NumPy array")
+    if as_dtype(out.dtype) != result.dtype:
+        raise DTypeError("out", f"has dtype {out.dtype}", f"the result's, {result.dtype}")
+    if out.shape != result.shape:
+        raise ShapeError("out", f"has shape {out.shape}", f"the result's, {result.shape}")
+    if out.size and not out.flags.forc and _overlaps_itself(out):
+        raise ShapeError("out", "has elements that share memory", "an array with a place for each element")
+    return out
+
+
+def _overlaps_itself(array: Array) -> bool:
+    # If two elements collide, so do two that first differ along the same axis with one of them at 0 there.
+    corners = (array[(0,) * axis] for axis in range(array.ndim))
+    return any(np.shares_memory(corner[:1], corner[1:]) for corner in corners)
+
+
+def _plan(checked: Call, inputs: tuple[Any, ...], out: Array | None, backend: ModuleType) -> Plan:
+    loop: Loop = checked.lower()
+    select = _selector(checked, loop)
+    step = backend.prepare(loop, select(inputs))
+    allocate = _allocator(checked, backend)
+    name = checked.operator.name
+
+    def into_one_new_array(_: None, *inputs: Any) -> Array:
+        result: Array = allocate()
+        try:
+            step(*select(inputs), result)
+        except OpError as error:
+            error.operator = name
+            raise
+        return result
+
+    if out is not None:
+        return _plan_with_out(name, loop, select, step, allocate, out.flags.c_contiguous and out.dtype.isnative)
+    results = list(checked.results.values())
+    if len(results) == 1 and isinstance(results[0], Spec):
+        return into_one_new_array
+
+    def into_new_arrays(_: None, *inputs: Any) -> Any:
+        arrays = allocate()
+        step(*select(inputs), *arrays)
+        return arrays if len(results) == 1 else _regroup(arrays, results)
+
+    return into_new_arrays
+
+
+def _plan_with_out(
+    name: str,
+    loop: Loop,
+    select: Callable[[tuple[Any, ...]], tuple[Array, ...]],
+    step: Callable[..., object],
+    allocate: Callable[[], Array],
+    dense: bool,
+) -> Plan:
+    may_overlap = np.may_share_memory
+    updates_in_place = isinstance(loop, Scatter)
+
+    def into_out(out: Array, *inputs: Any) -> Array:
+        arrays = select(inputs)
+        try:
+            if not out.flags.writeable:
+                raise ShapeError("out", "is read-only", "a writeable array")
+            if updates_in_place and (out is arrays[0] or _same_view(out, arrays[0])):
+                step(out, *[_detached(each) if may_overlap(each, out) else each for each in arrays[1:]], out)
+            elif dense and not any([may_overlap(each, out) for each in arrays]):  # noqa: C419 (a list is faster)
+                step(*arrays, out)
+            else:
+                result = allocate()
+                step(*arrays, result)
+                out[...] = result
+        except OpError as error:
+            error.operator = name
+            raise
+        return out
+
+    return into_out
+
+
+def _same_view(a: Array, b: Array) -> bool:
+    return np.may_share_memory(a, b) and a.dtype == b.dtype and a.__array_interface__ == b.__array_interface__
+
+
+def _detached(array: Array) -> Array:
+    """A copy with the same strides, since the step was planned for those."""
+    low, high = np.lib.array_utils.byte_bounds(array)
+    offset = array.__array_interface__["data"][0] - low
+    # Pages that the copy does not reach are never touched, and so take no memory.
+    copy: Array = np.ndarray(array.shape, array.dtype, np.empty(high - low, np.uint8), offset, array.strides)
+    copy[...] = array
+    return copy
+
+
+def _selector(checked: Call, loop: Loop) -> Callable[[tuple[Any, ...]], tuple[Array, ...]]:
+    """A function that picks the arrays which the loop reads from a call's inputs."""
+    names = list(checked.operator.inputs)
+    wanted = [spec.name for spec in loop.inputs]
+    if wanted == names[: len(wanted)]:
+        return itemgetter(slice(len(wanted)))
+    places = {
+        spec.name: (place, item if isinstance(checked.arguments[name], tuple) else None)
+        for place, name in enumerate(names)
+        for item, spec in enumerate(specs_in(checked.arguments[name]))
+    }
+    paths = [places[name] for name in wanted]
+    return lambda inputs: tuple(inputs[place] if item is None else inputs[place][item] for place, item in paths)
+
+
+def _allocator(checked: Call, backend: ModuleType) -> Callable[[], Any]:
+    """A function that makes the one output, or a tuple of all."""
+    outputs = checked.outputs
+    makers = {spec: backend.allocator(spec) for spec in {id(spec): spec for spec in outputs}.values()}
+    if len(makers) != 1:
+        return lambda: tuple([makers[spec]() for spec in outputs])
+    (make,) = makers.values()
+    if [type(result) for result in checked.results.values()] == [Spec]:
+        return cast(Callable[[], Array], make)
+    count = range(len(outputs))
+    return lambda: tuple([make() for _ in count])
+
+
+def _regroup(arrays: tuple[Array, ...], results: list[Spec | tuple[Spec, ...]]) -> tuple[Any, ...]:
+    rest = iter(arrays)
+    return tuple(next(rest) if isinstance(each, Spec) else tuple(next(rest) for _ in each) for each in results)

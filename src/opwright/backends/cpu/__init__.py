@@ -1,0 +1,3 @@
+from opwright.backends.reference import allocator, prepare
+
+__all__ = ["allocator", "prepare"]

@@ -1,0 +1,1 @@
+"""Ascend CANN: its names for our operators, and its definition files."""

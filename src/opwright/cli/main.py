@@ -1,0 +1,35 @@
+"""The `opwright` command."""
+
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+import opwright
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(opwright.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    modules: Annotated[
+        list[str] | None,
+        typer.Option("--import", metavar="MODULE", help="Import a module that declares operators of your own."),
+    ] = None,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Fast, repeatable tensor operators, and tools for their tests and definitions."""
+    for module in modules or []:
+        try:
+            import_module(module)
+        except ModuleNotFoundError as error:
+            message = f"{error}; install it, or add its folder to PYTHONPATH"
+            raise typer.BadParameter(message, param_hint="--import") from None

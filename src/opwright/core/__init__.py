@@ -1,0 +1,1 @@
+"""Dtypes, tensor specs, errors and the declaration of an operator."""

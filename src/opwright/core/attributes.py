@@ -1,0 +1,142 @@
+"""An operator's attributes, read from the annotations of its keyword-only parameters."""
+
+import inspect
+import reprlib
+from dataclasses import dataclass
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+import numpy as np
+
+from opwright.core.dtypes import as_dtype
+from opwright.core.errors import ArgumentTypeError, ShapeError
+from opwright.core.parameters import DTypeVar
+
+AttributeKind = Literal["int", "float", "bool", "str", "ints", "dtype"]
+
+# Far past any real size, and low enough that loops can add such values in 64 bits.
+INTEGER_LIMIT = 1 << 56
+
+
+@dataclass(frozen=True)
+class AtLeast:
+    minimum: int
+
+
+Positive = Annotated[int, AtLeast(1)]
+NonNegative = Annotated[int, AtLeast(0)]
+
+
+def as_number(value: object) -> int | float | None:
+    """A Python or NumPy real scalar as a Python number, and anything else as None."""
+    if isinstance(value, np.generic):
+        if value.dtype.kind in "mM" or value.dtype.names:
+            return None
+        value = float(value) if isinstance(value, np.floating) else value.item()
+    if not isinstance(value, int | float):
+        return None
+    # Adding 0 turns -0.0 into 0.0: equal arguments share a cached plan, so they must act alike.
+    return value + 0
+
+
+@dataclass(frozen=True)
+class Attribute:
+    name: str
+    kind: AttributeKind
+    default: Any = inspect.Parameter.empty
+    nullable: bool = False
+    minimum: int = -INTEGER_LIMIT
+    length: int | None = None
+    """How many integers an "ints" attribute holds, if that is fixed."""
+    choices: tuple[Any, ...] = ()
+
+    @property
+    def required(self) -> bool:
+        return self.default is inspect.Parameter.empty
+
+    @property
+    def expected(self) -> str:
+        """The values that would do, in words."""
+        bound = f" of {self.minimum} or more" if self.minimum > -INTEGER_LIMIT else ""
+        words = (
+            " or ".join(map(repr, self.choices))
+            or {
+                "int": f"an integer{bound}",
+                "ints": f"{self.length or 'a sequence of'} integers{bound}",
+                "float": "a real number",
+                "bool": "True or False",
+                "str": "a string",
+            }[self.kind]
+        )
+        return f"{words}, or None" if self.nullable else words
+
+    def normalise(self, value: Any) -> Any:
+        """The value in the one form that rules see."""
+        if value is None and self.nullable:
+            return None
+        result = self._convert(value)
+        if result is None:
+            raise ArgumentTypeError(self.name, f"is {reprlib.repr(value)}", self.expected)
+        integers = {"int": (result,), "ints": result}.get(self.kind, ())
+        if any(abs(item) > INTEGER_LIMIT for item in integers):
+            raise ShapeError(self.name, "is too large", f"{self.expected}, within 2**56")
+        if (
+            any(item < self.minimum for item in integers)
+            or (self.length is not None and len(integers) != self.length)
+            or (self.choices and result not in self.choices)
+        ):
+            error = ArgumentTypeError if self.kind == "dtype" else ShapeError
+            raise error(self.name, f"is {reprlib.repr(result)}", self.expected)
+        return result
+
+    def _convert(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray) and value.ndim <= 1 and value.size <= 64:
+            value = value.tolist()
+        match self.kind:
+            case "int" if _is_integer(value):
+                return int(value)
+            case "ints" if isinstance(value, tuple | list) and all(map(_is_integer, value)):
+                return tuple(map(int, value))
+            case "float":
+                return as_number(value)
+            case "bool" if isinstance(value, bool | np.bool_) or (_is_integer(value) and value in (0, 1)):
+                return bool(value)
+            case "str" if isinstance(value, str):
+                return str(value)
+            case "dtype":
+                try:
+                    return as_dtype(value)
+                except (TypeError, ValueError):
+                    return None
+        return None
+
+
+def _is_integer(value: object) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool | np.timedelta64)
+
+
+def read_attribute(parameter: inspect.Parameter, chooses: DTypeVar | None) -> Attribute:
+    """The attribute that a parameter declares; `chooses` is the dtype variable that it sets, if any."""
+    name, default, hint = parameter.name, parameter.default, parameter.annotation
+    if chooses is not None:
+        return Attribute(name, "dtype", default, choices=chooses.choices)
+    nullable = get_origin(hint) in (Union, UnionType) and get_args(hint)[1:] == (NoneType,)
+    if nullable:
+        hint = get_args(hint)[0]
+    if get_origin(hint) is Literal:
+        return Attribute(name, "str", default, nullable, choices=get_args(hint))
+    items = get_args(hint) if get_origin(hint) is tuple else ()
+    if items:
+        hint = items[0]
+    minimum = -INTEGER_LIMIT
+    if get_origin(hint) is Annotated:
+        hint, bound = get_args(hint)
+        minimum = bound.minimum
+    if items and hint is int:
+        return Attribute(name, "ints", default, nullable, minimum, None if ... in items else len(items))
+    if not items and hint in (int, float, bool, str):
+        return Attribute(name, hint.__name__, default, nullable, minimum)
+    raise TypeError(
+        f"attribute {name} needs an annotation of int, float, bool, str, a Literal of strings "
+        "or a tuple of ints, with or without `| None`"
+    )

@@ -1,0 +1,114 @@
+"""The element types, one row each."""
+
+import math
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import cached_property
+from importlib import import_module
+from typing import Any, Literal
+
+import numpy as np
+
+Kind = Literal["bool", "int", "uint", "float", "complex", "opaque"]
+
+
+@dataclass(frozen=True, repr=False)
+class DType:
+    name: str
+    kind: Kind
+    size: int
+    """Bytes per element."""
+    precision: int = 0
+    """Bits in a float's significand, the hidden one included."""
+    opaque: np.dtype[Any] | None = field(default=None, kw_only=True)
+    """The NumPy dtype of a type with no row, whose bits can only be moved."""
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self.opaque is not None:
+            return self.opaque
+        # Importing ml_dtypes takes longer than the rest of a first call, so only its own types do it.
+        module = np if hasattr(np, self.name) else import_module("ml_dtypes")
+        dtype: np.dtype[Any] = np.dtype(getattr(module, self.name))
+        return dtype
+
+    @property
+    def compute(self) -> "DType":
+        """The type in which arithmetic on this one is done."""
+        return float32 if self.kind == "float" and self.size < 4 else self
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in ("int", "uint")
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and greatest value of an integer type."""
+        bits = 8 * self.size
+        return (-(1 << bits - 1), (1 << bits - 1) - 1) if self.kind == "int" else (0, (1 << bits) - 1)
+
+    @property
+    def max_exponent(self) -> int:
+        """The exponent of a float type's largest finite numbers."""
+        return (1 << 8 * self.size - self.precision - 1) - 1
+
+    def round(self, number: float) -> float:
+        """The nearest value of this float type, ties to even, in a single rounding."""
+        if number == 0 or (isinstance(number, float) and not math.isfinite(number)):
+            return float(number)
+        exact = Fraction(number)
+        exponent = abs(exact.numerator).bit_length() - exact.denominator.bit_length()
+        spacing = Fraction(2) ** (max(exponent, 1 - self.max_exponent) - self.precision + 1)
+        nearest = abs(round(exact / spacing) * spacing)
+        magnitude = math.inf if nearest >= 2 << self.max_exponent else float(nearest)
+        return magnitude if number > 0 else -magnitude
+
+
+bool_ = DType("bool", "bool", 1)
+int8 = DType("int8", "int", 1)
+int16 = DType("int16", "int", 2)
+int32 = DType("int32", "int", 4)
+int64 = DType("int64", "int", 8)
+uint8 = DType("uint8", "uint", 1)
+uint16 = DType("uint16", "uint", 2)
+uint32 = DType("uint32", "uint", 4)
+uint64 = DType("uint64", "uint", 8)
+float16 = DType("float16", "float", 2, 11)
+bfloat16 = DType("bfloat16", "float", 2, 8)
+float32 = DType("float32", "float", 4, 24)
+float64 = DType("float64", "float", 8, 53)
+complex32 = DType("complex32", "complex", 4)
+complex64 = DType("complex64", "complex", 8)
+complex128 = DType("complex128", "complex", 16)
+
+BY_NAME = {row.name: row for row in list(globals().values()) if isinstance(row, DType)}
+UNSIGNED_BY_SIZE = {row.size: row for row in BY_NAME.values() if row.kind == "uint"}
+
+_GROUPS = {
+    "all": tuple(BY_NAME.values()),
+    "floats": tuple(row for row in BY_NAME.values() if row.kind == "float"),
+    "integers": tuple(row for row in BY_NAME.values() if row.is_integer),
+}
+
+
+def parse_dtypes(words: str) -> tuple[DType, ...]:
+    """The dtypes in a list such as "floats int32 bool"."""
+    unknown = [word for word in words.split() if word not in _GROUPS and word not in BY_NAME]
+    if unknown:
+        raise ValueError(f"unknown dtype {unknown[0]!r}; expected {', '.join([*_GROUPS, *BY_NAME])}")
+    return tuple(dict.fromkeys(row for word in words.split() for row in _GROUPS.get(word) or [BY_NAME[word]]))
+
+
+def as_dtype(value: Any) -> DType:
+    """The row for a name or a NumPy dtype of either byte order."""
+    if isinstance(value, DType):
+        return value
+    if isinstance(value, str) and value in BY_NAME:
+        return BY_NAME[value]
+    dtype = np.dtype(value)
+    # `dtype.name` is computed in Python and takes several microseconds.
+    row = BY_NAME.get(dtype.type.__name__) or BY_NAME.get(dtype.name)
+    return row or DType(str(dtype), "opaque", dtype.itemsize, opaque=dtype)

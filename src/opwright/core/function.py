@@ -1,0 +1,153 @@
+"""The `@operator` decorator, which turns a signature and its rules into the function that users call."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from opwright.core import handlers, registry
+from opwright.core.attributes import read_attribute
+from opwright.core.cases import Case
+from opwright.core.errors import OpError
+from opwright.core.operator import Operator, Rule
+from opwright.core.parameters import DTypeVar, Input, Output
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Plan = Callable[..., Any]
+Handler = Callable[[Operator, dict[str, Any], Callable[[Plan], None]], Any]
+
+_PLANS_KEPT = 1024
+
+
+def operator(
+    *,
+    inputs: Mapping[str, Input | DTypeVar],
+    outputs: Mapping[str, Output | DTypeVar],
+    shape: Rule,
+    lower: Rule,
+    oracle: Rule,
+    cases: Sequence[Case],
+    error_scale: Rule | None = None,
+) -> Callable[[Function], Function]:
+    """Declare an operator. The decorated function gives its name, parameters and docstring.
+
+    Each rule names the inputs and attributes that it needs. `shape` and `lower` get inputs as specs;
+    `lower` may name outputs too. `oracle` gets arrays, with floats widened to float64, and returns the
+    exact answer. `error_scale` gets the same, and returns for each element the number of roundings times
+    the magnitude of the terms; without it, results must equal the oracle's, rounded once.
+    """
+
+    def declare(template: Function) -> Function:
+        signature = inspect.signature(template, eval_str=True)
+        ins = {name: v if isinstance(v, Input) else Input(v) for name, v in inputs.items()}
+        outs = {name: v if isinstance(v, Output) else Output(v) for name, v in outputs.items()}
+        _check_declaration(signature, ins, outs)
+        choosers = {output.dtype.attribute: output.dtype for output in outs.values()}
+        attributes = {
+            name: read_attribute(parameter, choosers.get(name))
+            for name, parameter in signature.parameters.items()
+            if name not in ins and name != "out"
+        }
+        doc = inspect.getdoc(template) or ""
+        declared = Operator(
+            template.__name__, doc, signature, ins, attributes, outs, shape, lower, oracle, error_scale, cases
+        )
+        function = functools.update_wrapper(build_function(declared, _by_array_type), template)
+        registry.register(function)
+        return cast(Function, function)
+
+    return declare
+
+
+def declaration(function: Callable[..., Any]) -> Operator:
+    """The declaration behind an operator's function."""
+    return cast(Operator, vars(function)["operator"])
+
+
+def _check_declaration(signature: inspect.Signature, inputs: dict[str, Input], outputs: dict[str, Output]) -> None:
+    positional = [name for name, p in signature.parameters.items() if p.kind is not p.KEYWORD_ONLY]
+    if positional != list(inputs):
+        raise TypeError(f"the positional parameters {positional} must be the inputs {list(inputs)}")
+    if "out" in signature.parameters and [output.presence for output in outputs.values()] != ["required"]:
+        raise TypeError("only an operator with a single output can take `out`")
+    chosen = [tensor.dtype for tensor in inputs.values() if tensor.presence != "optional" and not tensor.number]
+    for name, output in outputs.items():
+        variable = output.dtype
+        if name in signature.parameters:
+            raise TypeError(f"output {name} has the name of a parameter")
+        if len(variable.choices) > 1 and variable not in chosen and variable.attribute not in signature.parameters:
+            raise TypeError(f"no required input or attribute chooses the dtype of output {name}")
+
+
+def _by_array_type(declared: Operator, arguments: dict[str, Any], remember: Callable[[Plan], None]) -> Any:
+    return handlers.handler_for(arguments[name] for name in declared.inputs).call(declared, arguments, remember)
+
+
+def build_function(declared: Operator, handler: Handler) -> Callable[..., Any]:
+    """A function with the operator's signature, for which a repeated call is one look-up and a launch.
+
+    It is written out as source, since binding `*args, **kwargs` would take longer than a small kernel.
+    """
+    plans = handlers.new_plan_cache()
+
+    def plan_and_run(key: object, arguments: dict[str, Any]) -> Any:
+        def remember(plan: Plan) -> None:
+            if len(plans) >= _PLANS_KEPT:
+                plans.clear()
+            if key is not None:
+                plans[key] = plan
+
+        try:
+            return handler(declared, arguments, remember)
+        except OpError as error:
+            error.operator = declared.name
+            raise
+
+    parameters = declared.signature.parameters
+    keywords = [name for name in parameters if name not in declared.inputs]
+    source = f"""
+def {declared.name}({", ".join([*declared.inputs, *(["*"] if keywords else []), *keywords])}):
+    try:
+        _key = ({", ".join(_key_parts(declared))},)
+        _plan = _find(_key)
+    except (AttributeError, TypeError):
+        _key = _plan = None
+    if _plan is None:
+        return _plan_and_run(_key, {{{", ".join(f"{name!r}: {name}" for name in parameters)}}})
+    return _plan({"out" if declared.takes_out else "None"}, {", ".join(declared.inputs)})
+"""
+    scope: dict[str, Any] = {"_find": plans.get, "_plan_and_run": plan_and_run, "_ndarray": np.ndarray}
+    exec(compile(source, f"<operator {declared.name}>", "exec"), scope)
+    function: Callable[..., Any] = scope[declared.name]
+    defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
+    function.__defaults__ = tuple(defaults[name] for name in declared.inputs if name in defaults)
+    function.__kwdefaults__ = {name: defaults[name] for name in keywords if name in defaults}
+    vars(function)["operator"] = declared
+    return function
+
+
+def _key_parts(declared: Operator) -> list[str]:
+    """Source for all that a plan depends on. Types count too, because 1, 1.0 and True are equal."""
+
+    def layout(name: str) -> str:
+        return f"{name}.__class__, {name}.dtype, {name}.shape, {name}.strides"
+
+    parts = []
+    for name, tensor in declared.inputs.items():
+        if tensor.presence == "dynamic":
+            parts.append(f"{name}.__class__, (*[({layout('_each')}) for _each in {name}[:]],)")
+        elif tensor.number or tensor.presence == "optional":
+            parts.append(f"{name}.__class__, ({layout(name)}) if {name}.__class__ is _ndarray else {name}")
+        else:
+            parts.append(layout(name))
+    for name, attribute in declared.attributes.items():
+        if attribute.kind == "ints":
+            items = f"(*{name}[:], *[_each.__class__ for _each in {name}])"
+            parts.append(f"{name}.__class__, None if {name} is None else {items}")
+        else:
+            parts.append(f"{name}.__class__, {name}")
+    if declared.takes_out:
+        parts.append(f"None if out is None else ({layout('out')})")
+    return parts

@@ -1,0 +1,141 @@
+"""An operator's declaration, and the checks and inference that follow from it."""
+
+import inspect
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from opwright.core.attributes import Attribute
+from opwright.core.cases import Case
+from opwright.core.dtypes import DType
+from opwright.core.errors import DTypeError, OpError, ShapeError
+from opwright.core.parameters import DTypeVar, Input, Output
+from opwright.core.spec import Spec
+
+Rule = Callable[..., Any]
+
+
+@cache
+def _parameter_names(rule: Rule) -> tuple[str, ...] | None:
+    parameters = inspect.signature(rule).parameters.values()
+    return None if any(p.kind is p.VAR_KEYWORD for p in parameters) else tuple(p.name for p in parameters)
+
+
+def apply_rule(rule: Rule, arguments: Mapping[str, Any]) -> Any:
+    """Call a rule with those arguments that it names."""
+    names = _parameter_names(rule)
+    return rule(**(arguments if names is None else {name: arguments[name] for name in names}))
+
+
+def specs_in(value: Any) -> tuple[Spec, ...]:
+    """The tensors in one argument: none for None or a number, several for a dynamic one."""
+    return (value,) if isinstance(value, Spec) else value if isinstance(value, tuple) else ()
+
+
+@dataclass(frozen=True)
+class Call:
+    """A checked call, without its data."""
+
+    operator: "Operator"
+    arguments: dict[str, Any]
+    """By name: inputs as specs, attributes normalised."""
+    results: dict[str, Spec | tuple[Spec, ...]]
+
+    @property
+    def outputs(self) -> tuple[Spec, ...]:
+        return tuple(spec for result in self.results.values() for spec in specs_in(result))
+
+    def lower(self) -> Any:
+        """The loop that computes the outputs. Every shape must be known."""
+        return apply_rule(self.operator.lower, self.arguments | self.results)
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    name: str
+    doc: str
+    signature: inspect.Signature
+    inputs: dict[str, Input]
+    attributes: dict[str, Attribute]
+    outputs: dict[str, Output]
+    shape: Rule
+    lower: Rule
+    oracle: Rule
+    error_scale: Rule | None
+    cases: Sequence[Case]
+
+    @property
+    def takes_out(self) -> bool:
+        return "out" in self.signature.parameters
+
+    @property
+    def tensors(self) -> dict[str, Input | Output]:
+        return {**self.inputs, **self.outputs}
+
+    def dtype_combinations(self) -> Iterator[dict[str, DType]]:
+        """Each supported choice of dtypes, by tensor name and by the name of any attribute that chooses."""
+        variables = list(dict.fromkeys(tensor.dtype for tensor in self.tensors.values()))
+        for choice in itertools.product(*(variable.choices for variable in variables)):
+            chosen = dict(zip(variables, choice, strict=True))
+            by_attribute = {v.attribute: dtype for v, dtype in chosen.items() if v.attribute}
+            yield {name: chosen[tensor.dtype] for name, tensor in self.tensors.items()} | by_attribute
+
+    def infer(self, *inputs: Any, **attributes: Any) -> Any:
+        """The specs of the results for these input specs, whose sizes and ranks may be unknown."""
+        bound = self.signature.bind(*inputs, **attributes)
+        bound.apply_defaults()
+        results = tuple(self.check(bound.arguments).results.values())
+        return results[0] if len(results) == 1 else results
+
+    def check(self, arguments: Mapping[str, Any]) -> Call:
+        """Check a call whose inputs are given as specs. Attributes left out take their defaults."""
+        try:
+            checked = {name: _named(arguments.get(name), name) for name in self.inputs}
+            for name, attribute in self.attributes.items():
+                if attribute.required and name not in arguments:
+                    raise ShapeError(name, "is missing", attribute.expected)
+                checked[name] = attribute.normalise(arguments.get(name, attribute.default))
+            return Call(self, checked, self._results(checked, self._choose_dtypes(checked)))
+        except OpError as error:
+            error.operator = self.name
+            raise
+
+    def _choose_dtypes(self, arguments: Mapping[str, Any]) -> dict[DTypeVar, DType]:
+        first: dict[DTypeVar, Spec] = {}
+        for name, tensor in self.inputs.items():
+            if tensor.presence == "dynamic" and not arguments[name]:
+                raise ShapeError(name, "is empty", "at least one tensor")
+            for spec in specs_in(arguments[name]):
+                model = first.setdefault(tensor.dtype, spec)
+                if spec.dtype != model.dtype:
+                    raise DTypeError(spec.name, f"has dtype {spec.dtype}", f"{model.name}'s, {model.dtype}")
+                if not tensor.dtype.admits(spec.dtype):
+                    raise DTypeError(spec.name, f"has dtype {spec.dtype}", str(tensor.dtype))
+        return {variable: spec.dtype for variable, spec in first.items()}
+
+    def _results(self, arguments: dict[str, Any], chosen: dict[DTypeVar, DType]) -> dict[str, Any]:
+        shapes = apply_rule(self.shape, arguments)
+        results: dict[str, Any] = {}
+        for (name, output), shape in zip(
+            self.outputs.items(), [shapes] if len(self.outputs) == 1 else shapes, strict=True
+        ):
+            variable = output.dtype
+            dtype = arguments[variable.attribute] if variable.attribute else chosen.get(variable)
+            dtype = dtype or variable.choices[0]
+            if output.presence == "dynamic":
+                # Equal shapes share a spec: there may be a million of them.
+                distinct = {each: Spec(each, dtype, name) for each in set(shape)}
+                results[name] = tuple(map(distinct.__getitem__, shape))
+            else:
+                results[name] = Spec(shape, dtype, name)
+        return results
+
+
+def _named(value: Any, name: str) -> Any:
+    if isinstance(value, Spec):
+        return value if value.name == name else Spec(value.shape, value.dtype, name)
+    if isinstance(value, tuple | list):
+        return tuple(_named(item, f"{name}[{position}]") for position, item in enumerate(value))
+    return value

@@ -1,0 +1,53 @@
+"""The tensors of an operator and the dtypes that they take."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+from opwright.core.dtypes import DType, parse_dtypes
+
+Array = NDArray[Any]
+Presence = Literal["required", "optional", "dynamic"]
+
+
+class DTypeVar:
+    """One choice among dtypes, shared by every tensor that names it.
+
+    `choices` lists dtypes and the groups "floats", "integers" and "all"; "all" also admits any other
+    fixed-width NumPy dtype. With `attribute`, that attribute makes the choice.
+    """
+
+    def __init__(self, choices: str, *, attribute: str | None = None) -> None:
+        self.choices = parse_dtypes(choices)
+        self.admits_opaque = "all" in choices.split()
+        self.attribute = attribute
+
+    def admits(self, dtype: DType) -> bool:
+        if dtype.opaque is not None:
+            return self.admits_opaque and not dtype.opaque.hasobject
+        return dtype in self.choices
+
+    def __str__(self) -> str:
+        return "any fixed-width dtype" if self.admits_opaque else ", ".join(map(str, self.choices))
+
+
+@dataclass(frozen=True)
+class Input:
+    dtype: DTypeVar
+    _: KW_ONLY
+    presence: Presence = "required"
+    """An optional input may be None; a dynamic one is a sequence of tensors."""
+    number: bool = False
+    """Whether a Python number may stand for the tensor. Rules then get the number itself."""
+    draw: Callable[..., Array] | None = None
+    """Makes valid test data where uniform values would not do. A rule that may also name `rng`."""
+
+
+@dataclass(frozen=True)
+class Output:
+    dtype: DTypeVar
+    _: KW_ONLY
+    presence: Literal["required", "dynamic"] = "required"
+    """A dynamic output is a tuple of tensors, for which the shape rule returns a list of shapes."""

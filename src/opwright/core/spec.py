@@ -1,0 +1,78 @@
+"""What is known of a tensor without its data."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+from opwright.core.dtypes import DType, as_dtype
+from opwright.core.errors import ShapeError
+
+Shape = tuple[int | None, ...] | None
+"""None stands for an unknown size, or in place of the tuple for an unknown rank."""
+
+
+@dataclass(init=False, unsafe_hash=True, slots=True)
+class Spec:
+    shape: Shape
+    dtype: DType
+    name: str = field(compare=False)
+    """The argument that this describes, for messages and for loops to refer to."""
+
+    def __init__(self, shape: Shape, dtype: Any, name: str = "") -> None:
+        self.shape = None if shape is None else tuple(shape)
+        self.dtype = as_dtype(dtype)
+        self.name = name
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The shape, for code that runs only once it is fully known."""
+        return cast(tuple[int, ...], self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.sizes)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.size
+
+    def around(self, axis: int) -> tuple[int, int, int]:
+        """The (outer, axis, inner) view in which loops see a tensor of any rank."""
+        axis %= len(self.sizes)
+        return math.prod(self.sizes[:axis]), self.sizes[axis], math.prod(self.sizes[axis + 1 :])
+
+    def with_rank(self, rank: int) -> tuple[int | None, ...]:
+        """The shape, which must have this rank."""
+        if self.shape is None:
+            return (None,) * rank
+        if len(self.shape) != rank:
+            raise ShapeError(self.name, f"has shape {self.shape}", f"rank {rank}")
+        return self.shape
+
+    def length(self, axis: int) -> int | None:
+        """The size along `axis`, which must exist."""
+        if self.shape is None:
+            return None
+        rank = len(self.shape)
+        if rank == 0:
+            raise ShapeError(self.name, "has shape ()", "rank 1 or more")
+        if not -rank <= axis < rank:
+            raise ShapeError("axis", f"is {axis}", f"{-rank} to {rank - 1} for {self.name} of rank {rank}")
+        return self.shape[axis]
+
+    def replacing(self, axis: int, *lengths: int | None) -> Shape:
+        """The shape with `axis` replaced by these axes, or removed if there are none."""
+        if self.shape is None:
+            return None
+        self.length(axis)
+        axis %= len(self.shape)
+        return (*self.shape[:axis], *lengths, *self.shape[axis + 1 :])
+
+    def matching(self, shape: Shape, reason: str) -> Shape:
+        """All that this shape and `shape` tell together. They must agree."""
+        if self.shape is None or shape is None or self.shape == shape:
+            return shape if self.shape is None else self.shape
+        pairs = list(zip(self.shape, shape, strict=False))
+        if len(self.shape) != len(shape) or any(a != b and None not in (a, b) for a, b in pairs):
+            raise ShapeError(self.name, f"has shape {self.shape}", f"{shape}: {reason}")
+        return tuple(b if a is None else a for a, b in pairs)

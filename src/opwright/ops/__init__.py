@@ -1,0 +1,14 @@
+"""The built-in operators, one file each. A file here needs no mention anywhere else."""
+
+import pkgutil
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from opwright.core.registry import FUNCTIONS
+
+
+def builtin_functions() -> list[Callable[..., Any]]:
+    for module in pkgutil.iter_modules(__path__):
+        import_module(f"{__name__}.{module.name}")
+    return [function for function in FUNCTIONS.values() if function.__module__.startswith(f"{__name__}.")]

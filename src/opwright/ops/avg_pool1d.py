@@ -1,0 +1,87 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from opwright.core.attributes import NonNegative, Positive
+from opwright.core.cases import case, example, refused
+from opwright.core.errors import DTypeError, ShapeError
+from opwright.core.function import operator
+from opwright.core.parameters import Array, DTypeVar
+from opwright.core.spec import Shape, Spec
+from opwright.loops import WindowMean
+from opwright.ops._pooling import count_windows, oracle_windows, windows_over
+
+T = DTypeVar("floats")
+
+
+def _shape(x: Spec, axis: int, **pooling: Any) -> Shape:
+    return x.replacing(axis, count_windows(x.length(axis), pooling))
+
+
+def _lower(x: Spec, axis: int, **pooling: Any) -> WindowMean:
+    return WindowMean(x, axis, windows_over(x.sizes[axis], pooling))
+
+
+def _oracle(x: Array, axis: int, **pooling: Any) -> Array:
+    width = x.shape[axis]
+    starts, divisors = oracle_windows(width, pooling)
+    edges = np.stack([starts, starts + pooling["ksize"]], axis=1).clip(0, width)
+    # reduceat sums from each edge to the next, and needs the end of the axis to be a valid index.
+    rows = x.swapaxes(axis, -1)
+    rows = np.concatenate([rows, np.zeros((*rows.shape[:-1], 1))], axis=-1)
+    sums = np.add.reduceat(rows, edges.ravel(), axis=-1)[..., ::2]
+    means: Array = np.where(edges[:, 0] < edges[:, 1], sums, 0) / divisors
+    return means.swapaxes(axis, -1)
+
+
+def _error_scale(x: Array, axis: int, **pooling: Any) -> Array:
+    roundings: int = min(pooling["ksize"], x.shape[axis]) + 1
+    return roundings * _oracle(abs(x), axis, **pooling)
+
+
+@operator(
+    inputs={"x": T},
+    outputs={"y": T},
+    shape=_shape,
+    lower=_lower,
+    oracle=_oracle,
+    error_scale=_error_scale,
+    cases=[
+        example([1.0, 3.0, 5.0, 7.0], ksize=2, gives=[2, 6]),
+        example([3.0, 6.0, 9.0], ksize=3, strides=1, pads=(1, 1), gives=[4.5, 6, 7.5]),
+        example(np.array([40000, 40000], "float16"), ksize=2, gives=[40000]),
+        case((0, 5), ksize=2),
+        case((2, 3, 50), ksize=3, strides=2, pads=(1, 1), ceil_mode=True),
+        case((2, 60, 19), ksize=25, strides=1, pads=(12, 12), axis=1),
+        case((41, 3), ksize=4, pads=(5, 2), count_include_pad=True, axis=0),
+        case((900,), ksize=100, strides=40),
+        case((300,), ksize=70, strides=1),
+        refused([1, 2], ksize=2, raises=DTypeError),
+        refused([1.0, 2.0], ksize=3, raises=ShapeError),
+        refused([1.0, 2.0], ksize=0, raises=ShapeError),
+        refused([1.0, 2.0], ksize=1, pads=(1, 0), raises=ShapeError),
+        refused([1.0, 2.0], ksize=1, pads=(-1, 0), raises=ShapeError),
+    ],
+)
+def avg_pool1d(
+    x: ArrayLike,
+    *,
+    ksize: Positive,
+    strides: Positive | None = None,
+    pads: tuple[NonNegative, NonNegative] = (0, 0),
+    ceil_mode: bool = False,
+    count_include_pad: bool = False,
+    axis: int = -1,
+    out: Array | None = None,
+) -> Array:
+    """Average the windows along `axis`: each window's sum over its divisor.
+
+    With width W, window k, stride s (by default k) and pads (L, R), there are 1 + (W + L + R - k) / s
+    windows, rounded down, or up under `ceil_mode`; a last one that starts at or past W + L is dropped.
+    A window's divisor counts the elements of x in it, and the pads too under `count_include_pad` (which
+    PyTorch sets by default). No window, or a divisor of 0, is an error.
+
+    A NaN, an infinity or a huge value affects only the windows that hold it, and the time per output does
+    not grow with `ksize` at stride 1.
+    """

@@ -1,0 +1,77 @@
+import numpy as np
+from numpy.typing import ArrayLike
+
+from opwright.core.cases import case, example, refused
+from opwright.core.errors import ArgumentTypeError, DTypeError, IndexRangeError, ShapeError
+from opwright.core.function import operator
+from opwright.core.parameters import Array, DTypeVar, Input
+from opwright.core.spec import Shape, Spec
+from opwright.loops import Scatter
+
+T = DTypeVar("floats integers")
+
+
+def _shape(x: Spec, indices: Spec, updates: Spec, axis: int, alpha: float) -> Shape:
+    if x.dtype.is_integer and alpha % 1 != 0:
+        raise ArgumentTypeError("alpha", f"is {alpha}", f"an integer, since x has dtype {x.dtype}")
+    (count,) = indices.with_rank(1)
+    known = updates.matching(x.replacing(axis, count), f"x's shape, with len(indices) along axis {axis}")
+    return Spec(known, x.dtype, updates.name).replacing(axis, x.length(axis))
+
+
+def _lower(x: Spec, indices: Spec, updates: Spec, axis: int, alpha: float) -> Scatter:
+    return Scatter(x, indices, updates, axis, alpha)
+
+
+def _oracle(x: Array, indices: Array, updates: Array, axis: int, alpha: float) -> Array:
+    factor = np.float64(alpha) if x.dtype.kind == "f" else np.uint64(int(alpha) % 2**64).astype(x.dtype)
+    y = x.copy()
+    np.add.at(y.swapaxes(0, axis), indices.astype(np.int64), factor * updates.swapaxes(0, axis))
+    return y
+
+
+def _error_scale(x: Array, indices: Array, updates: Array, axis: int, alpha: float) -> Array:
+    hits = np.bincount(indices.astype(np.int64), minlength=x.shape[axis])
+    magnitude = _oracle(abs(x), indices, abs(updates), axis, abs(alpha))
+    # An addition for each hit, and the roundings of alpha and of its product.
+    scale: Array = (magnitude.swapaxes(-1, axis) * np.where(hits, hits + 2, 0)).swapaxes(-1, axis)
+    return scale
+
+
+def _draw_indices(rng: np.random.Generator, x: Spec, indices: Spec, axis: int) -> Array:
+    bound = min(x.sizes[axis], indices.dtype.limits[1] + 1)
+    return rng.integers(0, max(bound, 1), indices.sizes).astype(indices.dtype.numpy)
+
+
+@operator(
+    inputs={"x": T, "indices": Input(DTypeVar("integers"), draw=_draw_indices), "updates": T},
+    outputs={"y": T},
+    shape=_shape,
+    lower=_lower,
+    oracle=_oracle,
+    error_scale=_error_scale,
+    cases=[
+        example([1, 2, 3], [1, 0], [10, 20], alpha=2, gives=[41, 22, 3]),
+        example([[0, 0], [0, 0]], [1, 1], [[1, 2], [3, 4]], axis=1, gives=[[0, 3], [0, 7]]),
+        case((5,), (40,), (40,)),
+        case((5, 3), (0,), (0, 3)),
+        case((4, 0), (2,), (2, 0)),
+        case((9, 37), (20,), (20, 37), alpha=-3),
+        case((3, 6, 5), (4,), (3, 4, 5), axis=-2, alpha=2),
+        refused([1, 2, 3], [0, 7], [1, 1], raises=IndexRangeError),
+        refused([1, 2, 3], [-1], [1], raises=IndexRangeError),
+        refused([1, 2, 3], [0.0], [1], raises=DTypeError),
+        refused([1, 2, 3], [[0]], [1], raises=ShapeError),
+        refused([1, 2, 3], [0], [1, 1], raises=ShapeError),
+        refused([1, 2, 3], [0], [1], alpha=0.5, raises=ArgumentTypeError),
+    ],
+)
+def index_add(
+    x: ArrayLike, indices: ArrayLike, updates: ArrayLike, *, axis: int = 0, alpha: float = 1, out: Array | None = None
+) -> Array:
+    """Add `alpha` times slice j of `updates` to slice `indices[j]` of x, along `axis`.
+
+    Duplicates accumulate. `indices` is 1-D, each in [0, axis length); a negative one is an error, since
+    it is usually padding. `updates` has x's shape, but `len(indices)` along `axis`. For an integer x,
+    `alpha` is an integer. `out=x` works in place and touches only the slices named.
+    """

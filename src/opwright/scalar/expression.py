@@ -1,0 +1,101 @@
+"""Expression trees. Every node has a dtype and nothing is promoted, so all targets compute alike."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from opwright.core.dtypes import DType, as_dtype, bool_, int64
+from opwright.core.spec import Spec
+from opwright.scalar.primitives import PRIMITIVES
+
+
+@dataclass(frozen=True, slots=True)
+class Expr:
+    kind: str
+    """A primitive's name, or "cast", "where", "element", "constant" or "position"."""
+    dtype: DType
+    operands: tuple["Expr", ...] = ()
+    payload: Any = None
+    """A constant's value, or an element's (tensor, lag)."""
+
+    def __add__(self, other: "Operand") -> "Expr":
+        return apply("add", self, other)
+
+    def __sub__(self, other: "Operand") -> "Expr":
+        return apply("subtract", self, other)
+
+    def __mul__(self, other: "Operand") -> "Expr":
+        return apply("multiply", self, other)
+
+    def __truediv__(self, other: "Operand") -> "Expr":
+        return apply("divide", self, other)
+
+    def __gt__(self, other: "Operand") -> "Expr":
+        return apply("greater", self, other)
+
+    def __or__(self, other: "Operand") -> "Expr":
+        return apply("bitwise_or", self, other)
+
+    def __bool__(self) -> bool:
+        raise TypeError("an expression has no truth value; use where(condition, a, b)")
+
+    def walk(self) -> Iterator["Expr"]:
+        for operand in self.operands:
+            yield from operand.walk()
+        yield self
+
+
+Operand = Expr | float
+
+
+def element(tensor: Spec, *, lag: int = 0) -> Expr:
+    """The tensor's element at the current position, or `lag` before it in C order. Halves widen to float32."""
+    if tensor.dtype.kind in ("complex", "opaque") or lag < 0:
+        raise TypeError(f"a map reads real dtypes at a lag of 0 or more, not {tensor.dtype} at {lag}")
+    return Expr("element", tensor.dtype.compute, payload=(tensor, lag))
+
+
+def position() -> Expr:
+    """The current position in C order."""
+    return Expr("position", int64)
+
+
+def constant(value: float, dtype: Any) -> Expr:
+    """A number, rounded or wrapped to `dtype`. Kernels get it at run time, so a new value compiles nothing."""
+    row = as_dtype(dtype)
+    if row.kind == "float":
+        return Expr("constant", row.compute, payload=row.round(value))
+    if value != int(value):
+        raise TypeError(f"{value} is not a value of {row}; cast the other operand to a float first")
+    if row.kind == "bool":
+        return Expr("constant", row, payload=bool(value))
+    low, high = row.limits
+    return Expr("constant", row, payload=(int(value) - low) % (high - low + 1) + low)
+
+
+def cast(value: Expr, dtype: Any) -> Expr:
+    """The value in `dtype`'s compute type. Floats truncate and saturate into integers, with NaN as 0."""
+    target = as_dtype(dtype).compute
+    return value if value.dtype == target else Expr("cast", target, (value,))
+
+
+def apply(primitive: str, left: Operand, right: Operand) -> Expr:
+    """A primitive of two operands of one dtype. A Python number takes the dtype of the other."""
+    operands = _alike(primitive, left, right)
+    row, dtype = PRIMITIVES[primitive], operands[0].dtype
+    if dtype.kind not in row.llvm:
+        raise TypeError(f"{primitive} is not defined for {dtype}")
+    return Expr(primitive, bool_ if row.compares else dtype, operands)
+
+
+def where(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:
+    operands = _alike("where", chosen, otherwise)
+    return Expr("where", operands[0].dtype, (cast(condition, bool_), *operands))
+
+
+def _alike(primitive: str, *operands: Operand) -> tuple[Expr, ...]:
+    dtypes = {operand.dtype for operand in operands if isinstance(operand, Expr)}
+    if len(dtypes) != 1:
+        raise TypeError(f"{primitive} needs operands of one dtype, not {dtypes or 'two numbers'}; use cast")
+    (dtype,) = dtypes
+    return tuple(each if isinstance(each, Expr) else constant(each, dtype) for each in operands)

@@ -1,0 +1,51 @@
+"""Random data for the inputs of a call."""
+
+from typing import Any
+
+import numpy as np
+
+from opwright.core.cases import Case
+from opwright.core.dtypes import DType
+from opwright.core.operator import Call, Operator, apply_rule
+from opwright.core.parameters import Array
+from opwright.core.spec import Spec
+
+
+def uniform(rng: np.random.Generator, spec: Spec, bounds: tuple[float, float] | None = None) -> Array:
+    """Values in the closed range `bounds`: by default -4 to 4 for floats, and the whole range of an integer."""
+    dtype = spec.dtype
+    if dtype.kind == "bool":
+        return np.asarray(rng.integers(0, 2, spec.sizes), bool)
+    if dtype.is_integer:
+        low, high = bounds or dtype.limits
+        return np.asarray(rng.integers(int(low), int(high), spec.sizes, dtype.numpy, endpoint=True))
+    low, high = bounds or (-4, 4)
+    values = rng.uniform(low, high, spec.sizes)
+    if dtype.kind == "complex":
+        return np.asarray(values + 1j * rng.uniform(low, high, spec.sizes)).astype(dtype.numpy)
+    return np.asarray(values).astype(dtype.numpy)
+
+
+def draw_input(rng: np.random.Generator, call: Call, name: str) -> Any:
+    """Valid data for one input: by the operator's own rule if it has one, and otherwise uniform."""
+    value, rule = call.arguments[name], call.operator.inputs[name].draw
+    if isinstance(value, Spec):
+        return uniform(rng, value) if rule is None else apply_rule(rule, call.arguments | {"rng": rng})
+    if isinstance(value, tuple):
+        if rule is not None:
+            return tuple(apply_rule(rule, call.arguments | {"rng": rng}))
+        return tuple(uniform(rng, spec) for spec in value)
+    return value
+
+
+def call_for(operator: Operator, case: Case, dtypes: dict[str, DType]) -> Call:
+    """The call that a declared case makes in one of the operator's dtype combinations."""
+
+    def spec(shape: Any, name: str) -> Any:
+        if isinstance(shape, list):
+            return tuple(spec(each, name) for each in shape)
+        return Spec(shape, dtypes[name]) if isinstance(shape, tuple) else shape
+
+    inputs = {name: spec(shape, name) for name, shape in zip(operator.inputs, case.inputs, strict=False)}
+    chosen = {name: dtype for name, dtype in dtypes.items() if name in operator.attributes}
+    return operator.check(inputs | chosen | case.attributes)
