@@ -6,8 +6,10 @@ from typing import Annotated
 import typer
 
 import opwright
+from opwright.cli.test import test
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(test)
 
 
 def _show_version(wanted: bool) -> None:

@@ -15,7 +15,8 @@ def uniform(rng: np.random.Generator, spec: Spec, bounds: tuple[float, float] | 
     """Values in the closed range `bounds`: by default -4 to 4 for floats, and the whole range of an integer."""
     dtype = spec.dtype
     if dtype.kind == "bool":
-        return np.asarray(rng.integers(0, 2, spec.sizes), bool)
+        low, high = bounds or (0, 1)
+        return np.asarray(rng.integers(int(low), int(high), spec.sizes, endpoint=True), bool)
     if dtype.is_integer:
         low, high = bounds or dtype.limits
         return np.asarray(rng.integers(int(low), int(high), spec.sizes, dtype.numpy, endpoint=True))

@@ -1,0 +1,1 @@
+"""ATB test tables: reading them, running their rows and reporting the outcomes."""

@@ -1,0 +1,131 @@
+"""Splitting a table's file into records of named cells."""
+
+import csv
+import difflib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from opwright.tables.errors import TableError
+
+COLUMNS = (
+    *("CaseNum", "CaseName", "OpName", "OpParam", "InNum", "InDType", "InFormat", "InShape"),
+    *("OutNum", "OutDType", "OutFormat", "OutShape", "DataGenType", "DataGenRange", "InTensorFile", "OutTensorFile"),
+    *("TestType", "TestLevel", "FromModel", "SocVersion", "ExpectedError"),
+)
+_REQUIRED = ("OpName", "InDType", "InShape")
+_BY_KEY = {name.lower(): name for name in COLUMNS}
+_SEPARATORS = "|\t,;"
+
+_MOST_CHARACTERS = 64 << 20
+_MOST_LINES_TO_HEADER = 100
+_MOST_LINES_IN_RECORD = 20
+
+
+@dataclass(frozen=True)
+class Record:
+    table: Path
+    line: int
+    text: str
+    cells: dict[str, str]
+    """Trimmed, by the names in COLUMNS. A column that the table lacks is blank."""
+    fault: tuple[str, str] | None = None
+    """The column and the problem, if the cells do not line up with the header."""
+
+
+def name_key(name: str) -> str:
+    """A name without the differences of case and spacing that people and programs bring in."""
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+def read_table(path: Path) -> list[Record]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(_MOST_CHARACTERS + 1)
+    except OSError as error:
+        raise TableError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise TableError(f"{path}: is not UTF-8 text; save it as CSV in UTF-8") from None
+    if len(text) > _MOST_CHARACTERS:
+        raise TableError(f"{path}: is over {_MOST_CHARACTERS >> 20} MiB; split it into several tables")
+    records = list(_records(path, text.split("\n")))
+    if not records:
+        raise TableError(f"{path}: has no rows below its header")
+    return records
+
+
+def _records(path: Path, lines: list[str]) -> Iterator[Record]:
+    place, separator, header = _find_header(path, lines)
+    names = [_BY_KEY.get(name_key(title)) for title in header]
+    _check_header(f"{path}:{place + 1}", header, names)
+    place += 1
+    while place < len(lines):
+        cells, used = _split(lines[place : place + _MOST_LINES_IN_RECORD], separator, len(header))
+        # Joined tables repeat their header.
+        if any(cells) and cells[: len(header)] != header:
+            named = dict.fromkeys(COLUMNS, "") | {name: cell for name, cell in zip(names, cells, strict=False) if name}
+            text = "\n".join(lines[place : place + used])
+            yield Record(path, place + 1, text, named, _fault(cells, header))
+        place += used
+
+
+def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
+    """The header's place, separator and titles. Lines above it are a title or notes."""
+    for place, line in enumerate(lines[:_MOST_LINES_TO_HEADER]):
+        for separator in _SEPARATORS:
+            titles, _ = _parse([line], separator)
+            if sum(name_key(title) in _BY_KEY for title in titles) >= len(_REQUIRED) - 1:
+                while not titles[-1]:
+                    titles.pop()
+                return place, separator, titles
+    raise TableError(f"{path}: has no header; expected a line that names the columns, such as {'|'.join(_REQUIRED)}")
+
+
+def _check_header(where: str, header: list[str], names: list[str | None]) -> None:
+    absent = [key for key, name in _BY_KEY.items() if name not in names]
+    for title, name in zip(header, names, strict=True):
+        if name and names.count(name) > 1:
+            raise TableError(f"{where}: the header names {name} twice")
+        # Ignoring a misspelt column would silently change what its rows test.
+        if not name and (close := difflib.get_close_matches(name_key(title), absent, 1, 0.88)):
+            raise TableError(f"{where}: the header has {title!r}; did you mean {_BY_KEY[close[0]]}?")
+    if missing := [name for name in _REQUIRED if name not in names]:
+        raise TableError(f"{where}: the header lacks {', '.join(missing)}")
+
+
+def _split(lines: list[str], separator: str, width: int) -> tuple[list[str], int]:
+    """The cells of the record that starts these lines, and how many lines it takes.
+
+    A spreadsheet quotes cells, while to ATB a quote is plain text. The reading that fits the header wins,
+    so a stray quote never swallows the rows after it.
+    """
+    quoted, _ = _parse(lines[:1], separator)
+    if _fits(quoted, width):
+        return quoted, 1
+    plain = [cell.strip() for cell in lines[0].split(separator)]
+    if _fits(plain, width):
+        return plain, 1
+    wrapped, used = _parse(lines, separator, strict=True)
+    return (wrapped, used) if _fits(wrapped, width) else (quoted or plain, 1)
+
+
+def _parse(lines: list[str], separator: str, strict: bool = False) -> tuple[list[str], int]:
+    reader = csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True, strict=strict)
+    try:
+        return [cell.strip() for cell in next(reader)], reader.line_num
+    except csv.Error:
+        return [], 1
+
+
+def _fits(cells: list[str], width: int) -> bool:
+    return len(cells) >= width and not any(cells[width:])
+
+
+def _fault(cells: list[str], header: list[str]) -> tuple[str, str] | None:
+    if _fits(cells, len(header)):
+        return None
+    counts = f"the row has {len(cells)} cells and the header {len(header)}"
+    if len(cells) < len(header):
+        return header[len(cells)], f"is missing: {counts}"
+    return header[-1], f"is not the last cell: {counts}; quote a cell that holds the separator"

@@ -1,0 +1,195 @@
+"""What the cells of a record mean."""
+
+import json
+import math
+import re
+import reprlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from opwright.cann.vocabulary import find_dtype, find_layout
+from opwright.core import dtypes
+from opwright.core.dtypes import DType
+from opwright.core.spec import Spec
+from opwright.tables.errors import Malformed, Unsupported
+from opwright.tables.reader import Record, name_key
+
+Item = TypeVar("Item")
+Bounds = tuple[float, float]
+
+_MOST_AXES = 32
+
+
+@dataclass(frozen=True)
+class InputTensor:
+    spec: Spec
+    layout: str | None
+    customized: bool
+    bounds: Bounds | None
+
+
+@dataclass(frozen=True)
+class StatedOutputs:
+    """What a row says of its outputs. None, or an empty list, where it says nothing."""
+
+    count: int | None
+    dtypes: list[DType]
+    layouts: list[str]
+    shapes: list[tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class Row:
+    number: str
+    operator: str
+    parameters: dict[str, Any]
+    inputs: list[InputTensor]
+    outputs: StatedOutputs
+    expected_error: str | None
+
+
+def parse_row(record: Record) -> Row:
+    if record.fault:
+        raise Malformed(*record.fault)
+    cells = record.cells
+    if not cells["OpName"]:
+        raise Malformed("OpName", "is blank; expected an operator's name")
+    for column in ("InTensorFile", "OutTensorFile"):
+        if _items(cells[column]):
+            raise Unsupported(column, "tensor files are not read; leave it blank for generated data")
+    parameters, error = _parameters(cells["OpParam"]), _expected_error(cells["ExpectedError"])
+    return Row(cells["CaseNum"], cells["OpName"], parameters, _inputs(cells), _outputs(cells), error)
+
+
+def _inputs(cells: dict[str, str]) -> list[InputTensor]:
+    count = _count(cells, "InNum", ("InDType",))
+    if count is None:
+        raise Malformed("InDType", "is blank; expected a dtype for each input")
+
+    def required(column: str, parse: Callable[[str, str], Item]) -> list[Item]:
+        return _per_tensor(column, _items(cells[column]), count, parse)
+
+    def optional(column: str, parse: Callable[[str, str], Item], default: Item) -> list[Item]:
+        items = _items(cells[column])
+        if len(items) <= 1 and cells[column].count(";") < count - 1:
+            items = (items or [""]) * count
+        # Blank items at the end were dropped with the trailing separator.
+        items += [""] * min(count - len(items), cells[column].count(";") + 1 - len(items))
+        return _per_tensor(column, items, count, lambda column, item: parse(column, item) if item else default)
+
+    types = required("InDType", _dtype)
+    specs = map(Spec, required("InShape", _shape), types)
+    layouts = optional("InFormat", _layout, None)
+    customized = optional("DataGenType", _is_customized, True)
+    return list(map(InputTensor, specs, layouts, customized, optional("DataGenRange", _bounds, None)))
+
+
+def _outputs(cells: dict[str, str]) -> StatedOutputs:
+    count = _count(cells, "OutNum", ("OutDType", "OutShape", "OutFormat"))
+
+    def stated(column: str, parse: Callable[[str, str], Item]) -> list[Item]:
+        items = _items(cells[column])
+        return _per_tensor(column, items, count or 0, parse) if items else []
+
+    return StatedOutputs(count, stated("OutDType", _dtype), stated("OutFormat", _layout), stated("OutShape", _shape))
+
+
+def _is_unstated(cell: str) -> bool:
+    return cell.lower() in ("", "reserved")
+
+
+def _items(cell: str) -> list[str]:
+    items = [item.strip() for item in cell.split(";")]
+    while items and _is_unstated(items[-1]):
+        items.pop()
+    return items
+
+
+def _count(cells: dict[str, str], column: str, lists: tuple[str, ...]) -> int | None:
+    """How many tensors there are, by the column that says so, or else by the first list of them."""
+    if _is_unstated(cells[column]):
+        return next(filter(None, (len(_items(cells[name])) for name in lists)), None)
+    # pandas writes 4.0 for a column of integers that has a blank in it.
+    if not (match := re.fullmatch(r"([0-9]{1,9})(\.0+)?", cells[column])):
+        raise _bad(column, cells[column], "a number of tensors")
+    return int(match[1])
+
+
+def _per_tensor(column: str, items: list[str], count: int, parse: Callable[[str, str], Item]) -> list[Item]:
+    if len(items) != count:
+        raise Malformed(column, f"lists {len(items)} tensors; expected {count}, separated by ';'")
+    return [parse(column, item) for item in items]
+
+
+def _bad(column: str, text: str, expected: str) -> Malformed:
+    return Malformed(column, f"has {reprlib.repr(text)}; expected {expected}")
+
+
+def _dtype(column: str, text: str) -> DType:
+    name = find_dtype(text)
+    if name is None:
+        raise _bad(column, text, "a dtype such as float, float16, bf16 or int32")
+    if name not in dtypes.BY_NAME:
+        raise Unsupported(column, f"no operator here takes dtype {name}")
+    return dtypes.BY_NAME[name]
+
+
+def _layout(column: str, text: str) -> str:
+    if layout := find_layout(text):
+        return layout
+    raise _bad(column, text, "a layout such as nd or nchw")
+
+
+def _shape(column: str, text: str) -> tuple[int, ...]:
+    if text in ("[]", "()"):
+        return ()
+    sizes = [size.strip() for size in text.strip("[]()").split(",")]
+    if len(sizes) > _MOST_AXES or not all(re.fullmatch("[0-9]{1,19}", size) for size in sizes):
+        raise _bad(column, text, f"up to {_MOST_AXES} sizes of 0 or more, such as 8,14, or [] for rank 0")
+    return tuple(map(int, sizes))
+
+
+def _is_customized(column: str, text: str) -> bool:
+    if text.lower() not in ("random", "customize"):
+        raise Unsupported(column, f"has {reprlib.repr(text)}; expected random or customize")
+    return text.lower() == "customize"
+
+
+def _bounds(column: str, text: str) -> Bounds:
+    try:
+        # Integers stay exact, since a float cannot hold the ends of int64.
+        low, high = (int(end) if end.strip(" +-").isdigit() else float(end) for end in text.split(","))
+        if low <= high and math.isfinite(float(high) - float(low)):
+            return low, high
+    except (ValueError, OverflowError):
+        pass
+    raise _bad(column, text, "low,high: two finite numbers in rising order")
+
+
+def _parameters(cell: str) -> dict[str, Any]:
+    # Outside strings, True and TRUE can only mean true.
+    text = re.sub(r'"(?:\\.|[^"\\])*"?|(?i:(true|false|null))', lambda m: m[1].lower() if m[1] else m[0], cell)
+    try:
+        parameters = json.loads(text or "{}", object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        raise Malformed("OpParam", f"is not JSON at character {error.pos + 1}: {error.msg}") from None
+    except (ValueError, RecursionError):
+        raise Malformed("OpParam", "is nested too deeply or holds too long a number") from None
+    if not isinstance(parameters, dict):
+        raise _bad("OpParam", cell, 'a JSON object such as {"axis": 0}')
+    return parameters
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len({name_key(key) for key, _ in pairs}) < len(pairs):
+        raise Malformed("OpParam", "gives the same key twice")
+    return dict(pairs)
+
+
+def _expected_error(cell: str) -> str | None:
+    if cell.upper() in ("", "NO_ERROR"):
+        return None
+    if not re.fullmatch(r"([A-Z] *: *)?ERROR_\w+", cell.upper()):
+        raise _bad("ExpectedError", cell, "NO_ERROR, or a stage and an error such as I:ERROR_INVALID_TENSOR_DIM")
+    return cell
