@@ -10,7 +10,7 @@ Repeated = list[str] | None
 
 def test(
     context: typer.Context,
-    tables: Annotated[list[Path], typer.Argument(metavar="TABLE...", help="Test tables in ATB's CSV format.")],
+    tables: Annotated[list[Path], typer.Argument(metavar="TABLE", help="Test tables in ATB's CSV format.")],
     case: Annotated[Repeated, typer.Option(metavar="LIST", help="Only these CaseNums, such as 3,10-20.")] = None,
     line: Annotated[Repeated, typer.Option(metavar="LIST", help="Only the rows that start on these lines.")] = None,
     name: Annotated[Repeated, typer.Option(metavar="GLOB", help="Only rows whose CaseName matches.")] = None,

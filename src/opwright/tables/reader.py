@@ -33,6 +33,16 @@ class Record:
     fault: tuple[str, str] | None = None
     """The column and the problem, if the cells do not line up with the header."""
 
+    @property
+    def number(self) -> int | None:
+        return whole_number(self.cells["CaseNum"])
+
+
+def whole_number(cell: str) -> int | None:
+    # pandas writes 4.0 in a column of integers that has a blank in it.
+    match = re.fullmatch(r"(\d{1,18})(\.0+)?", cell)
+    return int(match[1]) if match else None
+
 
 def name_key(name: str) -> str:
     """A name without the differences of case and spacing that people and programs bring in."""
@@ -59,6 +69,10 @@ def _records(path: Path, lines: list[str]) -> Iterator[Record]:
     place, separator, header = _find_header(path, lines)
     names = [_BY_KEY.get(name_key(title)) for title in header]
     _check_header(f"{path}:{place + 1}", header, names)
+    for above, line in enumerate(lines[:place], 1):
+        filled = [name for name, cell in zip(names, _parse([line], separator)[0], strict=False) if cell]
+        if all(name in filled for name in _REQUIRED):
+            raise TableError(f"{path}:{above}: is a row above the header; move line {place + 1} to the top")
     place += 1
     while place < len(lines):
         cells, used = _split(lines[place : place + _MOST_LINES_IN_RECORD], separator, len(header))
@@ -100,14 +114,13 @@ def _split(lines: list[str], separator: str, width: int) -> tuple[list[str], int
     A spreadsheet quotes cells, while to ATB a quote is plain text. The reading that fits the header wins,
     so a stray quote never swallows the rows after it.
     """
-    quoted, _ = _parse(lines[:1], separator)
-    if _fits(quoted, width):
-        return quoted, 1
-    plain = [cell.strip() for cell in lines[0].split(separator)]
-    if _fits(plain, width):
-        return plain, 1
-    wrapped, used = _parse(lines, separator, strict=True)
-    return (wrapped, used) if _fits(wrapped, width) else (quoted or plain, 1)
+    cells, used = _parse(lines, separator, strict=True)
+    plain = [[cell.strip() for cell in line.split(separator)] for line in lines[:used]]
+    if _fits(cells, width) and sum(_fits(each, width) for each in plain) <= 1:
+        return cells, used
+    # Padding after a closing quote is not strict CSV.
+    cells, _ = _parse(lines[:1], separator)
+    return cells if cells and (_fits(cells, width) or not _fits(plain[0], width)) else plain[0], 1
 
 
 def _parse(lines: list[str], separator: str, strict: bool = False) -> tuple[list[str], int]:

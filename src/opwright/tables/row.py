@@ -13,7 +13,7 @@ from opwright.core import dtypes
 from opwright.core.dtypes import DType
 from opwright.core.spec import Spec
 from opwright.tables.errors import Malformed, Unsupported
-from opwright.tables.reader import Record, name_key
+from opwright.tables.reader import Record, name_key, whole_number
 
 Item = TypeVar("Item")
 Bounds = tuple[float, float]
@@ -41,7 +41,7 @@ class StatedOutputs:
 
 @dataclass(frozen=True)
 class Row:
-    number: str
+    number: int | None
     operator: str
     parameters: dict[str, Any]
     inputs: list[InputTensor]
@@ -59,7 +59,7 @@ def parse_row(record: Record) -> Row:
         if _items(cells[column]):
             raise Unsupported(column, "tensor files are not read; leave it blank for generated data")
     parameters, error = _parameters(cells["OpParam"]), _expected_error(cells["ExpectedError"])
-    return Row(cells["CaseNum"], cells["OpName"], parameters, _inputs(cells), _outputs(cells), error)
+    return Row(record.number, cells["OpName"], parameters, _inputs(cells), _outputs(cells), error)
 
 
 def _inputs(cells: dict[str, str]) -> list[InputTensor]:
@@ -110,10 +110,9 @@ def _count(cells: dict[str, str], column: str, lists: tuple[str, ...]) -> int | 
     """How many tensors there are, by the column that says so, or else by the first list of them."""
     if _is_unstated(cells[column]):
         return next(filter(None, (len(_items(cells[name])) for name in lists)), None)
-    # pandas writes 4.0 for a column of integers that has a blank in it.
-    if not (match := re.fullmatch(r"([0-9]{1,9})(\.0+)?", cells[column])):
+    if (count := whole_number(cells[column])) is None:
         raise _bad(column, cells[column], "a number of tensors")
-    return int(match[1])
+    return count
 
 
 def _per_tensor(column: str, items: list[str], count: int, parse: Callable[[str, str], Item]) -> list[Item]:

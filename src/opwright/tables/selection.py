@@ -29,17 +29,16 @@ class Selection:
     operators: list[str]
 
     def admits(self, record: Record) -> bool:
-        number = re.fullmatch(r"([0-9]{1,18})(\.0+)?", record.cells["CaseNum"])
         return (
-            _within(int(number[1]) if number else -1, self.cases)
+            _within(record.number, self.cases)
             and _within(record.line, self.lines)
             and _matches(record.cells["CaseName"], self.names)
             and _matches(record.cells["OpName"], self.operators)
         )
 
 
-def _within(number: int, ranges: list[range]) -> bool:
-    return not ranges or any(number in each for each in ranges)
+def _within(number: int | None, ranges: list[range]) -> bool:
+    return not ranges or (number is not None and any(number in each for each in ranges))
 
 
 def _matches(text: str, patterns: list[str]) -> bool:
