@@ -79,7 +79,7 @@ def _overlaps_itself(array: Array) -> bool:
 def _plan(checked: Call, inputs: tuple[Any, ...], out: Array | None, backend: ModuleType) -> Plan:
     loop: Loop = checked.lower()
     select = _selector(checked, loop)
-    step = backend.prepare(loop, select(inputs))
+    step = backend.prepare(loop, select(inputs), out)
     allocate = _allocator(checked, backend)
     name = checked.operator.name
 

@@ -18,7 +18,7 @@ def allocator(spec: Spec) -> Callable[[], Array]:
     return partial(np.empty, spec.sizes, spec.dtype.numpy)
 
 
-def prepare(loop: Loop, inputs: Sequence[Array]) -> Step:
+def prepare(loop: Loop, inputs: Sequence[Array], out: Array | None = None) -> Step:
     return np.errstate(all="ignore")(partial(_FAMILIES[type(loop)], loop))
 
 

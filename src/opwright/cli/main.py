@@ -6,10 +6,16 @@ from typing import Annotated
 import typer
 
 import opwright
+from opwright.cli.bench import bench
+from opwright.cli.compile import compile_variants
+from opwright.cli.ops import ops
 from opwright.cli.test import test
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(test)
+app.command()(ops)
+app.command("compile")(compile_variants)
+app.command()(bench)
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,0 +1,69 @@
+"""Conversions between dtypes, lane by lane."""
+
+from llvmlite import ir
+
+from opwright.backends.cpu.kernels.values import Vector, apply_primitive, builder, call_intrinsic, llvm_type, select
+from opwright.backends.cpu.target import converts_float16
+from opwright.core.dtypes import DType, bfloat16, float16, float32, uint16, uint32
+
+_INFINITY = 0xFF << 23
+_BIAS_GAP = (127 - 15) << 23
+
+
+def convert(value: Vector, dtype: DType) -> Vector:
+    """As `scalar.cast` defines it, for types that are not halves."""
+    source, target = value.dtype, llvm_type(dtype, value.lanes)
+    if source == dtype:
+        return value
+    if dtype.kind == "bool":
+        return apply_primitive("not_equal", value, value.like(0))
+    if source.kind == "float" and dtype.is_integer:
+        name = "llvm.fptosi.sat" if dtype.kind == "int" else "llvm.fptoui.sat"
+        return Vector(dtype, value.lanes, call_intrinsic(name, target, value.ir, overloads=[target, value.ir.type]))
+    if source.kind == "float":
+        instruction = "fpext" if dtype.size > source.size else "fptrunc"
+    elif dtype.kind == "float":
+        instruction = "sitofp" if source.kind == "int" else "uitofp"
+    elif dtype.size < source.size:
+        instruction = "trunc"
+    else:
+        instruction = "sext" if source.kind == "int" else "zext"
+    return Vector(dtype, value.lanes, getattr(builder(), instruction)(value.ir, target))
+
+
+def widen(stored: Vector) -> Vector:
+    """A half as float32, exactly; anything else as it is."""
+    if stored.dtype not in (float16, bfloat16):
+        return stored
+    if stored.dtype == float16 and converts_float16():
+        halves = builder().bitcast(stored.ir, ir.VectorType(ir.HalfType(), stored.lanes))
+        return Vector(float32, stored.lanes, builder().fpext(halves, llvm_type(float32, stored.lanes)))
+    bits = convert(stored.bitcast(uint16), uint32)
+    if stored.dtype == bfloat16:
+        return (bits << 16).bitcast(float32)
+    moved = (bits & 0x7FFF) << 13
+    subnormal = ((moved + (_BIAS_GAP + (1 << 23))).bitcast(float32) - 2.0**-14).bitcast(uint32)
+    magnitude = select(moved >= 31 << 23, moved | _INFINITY, select(moved < 1 << 23, subnormal, moved + _BIAS_GAP))
+    return (magnitude | (bits & 0x8000) << 16).bitcast(float32)
+
+
+def narrow(value: Vector, dtype: DType) -> Vector:
+    """The value as `dtype` stores it. Halves round to nearest, ties to even."""
+    value = convert(value, dtype.compute)
+    if dtype not in (float16, bfloat16):
+        return value
+    if dtype == float16 and converts_float16():
+        halves = builder().fptrunc(value.ir, ir.VectorType(ir.HalfType(), value.lanes))
+        return Vector(dtype, value.lanes, builder().bitcast(halves, llvm_type(dtype, value.lanes)))
+    bits = value.bitcast(uint32)
+    is_nan = apply_primitive("not_equal", value, value)
+    if dtype == bfloat16:
+        rounded = select(is_nan, bits | 0x40_0000, bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+        return convert(rounded, uint16).bitcast(dtype)
+    size = bits & 0x7FFF_FFFF
+    # Adding 0.5 leaves float16's subnormal digits at the bottom, rounded by the hardware.
+    subnormal = (size.bitcast(float32) + 0.5).bitcast(uint32) - (126 << 23)
+    normal = (size - _BIAS_GAP + 0xFFF + (size >> 13 & 1)) >> 13
+    finite = select(size >= 143 << 23, size.like(0x7C00), select(size < 113 << 23, subnormal, normal))
+    magnitude = select(is_nan, size >> 13 & 0x3FF | 0x7E00, finite)
+    return convert(magnitude | bits >> 16 & 0x8000, uint16).bitcast(dtype)

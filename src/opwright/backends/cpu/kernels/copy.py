@@ -1,0 +1,39 @@
+"""Copying bytes."""
+
+from opwright.backends.cpu.kernels.macros import macro, subroutine
+from opwright.backends.cpu.kernels.simd import CACHE_LINE, address_of, load, prefetch, store, stream
+from opwright.backends.cpu.kernels.values import Pointer
+
+
+@macro
+def _copy_ends(target: Pointer, source: Pointer, size: int, piece: int) -> None:
+    store(target, load(source, piece))
+    store(target + (size - piece), load(source + (size - piece), piece))
+
+
+@subroutine
+def copy_bytes(target: Pointer, source: Pointer, size: int, streaming: int) -> None:
+    if size >= CACHE_LINE:
+        # Whole lines go in the loop; the ragged ends overlap them.
+        done = -address_of(target) & CACHE_LINE - 1
+        if done:
+            store(target, load(source, CACHE_LINE))
+        while done + CACHE_LINE <= size:
+            prefetch(source + done, 1024)
+            stream(target + done, load(source + done, CACHE_LINE), streaming)
+            done += CACHE_LINE
+        if done < size:
+            store(target + (size - CACHE_LINE), load(source + (size - CACHE_LINE), CACHE_LINE))
+    elif size >= 8:
+        if size >= 32:
+            _copy_ends(target, source, size, 32)
+        elif size >= 16:
+            _copy_ends(target, source, size, 16)
+        else:
+            _copy_ends(target, source, size, 8)
+    elif size >= 4:
+        _copy_ends(target, source, size, 4)
+    elif size >= 2:
+        _copy_ends(target, source, size, 2)
+    elif size:
+        store(target, load(source, 1))

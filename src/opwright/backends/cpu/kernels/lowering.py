@@ -1,0 +1,37 @@
+"""Numba's front end alone: from a Python function to LLVM IR, with no optimisation or machine code yet.
+
+`numba.njit` would optimise and assemble each subroutine by itself and again in each caller, which doubles the
+time of a first call.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from numba.core import compiler
+from numba.core.codegen import JITCodeLibrary
+from numba.core.registry import cpu_target
+
+
+class _Library(JITCodeLibrary):
+    def __init__(self, name: str) -> None:
+        super().__init__(cpu_target.target_context.codegen(), name)
+        self.sources: dict[str, None] = {}
+
+    def add_ir_module(self, module: Any) -> None:
+        self.sources[str(module)] = None
+
+    def add_linking_library(self, library: Any) -> None:
+        self.sources |= library.sources if isinstance(library, _Library) else {library.get_llvm_str(): None}
+
+
+@cache
+def lowered(function: Callable[..., Any], kinds: tuple[Any, ...]) -> Any:
+    """Numba's result for these argument types. Its `library.sources` has the IR of all that it calls."""
+    flags = compiler.Flags()
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    flags.forceinline = True
+    flags.error_model = "numpy"
+    flags.nrt = False
+    contexts = cpu_target.typing_context, cpu_target.target_context
+    return compiler.compile_extra(*contexts, function, kinds, None, flags, {}, _Library(function.__name__))

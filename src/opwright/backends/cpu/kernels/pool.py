@@ -1,0 +1,100 @@
+"""The protocol between a caller and the worker threads.
+
+The caller opens a round, takes turns at the blocks like any worker, closes the round, and waits only for
+workers that are inside it. A worker that wakes late therefore delays nobody. A second caller who finds the
+pool taken does its blocks alone.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from opwright.backends.cpu.kernels.frame import call_function, header
+from opwright.backends.cpu.kernels.macros import macro, subroutine
+from opwright.backends.cpu.kernels.simd import least, pointer
+from opwright.backends.cpu.kernels.values import WORD, Pointer, builder, word
+from opwright.backends.cpu.pool import Word
+from opwright.core.dtypes import int64
+
+ACQUIRE, RELEASE, YIELD, STARTED, CALL, LAST, TAKEN, ROUND, NEXT, INSIDE, STATUS, LOCKS, ASLEEP, _ = map(int, Word)
+
+# A worker polls for about 0.1 ms before it sleeps, and gives way to any other thread while it does.
+_POLLS = 300
+
+_call = macro(call_function)
+
+
+@macro
+def _load(state: Pointer, place: int) -> Any:
+    return word(0).having(builder().load_atomic((state + place).to(WORD), "seq_cst", 8))
+
+
+@macro
+def _add(state: Pointer, place: int, value: int) -> Any:
+    return word(0).having(builder().atomic_rmw("add", (state + place).to(WORD), word(value).ir, "seq_cst"))
+
+
+@macro
+def _swap(state: Pointer, place: int, value: int) -> Any:
+    return word(0).having(builder().atomic_rmw("xchg", (state + place).to(WORD), word(value).ir, "seq_cst"))
+
+
+@subroutine
+def _take_turns(state: Pointer, worker: int) -> None:
+    call, last = state[CALL], state[LAST]
+    job = header(call)
+    while worker < job.threads:
+        first = _add(state, NEXT, job.blocks_per_turn)
+        if first >= last:
+            break
+        if _call(job.kernel, call, first, least(first + job.blocks_per_turn, last), worker):
+            _swap(state, STATUS, 1)
+
+
+def share() -> Callable[..., int]:
+    def kernel(call: int, first: int, last: int, address: int) -> int:
+        state, job = pointer(address, int64), header(call)
+        if _swap(state, TAKEN, 1):
+            return _call(job.kernel, call, first, last, 0)  # type: ignore[no-any-return]
+        state[CALL], state[LAST], state[NEXT], state[STATUS] = call, last, first, 0
+        _add(state, ROUND, 1)  # An odd round is open.
+        for worker in range(1, job.threads):
+            if _load(state, ASLEEP + worker) and _swap(state, ASLEEP + worker, 0):
+                _call(state[RELEASE], state[LOCKS + worker])
+        _take_turns(state, 0)
+        _add(state, ROUND, 1)
+        while _load(state, INSIDE):
+            _call(state[YIELD])
+        status: int = _load(state, STATUS)
+        _swap(state, TAKEN, 0)
+        return status
+
+    return kernel
+
+
+def serve() -> Callable[..., int]:
+    def kernel(address: int) -> int:
+        state = pointer(address, int64)
+        worker = _add(state, STARTED, 1) + 1
+        served, polls = 0, 0
+        while worker:
+            current = _load(state, ROUND)
+            if current & 1 and current != served:
+                _add(state, INSIDE, 1)
+                if _load(state, ROUND) == current:
+                    if worker < header(state[CALL]).threads:
+                        polls = 0
+                    _take_turns(state, worker)
+                _add(state, INSIDE, -1)
+                served = current
+            elif polls < _POLLS:
+                _call(state[YIELD])
+                polls += 1
+            else:
+                _swap(state, ASLEEP + worker, 1)
+                # Stay up for a round that opened meanwhile, unless its caller has already released the lock.
+                if _load(state, ROUND) == current or not _swap(state, ASLEEP + worker, 0):
+                    _call(state[ACQUIRE], state[LOCKS + worker], 1)
+                polls = 0
+        return 0
+
+    return kernel

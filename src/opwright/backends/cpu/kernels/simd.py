@@ -1,0 +1,151 @@
+"""The macros that kernels load, store and combine vectors with."""
+
+from typing import Any
+
+from llvmlite import ir
+
+from opwright.backends.cpu.kernels.convert import convert, narrow, widen
+from opwright.backends.cpu.kernels.macros import macro
+from opwright.backends.cpu.kernels.values import (
+    ADDRESS,
+    WORD,
+    Pointer,
+    Vector,
+    apply_primitive,
+    builder,
+    call_intrinsic,
+    literal,
+    llvm_type,
+    word,
+)
+from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, bool_, int64, uint8
+
+CACHE_LINE = 64
+
+
+@macro
+def least(a: int, b: int) -> Any:
+    """`min`, which Numba would compile as a function of its own each time."""
+    return apply_primitive("minimum", word(a), word(b))
+
+
+@macro
+def most(a: int, b: int) -> Any:
+    return apply_primitive("maximum", word(a), word(b))
+
+
+@macro
+def within(value: int, bound: int) -> Any:
+    """0 <= value < bound, in one comparison."""
+    return Vector(bool_, 0, builder().icmp_unsigned("<", word(value).ir, word(bound).ir))
+
+
+@macro
+def divide(value: int, divisor: int) -> tuple[Any, Any]:
+    """`divmod` for numbers that are not negative, without its checks."""
+    a, b = word(value), word(divisor)
+    return a.having(builder().udiv(a.ir, b.ir)), a.having(builder().urem(a.ir, b.ir))
+
+
+@macro
+def pointer(address: int, dtype: DType) -> Pointer:
+    return Pointer(dtype, builder().inttoptr(word(address).ir, ADDRESS))
+
+
+@macro
+def address_of(place: Pointer) -> Any:
+    return Vector(int64, 0, builder().ptrtoint(place.ir, WORD))
+
+
+@macro
+def view(place: Pointer, dtype: DType) -> Pointer:
+    return Pointer(dtype, place.ir)
+
+
+@macro
+def load_bits(place: Pointer, lanes: int) -> Vector:
+    """Elements as they are stored."""
+    return Vector(place.dtype, lanes, builder().load(place.to(llvm_type(place.dtype, lanes)), align=1))
+
+
+@macro
+def load(place: Pointer, lanes: int) -> Vector:
+    """Elements in their compute type."""
+    if place.dtype == bool_:
+        return convert(load_bits(view(place, uint8), lanes), bool_)
+    return widen(load_bits(place, lanes))
+
+
+def _as_stored(value: Vector, dtype: DType) -> Vector:
+    return convert(convert(value, bool_), uint8) if dtype == bool_ else narrow(value, dtype)
+
+
+@macro
+def store(place: Pointer, value: Vector) -> None:
+    stored = _as_stored(value, place.dtype)
+    builder().store(stored.ir, place.to(stored.ir.type), align=1)
+
+
+@macro
+def stream(place: Pointer, value: Vector, streaming: int) -> None:
+    """`store`, but past the caches if `streaming` is set and the address allows it."""
+    stored = _as_stored(value, place.dtype)
+    size = stored.lanes * stored.dtype.size
+    target, alignment = place.to(stored.ir.type), min(size & -size, 32)
+    if alignment < 16:
+        builder().store(stored.ir, target, align=1)
+        return
+    misfit = address_of(place) & alignment - 1 | 1 - word(streaming)
+    with builder().if_else(builder().icmp_unsigned("==", misfit.ir, WORD(0))) as (past_caches, plainly):
+        with past_caches:
+            # Without these, LLVM merges the two stores and drops the hint.
+            call_intrinsic("llvm.sideeffect", ir.VoidType())
+            instruction = builder().store(stored.ir, target, align=alignment)
+            instruction.set_metadata("nontemporal", builder().module.add_metadata([ir.IntType(32)(1)]))
+            call_intrinsic("llvm.sideeffect", ir.VoidType())
+        with plainly:
+            builder().store(stored.ir, target, align=1)
+
+
+@macro
+def finish_streams(streaming: int) -> None:
+    """Make streamed stores visible to other threads."""
+    with builder().if_then((word(streaming) > 0).ir):
+        builder().fence("seq_cst")
+
+
+@macro
+def prefetch(place: Pointer, offset: int = 0, size: int = 1) -> None:
+    """Ask for `size` bytes, starting `offset` bytes on. The address need not be valid."""
+    flags = [ir.IntType(32)(flag) for flag in (0, 3, 1)]  # For reading, into every cache, as data.
+    for line in range(0, size, CACHE_LINE):
+        call_intrinsic("llvm.prefetch.p0", ir.VoidType(), (view(place, uint8) + offset + line).ir, *flags)
+
+
+@macro
+def splat(value: Any, dtype: DType, lanes: int) -> Vector:
+    """An integer, or the first lane of a vector, in every lane."""
+    if not isinstance(value, Vector):
+        return literal(value, dtype, lanes)
+    if not value.lanes:
+        lane = builder().insert_element(llvm_type(value.dtype, 1)(ir.Undefined), value.ir, WORD(0))
+        value = Vector(value.dtype, 1, lane)
+    return convert(value.shuffle([0]), dtype).shuffle([0] * lanes)
+
+
+@macro
+def from_bits(bits: int, dtype: DType, lanes: int) -> Vector:
+    """A run-time constant, which travels in the low bits of a word, in every lane."""
+    raw = splat(word(bits), UNSIGNED_BY_SIZE[dtype.size], lanes)
+    return convert(raw, dtype) if dtype == bool_ else raw.bitcast(dtype)
+
+
+def counting(lanes: int, dtype: DType) -> Vector:
+    """0, 1, 2 and so on."""
+    return Vector(dtype, lanes, llvm_type(dtype, lanes)(list(range(lanes))))
+
+
+def lane_mask(flags: Vector) -> Any:
+    """Truth values as the bits of an integer, the first lane lowest."""
+    bits = builder().bitcast(flags.ir, ir.IntType(flags.lanes))
+    return Vector(int64, 0, builder().zext(bits, WORD))

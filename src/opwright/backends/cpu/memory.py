@@ -1,0 +1,119 @@
+"""Memory for results and scratch.
+
+The first write to fresh pages costs more than most kernels do, and the C library returns large blocks to
+the system as soon as they are freed. So recent blocks are remembered, and one that nothing else refers to
+any more is handed out again.
+"""
+
+import math
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opwright.core.parameters import Array
+
+_SMALLEST = 128 << 10
+_MOST_REMEMBERED = 1 << 30
+_SWEEP_SECONDS = 5.0
+_BLOCKS_TRIED = 4
+_ALIGNMENT = 64
+
+
+class _Block:
+    __slots__ = ("memory", "offset", "recent")
+
+    def __init__(self, size: int) -> None:
+        self.memory = np.empty(size + _ALIGNMENT, np.uint8)
+        self.offset = -self.memory.ctypes.data % _ALIGNMENT
+        self.recent = True
+
+    def references(self) -> int:
+        """Every array made from the block, and every view of one, refers to `memory` as its base."""
+        return sys.getrefcount(self.memory)
+
+
+_UNUSED = _Block(0).references()
+
+
+class _Recycler:
+    def __init__(self) -> None:
+        # Re-entrant, because a signal handler or a finaliser may call an operator.
+        self.lock = threading.RLock()
+        self.blocks: dict[int, deque[_Block]] = {}
+        self.total = 0
+        self.sweeping = False
+
+    def take(self, shape: tuple[int, ...], dtype: np.dtype[Any], size: int) -> Array:
+        with self.lock:
+            block = self._unused(size) or self._new(size)
+            block.recent = True
+            return np.ndarray(shape, dtype, block.memory, block.offset)
+
+    def _unused(self, size: int) -> _Block | None:
+        blocks = self.blocks.get(size, deque())
+        for _ in range(min(len(blocks), _BLOCKS_TRIED)):
+            blocks.rotate(-1)
+            if blocks[-1].references() == _UNUSED:
+                return blocks[-1]
+        return None
+
+    def _new(self, size: int) -> _Block:
+        # Forgetting a block is always safe: it is freed with its last array, like any other memory.
+        while self.total + size > _MOST_REMEMBERED:
+            oldest = next(iter(self.blocks))
+            self.total -= oldest * len(self.blocks.pop(oldest))
+        block = _Block(size)
+        self.blocks.setdefault(size, deque()).append(block)
+        self.total += size
+        if not self.sweeping:
+            self._schedule_sweep()
+        return block
+
+    def _schedule_sweep(self) -> None:
+        timer = threading.Timer(_SWEEP_SECONDS, self.sweep)
+        timer.daemon = True
+        try:
+            timer.start()
+        except RuntimeError:
+            return  # The interpreter is shutting down, or out of threads; the next block tries again.
+        self.sweeping = True
+
+    def sweep(self) -> None:
+        """Forget the blocks that have not been handed out since the last sweep."""
+        with self.lock:
+            kept = {size: deque(block for block in blocks if block.recent) for size, blocks in self.blocks.items()}
+            self.blocks = {size: blocks for size, blocks in kept.items() if blocks}
+            self.total = sum(size * len(blocks) for size, blocks in kept.items())
+            for blocks in kept.values():
+                for block in blocks:
+                    block.recent = False
+            self.sweeping = False
+            if self.blocks:
+                self._schedule_sweep()
+
+
+_recycler = _Recycler()
+
+
+def forget_blocks() -> None:
+    global _recycler
+    _recycler = _Recycler()
+
+
+os.register_at_fork(after_in_child=forget_blocks)
+
+
+def allocator_for(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], Array]:
+    size = math.prod(shape) * dtype.itemsize
+    if not _SMALLEST <= size <= _MOST_REMEMBERED:
+        return partial(np.empty, shape, dtype)
+    # Sixteen sizes for each power of two, so that results of nearly the same size share blocks.
+    spacing = 1 << size.bit_length() - 5
+    rounded = -(-size // spacing) * spacing
+    return lambda: _recycler.take(shape, dtype, rounded)

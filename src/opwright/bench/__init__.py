@@ -1,0 +1,1 @@
+"""The benchmark: workloads, peers, timing and reports. The speed and memory targets live here."""

@@ -1,0 +1,81 @@
+"""The benchmark's results as text, as JSON and as a chart."""
+
+import platform
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import opwright
+from opwright.backends.cpu.target import cpu
+from opwright.backends.cpu.threads import get_num_threads
+from opwright.bench.speed import Measurement
+
+HEADER = f"{'case':<56}{'ours':>10}{'peer':>10}{'ratio':>7}{'/floor':>7}{'scratch':>9}  fastest peer"
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"
+
+
+def line(case: Measurement) -> str:
+    times = f"{_duration(case.seconds):>10}{_duration(case.peers[case.fastest_peer]):>10}{case.ratio:>7.2f}"
+    floor = "" if case.size == "tiny" else f"{case.seconds / case.floor_seconds:.2f}"
+    scratch = f"{case.scratch_bytes / 1e6:.1f} MB"
+    return f"{f'{case.operator}: {case.name} ({case.size})':<56}{times}{floor:>7}{scratch:>9}  {case.fastest_peer}"
+
+
+def _ratios(cases: Sequence[Measurement]) -> dict[str, list[float]]:
+    """The ratios of the mid and large cases, by operator."""
+    ratios: dict[str, list[float]] = {}
+    for case in cases:
+        if case.size != "tiny":
+            ratios.setdefault(case.operator, []).append(case.ratio)
+    return ratios
+
+
+def summary(cases: Sequence[Measurement]) -> Iterator[str]:
+    ratios = _ratios(cases)
+    everything = [ratio for each in ratios.values() for ratio in each]
+    for name, each in (ratios | {"mid and large": everything} if ratios else {}).items():
+        mean = statistics.geometric_mean(each)
+        yield f"{name}: geometric mean {mean:.2f}x, least {min(each):.2f}x, {len(each)} cases"
+    if everything:
+        met = statistics.geometric_mean(everything) >= 2 and min(everything) >= 1
+        yield f"Target of a 2x geometric mean with no case below 1x: {'met' if met else 'missed'}"
+    if tiny := [1 / case.ratio for case in cases if case.size == "tiny"]:
+        within = sum(share <= 1.5 for share in tiny)
+        yield f"tiny: {within} of {len(tiny)} cases take at most 1.5x the fastest peer's time; worst {max(tiny):.2f}x"
+
+
+def as_json(cases: Sequence[Measurement], seed: int, peers: dict[str, ModuleType]) -> dict[str, Any]:
+    return {
+        "machine": {"cpu": cpu()[0], "threads": get_num_threads(), "python": platform.python_version()},
+        "versions": {"Opwright": opwright.__version__} | {name: module.VERSION for name, module in peers.items()},
+        "seed": seed,
+        "cases": [asdict(case) | {"fastest_peer": case.fastest_peer, "ratio": case.ratio} for case in cases],
+    }
+
+
+def draw_chart(cases: Sequence[Measurement], path: Path) -> None:
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    ratios = _ratios(cases)
+    figure = Figure(figsize=(8, 1.2 + 0.4 * len(ratios)), layout="constrained")
+    axes = figure.subplots()
+    for row, each in enumerate(ratios.values()):
+        mean = statistics.geometric_mean(each)
+        axes.barh(row, mean - 1, left=1, height=0.6, color="#9ecae1")
+        axes.plot(each, [row] * len(each), "o", color="#08519c", markersize=4, alpha=0.7)
+    axes.set_yticks(range(len(ratios)), [f"{name}  {statistics.geometric_mean(r):.1f}x" for name, r in ratios.items()])
+    axes.invert_yaxis()
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set_xlabel("Speed over the fastest peer (dots: mid and large cases; bars: geometric mean)")
+    axes.spines[["top", "right"]].set_visible(False)
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "opwright"}):
+        figure.savefig(path)

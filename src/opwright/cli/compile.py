@@ -1,0 +1,71 @@
+"""`opwright compile`: fill the kernel cache ahead of time."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from opwright.backends.cpu.variants import Variant
+
+
+def compile_variants(
+    operators: Annotated[list[str] | None, typer.Argument(metavar="[OP]...", help="By default, all.")] = None,
+    dtype: Annotated[
+        list[str] | None, typer.Option(help="Only for a first input of this dtype; may be repeated.")
+    ] = None,
+) -> None:
+    """Compile every kernel variant that the operators can need, so that no call has to."""
+    from opwright.backends.cpu import SHARED_VARIANTS, cache
+
+    variants = list(dict.fromkeys([*_wanted(operators or [], dtype or []), *SHARED_VARIANTS]))
+    missing = [variant for variant in variants if not variant.is_cached()]
+    # One goes first, so that a cache which cannot be written shows at once.
+    for batch in (missing[:1], missing[1:]):
+        _compile(batch)
+        if not all(variant.is_cached() for variant in batch):
+            typer.echo(f"error: cannot write to {cache.directory()}; set OPWRIGHT_CACHE_DIR", err=True)
+            raise typer.Exit(1)
+    typer.echo(f"{len(missing)} variants compiled, {len(variants) - len(missing)} already in {cache.directory()}")
+
+
+def _wanted(names: list[str], dtypes: list[str]) -> list["Variant"]:
+    from opwright.cli.ops import all_functions, function_named
+    from opwright.core.dtypes import parse_dtypes
+    from opwright.core.function import declaration
+    from opwright.testing.coverage import variants_of
+
+    try:
+        allowed = parse_dtypes(" ".join(dtypes) or "all")
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--dtype") from None
+    variants = []
+    for operator in map(declaration, map(function_named, names) if names else all_functions()):
+        first = next(iter(operator.tensors))
+        variants += variants_of(operator, (each for each in operator.dtype_combinations() if each[first] in allowed))
+    if not variants:
+        raise typer.BadParameter(f"none of these operators takes {', '.join(dtypes)}", param_hint="--dtype")
+    return variants
+
+
+def _compile(variants: list["Variant"]) -> None:
+    from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing import get_context
+
+    from rich.console import Console
+    from rich.progress import track
+
+    from opwright.backends.cpu.threads import get_num_threads
+    from opwright.backends.cpu.variants import Variant
+
+    # A process has to import Numba first, which pays only with a few variants to do.
+    workers = min(get_num_threads(), len(variants) // 4)
+    pool = ProcessPoolExecutor(max(workers, 1), get_context("spawn"))
+    try:
+        done = (pool.map if workers > 1 else map)(Variant.machine_code, variants)
+        console = Console(stderr=True)
+        for _ in track(
+            done, "Compiling", len(variants), console=console, transient=True, disable=not console.is_terminal
+        ):
+            pass
+    finally:
+        pool.shutdown(cancel_futures=True)

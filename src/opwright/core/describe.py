@@ -1,0 +1,26 @@
+"""A declaration in words, for the command line and the reference page."""
+
+from opwright.core.operator import Operator
+from opwright.core.parameters import DTypeVar
+
+
+def call_form(operator: Operator) -> str:
+    """The signature without its annotations."""
+    bare = [parameter.replace(annotation=parameter.empty) for parameter in operator.signature.parameters.values()]
+    return f"{operator.name}{operator.signature.replace(parameters=bare, return_annotation=operator.signature.empty)}"
+
+
+def parameter_rows(operator: Operator) -> list[tuple[str, str, str]]:
+    """(name, role, what it takes) for each input, attribute and output."""
+    rows = []
+    first: dict[DTypeVar, str] = {}
+    for name, tensor in operator.tensors.items():
+        variable = tensor.dtype
+        model = first.setdefault(variable, variable.attribute or name)
+        takes = str(variable) if model == name else f"as {model}"
+        role = "input" if name in operator.inputs else "output"
+        if role == "input" and operator.inputs[name].number:
+            takes += ", or a number"
+        rows.append((name, role if tensor.presence == "required" else f"{tensor.presence} {role}", takes))
+    attributes = [(name, "attribute", attribute.expected) for name, attribute in operator.attributes.items()]
+    return [*rows[: len(operator.inputs)], *attributes, *rows[len(operator.inputs) :]]

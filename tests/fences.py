@@ -1,0 +1,93 @@
+"""Arrays with an unreadable page right after them and guard bytes before, and arrays in awkward layouts."""
+
+import ctypes
+import math
+import mmap
+from contextlib import ExitStack, contextmanager
+from unittest import mock
+
+import numpy as np
+
+from opwright.backends import cpu
+from opwright.backends.cpu import jobs
+from opwright.backends.cpu.plans import scatter, sort
+from opwright.core.handlers import forget_plans
+
+GUARD = 0xA5
+_mprotect = ctypes.CDLL(None).mprotect
+_mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+
+class Fences:
+    def __init__(self):
+        self.guards = []
+
+    def empty(self, shape, dtype, gap=0):
+        """An array that ends `gap` guard bytes before the page. Any access past that ends the process."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        usable = -(-(size + gap + 256) // mmap.PAGESIZE) * mmap.PAGESIZE
+        memory = np.frombuffer(mmap.mmap(-1, usable + mmap.PAGESIZE), np.uint8)
+        assert _mprotect(memory.ctypes.data + usable, mmap.PAGESIZE, 0) == 0
+        memory[:usable] = GUARD
+        start = usable - gap - size
+        self.guards += [memory[:start], memory[start + size : usable]]
+        return np.ndarray(shape, dtype, memory, start)
+
+    def copy(self, array, gap=0):
+        fenced = self.empty(array.shape, array.dtype, gap)
+        fenced[...] = array
+        return fenced
+
+    def intact(self):
+        return all((guard == GUARD).all() for guard in self.guards)
+
+
+@contextmanager
+def fenced():
+    """Fence every result and all scratch that the CPU backend allocates, and check the guards on leaving."""
+    fences = Fences()
+    with ExitStack() as stack:
+        for module in (cpu, jobs, scatter, sort):
+            allocator = lambda shape, dtype: lambda: fences.empty(shape, dtype)  # noqa: E731
+            stack.enter_context(mock.patch.object(module, "allocator_for", allocator))
+        stack.callback(forget_plans)
+        forget_plans()
+        yield fences
+    assert fences.intact()
+
+
+def _strided(array, fences):
+    view = fences.empty([2 * size for size in array.shape], array.dtype)[(..., *[slice(1, None, 2)] * array.ndim)]
+    view[...] = array
+    return view
+
+
+def _padded_rows(array, fences):
+    if not array.ndim:
+        return fences.copy(array)
+    view = fences.empty((*array.shape[:-1], array.shape[-1] + 3), array.dtype)[..., 3:]
+    view[...] = array
+    return view
+
+
+def _reversed(array, fences):
+    backward = (..., *[slice(None, None, -1)] * array.ndim)
+    return fences.copy(array[backward])[backward]
+
+
+def _read_only(array, fences):
+    copy = fences.copy(array)
+    copy.flags.writeable = False
+    return copy
+
+
+WRITEABLE_LAYOUTS = {
+    "dense": lambda array, fences: fences.copy(array),
+    "strided": _strided,
+    "padded rows": _padded_rows,
+    "reversed": _reversed,
+    "fortran": lambda array, fences: fences.copy(array.T).T,
+    "byte-swapped": lambda array, fences: fences.copy(array.astype(array.dtype.newbyteorder())),
+    "unaligned": lambda array, fences: fences.copy(array, gap=1),
+}
+LAYOUTS = WRITEABLE_LAYOUTS | {"read-only": _read_only}
