@@ -35,7 +35,10 @@ DTYPES = {row.name: row for row in DTYPES_BY_NUMBER.values()}
 DTYPE_SPELLINGS = {
     **{name: name for name in DTYPES},
     **{row.constant.removeprefix("DT_").lower(): row.name for row in DTYPES.values()},
-    **{"fp32": "float32", "fp16": "float16", "half": "float16", "float8_e4m3": "float8_e4m3fn"},
+    "fp32": "float32",
+    "fp16": "float16",
+    "half": "float16",
+    "float8_e4m3": "float8_e4m3fn",
 }
 
 
@@ -84,3 +87,42 @@ PROTO_TYPE_SETS: dict[str, tuple[str, ...]] = {
     "UnsignedDataType": _UNSIGNED,
     "FLOAT": ("float16", "float32", "bfloat16"),
 }
+
+# msopgen's sets, some with the same names and other members.
+_MSOPGEN_REAL = (*_SIGNED, *_UNSIGNED, "float16", "float32", "float64")
+MSOPGEN_TYPE_SETS: dict[str, tuple[str, ...]] = {
+    "numbertype": (*_MSOPGEN_REAL, *_COMPLEX, "qint8", "qint32", "quint8", "int2"),
+    "realnumbertype": _MSOPGEN_REAL,
+    "quantizedtype": _QUANTIZED,
+    "all": (*PROTO_TYPE_SETS["ALL"], "variant", "int2"),
+    "BasicType": (*_MSOPGEN_REAL, *_COMPLEX, *_QUANTIZED, "int2"),
+    "IndexNumberType": PROTO_TYPE_SETS["IndexNumberType"],
+}
+
+_SCALAR_TYPES = ("int", "float", "bool", "string", "type", "tensor", "bytes", "named_attrs", "ascend_string")
+ATTRIBUTE_TYPES = (*_SCALAR_TYPES, *(f"list_{name}" for name in _SCALAR_TYPES), "list_list_int", "list_list_float")
+ATTRIBUTE_TYPE_SPELLINGS = {name.replace("_", ""): name for name in ATTRIBUTE_TYPES} | {
+    "str": "string",
+    "liststr": "list_string",
+    "datatype": "type",
+}
+
+
+def find_attribute_type(spelling: str) -> str | None:
+    """The attribute type that `ListInt`, `listInt` or `list_int` stands for."""
+    return ATTRIBUTE_TYPE_SPELLINGS.get(spelling.lower().replace("_", ""))
+
+
+def camel_case(snake_name: str) -> str:
+    return "".join(word.capitalize() for word in snake_name.split("_"))
+
+
+def spell_dtype(dtype: str, file_format: str) -> str:
+    """A dtype as a file of this format writes it. An unknown one stays as it was read."""
+    if dtype not in DTYPES:
+        return dtype
+    constant = DTYPES[dtype].constant
+    if file_format in ("proto", "opdef"):
+        return constant if file_format == "proto" else f"ge::{constant}"
+    keeps_name = dtype == "bfloat16" or (dtype, file_format) == ("float32", "binary")
+    return dtype if keeps_name else constant.removeprefix("DT_").lower()

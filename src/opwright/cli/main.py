@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 import opwright
+from opwright.cli import cann
 from opwright.cli.bench import bench
 from opwright.cli.compile import compile_variants
 from opwright.cli.ops import ops
@@ -16,6 +17,7 @@ app.command()(test)
 app.command()(ops)
 app.command("compile")(compile_variants)
 app.command()(bench)
+app.add_typer(cann.app, name="cann")
 
 
 def _show_version(wanted: bool) -> None:
