@@ -107,11 +107,11 @@ def _save(files: Mapping[Path, str], expected: Mapping[Path, str] | None) -> Non
             temporary.replace(target)
             replaced.append(target)
     except BaseException as error:
-        for target in replaced:
-            if (content := before[target]) is None:
-                target.unlink()
+        for done in replaced:
+            if (content := before[done]) is None:
+                done.unlink()
             else:
-                target.write_bytes(content)
+                done.write_bytes(content)
         if isinstance(error, OSError):
             raise CannError(f"cannot write {target}: {error.strerror}") from None
         raise

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from opwright.cann.columns import column_lengths, views
 from opwright.cann.comparison import compare_all
-from opwright.cann.diagnostics import Diagnostic, suggestion
+from opwright.cann.diagnostics import Diagnostic
 from opwright.cann.model import Definition, Variant
 from opwright.cann.reading import Reading
 
@@ -58,7 +58,7 @@ def _name_faults(view: Definition) -> Iterator[Diagnostic]:
     names = {tensor.name for tensor in view.tensors}
     for tensor in view.tensors:
         if tensor.follows and tensor.follows not in names:
-            message = f"{tensor.name} follows {tensor.follows}, which is no tensor{suggestion(tensor.follows, names)}"
+            message = f"{tensor.name} follows {tensor.follows}, which is no tensor"
             yield view.finding(tensor.line, "error", "unknown-symbol", message)
 
 

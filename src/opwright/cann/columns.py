@@ -28,7 +28,7 @@ def resolve_follows(definition: Definition) -> Definition:
         if tensor.follows not in leaders or not tensor.follows:
             return tensor
         leader = leaders[tensor.follows]
-        copied = tensor.copied - tensor.written.keys()
+        copied = tensor.copied.difference(tensor.written)
         tensor = tensor.with_lists({name: getattr(leader, name) for name in copied})
         return replace(tensor, copied=copied, free=tensor.free - copied | leader.free & copied)
 
@@ -40,7 +40,7 @@ def _overridden(tensors: Sequence[Tensor], overrides: Sequence[Tensor]) -> tuple
     by_name = {tensor.name: tensor for tensor in tensors}
     for new in overrides:
         old = by_name.get(new.name, new)
-        free, written = old.free - new.lists.keys() | new.free, {**old.written, **new.written}
+        free, written = old.free.difference(new.lists) | new.free, {**old.written, **new.written}
         merged = replace(old, presence=new.presence, free=free, written=written, line=new.line)
         by_name[new.name] = merged.with_lists(new.lists)
     return tuple(by_name.values())

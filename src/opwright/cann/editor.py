@@ -14,7 +14,7 @@ from opwright.cann.columns import column_lengths, views
 from opwright.cann.converter import unused_name
 from opwright.cann.diagnostics import CannError, errors_in
 from opwright.cann.dtype_plan import Plan, plan_dtype
-from opwright.cann.model import Definition, Span, Tensor, Variant, WrittenList
+from opwright.cann.model import Definition, Span, Variant, WrittenList
 from opwright.cann.reading import Reading
 from opwright.cann.selector import known_dtype, takes_dtype
 from opwright.cann.vocabulary import DTYPES, find_dtype, spell_dtype
@@ -101,10 +101,15 @@ class _Editor:
                 if name in tensor.free:
                     # A prototype must admit whatever the other files gain.
                     takes_like = plan.like in tensor.dtypes or view.format == "proto"
-                    items = [new] if gets_dtype and takes_like and plan.dtype not in tensor.dtypes else []
+                    sources = [-1] if gets_dtype and takes_like and plan.dtype not in tensor.dtypes else []
                 else:
-                    items = [new or self.text[slice(*written.items[column])] for column in copies]
-                self.append(view, tensor, written, items)
+                    sources = copies
+                place = f"{view.path}:{tensor.line_of(name)}: {tensor.name}"
+                if sources and written.obstacle:
+                    raise CannError(f"{place} has a list that cannot be added to: {written.obstacle}")
+                if not written.obstacle:
+                    items = [new or self.text[slice(*written.items[column])] for column in sources]
+                    self.append(place, written, items, "," if view.format == "ini" else ", ")
 
     def columns_to_copy(self, view: Definition) -> Iterator[int]:
         plan = self.plan
@@ -132,16 +137,14 @@ class _Editor:
             return spell_dtype(self.plan.dtype, "opdef" if last.startswith("ge::") else "proto")
         return spell_dtype(self.plan.dtype, view.format)
 
-    def append(self, view: Definition, tensor: Tensor, written: WrittenList, items: list[str]) -> None:
-        place = f"{view.path}:{written.line or tensor.line}"
-        if items and written.obstacle:
-            raise CannError(f"{place}: cannot add to a list of {tensor.name}: {written.obstacle}")
+    def append(self, place: str, written: WrittenList, items: list[str], usual_separator: str) -> None:
+        """Record what a list gains, even if that is nothing, so that two users of one list must agree."""
         opening, closing = written.brackets if items else ("", "")
-        separator = self.separator(written.items, "," if view.format == "ini" else ", ")
+        separator = self.separator(written.items, usual_separator)
         added = "".join(separator + item for item in items) + closing
         for offset, text in ((written.items[0].start, opening), (written.items[-1].end, added)):
             if self.insertions.setdefault(offset, text) != text:
-                raise CannError(f"{place}: {tensor.name} shares a list with a tensor or SoC that needs other items")
+                raise CannError(f"{place} shares a list with a tensor or SoC that needs other items")
         self.changed |= bool(items)
 
     def separator(self, items: Sequence[Span], usual: str) -> str:

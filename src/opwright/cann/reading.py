@@ -59,7 +59,9 @@ class Reading:
 def _readers(source: Source) -> list[_Reader]:
     text, suffix = source.text, source.path.suffix.lower()
     if suffix == ".json" or re.match(r'\s*+(\[\s*+)?\{\s*+"', text):
-        if '"op_list"' in text or ('"op_type"' in text and '"bin_filename"' in text):
+        has_variants = '"op_list"' in text or ('"op_type"' in text and '"bin_filename"' in text)
+        # The name counts as well, so that a config which is cut short is not passed over.
+        if has_variants or source.path.name.endswith("_binary.json"):
             return [binary.read]
         # Test cases for msopst and single-operator lists for ATC have the same keys, with shapes.
         describes = '"case_name"' not in text and ('"param_type"' in text or '"shape"' not in text)

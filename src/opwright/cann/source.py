@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +13,8 @@ from opwright.cann.diagnostics import Diagnostic, Severity, suggestion
 from opwright.cann.model import Format, Presence, Span, WrittenList
 
 MAX_NESTING = 64
+# Finding a close spelling is slow, and past this many findings nobody reads it.
+_MOST_SUGGESTIONS = 1000
 
 
 class Unreadable(Exception):
@@ -58,13 +60,16 @@ class Source:
             self.report(error.offset, "error", "unreadable", str(error))
         self.op = ""
 
+    def _hint(self, word: str, known: Iterable[str]) -> str:
+        return suggestion(word, known) if len(self.diagnostics) < _MOST_SUGGESTIONS else ""
+
     def dtype(self, word: str, offset: int, file_format: Format) -> str:
         name = vocabulary.find_dtype(word)
         if name is None:
             known = [vocabulary.spell_dtype(each, file_format) for each in vocabulary.DTYPES]
             if file_format == "proto":
                 known += vocabulary.PROTO_TYPE_SETS
-            self.report(offset, "error", "unknown-dtype", f"unknown dtype {word!r}{suggestion(word, known)}")
+            self.report(offset, "error", "unknown-dtype", f"unknown dtype {word!r}{self._hint(word, known)}")
             return word
         constant = vocabulary.DTYPES[name].constant
         if file_format in ("proto", "opdef") and word.rpartition("::")[2] != constant:
@@ -76,14 +81,14 @@ class Source:
     def layout(self, word: str, offset: int) -> str:
         name = vocabulary.find_layout(word)
         if name is None:
-            hint = suggestion(word.rpartition("FORMAT_")[2], vocabulary.LAYOUT_SPELLINGS.values())
+            hint = self._hint(word.rpartition("FORMAT_")[2], vocabulary.LAYOUT_SPELLINGS.values())
             self.report(offset, "error", "unknown-format", f"unknown format {word!r}{hint}")
         return name or word
 
     def attribute_type(self, word: str, offset: int) -> str:
         name = vocabulary.find_attribute_type(word)
         if name is None:
-            hint = suggestion(word, vocabulary.ATTRIBUTE_TYPES)
+            hint = self._hint(word, vocabulary.ATTRIBUTE_TYPES)
             self.report(offset, "error", "unknown-attribute-type", f"unknown attribute type {word!r}{hint}")
         return name or word
 

@@ -1,4 +1,4 @@
-"""The `opwright cann` commands."""
+"""The `opwright cann` commands. They avoid `from opwright import cann`, which would load the operators and NumPy."""
 
 import json
 import sys
@@ -69,7 +69,7 @@ def check(
     sarif: Annotated[bool, typer.Option("--sarif", help="Short for --format sarif.")] = False,
 ) -> None:
     """Find faults within files, and between the files of one operator. Exits 1 on an error."""
-    from opwright import cann
+    import opwright.cann as cann
     from opwright.cann import reports
     from opwright.cann.diagnostics import errors_in
 
@@ -95,7 +95,7 @@ def export(
     force: Force = False,
 ) -> None:
     """Write an operator's prototype, OpDef class and variant config. They hold no Ascend kernel."""
-    from opwright import cann
+    import opwright.cann as cann
     from opwright.cann.changes import create
 
     with _refusals():
@@ -114,7 +114,7 @@ def convert(
     force: Force = False,
 ) -> None:
     """Write definitions in another format, and say what it cannot hold. Exits 1 if one had to be left out."""
-    from opwright import cann
+    import opwright.cann as cann
     from opwright.cann.changes import create, encode
     from opwright.cann.converter import convert_all
 
@@ -140,7 +140,7 @@ def add_dtype(
     write: Annotated[bool, typer.Option("--write", help="Apply the diff, to all files or none.")] = False,
 ) -> None:
     """Give an operator one more dtype in all of its files. Prints a diff."""
-    from opwright import cann
+    import opwright.cann as cann
     from opwright.cann.changes import encode
 
     with _refusals():
@@ -163,7 +163,7 @@ def select(
     as_json: Json = False,
 ) -> None:
     """Say which variant a call gets, as for `-i float16:ND:8,-1 -a axis=0`, or why the near ones do not match."""
-    from opwright import cann
+    import opwright.cann as cann
     from opwright.cann.selector import parse_argument
 
     with _refusals():

@@ -120,7 +120,8 @@ def _groups(code: Fragment, strict: bool) -> list[list[_Branch]]:
         group = stack[-1]
         if word != "endif" or group[-1].test:
             test = {"ifdef": f"defined({rest})", "ifndef": f"!defined({rest})", "if": rest, "elif": rest}.get(word, "")
-            group.append(_Branch(test, Span(found.end(), found.end()), stack[-2][-1] if stack[1:] else None, group))
+            within = stack[-2][-1] if len(stack) > 1 else None
+            group.append(_Branch(test, Span(found.end(), found.end()), within, group))
         if word == "endif":
             stack.pop()
     if stack and strict:

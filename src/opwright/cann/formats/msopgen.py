@@ -66,7 +66,7 @@ def _read_tensor(source: Source, tensor: Object) -> Tensor:
         elif fused := _FUSED.fullmatch(word):
             dtypes.append(source.dtype(_FUSED_KINDS[word[0]] + fused[1][1:], span.start, "msopgen"))
             layouts.append(source.layout(_FUSED_LAYOUTS.get(fused[2], fused[2]), span.start))
-            obstacles["dtypes"] = "its dtypes and formats are fused"
+            obstacles["dtypes"] = obstacles["layouts"] = "its dtypes and formats are fused"
         else:
             dtypes.append(source.dtype(word, span.start, "msopgen"))
     return Tensor(

@@ -18,7 +18,7 @@ from opwright.cann.model import LISTS, Attribute, Config, Definition, Tensor, Wr
 from opwright.cann.source import MAX_NESTING, Source, Unreadable, read_presence, too_deep
 from opwright.cann.vocabulary import find_attribute_type
 
-MAX_STEPS = 200_000
+MAX_STEPS = 100_000
 
 _CLASS = re.compile(rf"\b(?:class|struct)\s++(\w++)\s*+(?:final\s*+)?:\s*+(?:public\s++)?(?:::)?({NAME})\s*+(?=[{{,])")
 _OUTSIDE_CONSTRUCTOR = re.compile(r"\b(\w++)::\1\s*+\([^()]*+\)\s*+:\s*+(?:\w++::)?OpDef\b")
@@ -116,7 +116,7 @@ class _Constructor:
     def spend(self, steps: int, offset: int) -> None:
         self.steps += steps
         if self.steps > MAX_STEPS:
-            raise Unreadable(offset, f"the class has more than {MAX_STEPS} calls and list items, which is the limit")
+            raise Unreadable(offset, f"the class takes more than {MAX_STEPS} steps to read, which is the limit")
 
     def run(self, node: Node, depth: int) -> None:
         code = self.tree.fragment(node)
@@ -141,8 +141,10 @@ class _Constructor:
     def pass_over(self, code: Fragment) -> None:
         """Leave out a statement, unless it may change the definition."""
         start = " ".join(code.text.split())[:40]
-        names = {*self.locals, *self.methods, *self.receivers} - {"this"}
-        if _DECLARES.search(code.text) or not names.isdisjoint(count_words(code)):
+        words = count_words(code).keys() - {"this"}
+        if _DECLARES.search(code.text) or any(
+            w in self.locals or w in self.methods or w in self.receivers for w in words
+        ):
             raise Unreadable(code.start, f"what {start!r} declares cannot be known without running it")
         self.source.report(code.start, "warning", "not-read", f"{start!r} is not read")
 
@@ -150,7 +152,7 @@ class _Constructor:
         initial = self.tree.fragment(value) if value else Fragment("", 0)
         if value and value.type == "call_expression" and _DECLARES.search(initial.text):
             self.receivers[name] = self.follow(value, depth)
-        elif kind.endswith("OpAICoreConfig") or initial.text in self.receivers.keys() - {""}:
+        elif kind.endswith("OpAICoreConfig") or (value and initial.text in self.receivers):
             self.receivers[name] = _Receiver(self.config(initial))
         elif value:
             self.locals[name] = initial
@@ -226,6 +228,7 @@ class _Constructor:
             copied = _FOLLOWED.get(how[0].text.rpartition("::")[2] if how else "ALL", ())
             if copied:
                 tensor = replace(tensor, follows=self.string(leader), copied=tensor.copied.union(copied))
+        self.spend(len(tensor.extras), call.written.start)
         return replace(tensor, extras=(*tensor.extras, (call.method, call.written.text)))
 
     def attribute_call(self, attr: Attribute, call: Call) -> Attribute:
@@ -235,6 +238,7 @@ class _Constructor:
         if kind := find_attribute_type(call.method):
             default = read_default(self.source, start, text, evaluate(text, self.lookup), kind) if text else None
             return replace(attr, type=kind, default=default)
+        self.spend(len(attr.extras), start)
         return replace(attr, extras=(*attr.extras, (call.method, text)))
 
     def candidates(self, name: str) -> list[Fragment]:
@@ -242,7 +246,10 @@ class _Constructor:
 
     def lookup(self, name: str) -> str | None:
         found = self.candidates(name)
-        return found[0].text if len(found) == 1 else None
+        if len(found) != 1:
+            return None
+        self.spend(len(found[0].text), found[0].start)
+        return found[0].text
 
     def resolve(self, code: Fragment) -> tuple[Fragment, list[str]]:
         """What a named constant stands for, and the names that lead there."""
