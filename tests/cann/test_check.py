@@ -63,6 +63,8 @@ def test_clean_operators_give_no_output():
             "=float16,float16",
             ":2: error: Scale: has the dtype column (float32, int32, float16)",
         ),
+        (INI, "input1.dtype", "input1.dtpye", ":7: error: Scale: unknown key 'input1.dtpye'; did you mean dtype?"),
+        (INI, "input1.name", "Input1.name", ":6: error: Scale: unknown key 'Input1.name'"),
         (INI, "input1.name", "input0.name", ":6: error: Scale: input0.name is given twice"),
         (MSOPGEN, '"half",', "", ":16: error: Scale: lists differ in length: y has 2 dtypes"),
         (BINARY, '"Scale_fp32"', '"Scale_fp16"', ":14: error: Scale: duplicate bin_filename Scale_fp16 (line 5)"),
@@ -114,6 +116,10 @@ def test_order_is_told_by_names_or_else_by_dtypes(names):
 def test_bool_is_outside_basic_type():
     opdef = op_class('Input("x").DataType({ge::DT_COMPLEX32, ge::DT_BOOL});')
     assert rules(prototype(".INPUT(x, TensorType::BasicType())") + opdef) == ["dtype-outside-prototype"]
+
+
+def test_a_prototype_may_repeat_dtypes_as_columns():
+    assert rules(prototype(".INPUT(x, TensorType({DT_BOOL, DT_INT8})).OUTPUT(y, TensorType({DT_BOOL, DT_BOOL}))")) == []
 
 
 def test_faults_within_a_class():

@@ -162,6 +162,8 @@ def test_files_are_found_by_content_however_they_were_saved(path, tmp_path):
         (op_class('Input("x").ParamType(REQUIRED)\nOutput("y");'), 2, "not valid C++"),
         (op_class('std::vector<ge::Format> f(999999999, ge::FORMAT_ND);\nInput("x").Format(f);'), 3, "the limit"),
         (op_class("Loop(); } void Loop() { Loop();"), 2, "nested more than 64"),
+        ("class API A : public OpDef {};\nOP_ADD(A);\n", 2, "no `class A : public OpDef`"),
+        ("#define MAKE(n) class n : public OpDef {}; OP_ADD(n)\n", 1, "macro MAKE"),
         ("class A : public Base {};\nOP_ADD(A);\n", 1, "derives from Base"),
     ],
 )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from opwright.cann.model import Definition, Span
-from opwright.cann.source import MAX_NESTING, Unreadable, too_deep
+from opwright.cann.source import MAX_NESTING, Source, Unreadable, too_deep
 
 MAX_BRANCHES = 32
 
@@ -14,11 +14,13 @@ STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 NAME = r"[A-Za-z_]\w*+(?:::[A-Za-z_]\w*+)*+"
 _QUOTED = rf"{STRING}|'(?:[^'\\\n]|\\.)'"
 _NOT_CODE = re.compile(
-    rf'//(?:\\\r?\n|[^\r\n])*+|/\*.*?(?:\*/|\Z)|\\[ \t]*+\r?\n|R"(\w{{0,16}})\(.*?(?:\)\1"|\Z)|{_QUOTED}', re.DOTALL
+    rf'//(?:\\\r?\n|[^\r\n])*+|/\*.*?(?:\*/|\Z)|\\[ \t]*+\r?\n|\xa0|R"(\w{{0,16}})\(.*?(?:\)\1"|\Z)|{_QUOTED}',
+    re.DOTALL,
 )
 _QUOTED_TEXT = re.compile(_QUOTED)
 _BRACKET_OR_COMMA = re.compile(rf"{_QUOTED}|[][(){{}},]")
 _CONDITIONAL = re.compile(r"^[ \t]*+#[ \t]*+(ifdef|ifndef|if|elif|else|endif)\b(.*)", re.MULTILINE)
+_DEFINE = re.compile(r"^[ \t]*+#[ \t]*+define[ \t]++(\w*+).*", re.MULTILINE)
 _TRUE_BY_DEFAULT = re.compile(r"1|!\s*defined\s*\(?\s*\w+\s*\)?")
 
 
@@ -49,10 +51,19 @@ class Fragment(NamedTuple):
 
 
 def code_of(text: str) -> Fragment:
-    """The text with its comments, line continuations and `#if 0` blocks turned into spaces."""
+    """The text with its comments, line continuations, no-break spaces and `#if 0` blocks turned into spaces."""
     code = _NOT_CODE.sub(lambda found: found[0] if found[0][0] in "\"'" else " " * len(found[0]), text)
     whole = Fragment(code.replace("\r", "\n"), 0)
     return whole.blanking([b.body for group in _groups(whole, strict=False) for b in group if b.test == "0"])
+
+
+def without_macros(source: Source, code: Fragment, *signs: re.Pattern[str]) -> Fragment:
+    """The code without its `#define` lines. One with all the signs of a definition is reported."""
+    macros = list(_DEFINE.finditer(code.text))
+    for macro in macros:
+        if all(sign.search(macro[0]) for sign in signs):
+            source.report(macro.start(), "error", "unreadable", f"the definition in macro {macro[1]} is not expanded")
+    return code.blanking([Span(*macro.span()) for macro in macros])
 
 
 def without_strings(code: Fragment) -> str:

@@ -11,9 +11,12 @@ from opwright.cann.model import Attribute, Definition, Tensor
 from opwright.cann.source import Source, Unreadable, read_presence
 from opwright.cann.vocabulary import ATTRIBUTE_TYPES, camel_case, spell_dtype
 
-OPERATOR_KEY = re.compile(r"(?:(?:in|out)put\d++|opInfo|attr|opFile|opInterface)\.\w++[ \t]*+=")
+OPERATOR_KEY = re.compile(r"(?i:(?:in|out)put\d++|opInfo|attr|opFile|opInterface)\.\w++[ \t]*+=")
 _OWNED_KEY = re.compile(r"((?:in|out)put\d{1,9}|attr_.+)\.(\w+)")
 _LIST_KEYS = {"dtypes": "dtype", "layouts": "format", "unknown_shape_layouts": "unknownshape_format"}
+
+_KNOWN_KEYS = (*_LIST_KEYS.values(), "name", "paramType", "type", "defaultValue", "attr.list")
+_BY_LETTERS = {"".join(sorted(key.lower())): key for key in _KNOWN_KEYS}
 
 _Keys = dict[str, Fragment]
 
@@ -54,6 +57,10 @@ def _read_section(source: Source, section: _Section) -> Definition:
             raise Unreadable(line.start, f"expected key=value, not {line.text[:40]!r}")
         owned = _OWNED_KEY.fullmatch(key.strip())
         keys, name = (owners[owned[1]], owned[2]) if owned else (owners[""], key.strip())
+        meant = _BY_LETTERS.get("".join(sorted(name.lower())), name)
+        if meant != name or (not owned and _OWNED_KEY.fullmatch(name.lower())):
+            hint = meant if meant != name else name.lower()
+            source.report(line.start, "error", "unknown-key", f"unknown key {key.strip()!r}; did you mean {hint}?")
         comment = re.search(r"\s[;#]", line.text)
         value = line.cut(len(key) + 1, comment.start() if comment else None)
         if name in keys:

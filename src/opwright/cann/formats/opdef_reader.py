@@ -29,14 +29,14 @@ _FOLLOWED = {"DTYPE": LISTS[:1], "FORMAT": LISTS[1:], "ALL": LISTS}
 
 
 def read(source: Source) -> Iterator[Definition]:
-    code = cpp_text.code_of(source.text)
+    whole = cpp_text.code_of(source.text)
+    constants = Constants(whole)
+    code = cpp_text.without_macros(source, whole, _CLASS, re.compile("OpDef"))
     skeleton = cpp_text.without_strings(code)
-    constants = Constants(code)
-    registered = set(_REGISTRATION.findall(skeleton))
+    registered = {found[1]: found for found in _REGISTRATION.finditer(skeleton)}
     outside = {found[1]: found for found in _OUTSIDE_CONSTRUCTOR.finditer(skeleton)}
     heads = [head for head in _CLASS.finditer(skeleton) if head[2].split("::")[-1] == "OpDef" or head[1] in registered]
-    starts = sorted([*(head.start() for head in [*heads, *outside.values()]), len(skeleton)])
-    limits = dict(pairwise(starts))
+    limits = dict(pairwise(sorted([*(head.start() for head in [*heads, *outside.values()]), len(skeleton)])))
     for head in heads:
         with source.reading(head[1]):
             if not head[2].endswith("OpDef"):
@@ -47,6 +47,9 @@ def read(source: Source) -> Iterator[Definition]:
             region = code.cut(start, limits[start])
             region = region.cut(0, cpp_text.closing(region, max(region.text.find("{"), 0), "{}") + 1)
             yield cpp_text.read_builds(region, partial(_read_class, source, constants))
+    for op in sorted(registered.keys() - {head[1] for head in heads}) if "OpDef" in skeleton else []:
+        with source.reading(op):
+            raise Unreadable(registered[op].start(), f"this file has no `class {op} : public OpDef` for this OP_ADD")
 
 
 def _read_class(source: Source, constants: Constants, code: Fragment) -> Definition:

@@ -16,7 +16,6 @@ from opwright.cann.vocabulary import ATTRIBUTE_TYPES, PROTO_TYPE_SETS, camel_cas
 
 # A quoted first argument belongs to some other macro of this name.
 _HEAD = re.compile(r'REG_OP(?<!\wREG_OP)\s*+\((?!\s*+")\s*+(\w*+)')
-_DEFINE = re.compile(r"^[ \t]*+#[ \t]*+define[ \t]++(\w*+).*", re.MULTILINE)
 _END = re.compile(r"\bOP_END_FACTORY_REG\s*+\(\s*+(\w*+)\s*+\)")
 _CLAUSE = re.compile(r"([^\w.]*+)\.\s*+(\w++)\s*+\(")
 _TYPE_WORD = re.compile(rf'"(\w++)"|({NAME})(\s*+\(\s*+\))?|(\w++)')
@@ -34,12 +33,7 @@ _FREE = frozenset({"dtypes"})
 
 
 def read(source: Source) -> Iterator[Definition]:
-    code = cpp_text.code_of(source.text)
-    macros = list(_DEFINE.finditer(code.text))
-    for macro in macros:
-        if _HEAD.search(macro[0]) and _END.search(macro[0]):
-            source.report(macro.start(), "error", "unreadable", f"the prototype in macro {macro[1]} is not expanded")
-    code = code.blanking([Span(*macro.span()) for macro in macros])
+    code = cpp_text.without_macros(source, cpp_text.code_of(source.text), _HEAD, _END)
     skeleton = cpp_text.without_strings(code)
     heads = list(_HEAD.finditer(skeleton))
     for head, following in zip(heads, [*heads[1:], None], strict=False):
@@ -72,7 +66,7 @@ def _clauses(source: Source, chain: Fragment) -> Iterator[tuple[str, Fragment]]:
 def _read_chain(source: Source, chain: Fragment) -> Definition:
     sides: dict[str, list[Tensor]] = {"input": [], "output": []}
     symbols: dict[str, tuple[Tensor, tuple[str, ...]]] = {}
-    attrs, extras = [], []
+    attrs, extras, lists = [], [], []
     for clause, arguments in _clauses(source, chain):
         if clause in _GRAPH_CLAUSES:
             extras.append((clause, arguments.text))
@@ -86,7 +80,8 @@ def _read_chain(source: Source, chain: Fragment) -> Definition:
         if clause.endswith("ATTR"):
             attrs.append(_read_attribute(source, name, rest, clause == "REQUIRED_ATTR"))
             continue
-        tensor, quoted = _read_type(source, name, rest)
+        tensor, quoted, listed = _read_type(source, name, rest)
+        lists.append((name, rest.start, listed))
         if clause == "DATATYPE":
             symbols[name] = tensor, quoted
         elif quoted and (tensor.dtypes or quoted[1:]):
@@ -94,6 +89,8 @@ def _read_chain(source: Source, chain: Fragment) -> Definition:
         else:
             side, presence = _TENSOR_CLAUSES[clause]
             sides[side].append(replace(tensor, presence=presence, symbol="".join(quoted)))
+
+    _report_repeats(source, lists)
 
     def resolve(tensor: Tensor) -> Tensor:
         if not tensor.symbol:
@@ -123,8 +120,18 @@ def _read_chain(source: Source, chain: Fragment) -> Definition:
     )
 
 
-def _read_type(source: Source, name: str, expression: Fragment) -> tuple[Tensor, tuple[str, ...]]:
-    """A tensor with the dtypes in a type expression, and the symbols that it quotes."""
+def _report_repeats(source: Source, lists: list[tuple[str, int, tuple[str, ...]]]) -> None:
+    distinct = {listed for _, _, listed in lists if len(listed) > 1}
+    # Lists that differ but have one length are laid out as an OpDef's columns, and repeat on purpose.
+    if len(distinct) > 1 and len(set(map(len, distinct))) == 1:
+        return
+    for name, offset, listed in lists:
+        if repeated := [spell_dtype(dtype, "proto") for dtype, count in Counter(listed).items() if count > 1]:
+            source.report(offset, "warning", "repeated-dtype", f"{name} lists {', '.join(repeated)} more than once")
+
+
+def _read_type(source: Source, name: str, expression: Fragment) -> tuple[Tensor, tuple[str, ...], tuple[str, ...]]:
+    """A tensor with the dtypes in a type expression; the symbols that it quotes; and the dtypes as it lists them."""
     text = expression.text
     listed, quoted, faults = [], [], []
     items: list[Span] = []
@@ -151,8 +158,6 @@ def _read_type(source: Source, name: str, expression: Fragment) -> tuple[Tensor,
         faults.append("an unbalanced brace")
     for fault in faults:
         source.report(expression.start, "warning", "malformed", f"the type of {name} has {fault}")
-    if repeated := [spell_dtype(dtype, "proto") for dtype, count in Counter(listed).items() if count > 1]:
-        source.report(expression.start, "warning", "repeated-dtype", f"{name} lists {', '.join(repeated)} twice")
     if items == [expression.span]:
         written = WrittenList(tuple(items), brackets=("TensorType({", "})"))
     elif items and items[-1].end < expression.span.end:
@@ -161,7 +166,7 @@ def _read_type(source: Source, name: str, expression: Fragment) -> tuple[Tensor,
         written = WrittenList(tuple(items), obstacle="it is not written as a list")
     line = source.line(expression.start)
     tensor = Tensor(name, dtypes=tuple(dict.fromkeys(dtypes)), free=_FREE, line=line, written={"dtypes": written})
-    return tensor, tuple(quoted)
+    return tensor, tuple(quoted), tuple(listed)
 
 
 def _read_attribute(source: Source, name: str, rest: Fragment, required: bool) -> Attribute:
