@@ -23,7 +23,7 @@ EXAMPLE_ROWS = [parse_row(record) for record in read_table(EXAMPLE)]
 def spoiled(spoil):
     """Kernels that are right, until `spoil` has changed the arrays of the call."""
 
-    def prepare(loop, inputs):
+    def prepare(loop, inputs, out):
         step = reference.prepare(loop, inputs)
         return lambda *arrays: (step(*arrays), spoil(*arrays))
 

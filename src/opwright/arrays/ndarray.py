@@ -21,6 +21,9 @@ from opwright.loops import Loop, Scatter
 
 BACKENDS = ("cpu", "reference")
 
+# The most that one small output can keep alive.
+_SHARED_BYTES = 256 << 10
+
 
 @functools.cache
 def with_backend(function: Function, backend: str) -> Function:
@@ -31,10 +34,10 @@ def with_backend(function: Function, backend: str) -> Function:
     return cast(Function, functools.update_wrapper(build_function(declaration(function), handler), function))
 
 
-def spec_of(value: Any) -> Any:
+def spec_of(value: Any, name: str = "") -> Any:
     """An input with its arrays replaced by their specs."""
     if isinstance(value, np.ndarray):
-        return Spec(value.shape, value.dtype)
+        return Spec(value.shape, value.dtype, name)
     return tuple(map(spec_of, value)) if isinstance(value, tuple) else value
 
 
@@ -42,7 +45,7 @@ def call(
     operator: Operator, arguments: dict[str, Any], remember: Callable[[Plan], None], backend: ModuleType = cpu
 ) -> Any:
     inputs = coerce_inputs(operator, arguments)
-    checked = operator.check(arguments | {name: spec_of(value) for name, value in inputs.items()})
+    checked = operator.check(arguments | {name: spec_of(value, name) for name, value in inputs.items()})
     given = arguments.get("out")
     out = None if given is None else _checked_out(given, checked.outputs[0])
     plan = _plan(checked, tuple(inputs.values()), out, backend)
@@ -170,14 +173,23 @@ def _selector(checked: Call, loop: Loop) -> Callable[[tuple[Any, ...]], tuple[Ar
 def _allocator(checked: Call, backend: ModuleType) -> Callable[[], Any]:
     """A function that makes the one output, or a tuple of all."""
     outputs = checked.outputs
+    if [type(result) for result in checked.results.values()] == [Spec]:
+        return cast(Callable[[], Array], backend.allocator(outputs[0]))
     makers = {spec: backend.allocator(spec) for spec in {id(spec): spec for spec in outputs}.values()}
     if len(makers) != 1:
         return lambda: tuple([makers[spec]() for spec in outputs])
-    (make,) = makers.values()
-    if [type(result) for result in checked.results.values()] == [Spec]:
-        return cast(Callable[[], Array], make)
-    count = range(len(outputs))
-    return lambda: tuple([make() for _ in count])
+    (spec,), count = makers, len(outputs)
+    share = min(count, max(1, _SHARED_BYTES // max(1, spec.nbytes)))
+    if share == 1 or not spec.sizes:
+        make = makers[spec]
+        return lambda: tuple([make() for _ in range(count)])
+    # Small outputs are cut from shared blocks, which costs less than allocating each.
+    counts = [share] * (count // share) + [count % share] * bool(count % share)
+    blocks = {each: backend.allocator(Spec((each, *spec.sizes), spec.dtype)) for each in set(counts)}
+    if len(counts) == 1:
+        whole = blocks[count]
+        return lambda: tuple(whole())
+    return lambda: tuple([array for each in counts for array in blocks[each]()])
 
 
 def _regroup(arrays: tuple[Array, ...], results: list[Spec | tuple[Spec, ...]]) -> tuple[Any, ...]:

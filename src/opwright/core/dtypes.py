@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from fractions import Fraction
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module
 from typing import Any, Literal
 
@@ -12,8 +12,10 @@ import numpy as np
 Kind = Literal["bool", "int", "uint", "float", "complex", "opaque"]
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class DType:
+    """There is one object for each type, so comparing two is quick."""
+
     name: str
     kind: Kind
     size: int
@@ -26,6 +28,9 @@ class DType:
     def __repr__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_dtype, (self.name if self.opaque is None else self.opaque,)
+
     @cached_property
     def numpy(self) -> np.dtype[Any]:
         if self.opaque is not None:
@@ -35,7 +40,7 @@ class DType:
         dtype: np.dtype[Any] = np.dtype(getattr(module, self.name))
         return dtype
 
-    @property
+    @cached_property
     def compute(self) -> "DType":
         """The type in which arithmetic on this one is done."""
         return float32 if self.kind == "float" and self.size < 4 else self
@@ -50,21 +55,21 @@ class DType:
         bits = 8 * self.size
         return (-(1 << bits - 1), (1 << bits - 1) - 1) if self.kind == "int" else (0, (1 << bits) - 1)
 
-    @property
+    @cached_property
     def max_exponent(self) -> int:
         """The exponent of a float type's largest finite numbers."""
         return (1 << 8 * self.size - self.precision - 1) - 1
 
     def round(self, number: float) -> float:
         """The nearest value of this float type, ties to even, in a single rounding."""
-        if number == 0 or (isinstance(number, float) and not math.isfinite(number)):
-            return float(number)
-        exact = Fraction(number)
-        exponent = abs(exact.numerator).bit_length() - exact.denominator.bit_length()
-        spacing = Fraction(2) ** (max(exponent, 1 - self.max_exponent) - self.precision + 1)
-        nearest = abs(round(exact / spacing) * spacing)
-        magnitude = math.inf if nearest >= 2 << self.max_exponent else float(nearest)
-        return magnitude if number > 0 else -magnitude
+        if isinstance(number, int) and (extra := abs(number).bit_length() - self.precision) > 0:
+            number = round(Fraction(number, 1 << extra)) << extra  # Going through float64 would round twice.
+        if 0 < abs(number) < 2 << self.max_exponent and self.size < 8:
+            exponent = max(math.frexp(number)[1], 2 - self.max_exponent) - self.precision
+            number = math.copysign(math.ldexp(round(math.ldexp(number, -exponent)), exponent), number)
+        if abs(number) >= 2 << self.max_exponent:
+            return math.inf if number > 0 else -math.inf
+        return float(number)
 
 
 bool_ = DType("bool", "bool", 1)
@@ -111,4 +116,9 @@ def as_dtype(value: Any) -> DType:
     dtype = np.dtype(value)
     # `dtype.name` is computed in Python and takes several microseconds.
     row = BY_NAME.get(dtype.type.__name__) or BY_NAME.get(dtype.name)
-    return row or DType(str(dtype), "opaque", dtype.itemsize, opaque=dtype)
+    return row or _opaque(dtype)
+
+
+@cache
+def _opaque(dtype: np.dtype[Any]) -> DType:
+    return DType(str(dtype), "opaque", dtype.itemsize, opaque=dtype)

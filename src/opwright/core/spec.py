@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any
 
 from opwright.core.dtypes import DType, as_dtype
 from opwright.core.errors import ShapeError
@@ -17,16 +17,13 @@ class Spec:
     dtype: DType
     name: str = field(compare=False)
     """The argument that this describes, for messages and for loops to refer to."""
+    sizes: tuple[int, ...] = field(compare=False, repr=False)
+    """The shape, for code that runs only once it is fully known."""
 
     def __init__(self, shape: Shape, dtype: Any, name: str = "") -> None:
-        self.shape = None if shape is None else tuple(shape)
+        self.shape = self.sizes = None if shape is None else tuple(shape)  # type: ignore[assignment, arg-type]
         self.dtype = as_dtype(dtype)
         self.name = name
-
-    @property
-    def sizes(self) -> tuple[int, ...]:
-        """The shape, for code that runs only once it is fully known."""
-        return cast(tuple[int, ...], self.shape)
 
     @property
     def size(self) -> int:
@@ -34,7 +31,7 @@ class Spec:
 
     @property
     def nbytes(self) -> int:
-        return self.size * self.dtype.size
+        return math.prod(self.sizes) * self.dtype.size
 
     def around(self, axis: int) -> tuple[int, int, int]:
         """The (outer, axis, inner) view in which loops see a tensor of any rank."""

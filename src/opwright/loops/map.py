@@ -36,15 +36,15 @@ class Map:
     def _elements(self) -> list[tuple[Spec, int]]:
         return [node.payload for node in self.value.walk() if node.kind == "element"]
 
-    @property
+    @cached_property
     def inputs(self) -> tuple[Spec, ...]:
         return tuple({tensor.name: tensor for tensor, _ in self._elements}.values())
 
-    @property
+    @cached_property
     def lag(self) -> int:
         return max((lag for _, lag in self._elements), default=0)
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The number of positions."""
         return self.result.size * (8 if self.pack_bits else 1) // max(1, self.repeat[0] * self.repeat[1])

@@ -1,6 +1,5 @@
 """Expression trees. Every node has a dtype and nothing is promoted, so all targets compute alike."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,10 +38,9 @@ class Expr:
     def __bool__(self) -> bool:
         raise TypeError("an expression has no truth value; use where(condition, a, b)")
 
-    def walk(self) -> Iterator["Expr"]:
-        for operand in self.operands:
-            yield from operand.walk()
-        yield self
+    def walk(self) -> list["Expr"]:
+        """Every node, operands first."""
+        return [*(node for operand in self.operands for node in operand.walk()), self]
 
 
 Operand = Expr | float

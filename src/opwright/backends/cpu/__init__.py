@@ -15,7 +15,7 @@ from opwright.loops import Loop, Map, Scatter, Unstack, WindowMean
 
 _PLANNERS: dict[type, ModuleType] = {Map: map, Scatter: scatter, Unstack: move, WindowMean: window}
 
-SHARED_VARIANTS = [pool.SHARE, pool.SERVE, *GATHERS]
+SHARED_VARIANTS = [pool.ENTER, pool.SERVE, *GATHERS]
 """The variants that serve every family."""
 
 

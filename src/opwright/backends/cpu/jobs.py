@@ -1,9 +1,10 @@
 """Launching kernels. This is the only place that decides how work meets threads.
 
 A kernel is `kernel(call, first, last, worker)`: it does blocks `first` to `last` and returns 0, or 1 for
-bad data. `call` is the tuple (words, scratch, *arrays), whose data pointers the kernel reads by itself,
-since fetching them in Python would cost more than a small kernel. `words` holds a `Header`, then the
-kernel's own sizes.
+bad data. Through `call` it finds its arrays, its scratch, and the job's words: a `Header`, then its own sizes.
+
+A job is a built-in function whose machine code is `kernels/pool.py`'s `enter`. It reads the arrays' data
+pointers by itself, since fetching them in Python, or a call through ctypes, costs more than a small kernel.
 """
 
 import ctypes
@@ -28,15 +29,33 @@ _TURNS_PER_THREAD = 16
 # Results larger than this would only push the inputs out of the cache, so they are written past it.
 STREAMING_BYTES = 24 << 20
 
-_KERNEL_TYPE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
-_callable_at = cache(_KERNEL_TYPE)
+# Giving up the GIL can mean a long wait to get it back, which work smaller than this does not repay.
+_BYTES_WITHOUT_GIL = 32 << 10
+
+_METH_VARARGS = 1
+_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
 
 
 class Header(NamedTuple):
     kernel: int
+    blocks: int
     blocks_per_turn: int
     threads: int
     scratch_per_worker: int
+    """If this is not 0, the scratch is the job's last argument."""
+    releases_gil: int
+    pool: int
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+@cache
+def _method_definition() -> int:
+    return pool.address_for_good(_MethodDefinition(b"job", pool.ENTER.address(), _METH_VARARGS, None))
 
 
 def threads_for(work: int) -> int:
@@ -63,27 +82,13 @@ def job(variant: Variant, sizes: Sequence[int | Array | None], *, blocks: int, w
     """
     threads = min(threads_for(work), blocks) or 1
     scratch = round_up(scratch, 128)
-    header = Header(variant.address(), ceil_div(blocks, threads * _TURNS_PER_THREAD), threads, scratch)
+    turn = ceil_div(blocks, threads * _TURNS_PER_THREAD)
+    header = variant.address(), blocks, turn, threads, scratch, work > _BYTES_WITHOUT_GIL, pool.state_for(threads)
     tables = [size for size in sizes if isinstance(size, np.ndarray)]
     numbers = [size.ctypes.data if isinstance(size, np.ndarray) else size or 0 for size in sizes]
-    words = np.array([*header, *numbers], np.int64)
-    new_scratch = allocator_for((threads * scratch + 64,), np.dtype(np.uint8)) if scratch else None
-
-    if threads == 1:
-        kernel = _callable_at(header.kernel)
-
-        def run_alone(*arrays: Array) -> int:
-            # The tables ride along only so that they stay alive.
-            status: int = kernel((words, new_scratch and new_scratch(), *arrays, tables), 0, blocks, 0)
-            return status
-
-        return run_alone
-
-    share = _callable_at(pool.SHARE.address())
-
-    def run_together(*arrays: Array) -> int:
-        call = (words, new_scratch and new_scratch(), *arrays, tables)
-        status: int = share(call, 0, blocks, pool.state_for(threads))
-        return status
-
-    return run_together
+    # The tables take the place of the function's module, only so that they live as long as it does.
+    run: Job = _new_builtin(_method_definition(), np.array([*header, *numbers], np.int64), tables)
+    if not scratch:
+        return run
+    new_scratch = allocator_for((threads * scratch + 64,), np.dtype(np.uint8))
+    return lambda *arrays: run(*arrays, new_scratch())

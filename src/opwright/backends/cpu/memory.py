@@ -56,7 +56,9 @@ class _Recycler:
             return np.ndarray(shape, dtype, block.memory, block.offset)
 
     def _unused(self, size: int) -> _Block | None:
-        blocks = self.blocks.get(size, deque())
+        blocks = self.blocks.get(size)
+        if blocks is None:
+            return None
         for _ in range(min(len(blocks), _BLOCKS_TRIED)):
             blocks.rotate(-1)
             if blocks[-1].references() == _UNUSED:

@@ -8,11 +8,13 @@ import ctypes
 import os
 import threading
 from enum import IntEnum
+from typing import Any
 
 from opwright.backends.cpu.threads import MOST_THREADS
 from opwright.backends.cpu.variants import Variant
+from opwright.core.handlers import forget_plans
 
-SHARE = Variant("pool.share")
+ENTER = Variant("pool.enter")
 SERVE = Variant("pool.serve")
 
 
@@ -22,17 +24,19 @@ class Word(IntEnum):
     ACQUIRE = 0
     RELEASE = 1
     YIELD = 2
-    STARTED = 3
-    CALL = 4
-    LAST = 5
+    DROP_GIL = 3
+    TAKE_GIL = 4
+    NEW_INT = 5
+    STARTED = 6
     TAKEN = 16
+    CALL = 17
     ROUND = 32
-    NEXT = 48
     INSIDE = 64
     STATUS = 80
     LOCKS = 96
     ASLEEP = 96 + MOST_THREADS
-    END = 96 + 2 * MOST_THREADS
+    NEXT = 96 + 2 * MOST_THREADS
+    END = 96 + 10 * MOST_THREADS
 
 
 _new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
@@ -42,29 +46,38 @@ _start_thread = ctypes.PYFUNCTYPE(ctypes.c_long, ctypes.c_void_p, ctypes.c_void_
 )
 
 
+def address_for_good(data: Any) -> int:
+    """The address of data that is never freed, since native code may use it while the interpreter shuts down."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(data))
+    return ctypes.addressof(data)
+
+
 class _Pool:
     def __init__(self) -> None:
-        self.growing = threading.Lock()
+        self.growing = threading.RLock()
         self.threads = 1
         self.state = (ctypes.c_int64 * Word.END)()
-        self.address = ctypes.addressof(self.state)
-        # Never freed: the workers outlive the interpreter.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.state))
+        self.address = address_for_good(self.state)
         functions = {
             Word.ACQUIRE: _acquire,
             Word.RELEASE: ctypes.pythonapi.PyThread_release_lock,
             Word.YIELD: ctypes.CDLL(None).sched_yield,
+            Word.DROP_GIL: ctypes.pythonapi.PyEval_SaveThread,
+            Word.TAKE_GIL: ctypes.pythonapi.PyEval_RestoreThread,
+            Word.NEW_INT: ctypes.pythonapi.PyLong_FromSsize_t,
         }
         for word, function in functions.items():
-            self.state[word] = ctypes.cast(function, ctypes.c_void_p).value
+            self.state[word] = ctypes.cast(function, ctypes.c_void_p).value or 0
 
     def grow(self, threads: int) -> None:
+        serve = SERVE.address()
         with self.growing:
             while self.threads < min(threads, MOST_THREADS):
-                lock = _new_lock()
-                _acquire(lock, 1)
-                self.state[Word.LOCKS + self.threads] = lock
-                if _start_thread(SERVE.address(), self.address) == -1:
+                if not self.state[Word.LOCKS + self.threads]:
+                    lock = _new_lock()
+                    _acquire(lock, 1)
+                    self.state[Word.LOCKS + self.threads] = lock
+                if _start_thread(serve, self.address) == -1:
                     return  # The system has no more threads to give; the ones that exist do the work.
                 self.threads += 1
 
@@ -73,8 +86,10 @@ _pool = _Pool()
 
 
 def _start_afresh() -> None:
+    """A forked child has none of the workers, and may have other CPUs."""
     global _pool
     _pool = _Pool()
+    forget_plans()
 
 
 os.register_at_fork(after_in_child=_start_afresh)

@@ -29,7 +29,8 @@ def _divisors(windows: Windows) -> Array:
 
 def index_add(problem: Problem) -> Idioms:
     x, indices, updates = problem.inputs
-    target, place = x.copy(), (slice(None), indices) if problem.attributes["axis"] else indices
+    target = x.copy()
+    place: Any = (slice(None), indices) if problem.attributes["axis"] else indices
 
     def add_at() -> Any:
         y = target if problem.in_place else x.copy()

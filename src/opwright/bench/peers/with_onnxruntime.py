@@ -14,7 +14,7 @@ to_numpy = np.asarray
 
 def avg_pool1d(problem: Problem) -> Idioms:
     (x,), given = problem.inputs, problem.attributes
-    if x.dtype.name == "bfloat16":
+    if x.dtype.name not in ("float32", "float16"):
         return
     size, stride, (left, right) = given["ksize"], given["strides"], given["pads"]
     if given["axis"] == 1:

@@ -1,5 +1,6 @@
 """PyTorch's idioms."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from opwright.bench.peers import Idioms
 from opwright.bench.workloads import Problem
 from opwright.core.dtypes import as_dtype
 from opwright.core.parameters import Array
+
+warnings.filterwarnings("ignore", "ComplexHalf support")
 
 VERSION = torch.__version__
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}

@@ -47,6 +47,12 @@ def widen(stored: Vector) -> Vector:
     return (magnitude | (bits & 0x8000) << 16).bitcast(float32)
 
 
+def round_to_bfloat16(value: Vector) -> Vector:
+    """Words whose upper halves are the nearest bfloat16s."""
+    bits = value.bitcast(uint32)
+    return select(apply_primitive("not_equal", value, value), bits | 0x40_0000, bits + 0x7FFF + (bits >> 16 & 1))
+
+
 def narrow(value: Vector, dtype: DType) -> Vector:
     """The value as `dtype` stores it. Halves round to nearest, ties to even."""
     value = convert(value, dtype.compute)
@@ -55,15 +61,13 @@ def narrow(value: Vector, dtype: DType) -> Vector:
     if dtype == float16 and converts_float16():
         halves = builder().fptrunc(value.ir, ir.VectorType(ir.HalfType(), value.lanes))
         return Vector(dtype, value.lanes, builder().bitcast(halves, llvm_type(dtype, value.lanes)))
-    bits = value.bitcast(uint32)
-    is_nan = apply_primitive("not_equal", value, value)
     if dtype == bfloat16:
-        rounded = select(is_nan, bits | 0x40_0000, bits + 0x7FFF + (bits >> 16 & 1)) >> 16
-        return convert(rounded, uint16).bitcast(dtype)
+        return convert(round_to_bfloat16(value) >> 16, uint16).bitcast(dtype)
+    bits = value.bitcast(uint32)
     size = bits & 0x7FFF_FFFF
     # Adding 0.5 leaves float16's subnormal digits at the bottom, rounded by the hardware.
     subnormal = (size.bitcast(float32) + 0.5).bitcast(uint32) - (126 << 23)
     normal = (size - _BIAS_GAP + 0xFFF + (size >> 13 & 1)) >> 13
     finite = select(size >= 143 << 23, size.like(0x7C00), select(size < 113 << 23, subnormal, normal))
-    magnitude = select(is_nan, size >> 13 & 0x3FF | 0x7E00, finite)
+    magnitude = select(size > _INFINITY, size >> 13 & 0x3FF | 0x7E00, finite)
     return convert(magnitude | bits >> 16 & 0x8000, uint16).bitcast(dtype)

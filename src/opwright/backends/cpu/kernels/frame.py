@@ -1,11 +1,12 @@
 """How a kernel finds its arrays, sizes and scratch in the call that `jobs.py` describes."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from llvmlite import ir
 
 from opwright.backends.cpu.jobs import Header
-from opwright.backends.cpu.kernels.macros import macro
+from opwright.backends.cpu.kernels.macros import macro, stack_array
 from opwright.backends.cpu.kernels.simd import address_of, pointer
 from opwright.backends.cpu.kernels.values import WORD, Pointer, builder, word
 from opwright.core.dtypes import DType, int64
@@ -13,45 +14,53 @@ from opwright.core.dtypes import DType, int64
 Sizes = TypeVar("Sizes", bound=tuple[int, ...])
 
 
-def _data_address(call: int, item: int) -> Any:
-    # A tuple's items follow its header, and an array's data pointer follows the object header. Every compiled
-    # extension has these offsets built in, through PyTuple_GET_ITEM and PyArray_DATA.
-    array = pointer(word(call) + tuple.__basicsize__, int64)[item]  # type: ignore[arg-type]
+_WORDS, _ARRAYS, _SCRATCH = range(3)
+
+# Every compiled extension has these offsets built in, through PyArray_DATA, Py_SIZE and PyTuple_GET_ITEM.
+
+
+def _data_address(array: int) -> int:
     return pointer(array + object.__basicsize__, int64)[0]
 
 
+def _tuple_item(items: int, place: int) -> int:
+    return pointer(items + tuple.__basicsize__, int64)[place]
+
+
+@macro
+def new_call(words: int, arrays: int) -> Any:
+    """A call, on the stack, from the Python objects that a job is given."""
+    call, count = stack_array(int64, 3), pointer(arrays + object.__basicsize__, int64)[0]
+    call[_WORDS], call[_ARRAYS] = _data_address(words), arrays
+    call[_SCRATCH] = _data_address(_tuple_item(arrays, count - 1)) + 63 & -64
+    return address_of(call)
+
+
 def own_words(call: int) -> Pointer:
-    return pointer(_data_address(call, 0), int64) + len(Header._fields)
+    return pointer(pointer(call, int64)[_WORDS], int64) + len(Header._fields)
 
 
 @macro
 def header(call: int) -> Header:
-    words = pointer(_data_address(call, 0), int64)
+    words = pointer(pointer(call, int64)[_WORDS], int64)
     return Header(*(words[place] for place in range(len(Header._fields))))
 
 
 @macro
-def sizes(call: int, kind: type[Sizes]) -> Sizes:
+def sizes(call: int, kind: Callable[..., Sizes]) -> Sizes:
     words = own_words(call)
     return kind(*(words[place] for place in range(len(kind.__annotations__))))
 
 
 @macro
 def tensor(call: int, place: int, dtype: DType) -> Pointer:
-    return pointer(_data_address(call, place + 2), dtype)
+    return pointer(_data_address(_tuple_item(pointer(call, int64)[_ARRAYS], place)), dtype)
 
 
 @macro
 def scratch(call: int, worker: int, dtype: DType) -> Pointer:
     """This worker's scratch. A kernel that asked for none must not use the pointer."""
-    size = header(call).scratch_per_worker
-    # With no scratch the tuple holds None, which has no data pointer to read.
-    start = _data_address(call, _one_if_positive(size))
-    return pointer((start + 63 & -64) + worker * size, dtype)
-
-
-def _one_if_positive(size: Any) -> Any:
-    return size.having(builder().zext((size > 0).ir, WORD))
+    return pointer(pointer(call, int64)[_SCRATCH] + worker * header(call).scratch_per_worker, dtype)
 
 
 def call_function(address: int, *arguments: Any) -> Any:

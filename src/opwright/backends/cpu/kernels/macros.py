@@ -61,6 +61,8 @@ def _from_numba(kind: Any, value: Any) -> Any:
             return Pointer(kind.element, value)
         case StaticType():
             return kind.value
+        case types.NoneType():
+            return None
         case types.Literal():
             return kind.literal_value
         case types.NamedTupleClass():

@@ -5,16 +5,30 @@ from collections.abc import Callable
 from opwright.backends.cpu.kernels.copy import copy_bytes
 from opwright.backends.cpu.kernels.frame import read_rows, scratch, sizes, tensor
 from opwright.backends.cpu.kernels.macros import macro
-from opwright.backends.cpu.kernels.simd import CACHE_LINE, divide, finish_streams, least, load, prefetch, stream, view
+from opwright.backends.cpu.kernels.simd import (
+    CACHE_LINE,
+    divide,
+    either_store,
+    finish_streams,
+    join,
+    least,
+    load,
+    prefetch,
+    store,
+    view,
+)
 from opwright.backends.cpu.kernels.values import Pointer, Vector
 from opwright.backends.cpu.plans.move import Sizes
-from opwright.core.dtypes import DType, uint8
+from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, uint8
 
 
-def _join(vectors: list[Vector]) -> Vector:
-    while len(vectors) > 1:
-        vectors = [a.shuffle(range(2 * a.lanes), b) for a, b in zip(vectors[::2], vectors[1::2], strict=True)]
-    return vectors[0]
+def _deinterleave(mixed: Vector, group: int) -> list[Vector]:
+    dtype, lanes = mixed.dtype, mixed.lanes // group
+    if group in (4, 8) and lanes > group:
+        # LLVM does better in two steps: order each 32 bytes by part, then move the runs that this makes.
+        order = sorted(range(mixed.lanes), key=lambda lane: (lane // lanes, lane % group))
+        mixed = mixed.shuffle(order).bitcast(UNSIGNED_BY_SIZE[32 // group])
+    return [mixed.shuffle(range(place, mixed.lanes, group)).bitcast(dtype) for place in range(group)]
 
 
 @macro
@@ -27,22 +41,30 @@ def _separate(outputs: tuple[Pointer, ...], row: int, source: Pointer, pitch: in
     """Fill one cache line of each output. With `whole`, a row holds these parts and no others."""
     dtype, group = outputs[0].dtype, len(outputs)
     lanes = 32 // dtype.size
-    halves = []
-    for half in (0, lanes):
-        if whole:
-            mixed = load(view(source, dtype) + half * group, lanes * group)
-        else:
-            mixed = _join([load(view(source + (half + lane) * pitch, dtype), group) for lane in range(lanes)])
-        halves.append([mixed.shuffle(range(place, lanes * group, group)) for place in range(group)])
-    if whole:
-        prefetch(source, 2048, CACHE_LINE * group)
-    for output, low, high in zip(outputs, *halves, strict=True):
-        stream(output + row, _join([low, high]), streaming)
+    targets = [output + row for output in outputs]
+
+    def separate(put: Callable[..., None]) -> None:
+        # The loads belong here too: LLVM finds good shuffles only beside their load.
+        halves = []
+        for half in (0, lanes):
+            if whole:
+                mixed = load(view(source, dtype) + half * group, lanes * group)
+            else:
+                mixed = join([load(view(source + (half + lane) * pitch, dtype), group) for lane in range(lanes)])
+            halves.append(_deinterleave(mixed, group))
+        for target, low, high in zip(targets, *halves, strict=True):
+            put(target, low)
+            put(target + lanes, high)
+
+    either_store(targets, streaming, separate)
 
 
-def unstack(dtype: DType, group: int, whole: bool) -> Callable[..., int]:
-    """With a `group`, each piece is one element of `dtype`, and that many parts are shuffled apart at once."""
-    line = CACHE_LINE // dtype.size
+def unstack(dtype: DType, group: int, whole: bool, reach: int) -> Callable[..., int]:
+    """With a `group`, each piece is one element of `dtype`, and that many parts are shuffled apart at once.
+
+    With a `reach`, a piece is moved as that many bytes, and the next rows overwrite the excess.
+    """
+    line, consumed = CACHE_LINE // dtype.size, CACHE_LINE * group
 
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, buffer = sizes(call, Sizes), scratch(call, worker, uint8)
@@ -59,21 +81,28 @@ def unstack(dtype: DType, group: int, whole: bool) -> Callable[..., int]:
             shuffled = 0
             if group:
                 shuffled = rows & -line if parts >= group else 0
-                done = 0
+                done, upcoming = 0, tile + rows * pitch
                 while shuffled and done < parts:
                     done = least(done, parts - group)  # The last group overlaps the one before.
                     outputs = _outputs(call, part + done, group, dtype)
                     step = 0
                     while step < shuffled:
                         source = tile + (step * pitch + done * size.piece)
+                        prefetch(source if whole else upcoming, 2048 if whole else 0, consumed)
+                        upcoming = upcoming + consumed
                         _separate(outputs, row + step, source, pitch, whole, size.streaming)
                         step += line
                     done += group
             for place in range(parts if shuffled < rows else 0):
                 output = tensor(call, 1 + part + place, uint8) + (row * size.piece + byte)
-                for step in range(shuffled, rows):
-                    source = tile + (step * pitch + place * size.piece)
-                    copy_bytes(output + step * size.piece, source, length, size.streaming)
+                step, source = shuffled, tile + place * size.piece
+                if reach:
+                    while step < rows - 3:  # A piece is at least a quarter of the reach.
+                        store(output + step * size.piece, load(source + step * pitch, reach))
+                        step += 1
+                while step < rows:
+                    copy_bytes(output + step * size.piece, source + step * pitch, length, size.streaming)
+                    step += 1
         finish_streams(size.streaming)
         return 0
 

@@ -8,17 +8,20 @@ pool taken does its blocks alone.
 from collections.abc import Callable
 from typing import Any
 
-from opwright.backends.cpu.kernels.frame import call_function, header
+from opwright.backends.cpu.jobs import Header
+from opwright.backends.cpu.kernels.frame import call_function, header, new_call
 from opwright.backends.cpu.kernels.macros import macro, subroutine
-from opwright.backends.cpu.kernels.simd import least, pointer
+from opwright.backends.cpu.kernels.simd import divide, least, pointer
 from opwright.backends.cpu.kernels.values import WORD, Pointer, builder, word
 from opwright.backends.cpu.pool import Word
 from opwright.core.dtypes import int64
 
-ACQUIRE, RELEASE, YIELD, STARTED, CALL, LAST, TAKEN, ROUND, NEXT, INSIDE, STATUS, LOCKS, ASLEEP, _ = map(int, Word)
+ACQUIRE, RELEASE, YIELD, DROP_GIL, TAKE_GIL, NEW_INT, STARTED = map(int, list(Word)[:7])
+TAKEN, CALL, ROUND, INSIDE, STATUS, LOCKS, ASLEEP, NEXT, _ = map(int, list(Word)[7:])
 
 # A worker polls for about 0.1 ms before it sleeps, and gives way to any other thread while it does.
 _POLLS = 300
+_LINE = 8
 
 _call = macro(call_function)
 
@@ -40,33 +43,49 @@ def _swap(state: Pointer, place: int, value: int) -> Any:
 
 @subroutine
 def _take_turns(state: Pointer, worker: int) -> None:
-    call, last = state[CALL], state[LAST]
+    """Do this thread's own part, which a repeated call finds in its cache, then help with the others'."""
+    call = state[CALL]
     job = header(call)
-    while worker < job.threads:
-        first = _add(state, NEXT, job.blocks_per_turn)
-        if first >= last:
-            break
-        if _call(job.kernel, call, first, least(first + job.blocks_per_turn, last), worker):
-            _swap(state, STATUS, 1)
+    for turn in range(worker, worker + job.threads if worker < job.threads else 0):
+        part = divide(turn, job.threads)[1]
+        last = _part_start(job, part + 1)
+        while _load(state, NEXT + _LINE * part) < last:
+            first = _add(state, NEXT + _LINE * part, job.blocks_per_turn)
+            if first < last and _call(job.kernel, call, first, least(first + job.blocks_per_turn, last), worker):
+                _swap(state, STATUS, 1)
 
 
-def share() -> Callable[..., int]:
-    def kernel(call: int, first: int, last: int, address: int) -> int:
-        state, job = pointer(address, int64), header(call)
-        if _swap(state, TAKEN, 1):
-            return _call(job.kernel, call, first, last, 0)  # type: ignore[no-any-return]
-        state[CALL], state[LAST], state[NEXT], state[STATUS] = call, last, first, 0
-        _add(state, ROUND, 1)  # An odd round is open.
-        for worker in range(1, job.threads):
-            if _load(state, ASLEEP + worker) and _swap(state, ASLEEP + worker, 0):
-                _call(state[RELEASE], state[LOCKS + worker])
-        _take_turns(state, 0)
-        _add(state, ROUND, 1)
-        while _load(state, INSIDE):
-            _call(state[YIELD])
-        status: int = _load(state, STATUS)
-        _swap(state, TAKEN, 0)
-        return status
+@subroutine
+def _part_start(job: Header, part: int) -> int:
+    return divide(job.blocks * part, job.threads)[0]
+
+
+def enter() -> Callable[..., int]:
+    def kernel(words: int, arrays: int) -> int:
+        """CPython calls this with a job's `self` and its tuple of arguments."""
+        call = new_call(words, arrays)
+        job = header(call)
+        state = pointer(job.pool, int64)
+        python = _call(state[DROP_GIL]) if job.releases_gil else 0
+        if job.threads == 1 or _swap(state, TAKEN, 1):
+            status = _call(job.kernel, call, 0, job.blocks, 0)
+        else:
+            state[CALL], state[STATUS] = call, 0
+            for part in range(job.threads):
+                state[NEXT + _LINE * part] = _part_start(job, part)
+            _add(state, ROUND, 1)  # An odd round is open.
+            for worker in range(1, job.threads):
+                if _load(state, ASLEEP + worker) and _swap(state, ASLEEP + worker, 0):
+                    _call(state[RELEASE], state[LOCKS + worker])
+            _take_turns(state, 0)
+            _add(state, ROUND, 1)
+            while _load(state, INSIDE):
+                _call(state[YIELD])
+            status = _load(state, STATUS)
+            _swap(state, TAKEN, 0)
+        if python:
+            _call(state[TAKE_GIL], python)
+        return _call(state[NEW_INT], status)
 
     return kernel
 

@@ -1,12 +1,15 @@
 """The kernels that add each update where it belongs: in the result, or in sums that are merged into it."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
+
+from llvmlite import ir
 
 from opwright.backends.cpu.kernels.convert import narrow
 from opwright.backends.cpu.kernels.frame import read, scratch, sizes, tensor
 from opwright.backends.cpu.kernels.macros import macro, stack_array, subroutine
 from opwright.backends.cpu.kernels.simd import (
+    CACHE_LINE,
     address_of,
     divide,
     from_bits,
@@ -20,11 +23,12 @@ from opwright.backends.cpu.kernels.simd import (
     view,
     within,
 )
-from opwright.backends.cpu.kernels.values import Pointer, Vector, apply_primitive
+from opwright.backends.cpu.kernels.values import Pointer, Vector, apply_primitive, builder, word
 from opwright.backends.cpu.plans.scatter import CHUNK, DirectSizes, MergeSizes
-from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int32, uint8
+from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int64, uint8, uint64
 
 _AHEAD = 24
+_PICKED = CHUNK + _AHEAD
 
 
 @macro
@@ -32,14 +36,20 @@ def _add(sums: Pointer, update: Pointer, scale: Vector, lanes: int) -> None:
     store(sums, load(sums, lanes) + splat(scale, scale.dtype, lanes) * load(update, lanes))
 
 
-def _slice_adder(width: int, lanes: int) -> Callable[[Pointer, Pointer, Vector, int], None]:
+def _pieces(width: int) -> list[tuple[int, int]]:
+    """Starts and lengths in powers of two, so that a later load of a slot finds whole stores to forward from."""
+    return [(width & -2 * piece, piece) for piece in (16, 8, 4, 2, 1) if width & piece]
+
+
+def _slice_adder(width: int, compute: DType) -> Callable[[Pointer, Pointer, Vector, int], None]:
+    lanes = CACHE_LINE // min(compute.size, 4)
+
     @macro
     def add_fixed(sums: Pointer, update: Pointer, scale: Vector, inner: int) -> None:
-        # In powers of two, so that a later load of the same slot finds whole stores to forward from.
-        for piece in (4, 2, 1):
-            if width & piece:
-                _add(sums, update, scale, piece)
-                sums, update = sums + piece, update + piece
+        if width >= 8:
+            prefetch(update, 2048)
+        for start, piece in _pieces(width):
+            _add(sums + start, update + start, scale, piece)
 
     @subroutine
     def add_slice(sums: Pointer, update: Pointer, scale: Vector, inner: int) -> None:
@@ -59,6 +69,121 @@ def _slice_adder(width: int, lanes: int) -> Callable[[Pointer, Pointer, Vector, 
 
 
 @macro
+def _add_several(sums: Pointer, slots: tuple[int, ...], rows: Pointer, scale: Vector, width: int) -> None:
+    """Add successive narrow slices, loaded and scaled all at once."""
+    if not width:
+        return
+    lanes = len(slots) * width
+    terms = splat(scale, scale.dtype, lanes) * load(rows, lanes)
+    for turn, slot in enumerate(slots):
+        for start, piece in _pieces(width):
+            place, first = sums + (slot * width + start), turn * width + start
+            store(place, load(place, piece) + terms.shuffle(range(first, first + piece)))
+
+
+@macro
+def _prefetch_slots(sums: Pointer, ids: Pointer, width: int) -> None:
+    for turn in range(4):
+        prefetch(sums + ids[turn] * width)
+
+
+class _Block(NamedTuple):
+    sums: Pointer
+    low: int
+    slots: int
+    """The sums are those of this many slots from `low`."""
+
+
+# A chunk adder returns 1 at an index out of range.
+
+
+def _plain_adder(width: int, compute: DType) -> Callable[..., int]:
+    add_slice, narrow_slices = _slice_adder(width, compute), 0 < width <= 4
+
+    @subroutine
+    def add_chunk(
+        block: _Block, size: DirectSizes, ids: Pointer, rows: Pointer, count: int, inner: int, scale: Vector
+    ) -> int:
+        done, quarter = 0, count >> 2
+        if size.table and quarter > 8 and _repeats(ids) and _repeats(ids + 2 * quarter):
+            # In a run of one index each addition waits for the last, so take turns among four far places.
+            for first in range(quarter):
+                prefetch(ids + (count + 4 * first))
+                prefetch(rows + (count + 4 * first) * inner)
+                place = first
+                while place < 4 * quarter:
+                    if not within(ids[place], size.slots):
+                        return 1
+                    add_slice(block.sums + ids[place] * inner, rows + place * inner, scale, inner)
+                    place += quarter
+            done = 4 * quarter
+        while narrow_slices and done + 4 <= count:
+            slots = ids[done], ids[done + 1], ids[done + 2], ids[done + 3]
+            if not (
+                within(slots[0], size.slots)
+                and within(slots[1], size.slots)
+                and within(slots[2], size.slots)
+                and within(slots[3], size.slots)
+            ):
+                return 1
+            if size.uncached and done + _AHEAD + 4 <= count:
+                _prefetch_slots(block.sums, ids + (done + _AHEAD), width)
+            _add_several(block.sums, slots, rows + done * inner, scale, width)
+            done += 4
+        while done < count:
+            if not within(ids[done], size.slots):
+                return 1
+            if size.uncached and done + _AHEAD < count:
+                prefetch(block.sums + ids[done + _AHEAD] * inner)
+            add_slice(block.sums + ids[done] * inner, rows + done * inner, scale, inner)
+            done += 1
+        return 0
+
+    return add_chunk
+
+
+@subroutine
+def _repeats(ids: Pointer) -> bool:
+    return ids[0] == ids[1] or ids[2] == ids[3] or ids[4] == ids[5]
+
+
+@macro
+def _unsigned_max(a: int, b: int) -> Any:
+    return word(a).having(apply_primitive("maximum", Vector(uint64, 0, word(a).ir), word(b)).ir)
+
+
+def _owned_adder(width: int, compute: DType) -> Callable[..., int]:
+    add_slice, wide_slices = _slice_adder(width, compute), not 0 < width <= 4
+
+    @subroutine
+    def add_chunk(
+        block: _Block, size: DirectSizes, ids: Pointer, rows: Pointer, count: int, inner: int, scale: Vector
+    ) -> int:
+        # Picking out this block's updates first leaves no branch to mispredict, and lets it prefetch.
+        mine, picked, highest = stack_array(int64, _PICKED), 0, 0
+        for place in range(count):
+            slot = ids[place]
+            highest = _unsigned_max(highest, slot)
+            mine[picked] = (slot - block.low) * CHUNK + place
+            picked += 1 if within(slot - block.low, block.slots) else 0
+        if not within(highest, size.slots):
+            return 1
+        for turn in range(_AHEAD):
+            mine[picked + turn] = 0
+            prefetch(block.sums + divide(mine[turn], CHUNK)[0] * inner)
+        for turn in range(picked):
+            later, later_place = divide(mine[turn + _AHEAD], CHUNK)
+            prefetch(block.sums + later * inner)
+            if wide_slices:
+                prefetch(rows + later_place * inner)
+            slot, place = divide(mine[turn], CHUNK)
+            add_slice(block.sums + slot * inner, rows + place * inner, scale, inner)
+        return 0
+
+    return add_chunk
+
+
+@macro
 def _changed(result: Pointer, total: Vector) -> Any:
     """A mask of the lanes that `total` would change. A NaN stays as it is, payload and all."""
     bits, old = UNSIGNED_BY_SIZE[result.dtype.size], load(result, total.lanes)
@@ -67,28 +192,39 @@ def _changed(result: Pointer, total: Vector) -> Any:
     return lane_mask(differs & apply_primitive("equal", old, old))
 
 
+@macro
+def _lowest_bit(mask: int) -> Any:
+    return word(mask).having(builder().cttz(word(mask).ir, ir.IntType(1)(1)))
+
+
 @subroutine
-def _merge(result: Pointer, sums: Pointer, length: int, tables: int, table: int, in_place: bool) -> None:
+def _merge(result: Pointer, sums: Pointer, length: int, tables: int, table: int, in_place: bool, dtype: DType) -> None:
     """Store the tables' total. In place, an element that stays the same is not written."""
-    done = 0
-    while done < length:
-        if done + 16 <= length:
-            total = load(sums + done, 16)
-            for other in range(1, tables):
-                total = total + load(sums + (other * table + done), 16)
-            changed = _changed(result + done, total) if in_place else 0xFFFF
-            if changed == 0xFFFF:
-                store(result + done, total)
-            if changed == 0xFFFF or not changed:
-                done += 16
-                continue
-        for place in range(done, least(done + 16, length)):
-            single = load(sums + place, 1)
-            for other in range(1, tables):
-                single = single + load(sums + (other * table + place), 1)
-            if not in_place or _changed(result + place, single):
-                store(result + place, single)
+    staged, done = stack_array(dtype, 16), 0
+    while done + 16 <= length:
+        total = load(sums + done, 16)
+        for other in range(1, tables):
+            total = total + load(sums + (other * table + done), 16)
+        changed = _changed(result + done, total) if in_place else 0xFFFF
+        store(result + done if changed == 0xFFFF else staged, total)
+        while 0 < changed < 0xFFFF:
+            lane = _lowest_bit(changed)
+            _copy_one(result + (done + lane), staged + lane)
+            changed &= changed - 1
         done += 16
+    while done < length:
+        single = load(sums + done, 1)
+        for other in range(1, tables):
+            single = single + load(sums + (other * table + done), 1)
+        if not in_place or _changed(result + done, single):
+            store(result + done, single)
+        done += 1
+
+
+@macro
+def _copy_one(target: Pointer, source: Pointer) -> None:
+    bits = UNSIGNED_BY_SIZE[target.dtype.size]
+    view(target, bits)[0] = view(source, bits)[0]
 
 
 def merge_tables(dtype: DType) -> Callable[..., int]:
@@ -98,7 +234,7 @@ def merge_tables(dtype: DType) -> Callable[..., int]:
         size, sums, result = sizes(call, MergeSizes), tensor(call, 1, compute), tensor(call, 2, dtype)
         start, end = first * size.block, least(last * size.block, size.elements)
         in_place = address_of(result) == address_of(tensor(call, 0, dtype))
-        _merge(result + start, sums + start, end - start, size.tables, size.table, in_place)
+        _merge(result + start, sums + start, end - start, size.tables, size.table, in_place, dtype)
         return 0
 
     return kernel
@@ -128,20 +264,22 @@ def direct(dtype: DType, index: DType, width: int, owning: bool) -> Callable[...
     """`width` is the number of elements in a slice, or 0 for any. With `owning`, a block has only some slots."""
     compute = dtype.compute
     widens = compute != dtype
-    add_slice = _slice_adder(width, max(8, 32 // compute.size))
+    widens_first = widens and 0 < width < 8
+    add_chunk = (_owned_adder if owning else _plain_adder)(width, compute)
 
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, buffer = sizes(call, DirectSizes), scratch(call, worker, uint8)
         target, indices, updates = tensor(call, 0, dtype), tensor(call, 1, index), tensor(call, 2, dtype)
-        result, scale, mine = tensor(call, 3, dtype), from_bits(size.scale, compute, 1), stack_array(int32, CHUNK)
+        result, scale = tensor(call, 3, dtype), from_bits(size.scale, compute, 1)
+        widened = stack_array(compute, CHUNK)
         inner = width if width else size.inner
         in_place = address_of(result) == address_of(target)
         for block in range(first, last):
-            outer, share = divide(block, size.shares)
+            outer, share = divide(block, size.shares) if size.shares > 1 else (block, 0)
             low = 0 if size.table else share * size.share_slots
             slots, start = least(size.share_slots, size.slots - low), (outer * size.slots + low) * inner
             done = share * size.share_count if size.table else 0
-            end = least(done + size.share_count, size.count)
+            end = least(done + size.share_count, size.indices)
             if size.table:
                 sums = view(result, compute) + share * size.table
             else:
@@ -154,33 +292,20 @@ def direct(dtype: DType, index: DType, width: int, owning: bool) -> Callable[...
 
             while done < end:
                 count, ids = least(size.chunk, end - done), indices + done
-                origin = (outer * size.count + done) * inner
+                origin = (outer * size.indices + done) * inner
                 rows = read(updates, size.updates_layout, origin, count * inner, view(buffer, dtype))
-                if owning:
-                    # Picking out this block's updates first leaves no branch to mispredict, and lets it prefetch.
-                    picked = 0
-                    for place in range(count):
-                        if not within(ids[place], size.slots):
-                            return 1
-                        mine[picked] = place
-                        picked += 1 if within(ids[place] - low, slots) else 0
-                    for turn in range(-_AHEAD, picked):
-                        if turn + _AHEAD < picked:
-                            prefetch(sums + (ids[mine[turn + _AHEAD]] - low) * inner)
-                            prefetch(rows + mine[turn + _AHEAD] * inner)
-                        if turn >= 0:
-                            slot = ids[mine[turn]] - low
-                            add_slice(sums + slot * inner, rows + mine[turn] * inner, scale, inner)
+                if widens_first:
+                    # One at a time, halves convert slowly.
+                    _seed(widened, rows, 0, 0, count * inner, rows)
+                    status = add_chunk(_Block(sums, low, slots), size, ids, widened, count, inner, scale)
                 else:
-                    for place in range(count):
-                        slot = ids[place]
-                        if not within(slot, slots):
-                            return 1
-                        add_slice(sums + slot * inner, rows + place * inner, scale, inner)
+                    status = add_chunk(_Block(sums, low, slots), size, ids, rows, count, inner, scale)
+                if status:
+                    return 1
                 done += count
 
             if widens and not size.table:
-                _merge(result + start, sums, slots * inner, 1, 0, in_place)
+                _merge(result + start, sums, slots * inner, 1, 0, in_place, dtype)
         return 0
 
     return kernel

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 
+from opwright.backends.cpu.kernels.convert import round_to_bfloat16
 from opwright.backends.cpu.kernels.copy import copy_bytes
 from opwright.backends.cpu.kernels.frame import read, scratch, sizes, tensor
-from opwright.backends.cpu.kernels.macros import stack_array, subroutine
+from opwright.backends.cpu.kernels.macros import macro, stack_array, subroutine
 from opwright.backends.cpu.kernels.simd import (
     CACHE_LINE,
     address_of,
     divide,
     finish_streams,
     from_bits,
+    join,
     least,
     load,
     pointer,
@@ -19,12 +21,34 @@ from opwright.backends.cpu.kernels.simd import (
     stream,
     view,
 )
-from opwright.backends.cpu.kernels.values import Pointer
+from opwright.backends.cpu.kernels.values import Pointer, Vector
 from opwright.backends.cpu.plans.scatter import BATCH, GroupedSizes
-from opwright.core.dtypes import DType, int64, uint8
+from opwright.core.dtypes import DType, bfloat16, float32, int64, uint8, uint32
 
 _PREFETCH_BYTES = 512
-_AHEAD = 8
+_AHEAD = 12
+
+
+# Each 32-bit word of bfloat16 holds two float32s for the price of a shift and a mask, if their order does not
+# matter. Sums are kept in that order until they are stored.
+
+
+@macro
+def _load_unordered(place: Pointer, lanes: int) -> Vector:
+    if place.dtype != bfloat16 or lanes < 16:
+        return load(place, lanes)
+    pairs = load(view(place, uint32), lanes // 2)
+    return join([pairs << 16, pairs & 0xFFFF_0000]).bitcast(float32)
+
+
+@macro
+def _store_unordered(place: Pointer, total: Vector, streaming: int) -> None:
+    if place.dtype != bfloat16 or total.lanes < 16:
+        stream(place, total, streaming)
+        return
+    rounded, half = round_to_bfloat16(total), total.lanes // 2
+    low, high = rounded.shuffle(range(half)), rounded.shuffle(range(half, 2 * half))
+    stream(view(place, uint32), low >> 16 | high & 0xFFFF_0000, streaming)
 
 
 @subroutine
@@ -53,16 +77,16 @@ def grouped(dtype: DType, lanes: int) -> Callable[..., int]:
             columns = size.tile_columns if column_tile < size.column_tiles - 1 else size.inner - column
             slot_origin, update_origin = (
                 outer * size.slots * size.inner + column,
-                outer * size.count * size.inner + column,
+                outer * size.indices * size.inner + column,
             )
 
             if tile >= size.count_tiles:
                 slot = (tile - size.count_tiles) * size.tile_slots
                 end = least(slot + size.tile_slots, size.slots)
-                place = _first_from(keys, size.count, slot << size.shift)
+                place = _first_from(keys, size.indices, slot << size.shift)
                 while slot < end:
-                    if place < size.count and keys[place] >> size.shift == slot:
-                        while place < size.count and keys[place] >> size.shift == slot:
+                    if place < size.indices and keys[place] >> size.shift == slot:
+                        while place < size.indices and keys[place] >> size.shift == slot:
                             place += 1
                     else:
                         start = slot_origin + slot * size.inner
@@ -72,7 +96,7 @@ def grouped(dtype: DType, lanes: int) -> Callable[..., int]:
                 continue
 
             # A block has the slots whose first key lies in its tile.
-            place, end = tile * size.tile_count, least((tile + 1) * size.tile_count, size.count)
+            place, end = tile * size.tile_count, least((tile + 1) * size.tile_count, size.indices)
             while 0 < place < end and keys[place] >> size.shift == keys[place - 1] >> size.shift:
                 place += 1
             while place < end:
@@ -82,9 +106,9 @@ def grouped(dtype: DType, lanes: int) -> Callable[..., int]:
                 while not closing:
                     rows = 0
                     while rows < BATCH and not closing:
-                        later = keys[least(place + _AHEAD, size.count - 1)]
+                        later = keys[least(place + _AHEAD, size.indices - 1)]
                         later_row = updates + (update_origin + (later & position_mask) * size.inner)
-                        prefetch(target + (slot_origin + (later >> size.shift) * size.inner))
+                        prefetch(target + (slot_origin + (later >> size.shift) * size.inner), 0, 192)
                         line = 0
                         while line < least(columns * item + CACHE_LINE - 1, _PREFETCH_BYTES):
                             prefetch(later_row, line)
@@ -94,20 +118,21 @@ def grouped(dtype: DType, lanes: int) -> Callable[..., int]:
                             read(updates, size.updates_layout, origin, columns, buffers + (rows + 1) * pitch)
                         )
                         rows, place = rows + 1, place + 1
-                        closing = place == size.count or keys[place] >> size.shift != slot
+                        closing = place == size.indices or keys[place] >> size.shift != slot
                     # The last vector overlaps the one before, so it starts from what was there before either.
-                    final = columns - lanes
-                    final_start = load(old + final, lanes) if opening else load(sums + final, lanes)
-                    done = 0
+                    final, done = columns - lanes, 0
+                    final_start = _load_unordered(old + final, lanes)
                     while done < columns:
-                        total = final_start
-                        if done < final:
-                            total = load(old + done, lanes) if opening else load(sums + done, lanes)
-                        done, row = least(done, final), 0
+                        if opening:
+                            total = _load_unordered(old + done, lanes) if done < final else final_start
+                        else:
+                            total = load(sums + done, lanes)
+                        offset, row = least(done, final), 0
                         while row < rows:
-                            total, row = total + scale * load(pointer(batch[row], dtype) + done, lanes), row + 1
+                            total = total + scale * _load_unordered(pointer(batch[row], dtype) + offset, lanes)
+                            row += 1
                         if closing:
-                            stream(result + (start + done), total, size.streaming)
+                            _store_unordered(result + (start + offset), total, size.streaming)
                         else:
                             store(sums + done, total)
                         done += lanes

@@ -1,5 +1,8 @@
 """The macros that kernels load, store and combine vectors with."""
 
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -86,25 +89,33 @@ def store(place: Pointer, value: Vector) -> None:
     builder().store(stored.ir, place.to(stored.ir.type), align=1)
 
 
-@macro
-def stream(place: Pointer, value: Vector, streaming: int) -> None:
-    """`store`, but past the caches if `streaming` is set and the address allows it."""
+def store_past_caches(place: Pointer, value: Vector) -> None:
+    """`store`, at an address that `either_store` has approved."""
     stored = _as_stored(value, place.dtype)
-    size = stored.lanes * stored.dtype.size
-    target, alignment = place.to(stored.ir.type), min(size & -size, 32)
-    if alignment < 16:
-        builder().store(stored.ir, target, align=1)
-        return
-    misfit = address_of(place) & alignment - 1 | 1 - word(streaming)
+    alignment = min(stored.lanes * stored.dtype.size, 32)
+    instruction = builder().store(stored.ir, place.to(stored.ir.type), align=alignment)
+    instruction.set_metadata("nontemporal", builder().module.add_metadata([ir.IntType(32)(1)]))
+
+
+def either_store(places: Sequence[Pointer], streaming: int, body: Callable[[Callable[..., None]], None]) -> None:
+    """Emit `body(store)` twice: past the caches if `streaming` is set and the places allow it, else plainly."""
+    misfit = reduce(operator.or_, map(address_of, places)) & 31 | 1 - word(streaming)
     with builder().if_else(builder().icmp_unsigned("==", misfit.ir, WORD(0))) as (past_caches, plainly):
         with past_caches:
-            # Without these, LLVM merges the two stores and drops the hint.
+            # Without these, LLVM merges the two copies and drops the hint.
             call_intrinsic("llvm.sideeffect", ir.VoidType())
-            instruction = builder().store(stored.ir, target, align=alignment)
-            instruction.set_metadata("nontemporal", builder().module.add_metadata([ir.IntType(32)(1)]))
+            body(store_past_caches)
             call_intrinsic("llvm.sideeffect", ir.VoidType())
         with plainly:
-            builder().store(stored.ir, target, align=1)
+            body(store)
+
+
+@macro
+def stream(place: Pointer, value: Vector, streaming: int) -> None:
+    if value.lanes * place.dtype.size % 32:
+        store(place, value)
+    else:
+        either_store([place], streaming, lambda put: put(place, value))
 
 
 @macro
@@ -138,6 +149,13 @@ def from_bits(bits: int, dtype: DType, lanes: int) -> Vector:
     """A run-time constant, which travels in the low bits of a word, in every lane."""
     raw = splat(word(bits), UNSIGNED_BY_SIZE[dtype.size], lanes)
     return convert(raw, dtype) if dtype == bool_ else raw.bitcast(dtype)
+
+
+def join(vectors: list[Vector]) -> Vector:
+    """A power of two of vectors, end to end."""
+    while len(vectors) > 1:
+        vectors = [a.shuffle(range(2 * a.lanes), b) for a, b in zip(vectors[::2], vectors[1::2], strict=True)]
+    return vectors[0]
 
 
 def counting(lanes: int, dtype: DType) -> Vector:

@@ -23,7 +23,7 @@ def _any_outside(indices: Pointer, slots: int) -> Any:
 def check_range(index: DType) -> Callable[..., int]:
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, indices = sizes(call, CheckSizes), tensor(call, 0, index)
-        place, end = first * CHECK_BLOCK, least(last * CHECK_BLOCK, size.count)
+        place, end = first * CHECK_BLOCK, least(last * CHECK_BLOCK, size.indices)
         while place + 32 <= end and not _any_outside(indices + place, size.slots):
             place += 32
         while place < end and within(indices[place], size.slots):
@@ -51,7 +51,7 @@ def counting_sort(index: DType) -> Callable[..., int]:
             own = counts + share * size.slots
             for slot in range(size.slots if size.phase == COUNT else 0):
                 own[slot] = 0
-            for place in range(share * size.share_count, least((share + 1) * size.share_count, size.count)):
+            for place in range(share * size.share_count, least((share + 1) * size.share_count, size.indices)):
                 slot = indices[place]
                 if not within(slot, size.slots):
                     return 1

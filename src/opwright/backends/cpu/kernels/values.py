@@ -73,7 +73,8 @@ class Vector:
         return Vector(self.dtype, self.lanes, value)
 
     def bitcast(self, dtype: DType) -> "Vector":
-        return Vector(dtype, self.lanes, builder().bitcast(self.ir, llvm_type(dtype, self.lanes)))
+        lanes = self.lanes * self.dtype.size // dtype.size
+        return Vector(dtype, lanes, builder().bitcast(self.ir, llvm_type(dtype, lanes)))
 
     def shuffle(self, picks: Sequence[int], other: "Vector | None" = None) -> "Vector":
         """Lanes picked from this vector followed by `other`."""

@@ -1,71 +1,149 @@
-"""Ways to sum windows of rows that are already padded and in their compute type.
+"""Ways to sum windows of rows that need no padding.
 
-A source is `pitch` elements from row to row, and sums are `columns`. All of them may read and write
-`SLACK` elements past the end, which spares them tails.
+A method is `method(target, source, run, finish)`. It overlaps its last vector with the one before, so it
+writes past a run only if that is shorter than a vector. It may read `SLACK` elements past the source.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-from opwright.backends.cpu.kernels.macros import macro, subroutine
-from opwright.backends.cpu.kernels.simd import counting, least, load, most, splat, store
-from opwright.backends.cpu.kernels.values import Pointer, Vector, select
-from opwright.core.dtypes import int32
+from opwright.backends.cpu.kernels.convert import widen
+from opwright.backends.cpu.kernels.macros import macro, stack_array, subroutine
+from opwright.backends.cpu.kernels.simd import (
+    CACHE_LINE,
+    address_of,
+    counting,
+    divide,
+    join,
+    least,
+    load,
+    load_bits,
+    most,
+    prefetch,
+    splat,
+    store,
+    stream,
+)
+from opwright.backends.cpu.kernels.values import Pointer, Vector, select, word
+from opwright.backends.cpu.plans.window import LANES
+from opwright.core.dtypes import bfloat16, int32
+
+_SHARED = 64
+_SHARED_ELEMENTS = 8 * _SHARED
+
+
+class Run(NamedTuple):
+    windows: int
+    columns: int
+    taps: int
+    stride: int
+    source_pitch: int
+    target_pitch: int
+
+
+Finish = tuple[Vector, int] | None
+"""The divisor and whether to stream, to store means; or None, to store sums."""
 
 
 @macro
 def _zeros(place: Pointer, lanes: int) -> Vector:
     """Negative zeros, which leave every sum as it is."""
-    return splat(-0.0, place.dtype, lanes)
+    return splat(-0.0, place.dtype.compute, lanes)
+
+
+@macro
+def _put(target: Pointer, total: Vector, finish: Finish) -> None:
+    if finish is None:
+        store(target, total)
+    else:
+        stream(target, total / splat(finish[0], total.dtype, total.lanes), finish[1])
+
+
+@macro
+def _following(target: Pointer, done: int, length: int, lanes: int) -> Any:
+    """Where the next vector starts: on a cache line if it can, and never so as to overrun. `length` if none."""
+    ahead = done + lanes
+    aligned = ahead - (
+        address_of(target + ahead) >> target.dtype.size.bit_length() - 1
+        & min(lanes, CACHE_LINE // target.dtype.size) - 1
+    )
+    return select(word(ahead) < length, least(aligned, length - lanes), word(length))
 
 
 @subroutine
-def by_rows(sums: Pointer, source: Pointer, pitch: int, windows: int, columns: int, taps: int, stride: int) -> None:
+def by_rows(target: Pointer, source: Pointer, run: Run, finish: Finish) -> None:
     """Vectors run along the columns, and at stride 1 on through the following windows."""
-    runs, length = (1, windows * columns) if stride == 1 and pitch == columns else (windows, columns)
-    for run in range(runs):
-        target, rows = sums + run * columns, source + run * stride * pitch
+    pitch, flat = run.source_pitch, run.stride == 1 and run.source_pitch == run.target_pitch == run.columns
+    spans, length = (1, run.windows * run.columns) if flat else (run.windows, run.columns)
+    for span in range(spans):
+        sums, rows = target + span * run.target_pitch, source + span * run.stride * pitch
         done = 0
-        while done + 8 < length:
-            wide, tap = load(rows + done, 32), 1
-            while tap < taps:
-                wide, tap = wide + load(rows + (done + tap * pitch), 32), tap + 1
-            store(target + done, wide)
-            done += 32
-        if done < length:
+        while length >= LANES and done < length:
+            prefetch(rows + (done + (run.taps - 1) * pitch), 2048, 128)
+            wide, tap = load(rows + done, LANES), 1
+            while tap < run.taps:
+                wide, tap = wide + load(rows + (done + tap * pitch), LANES), tap + 1
+            _put(sums + done, wide, finish)
+            done = _following(sums, done, length, LANES)
+        while done < length:
             narrow, tap = load(rows + done, 8), 1
-            while tap < taps:
+            while tap < run.taps:
                 narrow, tap = narrow + load(rows + (done + tap * pitch), 8), tap + 1
-            store(target + done, narrow)
+            _put(sums + done, narrow, finish)
+            done = length if done + 8 >= length else least(done + 8, length - 8)
+
+
+def _every(mixed: Vector, first: int, step: int) -> Vector:
+    return mixed.shuffle(range(first, mixed.lanes, step))
 
 
 @macro
-def _every(source: Pointer, stride: int, lanes: int) -> Vector:
-    return load(source, lanes * stride).shuffle(range(0, lanes * stride, stride))
-
-
-@macro
-def _sum_of_each(source: Pointer, stride: int, lanes: int) -> Vector:
-    """The sums of `lanes` adjacent groups of `stride` elements."""
-    mixed = load(source, lanes * stride)
-    first, *rest = (mixed.shuffle(range(phase, lanes * stride, stride)) for phase in range(stride))
+def _sum_of_each(mixed: Vector) -> Vector:
+    """The sums of 8 equal groups of adjacent lanes. Adding neighbours in pairs takes the fewest shuffles."""
+    while mixed.lanes % 16 == 0:
+        mixed = widen(_every(mixed, 0, 2)) + widen(_every(mixed, 1, 2))
+    first, *rest = (widen(_every(mixed, phase, mixed.lanes // 8)) for phase in range(mixed.lanes // 8))
     return sum(rest, first)
 
 
-def by_shuffles(step: int) -> Callable[..., None]:
-    """For one column and a small stride, `step`: each lane is a window."""
+@macro
+def _phases(totals: tuple[Vector, ...], source: Pointer, stride: int, count: int) -> tuple[Vector, ...]:
+    """Add one tap, or a whole stride of them, to each group of 8 windows."""
+    sums = []
+    for group, total in enumerate(totals):
+        # bfloat16 widens by moving bits, which merges with the shuffles that come before.
+        mixed = (load_bits if source.dtype == bfloat16 else load)(source + 8 * group * stride, 8 * stride)
+        sums.append(total + (_sum_of_each(mixed) if count == stride else widen(_every(mixed, 0, stride))))
+    return tuple(sums)
+
+
+@macro
+def _put_all(target: Pointer, totals: tuple[Vector, ...], finish: Finish) -> None:
+    _put(target, join(list(totals)), finish)
+
+
+@macro
+def _prefetch_taps(source: Pointer, count: int) -> None:
+    prefetch(source, 2048, count * source.dtype.size)
+
+
+def by_shuffles(stride: int) -> Callable[..., None]:
+    """For one column and a small stride: each lane is a window."""
+    span = LANES * stride
 
     @subroutine
-    def method(sums: Pointer, source: Pointer, pitch: int, windows: int, columns: int, taps: int, stride: int) -> None:
-        done = 0
-        while done < windows:
-            total, tap = _zeros(sums, 8), 0
-            while tap + step <= taps:
-                total, tap = total + _sum_of_each(source + (done * step + tap), step, 8), tap + step
-            while tap < taps:
-                total, tap = total + _every(source + (done * step + tap), step, 8), tap + 1
-            store(sums + done, total)
-            done += 8
+    def method(target: Pointer, source: Pointer, run: Run, finish: Finish) -> None:
+        done, zeros = 0, _zeros(source, 8)
+        while done < run.windows:
+            totals: tuple[Vector, ...] = (zeros, zeros, zeros, zeros)
+            first, tap = source + done * stride, 0
+            _prefetch_taps(first, span)
+            while tap + stride <= run.taps:
+                totals, tap = _phases(totals, first + tap, stride, stride), tap + stride
+            while tap < run.taps:
+                totals, tap = _phases(totals, first + tap, stride, 1), tap + 1
+            _put_all(target + done, totals, finish)
+            done = _following(target, done, run.windows, LANES)
 
     return method
 
@@ -80,22 +158,59 @@ def _fold(value: Vector, lanes: int) -> Vector:
 
 
 @macro
-def _load_first(source: Pointer, count: int) -> Vector:
-    return select(counting(8, int32) < splat(count, int32, 8), load(source, 8), _zeros(source, 8))
+def load_first(source: Pointer, count: int, otherwise: Vector) -> Vector:
+    """Eight lanes, of which those past `count` come from `otherwise`."""
+    return select(counting(8, int32) < splat(count, int32, 8), load(source, 8), otherwise)
 
 
 @subroutine
-def by_dots(sums: Pointer, source: Pointer, pitch: int, windows: int, columns: int, taps: int, stride: int) -> None:
-    """For one column and a large stride: vectors run along the window."""
-    for window in range(windows):
-        row = source + window * stride
-        wide, tap = _zeros(sums, 32), 0
-        while tap + 32 <= taps:
-            wide, tap = wide + load(row + tap, 32), tap + 32
-        total = _fold(wide, 8)
-        while tap < taps:
-            total, tap = total + _load_first(row + tap, taps - tap), tap + 8
-        store(sums + window, _fold(total, 1))
+def _sum_in_lanes(source: Pointer, count: int) -> Vector:
+    wide, done = _zeros(source, LANES), 0
+    while done + LANES <= count:
+        _prefetch_taps(source + done, LANES)
+        wide, done = wide + load(source + done, LANES), done + LANES
+    total = _fold(wide, 8)
+    while done + 8 <= count:
+        total, done = total + load(source + done, 8), done + 8
+    return total + load_first(source + done, count - done, _zeros(source, 8)) if done < count else total
+
+
+@subroutine
+def by_dots(target: Pointer, source: Pointer, run: Run, finish: Finish) -> None:
+    """For one column and a large stride: vectors run along the window.
+
+    A window is some whole strides, whose sums it shares with its neighbours, and the head of one more.
+    """
+    whole, head = divide(run.taps, run.stride)
+    if run.stride < 2 * LANES or whole >= _SHARED:
+        whole, head = 0, run.taps
+    shared, totals = _sums_array(source, _SHARED_ELEMENTS), _sums_array(source, 64)
+    store(totals, _zeros(source, 64))
+    for step in range(run.windows + whole):
+        row = source + step * run.stride
+        total = _sum_in_lanes(row, head)
+        if whole and step + 1 < run.windows + whole:
+            store(shared + 8 * (step & _SHARED - 1), total + _sum_in_lanes(row + head, run.stride - head))
+        if step >= whole:
+            for earlier in range(step - whole, step):
+                total = total + load(shared + 8 * (earlier & _SHARED - 1), 8)
+            window = step - whole
+            store(totals + 8 * (window & 7), total)
+            if window & 7 == 7:
+                _put(target + (window - 7), _sum_of_each(load(totals, 64)), finish)
+    if run.windows & 7:
+        store(totals, _sum_of_each(load(totals, 64)))
+        for window in range(run.windows & -8, run.windows):
+            _put(target + window, load(totals + (window & 7), 1), finish)
+
+
+@macro
+def _sums_array(source: Pointer, length: int) -> Pointer:
+    return stack_array(source.dtype.compute, length)
+
+
+def method_named(method: str, stride: int) -> Callable[..., None]:
+    return by_shuffles(stride) if method == "shuffles" else by_rows if method.endswith("rows") else by_dots
 
 
 # The scans serve windows that start at successive rows. Each is the rest of `head` from its own start, plus

@@ -9,9 +9,10 @@ Direct and grouped add in index order. The number of tables depends on the shape
 never changes a result.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,12 +29,12 @@ from opwright.core.spec import Spec
 from opwright.loops import Scatter
 from opwright.scalar import constant
 
-CHUNK = 1024
+CHUNK = 4096
 """Updates that the direct kernel takes at a time, at most."""
 BATCH = 8
 """Slices that the grouped kernel adds in registers at a time."""
 
-_FIXED_WIDTHS = (1, 2, 3, 4)
+_FIXED_WIDTHS = (1, 2, 3, 4, 8, 16)
 _GROUPED_LANES = (32, 8, 1)
 _MOST_TABLES = 16
 _CACHED_BYTES = 512 << 10
@@ -48,7 +49,7 @@ class DirectSizes(NamedTuple):
     target_layout: int
     updates_layout: int
     slots: int
-    count: int
+    indices: int
     inner: int
     scale: int
     chunk: int
@@ -59,6 +60,7 @@ class DirectSizes(NamedTuple):
     table: int
     """Elements from one table to the next, or 0 if there are none."""
     buffer_bytes: int
+    uncached: int
 
 
 class MergeSizes(NamedTuple):
@@ -72,7 +74,7 @@ class GroupedSizes(NamedTuple):
     target_layout: int
     updates_layout: int
     slots: int
-    count: int
+    indices: int
     inner: int
     scale: int
     shift: int
@@ -145,7 +147,7 @@ def _through_copy(loop: Scatter, step: Step) -> Step:
             loop.check_indices(indices)
             named, groups = np.unique(indices, return_inverse=True)
             groups = groups.astype(_index(loop).numpy)
-            place = (*[slice(None)] * (axis % target.ndim), named)
+            place: Any = (*[slice(None)] * (axis % target.ndim), named)
             part = np.ascontiguousarray(target[place], dtype.numpy)
             smaller = replace(loop, target=Spec(part.shape, dtype), indices=Spec(groups.shape, groups.dtype))
             prepare(smaller, (part, groups, updates), None, may_split=False)(part, groups, updates, part)
@@ -160,8 +162,8 @@ def _strategy(loop: Scatter, layouts: tuple[Array | None, ...], visible: bool, m
     (count,), dtype = loop.indices.sizes, loop.target.dtype
     row_bytes = inner * dtype.compute.size
     table_bytes = slots * row_bytes
-    tables = min(_MOST_TABLES, count // (4 * slots), max(4 * count, 4 * _CACHED_BYTES) // table_bytes)
-    tables = min(tables, count * row_bytes // (128 << 10))
+    tables = max(max(4 * count, 4 * _CACHED_BYTES) // table_bytes, min(2, 16 * count // table_bytes))
+    tables = min(tables, _MOST_TABLES, count // (3 * slots), (count * (row_bytes + 16)) // (192 << 10))
     if may_split and outer == 1 and tables >= 2 and inner <= _TILE_COLUMNS:
         return _partial(loop, layouts, 1 << tables.bit_length() - 1)
     wide = row_bytes >= 256 and table_bytes > _CACHED_BYTES and 4 * count >= slots
@@ -182,8 +184,8 @@ def _scale(loop: Scatter) -> int:
 
 def _work(loop: Scatter) -> int:
     # An update at a random place costs about as much as streaming 16 bytes, however narrow it is.
-    outer, count, _ = loop.updates.around(loop.axis)
-    return 2 * loop.updates.nbytes + 16 * outer * count + loop.target.nbytes
+    slices = math.prod(loop.updates.sizes[: loop.axis % len(loop.updates.sizes) + 1])
+    return 2 * loop.updates.nbytes + 16 * slices + loop.target.nbytes
 
 
 def _table_size(loop: Scatter) -> int:
@@ -194,24 +196,30 @@ def _table_size(loop: Scatter) -> int:
 def _direct(loop: Scatter, layouts: tuple[Array | None, ...], tables: int) -> Callable[..., int]:
     outer, slots, inner = loop.target.around(loop.axis)
     (count,), dtype = loop.indices.sizes, loop.target.dtype
-    threads = threads_for(_work(loop))
-    owning = not tables and slots * inner * dtype.compute.size > _CACHED_BYTES
-    owners = min(ceil_div(threads, outer), slots) if owning or (not tables and inner >= 32) else 1
+    work = _work(loop)
+    threads = threads_for(work)
+    row_bytes = inner * dtype.compute.size
+    uncached = slots * row_bytes > _CACHED_BYTES
+    # Every owner reads every index, which pays only if adding a slice costs much more than that.
+    costly_slices = row_bytes >= 128 or slots * row_bytes > (
+        _CACHED_BYTES if row_bytes >= 32 or threads > 2 else 4 << 20
+    )
+    owners = min(ceil_div(threads, outer), slots) if costly_slices and not tables else 1
     share_slots = ceil_div(slots, owners)
     shares = tables or ceil_div(slots, share_slots)
-    chunk = max(1, min(CHUNK, 16 * CHUNK // inner))
+    chunk = CHUNK // inner if inner < 8 else max(1, 4 * CHUNK // inner)
     buffer_bytes = 0 if all(layout is None for layout in layouts) else max(CHUNK, chunk * inner) * 8
     own_sums = not tables and dtype != dtype.compute
     width = inner if inner in _FIXED_WIDTHS and (inner == 1 or loop.updates.size >= _FEWEST_SPECIALISED) else 0
     sizes = DirectSizes(
         *(0, 0, slots, count, inner, _scale(loop), chunk, shares, share_slots),
-        *(ceil_div(count, tables or 1), _table_size(loop) if tables else 0, buffer_bytes),
+        *(ceil_div(count, tables or 1), _table_size(loop) if tables else 0, buffer_bytes, uncached),
     )
     return job(
-        _direct_variant(loop, width, owning or owners > 1),
+        _direct_variant(loop, width, owners > 1),
         [*layouts, *sizes[2:]],
         blocks=outer * shares,
-        work=_work(loop),
+        work=work,
         scratch=buffer_bytes + own_sums * share_slots * inner * dtype.compute.size,
     )
 

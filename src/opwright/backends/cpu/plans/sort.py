@@ -16,13 +16,13 @@ COUNT, OFFSETS, PLACE = range(3)
 
 
 class CheckSizes(NamedTuple):
-    count: int
+    indices: int
     slots: int
 
 
 class SortSizes(NamedTuple):
     phase: int
-    count: int
+    indices: int
     slots: int
     shares: int
     share_count: int
@@ -48,7 +48,7 @@ def sorter(index: DType, count: int, slots: int) -> Callable[[Array], Array | No
     shift = shift_for(count)
     if shift + slots.bit_length() > 63:
         raise MemoryError(f"{count} indices into {slots} slots are too many to sort")
-    if slots > 8 * count or count >= 1 << 31 or count < 1 << 14:
+    if slots > 8 * count or count >= 1 << 31 or count < 1 << 10:
         check = range_check(index, count, slots)
 
         def by_comparison(indices: Array) -> Array | None:

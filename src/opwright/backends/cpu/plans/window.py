@@ -6,6 +6,8 @@ Tiles depend on the shape alone, so sums are taken in the same order at every th
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from opwright.backends import Step
 from opwright.backends.cpu.jobs import ceil_div, job, round_up, should_stream
 from opwright.backends.cpu.layout import layout_of
@@ -13,11 +15,13 @@ from opwright.backends.cpu.variants import Variant
 from opwright.core.parameters import Array
 from opwright.loops import WindowMean
 
-SLACK = 128
+LANES = 32
+SLACK = 9 * LANES
 """Elements that a vector loop may run past the end of a buffer or a span."""
 
 _STAGED = 4096
 _TILE_COLUMNS = 256
+_SHORT_ROW = 640
 _SHUFFLED_STRIDES = range(2, 9)
 
 
@@ -36,6 +40,10 @@ class Sizes(NamedTuple):
     first_full: int
     last_full: int
     """The windows from `first_full` up to `last_full` have `size` as their divisor."""
+    first_inside: int
+    last_inside: int
+    fewest_inside: int
+    """A block needs this many windows with no padding to sum them without the scratch."""
     tile_windows: int
     tile_columns: int
     tile_taps: int
@@ -46,24 +54,49 @@ class Sizes(NamedTuple):
     streaming: int
 
 
-def _variant(loop: WindowMean, method: str, stride: int = 0) -> Variant:
-    return Variant("window.mean", (loop.source.dtype, method, stride))
+class ShortSizes(NamedTuple):
+    """Rows are counted in elements."""
+
+    layout: int
+    divisors: int
+    outer: int
+    inner: int
+    size: int
+    stride: int
+    left: int
+    used: int
+    """The part of a source row that lies within its padded row."""
+    steps: int
+    """Strides in a padded row."""
+    source_row: int
+    padded_row: int
+    result_row: int
+    tile_rows: int
+    buffer: int
+    streaming: int
+
+
+def _variant(loop: WindowMean, kernel: str, method: str, stride: int) -> Variant:
+    return Variant(f"{kernel}.mean", (loop.source.dtype, method, stride if method == "shuffles" else 0))
 
 
 def variants(loop: WindowMean) -> list[Variant]:
-    plain = [_variant(loop, method) for method in ("rows", "dots", "scan_rows", "scan_lanes")]
-    return plain + [_variant(loop, "shuffles", stride) for stride in _SHUFFLED_STRIDES]
+    methods = [("rows", 0), ("dots", 0), *(("shuffles", stride) for stride in _SHUFFLED_STRIDES)]
+    scans = [_variant(loop, "window", method, 0) for method in ("scan_rows", "scan_lanes")]
+    return scans + [_variant(loop, kernel, *method) for kernel in ("window", "window_short") for method in methods]
+
+
+def _plain_method(inner: int, stride: int) -> str:
+    return "rows" if inner > 1 or stride == 1 else "shuffles" if stride in _SHUFFLED_STRIDES else "dots"
 
 
 def _method(inner: int, size: int, stride: int, count: int) -> str:
     overlap = min(size // stride, count)
-    if inner > 1:
-        return "scan_rows" if overlap > 8 and overlap * inner > 128 else "rows"
-    if overlap > 48:
+    if inner > 1 and overlap > 8 and overlap * inner > 128:
+        return "scan_rows"
+    if inner == 1 and overlap > 48:
         return "scan_lanes"
-    if count < 8 and size > 8:
-        return "dots"
-    return "rows" if stride == 1 else "shuffles" if stride in _SHUFFLED_STRIDES else "dots"
+    return "dots" if inner == 1 and count < 8 < size else _plain_method(inner, stride)
 
 
 def prepare(loop: WindowMean, inputs: Sequence[Array], out: Array | None) -> Step:
@@ -73,12 +106,16 @@ def prepare(loop: WindowMean, inputs: Sequence[Array], out: Array | None) -> Ste
     windows, dtype = loop.windows, loop.source.dtype
     size, stride, count, (low, high) = windows.size, windows.stride, windows.count, windows.counted
     if count == 1:
-        stride = size  # It is not used, and a huge one would overflow.
+        stride = size  # Any would do, and this one may tile the row.
     if size == stride and count * size == width and not windows.pads[0]:
         # The windows tile each row exactly, so the rows can run together.
         outer, width, count, high = 1, outer * width, outer * count, outer * width
     method = _method(inner, size, stride, count)
     scans = method.startswith("scan")
+    steps = count - 1 + ceil_div(size, stride)
+    short = max(steps * stride, width) * inner <= _SHORT_ROW and inner < LANES and steps <= 3 * count + 4
+    if short and not scans and outer >= 8:
+        return _short_rows(loop, inputs[0], stride, steps)
 
     columns = min(inner, _TILE_COLUMNS if not scans or size <= 64 else 32)
     taps = min(size, _STAGED // columns if not scans else max(8, _STAGED // columns))
@@ -94,18 +131,58 @@ def prepare(loop: WindowMean, inputs: Sequence[Array], out: Array | None) -> Ste
         elif tile_windows < count and tile_windows > 32:
             tile_windows &= -32
         rows = (tile_windows - 1) * stride + taps
-    buffer = round_up(rows * round_up(columns, 32 if method == "scan_rows" else 1) + 4 * SLACK, 64) + 16
+    buffer = round_up(rows * round_up(columns, 32 if method == "scan_rows" else 1) + 2 * SLACK, 64) + 16
     tiles = ceil_div(count, tile_windows), ceil_div(inner, columns)
     result_bytes = outer * count * inner * dtype.size
+    layout = layout_of(inputs[0])
+    # Short runs would be overrun by a vector, and long windows are summed a tile of taps at a time.
+    fewest_inside = LANES if method == "shuffles" else ceil_div(8, inner) if method == "rows" else 1
+    direct = layout is None and size == taps and (inner >= 8 or inner == 1 or stride == 1)
+    last_inside = max(0, (windows.pads[0] + width - size) // stride + 1) if direct else 0
     sizes = Sizes(
         *(0, loop.source.size, width, inner, count, size, stride, windows.pads[0], low, high),
         *(ceil_div(low, stride), max(0, (high - size) // stride + 1)),
+        *(ceil_div(windows.pads[0], stride), last_inside, fewest_inside),
         *(tile_windows, columns, taps, *tiles, buffer, should_stream(result_bytes)),
     )
     return job(
-        _variant(loop, method, stride if method == "shuffles" else 0),
-        [layout_of(inputs[0]), *sizes[1:]],
+        _variant(loop, "window", method, stride),
+        [layout, *sizes[1:]],
         blocks=outer * tiles[0] * tiles[1],
         work=2 * (loop.source.size + outer * count * inner) * dtype.compute.size,
         scratch=(6 if scans else 4) * buffer * dtype.compute.size,
+    )
+
+
+def _short_rows(loop: WindowMean, source: Array, stride: int, steps: int) -> Step:
+    outer, width, inner = loop.source.around(loop.axis)
+    windows, dtype, left = loop.windows, loop.source.dtype, loop.windows.pads[0]
+    (low, high), starts = windows.counted, np.arange(windows.count) * stride
+    divisors = np.ones(windows.count * inner + 8, dtype.compute.numpy)
+    divisors[:-8] = (np.minimum(starts + windows.size, high) - np.maximum(starts, low)).repeat(inner)
+    left = min(left, steps * stride)
+    rows = width * inner, steps * stride * inner, windows.count * inner
+    tile_rows = min(outer, _STAGED // 2 // max(rows))
+    buffer = round_up(tile_rows * max(rows) + windows.size * inner + 2 * SLACK, 64) + 16
+    used = min(width, steps * stride - left) * inner
+    return job(
+        _variant(loop, "window_short", _plain_method(inner, stride), stride),
+        [
+            layout_of(source),
+            divisors,
+            outer,
+            inner,
+            windows.size,
+            stride,
+            left * inner,
+            used,
+            steps,
+            *rows,
+            tile_rows,
+            buffer,
+            should_stream(outer * rows[2] * dtype.size),
+        ],
+        blocks=ceil_div(outer, tile_rows),
+        work=2 * outer * (rows[1] + rows[2]) * dtype.compute.size,
+        scratch=3 * buffer * dtype.compute.size,
     )
