@@ -38,6 +38,13 @@ class Fences:
         fenced[...] = array
         return fenced
 
+    @staticmethod
+    def write_protect(array):
+        """Make the pages that this part of a fenced array starts on, and all after, read-only."""
+        start, end = np.lib.array_utils.byte_bounds(array)
+        assert start % mmap.PAGESIZE == 0
+        assert _mprotect(start, end - start, mmap.PROT_READ) == 0
+
     def intact(self):
         return all((guard == GUARD).all() for guard in self.guards)
 

@@ -1,6 +1,7 @@
 """Fast, repeatable scatter, bit, run, layout and window operators for tensors."""
 
 from importlib import import_module as _import_module
+from importlib.util import find_spec as _find_spec
 
 from opwright.core import handlers as _handlers
 
@@ -10,6 +11,8 @@ _handlers.register("numpy", "opwright.arrays.ndarray")
 
 
 def __getattr__(name: str) -> object:
+    if name.isidentifier() and _find_spec(f"opwright.{name}") and not name.startswith("_"):
+        return _import_module(f"opwright.{name}")
     # The public names load on first use, so that `opwright --help` does not wait for NumPy.
     public = _import_module("opwright.api").PUBLIC
     globals().update(public, __all__=sorted(public))

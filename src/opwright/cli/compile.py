@@ -9,7 +9,10 @@ if TYPE_CHECKING:
 
 
 def compile_variants(
-    operators: Annotated[list[str] | None, typer.Argument(metavar="[OP]...", help="By default, all.")] = None,
+    operators: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[OP]...", help="Operators, or CANN *_binary.json files. By default, all."),
+    ] = None,
     dtype: Annotated[
         list[str] | None, typer.Option(help="Only for a first input of this dtype; may be repeated.")
     ] = None,
@@ -29,6 +32,7 @@ def compile_variants(
 
 
 def _wanted(names: list[str], dtypes: list[str]) -> list["Variant"]:
+    from opwright.cann import CannError, variants_to_compile
     from opwright.cli.ops import all_functions, function_named
     from opwright.core.dtypes import parse_dtypes
     from opwright.core.function import declaration
@@ -38,12 +42,20 @@ def _wanted(names: list[str], dtypes: list[str]) -> list["Variant"]:
         allowed = parse_dtypes(" ".join(dtypes) or "all")
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--dtype") from None
+    files = [name for name in names if not name.isidentifier()]
+    functions = [function_named(name) for name in names if name not in files] if names else all_functions()
+    targets = [(function, list(declaration(function).dtype_combinations())) for function in functions]
+    try:
+        targets += [target for file in files for target in variants_to_compile(file)]
+    except CannError as error:
+        typer.echo(f"error: {error}", err=True)
+        raise typer.Exit(2) from None
     variants = []
-    for operator in map(declaration, map(function_named, names) if names else all_functions()):
-        first = next(iter(operator.tensors))
-        variants += variants_of(operator, (each for each in operator.dtype_combinations() if each[first] in allowed))
+    for function, combinations in targets:
+        first = next(iter(declaration(function).tensors))
+        variants += variants_of(declaration(function), (each for each in combinations if each[first] in allowed))
     if not variants:
-        raise typer.BadParameter(f"none of these operators takes {', '.join(dtypes)}", param_hint="--dtype")
+        raise typer.BadParameter("no variant is left to compile")
     return variants
 
 

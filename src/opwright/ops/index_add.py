@@ -15,7 +15,8 @@ def _shape(x: Spec, indices: Spec, updates: Spec, axis: int, alpha: float) -> Sh
     if x.dtype.is_integer and alpha % 1 != 0:
         raise ArgumentTypeError("alpha", f"is {alpha}", f"an integer, since x has dtype {x.dtype}")
     (count,) = indices.with_rank(1)
-    known = updates.matching(x.replacing(axis, count), f"x's shape, with len(indices) along axis {axis}")
+    expected = (updates if x.shape is None else x).replacing(axis, count)
+    known = updates.matching(expected, f"x's shape, with len(indices) along axis {axis}")
     return Spec(known, x.dtype, updates.name).replacing(axis, x.length(axis))
 
 

@@ -1,0 +1,55 @@
+"""Write the files that follow from the declarations: the reference page and the package's type stub."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opwright.api import PUBLIC
+from opwright.core.cases import Example
+from opwright.core.describe import call_form, parameter_rows
+from opwright.core.function import declaration
+from opwright.core.operator import Operator
+from opwright.ops import builtin_functions
+
+ROOT = Path(__file__).parents[1]
+MARKER = "<!-- scripts/generate.py writes the rest from the declarations. -->"
+_LONGEST_EXAMPLE = 140
+
+
+def _literal(value: Any) -> str:
+    return f"np.array({value.tolist()}, {value.dtype.name!r})" if isinstance(value, np.ndarray) else repr(value)
+
+
+def _section(operator: Operator) -> Iterator[str]:
+    yield f"## {operator.name}\n\n`{call_form(operator)}`\n\n{operator.doc}\n\n| Name | Role | Takes |\n|---|---|---|"
+    for name, role, takes in parameter_rows(operator):
+        yield f"| `{name}` | {role} | {takes} |"
+    examples = []
+    for case in operator.cases:
+        if isinstance(case, Example):
+            arguments = [*map(_literal, case.inputs), *(f"{name}={value!r}" for name, value in case.attributes.items())]
+            examples.append(f"ow.{operator.name}({', '.join(arguments)})  # {_literal(case.result)}")
+    if short := [example for example in examples if len(example) <= _LONGEST_EXAMPLE]:
+        yield "\n```text\n" + "\n".join(short) + "\n```"
+    yield ""
+
+
+def generated() -> dict[Path, str]:
+    page = ROOT / "docs" / "operators.md"
+    operators = sorted(map(declaration, builtin_functions()), key=lambda operator: operator.name)
+    sections = "\n".join(line for operator in operators for line in _section(operator))
+    exports = sorted(f"from {item.__module__} import {name} as {name}\n" for name, item in PUBLIC.items())
+    return {
+        page: re.sub(f"(?s){MARKER}.*", lambda _: f"{MARKER}\n\n{sections}", page.read_text(encoding="utf-8")),
+        ROOT / "src" / "opwright" / "__init__.pyi": (
+            f"# Written by scripts/generate.py.\n# ruff: noqa: I001\n{''.join(exports)}\n__version__: str\n"
+        ),
+    }
+
+
+if __name__ == "__main__":
+    for path, text in generated().items():
+        path.write_text(text, encoding="utf-8")

@@ -1,0 +1,28 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+
+def start_python(source, **environment):
+    return subprocess.Popen(
+        [sys.executable, "-c", textwrap.dedent(source)],
+        env=os.environ | {name: str(value) for name, value in environment.items()},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def output_of(process):
+    try:
+        out, errors = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert process.returncode == 0, errors
+    return out.strip()
+
+
+def run_python(source, **environment):
+    """What a new process prints. It must succeed."""
+    return output_of(start_python(source, **environment))

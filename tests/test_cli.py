@@ -1,0 +1,107 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from processes import run_python
+from typer.testing import CliRunner
+
+from opwright.bench import speed, timing
+from opwright.bench.peers import with_numpy
+from opwright.bench.workloads import OPERATORS
+from opwright.cli.main import app
+from opwright.ops import builtin_functions
+
+HEAVY = "{'numba', 'llvmlite', 'numpy', 'ml_dtypes', 'torch', 'jax', 'triton'}"
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)))
+
+
+def test_import_and_help_load_nothing_heavy():
+    source = f"""
+        import sys
+        from opwright.cli.main import app
+        app(["--help"], standalone_mode=False)
+        print(sorted({HEAVY} & set(sys.modules)))
+    """
+    assert run_python(source).endswith("[]")
+
+
+def test_ops_lists_every_operator_and_shows_one():
+    listing = run("ops").stdout
+    assert all(f"{function.__name__}(x" in listing for function in builtin_functions())
+    shown = run("ops", "IndexAdd").stdout
+    assert "index_add(x, indices, updates, *, axis=0, alpha=1, out=None)" in shown
+    assert "bfloat16" in shown
+    assert "scatter.direct" in shown
+
+
+@pytest.mark.parametrize("command", ["ops", "compile", "bench"])
+def test_a_misspelt_operator_gets_a_suggestion(command):
+    result = run(command, "unpak")
+    assert result.exit_code == 2
+    assert "unpack?" in result.output
+
+
+def test_after_compile_no_call_compiles(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPWRIGHT_CACHE_DIR", str(tmp_path))
+    command = [sys.executable, "-m", "opwright", "compile", "compare_and_bitpack", "--dtype", "float16"]
+    assert "0 already" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.startswith("0 variants compiled")
+    source = """
+        import sys, numpy as np, opwright as ow
+        x = np.ones(1 << 22, ">f2")[::2]
+        by_number, by_array = (ow.compare_and_bitpack(x, threshold) for threshold in (0.7, np.ones((), "f2")))
+        print(by_number.all(), by_array.any(), "numba" in sys.modules)
+    """
+    assert run_python(source) == "True False False"
+
+
+def test_compile_takes_exactly_the_variants_of_a_config(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPWRIGHT_CACHE_DIR", str(tmp_path / "cache"))
+    assert run("cann", "export", "AdjacentDifference", "--out", tmp_path).exit_code == 0
+    path = tmp_path / "adjacent_difference_binary.json"
+    config = json.loads(path.read_text())
+    path.write_text(json.dumps(config | {"op_list": config["op_list"][:2]}))
+    assert run("compile", path).exit_code == 0
+    assert len(list((tmp_path / "cache").glob("map.*"))) == 2
+    assert run("compile", tmp_path / "absent.json").exit_code == 2
+
+
+def test_compile_says_when_the_cache_cannot_be_written(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("OPWRIGHT_CACHE_DIR", str(tmp_path / "file"))
+    result = run("compile", "adjacent_difference")
+    assert result.exit_code == 1
+    assert "cannot write" in result.output
+
+
+@pytest.fixture
+def quick_bench(monkeypatch):
+    for name, value in {"_ROUNDS": 1, "_TURN_SECONDS": 0, "_PAUSE_SECONDS": 0}.items():
+        monkeypatch.setattr(timing, name, value)
+
+
+@pytest.mark.usefixtures("quick_bench")
+class TestBench:
+    @pytest.mark.parametrize("seed", [0, 1])
+    def test_every_workload_agrees_with_its_oracle_and_the_installed_peers(self, seed, tmp_path):
+        result = run("bench", "--size", "tiny", "--seed", seed, "--json", tmp_path / "bench.json")
+        assert result.exit_code == 0, result.output
+        cases = json.loads((tmp_path / "bench.json").read_text())["cases"]
+        assert {case["operator"] for case in cases} == set(OPERATORS)
+        assert all(case["ratio"] == min(case["peers"].values()) / case["seconds"] for case in cases)
+
+    def test_the_chart(self, tmp_path):
+        result = run("bench", "unpack", "--size", "mid", "--name", "stereo*", "--chart", tmp_path / "chart.svg")
+        assert "geometric mean" in result.stdout
+        assert "unpack" in (tmp_path / "chart.svg").read_text()
+
+    def test_a_result_that_differs_from_a_peers_is_not_timed(self, monkeypatch):
+        monkeypatch.setattr(speed, "_MOST_JUDGED", 0)
+        monkeypatch.setattr(with_numpy, "to_numpy", lambda y: y[::-1].copy())
+        result = run("bench", "compare_and_bitpack", "--size", "tiny")
+        assert result.exit_code == 1
+        assert "another result" in result.output

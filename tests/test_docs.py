@@ -1,0 +1,33 @@
+"""The docs stay true: their Python runs, their links lead somewhere, and what is generated is current."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+from processes import run_python
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RUNNABLE = ["README.md", "docs/adding-an-operator.md"]
+
+
+def python_in(page):
+    return "\n".join(re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8")))
+
+
+@pytest.mark.parametrize("page", RUNNABLE)
+def test_the_python_on_a_page_runs(page):
+    assert "assert" in python_in(page)
+    run_python(python_in(page))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_generated_files_are_current():
+    for path, text in runpy.run_path(ROOT / "scripts" / "generate.py")["generated"]().items():
+        assert path.read_text(encoding="utf-8") == text, "run `python scripts/generate.py`"

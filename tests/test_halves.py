@@ -1,0 +1,26 @@
+"""Every half value through the kernels' conversions, with and without the CPU's own instructions."""
+
+import pytest
+from processes import run_python
+
+CHECK = """
+import ml_dtypes, numpy as np, opwright as ow
+np.seterr(all="ignore")
+for dtype in (np.float16, ml_dtypes.bfloat16):
+    every = np.arange(1 << 16, dtype=np.uint16).view(dtype)
+    for width in (1, 4096):
+        x = every.reshape(-1, width)
+        # Halving gives ties, 1.0007 a spread of remainders, and the others reach underflow and overflow.
+        for alpha in (1, 0.5, 1.0007, 2**-13, 3000):
+            updates = np.roll(x, 1)
+            got = ow.index_add(x, np.arange(len(x)), updates, alpha=alpha)
+            expected = (x.astype(np.float32) + np.float32(alpha) * updates.astype(np.float32)).astype(dtype)
+            same = (got.view(np.uint16) == expected.view(np.uint16)) | (np.isnan(got) & np.isnan(expected))
+            assert same.all(), (dtype, width, alpha, x[~same][:5])
+print("exact")
+"""
+
+
+@pytest.mark.parametrize("cpu", ["", "generic"])
+def test_halves_widen_exactly_and_round_to_nearest_even(cpu):
+    assert run_python(CHECK, NUMBA_CPU_NAME=cpu) == "exact"
