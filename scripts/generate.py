@@ -45,7 +45,7 @@ def generated() -> dict[Path, str]:
     return {
         page: re.sub(f"(?s){MARKER}.*", lambda _: f"{MARKER}\n\n{sections}", page.read_text(encoding="utf-8")),
         ROOT / "src" / "opwright" / "__init__.pyi": (
-            f"# Written by scripts/generate.py.\n# ruff: noqa: I001\n{''.join(exports)}\n__version__: str\n"
+            f"# Written by scripts/generate.py.\n{''.join(exports)}\n__version__: str\n"
         ),
     }
 
