@@ -3,11 +3,9 @@
 from importlib import import_module as _import_module
 from importlib.util import find_spec as _find_spec
 
-from opwright.core import handlers as _handlers
+_import_module("opwright.arrays")  # It tells the core which adaptors exist.
 
 __version__ = "0.1.0"
-
-_handlers.register("numpy", "opwright.arrays.ndarray")
 
 
 def __getattr__(name: str) -> object:

@@ -19,8 +19,11 @@ from opwright.core.spec import Spec as Spec
 from opwright.ops.adjacent_difference import adjacent_difference as adjacent_difference
 from opwright.ops.avg_pool1d import avg_pool1d as avg_pool1d
 from opwright.ops.avg_pool1d_avg_matrix import avg_pool1d_avg_matrix as avg_pool1d_avg_matrix
+from opwright.ops.avg_pool1d_backward import avg_pool1d_backward as avg_pool1d_backward
 from opwright.ops.compare_and_bitpack import compare_and_bitpack as compare_and_bitpack
+from opwright.ops.gather import gather as gather
 from opwright.ops.index_add import index_add as index_add
+from opwright.ops.pack import pack as pack
 from opwright.ops.unpack import unpack as unpack
 
 __version__: str

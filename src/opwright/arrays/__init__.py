@@ -1,1 +1,37 @@
-"""Adaptors between the arrays that users have and the backends."""
+"""Adaptors between the arrays that users have and the backends. Each loads when its arrays first appear."""
+
+from types import ModuleType
+
+from opwright.core.handlers import Framework, register
+
+# These are import statements, not `import_module`, because `torch.compile` can trace only those.
+
+
+def _numpy() -> ModuleType:
+    import opwright.arrays.ndarray as handler
+
+    return handler
+
+
+def _torch() -> ModuleType:
+    import opwright.arrays.torch as handler
+
+    return handler
+
+
+def _jax() -> ModuleType:
+    import opwright.arrays.jax as handler
+
+    return handler
+
+
+def _dask() -> ModuleType:
+    import opwright.arrays.dask as handler
+
+    return handler
+
+
+register(Framework("a NumPy array", "numpy.asarray", _numpy), "numpy")
+register(Framework("a PyTorch tensor", "torch.as_tensor", _torch), "torch")
+register(Framework("a JAX array", "jax.numpy.asarray", _jax), "jax", "jaxlib")
+register(Framework("a Dask array", "dask.array.from_array", _dask), "dask")

@@ -10,7 +10,7 @@ from opwright.backends import Step
 from opwright.core.dtypes import DType
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
-from opwright.loops import Loop, Map, Scatter, Unstack, WindowMean
+from opwright.loops import Gather, Loop, Map, Scatter, Stack, Unstack, WindowMean, WindowSpread
 from opwright.scalar import Expr, cast, constant
 
 
@@ -66,6 +66,18 @@ def _unstack(loop: Unstack, source: Array, *outputs: Array) -> None:
         out[...] = parts[place, ...]
 
 
+def _stack(loop: Stack, *arrays: Array) -> None:
+    *sources, out = arrays
+    for place, source in enumerate(sources):
+        np.moveaxis(out, loop.axis, 0)[place, ...] = source
+
+
+def _gather(loop: Gather, source: Array, indices: Array, out: Array) -> None:
+    loop.check_indices(indices)
+    if out.size:
+        out[...] = np.take(source, indices.astype(np.int64), loop.axis)
+
+
 def _scatter(loop: Scatter, target: Array, indices: Array, updates: Array, out: Array) -> None:
     loop.check_indices(indices)
     compute = loop.target.dtype.compute
@@ -87,4 +99,22 @@ def _window_mean(loop: WindowMean, source: Array, out: Array) -> None:
         means[window] = total / compute.type(windows.divisor(window))
 
 
-_FAMILIES: dict[type, Callable[..., None]] = {Map: _map, Unstack: _unstack, Scatter: _scatter, WindowMean: _window_mean}
+def _window_spread(loop: WindowSpread, source: Array, out: Array) -> None:
+    windows, compute = loop.windows, loop.source.dtype.compute.numpy
+    values, result = np.moveaxis(source, loop.axis, 0).astype(compute), np.moveaxis(out, loop.axis, 0)
+    sums = np.zeros(result.shape, compute)
+    for window in range(windows.count):
+        start = window * windows.stride - windows.pads[0]
+        sums[max(start, 0) : max(start + windows.size, 0)] += values[window] / compute.type(windows.divisor(window))
+    result[...] = sums
+
+
+_FAMILIES: dict[type, Callable[..., None]] = {
+    Map: _map,
+    Unstack: _unstack,
+    Scatter: _scatter,
+    Stack: _stack,
+    Gather: _gather,
+    WindowMean: _window_mean,
+    WindowSpread: _window_spread,
+}

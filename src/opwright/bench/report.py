@@ -5,7 +5,6 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import opwright
@@ -23,7 +22,7 @@ def _duration(seconds: float) -> str:
 def line(case: Measurement) -> str:
     times = f"{_duration(case.seconds):>10}{_duration(case.peers[case.fastest_peer]):>10}{case.ratio:>7.2f}"
     floor = "" if case.size == "tiny" else f"{case.seconds / case.floor_seconds:.2f}"
-    scratch = f"{case.scratch_bytes / 1e6:.1f} MB"
+    scratch = "" if case.scratch_bytes is None else f"{case.scratch_bytes / 1e6:.1f} MB"
     return f"{f'{case.operator}: {case.name} ({case.size})':<56}{times}{floor:>7}{scratch:>9}  {case.fastest_peer}"
 
 
@@ -50,10 +49,11 @@ def summary(cases: Sequence[Measurement]) -> Iterator[str]:
         yield f"tiny: {within} of {len(tiny)} cases take at most 1.5x the fastest peer's time; worst {max(tiny):.2f}x"
 
 
-def as_json(cases: Sequence[Measurement], seed: int, peers: dict[str, ModuleType]) -> dict[str, Any]:
+def as_json(cases: Sequence[Measurement], seed: int, interface: str, versions: dict[str, str]) -> dict[str, Any]:
     return {
         "machine": {"cpu": cpu()[0], "threads": get_num_threads(), "python": platform.python_version()},
-        "versions": {"Opwright": opwright.__version__} | {name: module.VERSION for name, module in peers.items()},
+        "versions": {"Opwright": opwright.__version__} | versions,
+        "interface": interface,
         "seed": seed,
         "cases": [asdict(case) | {"fastest_peer": case.fastest_peer, "ratio": case.ratio} for case in cases],
     }

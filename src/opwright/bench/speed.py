@@ -10,6 +10,7 @@ import numpy as np
 
 from opwright.arrays.ndarray import spec_of
 from opwright.backends.cpu.memory import forget_blocks
+from opwright.bench.interfaces import Race
 from opwright.bench.timing import median_times
 from opwright.bench.workloads import Draw, Problem, Workload
 from opwright.core.dtypes import as_dtype
@@ -34,8 +35,8 @@ class Measurement:
     peers: dict[str, float]
     floor_seconds: float
     input_bytes: int
-    scratch_bytes: int
-    """Peak memory beyond the result."""
+    scratch_bytes: int | None
+    """Peak memory beyond the result, where it can be traced."""
 
     @property
     def fastest_peer(self) -> str:
@@ -50,44 +51,35 @@ class WrongResultError(Exception):
     pass
 
 
-def measure(workload: Workload, size: str, seed: int, peers: dict[str, ModuleType]) -> Measurement:
+def measure(workload: Workload, size: str, seed: int, interface: ModuleType) -> Measurement | None:
+    """None if the interface cannot run the case."""
     problem, function = workload.make(Draw(size, seed, workload.name)), FUNCTIONS[workload.operator]
     operator, label = declaration(function), f"{workload.operator}, {workload.name}, {size}"
     call = operator.check(dict(zip(operator.inputs, map(spec_of, problem.inputs), strict=True)) | problem.attributes)
-    ours = _our_call(function, problem)
-    first = ours()
-    if max(spec.size for spec in (*call.lower().inputs, *call.outputs)) <= _MOST_JUDGED and (
-        mismatch := judge(call, problem.inputs, first)
-    ):
+    race: Race | None = interface.race(function, problem)
+    if race is None:
+        return None
+    first, result_bytes = race.ours.results(), sum(y.nbytes for y in call.outputs)
+    judged = max(spec.size for spec in (*call.lower().inputs, *call.outputs)) <= _MOST_JUDGED
+    if judged and (mismatch := judge(call, problem.inputs, tuple(first[: len(call.outputs)]))):
         raise WrongResultError(f"{label}: {mismatch}")
-    rivals = {}
-    for library, module in peers.items():
-        for idiom, rival in getattr(module, workload.operator, lambda _: ())(problem):
-            if not _agree(flatten(first), [module.to_numpy(each) for each in flatten(rival())]):
-                raise WrongResultError(f"{label}: {library}'s {idiom} gives another result")
-            rivals[f"{library} {idiom}"] = rival
+    for name, rival in race.rivals.items():
+        if not _agree(first, rival.results()):
+            raise WrongResultError(f"{label}: {name} gives another result")
     del first
-    copies = _copies(_bytes_moved(call, problem))
-    times = median_times({"ours": ours} | rivals | copies, peers=set(rivals))
-    arrays = [x for x in problem.inputs if isinstance(x, np.ndarray)]
+    copies = (race.copies or _copies)(race.passes * _bytes_moved(call, problem))
+    rivals = {name: rival.call for name, rival in race.rivals.items()}
+    times = median_times({"ours": race.ours.call} | rivals | copies, peers=set(rivals))
+    arrays = [x for x in flatten(problem.inputs) if isinstance(x, np.ndarray)]
     return Measurement(
-        *(workload.operator, workload.name, size, [x.shape for x in arrays], times["ours"]),
+        *(workload.operator, workload.name, size, [x.shape for x in arrays[:4]], times["ours"]),
         peers={name: times[name] for name in rivals},
         floor_seconds=min(times[name] for name in copies),
         input_bytes=sum(x.nbytes for x in arrays),
-        scratch_bytes=max(0, _peak_bytes(ours) - (0 if problem.in_place else sum(y.nbytes for y in call.outputs))),
+        scratch_bytes=max(0, _peak_bytes(race.ours.call) - result_bytes * (not problem.in_place))
+        if race.traced
+        else None,
     )
-
-
-def _our_call(function: Callable[..., Any], problem: Problem) -> Callable[[], Any]:
-    """The call as a user would type it: unpacking `*inputs, **attributes` would add a third to a tiny one."""
-    inputs = {f"input{place}": value for place, value in enumerate(problem.inputs)}
-    keywords = dict(problem.attributes)
-    if problem.in_place:
-        inputs["input0"] = keywords["out"] = problem.inputs[0].copy()
-    arguments = ", ".join([*inputs, *(f"{name}={name}" for name in keywords)])
-    call: Callable[[], Any] = eval(f"lambda: function({arguments})", {"function": function} | inputs | keywords)
-    return call
 
 
 def _agree(ours: list[Array], theirs: list[Array]) -> bool:

@@ -32,6 +32,7 @@ _ENTRIES = {
     ),
     "avg_pool1d": Entry("AvgPool1D", {"x": "float16 float32 float64"}, attributes=_POOLING),
     "avg_pool1d_avg_matrix": Entry("AvgPool1DAvgMatrix", attributes=_POOLING),
+    "avg_pool1d_backward": Entry("AvgPool1DBackward"),
     "compare_and_bitpack": Entry(dtypes={"x": "float32 float16 float64 int8 int16 int32 int64 bool"}),
     "index_add": Entry(
         dtypes={"x": "int32 int8 uint8 float32 float16", "indices": "int32"},

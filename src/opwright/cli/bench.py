@@ -3,9 +3,10 @@
 import json
 from enum import StrEnum
 from fnmatch import fnmatch
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -16,10 +17,14 @@ class Size(StrEnum):
     large = "large"
 
 
+Interface = Literal["numpy", "torch", "jax", "dask", "cuda"]
+
+
 def bench(
     operators: Annotated[list[str] | None, typer.Argument(metavar="[OP]...", help="By default, all.")] = None,
     size: Annotated[list[Size] | None, typer.Option(help="Only cases of this size; may be repeated.")] = None,
     name: Annotated[str, typer.Option(metavar="GLOB", help="Only cases whose name matches.")] = "*",
+    interface: Annotated[Interface, typer.Option(help="The kind of array to call the operators with.")] = "numpy",
     seed: Annotated[int, typer.Option(min=0, help="0 times the nominal shapes; any other draws fresh ones.")] = 0,
     startup: Annotated[bool, typer.Option("--startup", help="Time imports and first calls instead.")] = False,
     json_path: Annotated[Path | None, typer.Option("--json", dir_okay=False, help="Write every figure here.")] = None,
@@ -27,7 +32,6 @@ def bench(
 ) -> None:
     """Time operators beside whichever of NumPy, PyTorch, JAX and ONNX Runtime are installed."""
     from opwright.bench import report
-    from opwright.bench.peers import installed_peers
     from opwright.bench.speed import WrongResultError, measure
     from opwright.bench.startup import measure_startup
     from opwright.bench.workloads import OPERATORS, SIZES, workloads
@@ -48,18 +52,24 @@ def bench(
     selected = [each for operator in chosen for each in workloads(operator) if fnmatch(each.name, name)]
     if not selected:
         raise typer.BadParameter(f"no case is named {name!r}", param_hint="--name")
-    peers, cases = installed_peers(), []
-    typer.echo(f"Peers: {', '.join(f'{peer} {module.VERSION}' for peer, module in peers.items())}\n{report.HEADER}")
+    try:
+        module = import_module(f"opwright.bench.interfaces.on_{interface}")
+        versions = module.versions()
+    except ImportError as error:
+        raise typer.BadParameter(f'{error}; it needs the extra "{interface}"', param_hint="--interface") from None
+    typer.echo(f"Peers: {', '.join(f'{peer} {version}' for peer, version in versions.items())}\n{report.HEADER}")
+    cases = []
     try:
         for workload in selected:
             for each in size or SIZES:
-                cases.append(measure(workload, str(each), seed, peers))
-                typer.echo(report.line(cases[-1]))
+                if case := measure(workload, str(each), seed, module):
+                    cases.append(case)
+                    typer.echo(report.line(case))
     except WrongResultError as error:
         typer.echo(f"error: {error}", err=True)
         raise typer.Exit(1) from None
     typer.echo("\n".join(["", *report.summary(cases)]))
-    _write_json(json_path, report.as_json(cases, seed, peers))
+    _write_json(json_path, report.as_json(cases, seed, interface, versions))
     if chart:
         report.draw_chart(cases, chart)
 

@@ -30,6 +30,8 @@ def operator(
     oracle: Rule,
     cases: Sequence[Case],
     error_scale: Rule | None = None,
+    gradients: Mapping[str, Rule] | None = None,
+    batched: Sequence[str] = (),
 ) -> Callable[[Function], Function]:
     """Declare an operator. The decorated function gives its name, parameters and docstring.
 
@@ -37,6 +39,9 @@ def operator(
     `lower` may name outputs too. `oracle` gets arrays, with floats widened to float64, and returns the
     exact answer. `error_scale` gets the same, and returns for each element the number of roundings times
     the magnitude of the terms; without it, results must equal the oracle's, rounded once.
+
+    `gradients` has a rule for each input that has one; `core/transforms.py` says what they get. The
+    `batched` inputs are those that may together gain a leading axis, which the outputs then gain too.
     """
 
     def declare(template: Function) -> Function:
@@ -51,8 +56,9 @@ def operator(
             if name not in ins and name != "out"
         }
         doc = inspect.getdoc(template) or ""
+        rules = shape, lower, oracle, error_scale
         declared = Operator(
-            template.__name__, doc, signature, ins, attributes, outs, shape, lower, oracle, error_scale, cases
+            template.__name__, doc, signature, ins, attributes, outs, *rules, cases, gradients or {}, tuple(batched)
         )
         function = functools.update_wrapper(build_function(declared, _by_array_type), template)
         registry.register(function)
@@ -82,7 +88,8 @@ def _check_declaration(signature: inspect.Signature, inputs: dict[str, Input], o
 
 
 def _by_array_type(declared: Operator, arguments: dict[str, Any], remember: Callable[[Plan], None]) -> Any:
-    return handlers.handler_for(arguments[name] for name in declared.inputs).call(declared, arguments, remember)
+    names = [*declared.inputs, "out"] if "out" in arguments else declared.inputs
+    return handlers.handler_for(arguments, names).call(declared, arguments, remember)
 
 
 def build_function(declared: Operator, handler: Handler) -> Callable[..., Any]:
@@ -107,13 +114,18 @@ def build_function(declared: Operator, handler: Handler) -> Callable[..., Any]:
 
     parameters = declared.signature.parameters
     keywords = [name for name in parameters if name not in declared.inputs]
+    first, tensor = next(iter(declared.inputs.items()))
+    if tensor.presence == "dynamic":
+        first = f"({first}[0] if {first}.__class__ in (list, tuple) and {first} else None)"
     source = f"""
 def {declared.name}({", ".join([*declared.inputs, *(["*"] if keywords else []), *keywords])}):
-    try:
-        _key = ({", ".join(_key_parts(declared))},)
-        _plan = _find(_key)
-    except (AttributeError, TypeError):
-        _key = _plan = None
+    _key = _plan = None
+    if type({first}) is _ndarray:
+        try:
+            _key = ({", ".join(_key_parts(declared))},)
+            _plan = _find(_key)
+        except (AttributeError, TypeError):
+            _key = None
     if _plan is None:
         return _plan_and_run(_key, {{{", ".join(f"{name!r}: {name}" for name in parameters)}}})
     return _plan({"out" if declared.takes_out else "None"}, {", ".join(declared.inputs)})

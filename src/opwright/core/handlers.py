@@ -1,36 +1,57 @@
 """Which module runs a call, by the package that its arrays come from.
 
-A handler module has `call(operator, arguments, remember)`. It may pass `remember` a function of the
-inputs and `out`, which then serves every later call with the same signature.
+A handler module has `call(operator, arguments, remember)`. NumPy's may pass `remember` a function of `out`
+and the inputs, which then serves every later call with the same signature.
+
+`torch.compile` traces through this file, so it keeps to plain loops and dictionaries.
 """
 
-from collections.abc import Iterable
-from functools import cache
-from importlib import import_module
+from collections.abc import Callable, Iterable, Mapping
 from types import ModuleType
+from typing import Any, NamedTuple
 
-_MODULES: dict[str, str] = {}
+from opwright.core.errors import DTypeError
+
+
+class Framework(NamedTuple):
+    arrays: str
+    """What its arrays are called, and how to make one, for messages."""
+    conversion: str
+    load: Callable[[], ModuleType]
+
+
+_FRAMEWORKS: dict[str, Framework] = {}
 _PLAN_CACHES: list[dict[object, object]] = []
 
 
-def register(package: str, module: str) -> None:
-    _MODULES[package] = module
-    _handler_of.cache_clear()
+def register(framework: Framework, *packages: str) -> None:
+    _FRAMEWORKS.update(dict.fromkeys(packages, framework))
 
 
-@cache
-def _handler_of(kind: type) -> ModuleType | None:
-    packages = (base.__module__.partition(".")[0] for base in kind.__mro__)
-    return next((import_module(_MODULES[package]) for package in packages if package in _MODULES), None)
+def _framework_of(value: object) -> Framework | None:
+    for base in type(value).__mro__:
+        package = base.__module__.partition(".")[0]
+        # A NumPy scalar is a number, which suits every framework.
+        if package in _FRAMEWORKS and (package != "numpy" or base.__name__ == "ndarray"):
+            return _FRAMEWORKS[package]
+    return None
 
 
-def handler_for(tensors: Iterable[object]) -> ModuleType:
-    """The handler of the first array among these. Lists and numbers go to NumPy's."""
-    for tensor in tensors:
-        kind: type = type(tensor)
-        if handler := _handler_of(kind):
-            return handler
-    return import_module(_MODULES["numpy"])
+def handler_for(arguments: Mapping[str, Any], names: Iterable[str]) -> ModuleType:
+    """The handler of the arrays among the arguments with these names. Lists and numbers alone go to NumPy's."""
+    chosen, chooser = None, ""
+    for name in names:
+        value = arguments[name]
+        is_group = isinstance(value, (list, tuple)) and len(value) > 0 and not isinstance(value[0], (int, float))
+        for item in value if is_group else (value,):
+            framework = _framework_of(item)
+            if framework is None or framework is chosen:
+                continue
+            if chosen is not None:
+                expected = f"{chosen.arrays}, as {chooser} is; convert it with {chosen.conversion}"
+                raise DTypeError(name, f"is {framework.arrays}", expected)
+            chosen, chooser = framework, name
+    return (_FRAMEWORKS["numpy"] if chosen is None else chosen).load()
 
 
 def new_plan_cache() -> dict[object, object]:

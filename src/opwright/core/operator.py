@@ -65,6 +65,8 @@ class Operator:
     oracle: Rule
     error_scale: Rule | None
     cases: Sequence[Case]
+    gradients: Mapping[str, Rule]
+    batched: tuple[str, ...]
 
     @property
     def takes_out(self) -> bool:
@@ -125,9 +127,9 @@ class Operator:
             dtype = arguments[variable.attribute] if variable.attribute else chosen.get(variable)
             dtype = dtype or variable.choices[0]
             if output.presence == "dynamic":
-                # Equal shapes share a spec: there may be a million of them.
-                distinct = {each: Spec(each, dtype, name) for each in set(shape)}
-                results[name] = tuple(map(distinct.__getitem__, shape))
+                # Repeats of one shape share a spec: there may be a million of them.
+                distinct = {key: Spec(each, dtype, name) for key, each in {id(each): each for each in shape}.items()}
+                results[name] = tuple([distinct[id(each)] for each in shape])
             else:
                 results[name] = Spec(shape, dtype, name)
         return results

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
+from opwright.core.parameters import Array
 from opwright.core.spec import Spec
+from opwright.loops.indices import check_indices
 
 
 @dataclass(frozen=True)
@@ -15,3 +17,32 @@ class Unstack:
     @property
     def inputs(self) -> tuple[Spec, ...]:
         return (self.source,)
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Copy each source to its own position along `axis` of the result."""
+
+    sources: tuple[Spec, ...]
+    result: Spec
+    axis: int
+
+    @property
+    def inputs(self) -> tuple[Spec, ...]:
+        return self.sources
+
+
+@dataclass(frozen=True)
+class Gather:
+    """Copy the slices along `axis` that `indices` names, taking those in C order."""
+
+    source: Spec
+    indices: Spec
+    axis: int
+
+    @property
+    def inputs(self) -> tuple[Spec, ...]:
+        return self.source, self.indices
+
+    def check_indices(self, indices: Array) -> None:
+        check_indices(indices, self.indices, self.source, self.axis)

@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from opwright.core.errors import IndexRangeError
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
+from opwright.loops.indices import check_indices
 
 
 @dataclass(frozen=True)
@@ -27,12 +25,4 @@ class Scatter:
         return self.target, self.indices, self.updates
 
     def check_indices(self, indices: Array) -> None:
-        slots = self.target.sizes[self.axis]
-        outside = (indices < 0) | (indices >= slots)
-        if outside.any():
-            place = int(np.argmax(outside))
-            raise IndexRangeError(
-                self.indices.name,
-                f"holds {indices[place]} at position {place}",
-                f"values in [0, {slots}), the length of {self.target.name} along axis {self.axis}",
-            )
+        check_indices(indices, self.indices, self.target, self.axis)

@@ -51,9 +51,7 @@ class Windows:
 
 
 @dataclass(frozen=True)
-class WindowMean:
-    """Each window's sum over its divisor."""
-
+class _WindowLoop:
     source: Spec
     axis: int
     windows: Windows
@@ -61,3 +59,15 @@ class WindowMean:
     @property
     def inputs(self) -> tuple[Spec, ...]:
         return (self.source,)
+
+
+class WindowMean(_WindowLoop):
+    """Each window's sum over its divisor."""
+
+
+class WindowSpread(_WindowLoop):
+    """The transpose of `WindowMean`.
+
+    The source has a value for each window. Each position of the unpadded axis gets the sum, over the windows
+    that hold it, of value over divisor.
+    """

@@ -31,3 +31,10 @@ def oracle_windows(width: int, arguments: dict[str, Any]) -> tuple[Array, Array]
     if arguments["count_include_pad"]:
         return starts, np.minimum(size, width + right - starts)
     return starts, (starts + size).clip(0, width) - starts.clip(0, width)
+
+
+def sums_between(rows: Array, edges: Array) -> Array:
+    """The sum along the last axis for each (start, end) in `edges`."""
+    # reduceat sums from each edge to the next, and needs the end of the axis to be a valid index.
+    rows = np.concatenate([rows, np.zeros((*rows.shape[:-1], 1))], axis=-1)
+    return np.where(edges[:, 0] < edges[:, 1], np.add.reduceat(rows, edges.ravel(), axis=-1)[..., ::2], 0)

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,12 @@ from opwright.core.attributes import NonNegative, Positive
 from opwright.core.cases import case, example, refused
 from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.function import operator
+from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
 from opwright.core.spec import Shape, Spec
 from opwright.loops import WindowMean
-from opwright.ops._pooling import count_windows, oracle_windows, windows_over
+from opwright.ops._pooling import count_windows, oracle_windows, sums_between, windows_over
+from opwright.ops.avg_pool1d_backward import avg_pool1d_backward
 
 T = DTypeVar("floats")
 
@@ -27,17 +30,17 @@ def _oracle(x: Array, axis: int, **pooling: Any) -> Array:
     width = x.shape[axis]
     starts, divisors = oracle_windows(width, pooling)
     edges = np.stack([starts, starts + pooling["ksize"]], axis=1).clip(0, width)
-    # reduceat sums from each edge to the next, and needs the end of the axis to be a valid index.
-    rows = x.swapaxes(axis, -1)
-    rows = np.concatenate([rows, np.zeros((*rows.shape[:-1], 1))], axis=-1)
-    sums = np.add.reduceat(rows, edges.ravel(), axis=-1)[..., ::2]
-    means: Array = np.where(edges[:, 0] < edges[:, 1], sums, 0) / divisors
+    means: Array = sums_between(x.swapaxes(axis, -1), edges) / divisors
     return means.swapaxes(axis, -1)
 
 
 def _error_scale(x: Array, axis: int, **pooling: Any) -> Array:
     roundings: int = min(pooling["ksize"], x.shape[axis]) + 1
     return roundings * _oracle(abs(x), axis, **pooling)
+
+
+def _gradient(grad: Any, call: Call, zeros: Callable[[Spec], Any], **attributes: Any) -> Any:
+    return avg_pool1d_backward(grad, zeros(call.arguments["x"]), **attributes)
 
 
 @operator(
@@ -47,6 +50,8 @@ def _error_scale(x: Array, axis: int, **pooling: Any) -> Array:
     lower=_lower,
     oracle=_oracle,
     error_scale=_error_scale,
+    gradients={"x": _gradient},
+    batched=["x"],
     cases=[
         example([1.0, 3.0, 5.0, 7.0], ksize=2, gives=[2, 6]),
         example([3.0, 6.0, 9.0], ksize=3, strides=1, pads=(1, 1), gives=[4.5, 6, 7.5]),

@@ -60,6 +60,7 @@ def _oracle(x: Array, threshold: Array | float, call: Call) -> Array:
     shape=_shape,
     lower=_lower,
     oracle=_oracle,
+    batched=["x"],
     cases=[
         example([1, 2, 3, 4, 5, 6, 7, 8], 6, gives=[3]),
         example(np.array([nan, inf, -inf, 0, -0.0, 1e-45, 1, -1], "float32"), 0, gives=[70]),

@@ -1,3 +1,5 @@
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -7,6 +9,7 @@ from opwright.core.function import operator
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Shape, Spec
 from opwright.loops import Scatter
+from opwright.ops.gather import draw_indices, gather
 
 T = DTypeVar("floats integers")
 
@@ -39,18 +42,20 @@ def _error_scale(x: Array, indices: Array, updates: Array, axis: int, alpha: flo
     return scale
 
 
-def _draw_indices(rng: np.random.Generator, x: Spec, indices: Spec, axis: int) -> Array:
-    bound = min(x.sizes[axis], indices.dtype.limits[1] + 1)
-    return rng.integers(0, max(bound, 1), indices.sizes).astype(indices.dtype.numpy)
+def _updates_gradient(grad: Any, indices: Any, axis: int, alpha: float) -> Any:
+    slices = gather(grad, indices, axis=axis)
+    return slices if alpha == 1 else slices * alpha
 
 
 @operator(
-    inputs={"x": T, "indices": Input(DTypeVar("integers"), draw=_draw_indices), "updates": T},
+    inputs={"x": T, "indices": Input(DTypeVar("integers"), draw=draw_indices), "updates": T},
     outputs={"y": T},
     shape=_shape,
     lower=_lower,
     oracle=_oracle,
     error_scale=_error_scale,
+    gradients={"x": lambda grad: grad, "updates": _updates_gradient},
+    batched=["x", "updates"],
     cases=[
         example([1, 2, 3], [1, 0], [10, 20], alpha=2, gives=[41, 22, 3]),
         example([[0, 0], [0, 0]], [1, 1], [[1, 2], [3, 4]], axis=1, gives=[[0, 3], [0, 7]]),

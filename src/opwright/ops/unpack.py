@@ -8,6 +8,7 @@ from opwright.core.function import operator
 from opwright.core.parameters import Array, DTypeVar, Output
 from opwright.core.spec import Shape, Spec
 from opwright.loops import Unstack
+from opwright.ops.pack import pack
 
 T = DTypeVar("all")
 
@@ -41,6 +42,8 @@ def _oracle(x: Array, axis: int) -> tuple[Array, ...]:
     shape=_shape,
     lower=_lower,
     oracle=_oracle,
+    gradients={"x": lambda grad, axis: pack(grad, axis=axis)},
+    batched=["x"],
     cases=[
         example([[1, 2, 3], [4, 5, 6]], axis=1, gives=([1, 4], [2, 5], [3, 6])),
         example([7, 8], num=2, gives=(7, 8)),

@@ -24,6 +24,10 @@ def allocator(spec: Spec) -> Callable[[], Array]:
 
 
 def prepare(loop: Loop, inputs: Sequence[Array], out: Array | None) -> Step:
+    if type(loop) not in _PLANNERS:
+        from opwright.backends import reference
+
+        return reference.prepare(loop, inputs)
     step: Step = _PLANNERS[type(loop)].prepare(loop, inputs, out)
     return step
 

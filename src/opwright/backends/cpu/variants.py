@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from opwright.backends.cpu import cache as disk
 
 _PACKAGE = Path(__file__).parents[2]
-_SOURCES = ("backends/cpu", "scalar", "core")
+_SOURCES = ("backends/cpu/**/*.py", "scalar/*.py", "core/dtypes.py")
 
 _addresses: dict["Variant", int] = {}
 _lock = threading.RLock()
@@ -83,8 +83,8 @@ def _environment() -> str:
     from opwright.backends.cpu.target import cpu
 
     source = hashlib.sha256()
-    for folder in _SOURCES:
-        for path in sorted((_PACKAGE / folder).rglob("*.py")):
+    for pattern in _SOURCES:
+        for path in sorted(_PACKAGE.glob(pattern)):
             source.update(path.read_bytes())
     layout = object.__basicsize__, tuple.__basicsize__
     return repr((source.hexdigest(), llvmlite.__version__, llvmlite.binding.get_process_triple(), cpu(), layout))

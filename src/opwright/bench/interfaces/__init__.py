@@ -1,0 +1,41 @@
+"""The kinds of array that operators are timed on.
+
+Each module has `versions()`, the peers' by name, and `race(function, problem)`, which returns a `Race`, or None
+for a problem that it cannot run.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from opwright.bench.workloads import Problem
+from opwright.core.parameters import Array
+from opwright.testing.judge import flatten
+
+
+class Contender(NamedTuple):
+    call: Callable[[], Any]
+    """Returns, once they are ready, the operator's results and then any gradients."""
+    to_numpy: Callable[[Any], Array]
+
+    def results(self) -> list[Array]:
+        return [self.to_numpy(each) for each in flatten(self.call())]
+
+
+class Race(NamedTuple):
+    ours: Contender
+    rivals: dict[str, Contender]
+    passes: int = 1
+    """2 for forward plus backward, which moves the bytes twice."""
+    copies: Callable[[int], dict[str, Callable[[], Any]]] | None = None
+    """Ways to stream a number of bytes, if the floor is not set by a copy in host memory."""
+    traced: bool = False
+    """Whether NumPy allocates all the memory of our call."""
+
+
+def as_typed(function: Callable[..., Any], inputs: list[Any], problem: Problem) -> Callable[[], Any]:
+    """The call as a user would type it: unpacking `*inputs, **attributes` would add a third to a tiny one."""
+    named = {f"input{place}": value for place, value in enumerate(inputs)}
+    keywords = problem.attributes | ({"out": inputs[0]} if problem.in_place else {})
+    arguments = ", ".join([*named, *(f"{name}={name}" for name in keywords)])
+    call: Callable[[], Any] = eval(f"lambda: function({arguments})", {"function": function} | named | keywords)
+    return call
