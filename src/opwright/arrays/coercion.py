@@ -1,11 +1,12 @@
 """Turning what users pass as tensors into plain NumPy arrays."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from opwright.core.attributes import as_number
-from opwright.core.dtypes import DType, as_dtype
+from opwright.core.dtypes import DType, as_dtype, int64
 from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.operator import Operator
 from opwright.core.parameters import Array, DTypeVar
@@ -13,8 +14,14 @@ from opwright.core.parameters import Array, DTypeVar
 _PYTHON_DATA = (list, tuple, range, int, float, complex)
 
 
-def coerce_inputs(operator: Operator, arguments: dict[str, Any]) -> dict[str, Any]:
-    """Each input as an array, a tuple of arrays if dynamic, or the None or number that stands for it."""
+DTypeOf = Callable[[Any], DType | None]
+
+
+def coerce_inputs(operator: Operator, arguments: dict[str, Any], dtype_of: DTypeOf = lambda _: None) -> dict[str, Any]:
+    """Each input as an array, a tuple of arrays if dynamic, or the None or number that stands for it.
+
+    A value for which `dtype_of` gives a dtype is another framework's array, and is left as it is.
+    """
     inputs: dict[str, Any] = {}
     groups: dict[DTypeVar, dict[str, Any]] = {}
     for name, tensor in operator.inputs.items():
@@ -30,7 +37,7 @@ def coerce_inputs(operator: Operator, arguments: dict[str, Any]) -> dict[str, An
         else:
             groups.setdefault(tensor.dtype, {})[name] = value
     for variable, group in groups.items():
-        inputs |= _with_one_dtype(variable, group)
+        inputs |= _with_one_dtype(variable, group, dtype_of)
     return {
         name: tuple(inputs[f"{name}[{i}]"] for i in range(len(arguments[name])))
         if tensor.presence == "dynamic"
@@ -55,20 +62,18 @@ def _kind_of(value: object) -> str:
     return "None" if value is None else f"a {kind.__module__}.{kind.__name__}".replace("builtins.", "")
 
 
-def _with_one_dtype(variable: DTypeVar, group: dict[str, Any]) -> dict[str, Array]:
+def _with_one_dtype(variable: DTypeVar, group: dict[str, Any], dtype_of: DTypeOf) -> dict[str, Any]:
     """Lists have no dtype of their own, so they take that of the arrays that they must match."""
-    arrays = {name: _as_array(name, value) for name, value in group.items()}
-    untyped = [name for name, value in group.items() if not isinstance(value, np.ndarray | np.generic)]
-    if not untyped:
-        return arrays
-    typed = [array for name, array in arrays.items() if name not in untyped]
+    arrays = {name: _as_array(name, value) for name, value in group.items() if dtype_of(value) is None}
+    untyped = [name for name in arrays if not isinstance(group[name], np.ndarray | np.generic)]
+    if not untyped or any(arrays[name].dtype.kind not in "biufc" for name in untyped):
+        return group | arrays
+    typed = [dtype_of(value) or value.dtype for name, value in group.items() if name not in untyped]
     filled = [array for array in arrays.values() if array.size]
-    if any(arrays[name].dtype.kind not in "biufc" for name in untyped):
-        return arrays
-    dtype = as_dtype(typed[0].dtype if typed else np.result_type(*filled) if filled else np.float64)
+    dtype = as_dtype(typed[0] if typed else np.result_type(*filled) if filled else np.float64)
     if not typed and not filled and not variable.admits(dtype):
-        dtype = variable.choices[-1]
-    return arrays | {name: _adopt(arrays[name], dtype) for name in untyped}
+        dtype = int64 if variable.admits(int64) else variable.choices[0]
+    return group | arrays | {name: _adopt(arrays[name], dtype) for name in untyped}
 
 
 def _as_array(name: str, value: Any) -> Array:

@@ -185,11 +185,21 @@ def _allocator(checked: Call, backend: ModuleType) -> Callable[[], Any]:
         return lambda: tuple([make() for _ in range(count)])
     # Small outputs are cut from shared blocks, which costs less than allocating each.
     counts = [share] * (count // share) + [count % share] * bool(count % share)
-    blocks = {each: backend.allocator(Spec((each, *spec.sizes), spec.dtype)) for each in set(counts)}
+    blocks = {each: _aligned_rows(each, spec, backend) for each in set(counts)}
     if len(counts) == 1:
         whole = blocks[count]
         return lambda: tuple(whole())
     return lambda: tuple([array for each in counts for array in blocks[each]()])
+
+
+def _aligned_rows(count: int, spec: Spec, backend: ModuleType) -> Callable[[], Array]:
+    """A function that makes `count` outputs as one array. Other libraries assume that each is 16-byte aligned."""
+    pitch = -(-spec.nbytes // 16) * 16
+    if pitch == spec.nbytes:
+        return cast(Callable[[], Array], backend.allocator(Spec((count, *spec.sizes), spec.dtype)))
+    allocate, shape, dtype = backend.allocator(Spec((count, pitch), "uint8")), (count, *spec.sizes), spec.dtype.numpy
+    strides = (pitch, *np.empty(spec.sizes, dtype).strides)
+    return lambda: np.ndarray(shape, dtype, allocate(), 0, strides)
 
 
 def _regroup(arrays: tuple[Array, ...], results: list[Spec | tuple[Spec, ...]]) -> tuple[Any, ...]:
