@@ -1,0 +1,162 @@
+"""The move family: copies of bits, with one variant for each element width."""
+
+import math
+from collections.abc import Iterator
+from itertools import groupby
+
+import triton
+import triton.language as tl
+
+from opwright.backends import Step
+from opwright.backends.cuda.indices import prepare_check
+from opwright.backends.cuda.launch import (
+    THREADS,
+    VECTOR_BYTES,
+    Launch,
+    ceil_div,
+    compiled_in,
+    do_nothing,
+    fitted,
+    within,
+)
+from opwright.backends.cuda.layout import (
+    Layout,
+    Tensor,
+    as_bits,
+    layout_of,
+    layouts_around,
+    offset,
+    reach_of,
+    slice_layout,
+)
+from opwright.loops import Gather, Stack, Unstack
+
+# The parts' addresses are kernel arguments. A table of them would need a copy to the card for every call.
+_MOST_PARTS = 32
+_LINE_BYTES = 128
+
+
+@triton.jit
+def _move_parts(
+    whole,
+    parts,
+    whole_layout,
+    part_layout,
+    first,
+    stride,
+    size,
+    STACKS: tl.constexpr,
+    ABREAST: tl.constexpr,
+    BLOCK: tl.constexpr,
+    INDEX: tl.constexpr,
+):
+    """Copy BLOCK elements of ABREAST parts from the whole, or into it. The parts start at its position `first`."""
+    program = tl.program_id(0).to(INDEX)
+    groups: tl.constexpr = (len(parts) + ABREAST - 1) // ABREAST
+    which = program % groups * ABREAST + tl.arange(0, ABREAST)
+    part = tl.broadcast_to(parts[0], (ABREAST,))
+    for each in tl.static_range(1, len(parts)):
+        part = tl.where(which == each, parts[each], part)
+    rows = part[:, None], (whole + (first + which) * stride)[:, None], (which < len(parts))[:, None]
+    start = program // groups * BLOCK
+    if start + BLOCK <= size:
+        _move_tile(rows, whole_layout, part_layout, start + tl.arange(0, BLOCK), size, STACKS, True)
+    else:
+        _move_tile(rows, whole_layout, part_layout, start + tl.arange(0, BLOCK), size, STACKS, False)
+
+
+@triton.jit
+def _move_tile(rows, whole_layout, part_layout, places, size, STACKS: tl.constexpr, WHOLE: tl.constexpr):
+    in_part = rows[0] + offset(places, part_layout)[None, :]
+    in_whole = rows[1] + offset(places, whole_layout)[None, :]
+    inside = rows[2] & within(places, size, WHOLE)[None, :]
+    if STACKS:
+        tl.store(in_whole, tl.load(in_part, inside), inside)
+    else:
+        tl.store(in_part, tl.load(in_whole, inside), inside)
+
+
+def _tile_size(bits: Tensor) -> int:
+    """Two vectors for each thread."""
+    return 2 * THREADS * VECTOR_BYTES // max(2, int(bits.element_size()))
+
+
+def _launches(
+    whole: Tensor, axis: int, layouts: list[Layout], reach: int, *, stacks: bool
+) -> Iterator[tuple[slice, Launch]]:
+    """A launch for each run of parts that have the same layout."""
+    size, stride, end = whole.numel() // len(layouts), whole.stride(axis), 0
+    whole_layout = slice_layout(whole, axis)
+    # Parts that share cache lines move together, as a tile that Triton transposes.
+    interleaved = stride * whole.element_size() < _LINE_BYTES
+    for layout, run in groupby(layouts):
+        start, end = end, end + len(list(run))
+        for first in range(start, end, _MOST_PARTS):
+            count = min(_MOST_PARTS, end - first)
+            abreast = fitted(count, _MOST_PARTS) if interleaved else 1
+            block = _tile_size(whole) // abreast
+            programs = ceil_div(count, abreast) * ceil_div(size, block)
+            arguments = whole_layout, layout, first, compiled_in(stride), size
+            constants = {"STACKS": stacks, "ABREAST": abreast, "BLOCK": block}
+            yield slice(first, first + count), Launch(_move_parts, programs, *arguments, reach=reach, **constants)
+
+
+def _move(launches: list[tuple[slice, Launch]], whole: Tensor, parts: tuple[Tensor, ...]) -> None:
+    whole = as_bits(whole)
+    for chosen, launch in launches:
+        launch(whole, tuple(map(as_bits, parts[chosen])))
+
+
+def prepare_unstack(loop: Unstack, source: Tensor) -> Step:
+    if not loop.source.size:
+        return do_nothing
+    axis, bits = loop.axis % source.dim(), as_bits(source)
+    launches = list(_launches(bits, axis, [(1,)] * source.size(axis), reach_of(bits), stacks=False))
+    return lambda source, *outputs: _move(launches, source, outputs)
+
+
+def prepare_stack(loop: Stack, *sources: Tensor) -> Step:
+    if not loop.result.size:
+        return do_nothing
+    result, parts = as_bits(sources[0].new_empty(loop.result.sizes, device="meta")), list(map(as_bits, sources))
+    axis, layouts = loop.axis % len(loop.result.sizes), list(map(layout_of, parts))
+    launches = list(_launches(result, axis, layouts, reach_of(result, *parts), stacks=True))
+    return lambda *tensors: _move(launches, tensors[-1], tensors[:-1])
+
+
+@triton.jit
+def _gather(
+    source,
+    indices,
+    out,
+    outer_layout,
+    stride,
+    inner_layout,
+    index_layout,
+    count,
+    inner,
+    size,
+    BLOCK: tl.constexpr,
+    INDEX: tl.constexpr,
+):
+    places = tl.program_id(0).to(INDEX) * BLOCK + tl.arange(0, BLOCK)
+    inside, row = places < size, places // inner
+    index = tl.load(indices + offset(row % count, index_layout), inside).to(INDEX)
+    offsets = offset(row // count, outer_layout) + index * stride + offset(places % inner, inner_layout)
+    tl.store(out + places, tl.load(source + offsets, inside), inside)
+
+
+def prepare_gather(loop: Gather, source: Tensor, indices: Tensor) -> Step:
+    axis, bits, count = loop.axis % source.dim(), as_bits(source), indices.numel()
+    check = prepare_check(loop, indices, source.size(axis))
+    inner, block = math.prod(bits.shape[axis + 1 :]), _tile_size(bits)
+    size = math.prod(bits.shape[:axis]) * count * inner
+    arguments = *layouts_around(bits, axis), layout_of(indices), count, compiled_in(inner), size
+    launch = Launch(_gather, ceil_div(size, block), *arguments, reach=reach_of(bits, indices), BLOCK=block)
+
+    def step(source: Tensor, indices: Tensor, out: Tensor) -> None:
+        check(indices, None)
+        if size:
+            launch(as_bits(source), indices, as_bits(out))
+
+    return step

@@ -1,0 +1,318 @@
+"""The window family: sums of spans along an axis. Nothing is ever subtracted, so a NaN stays in its windows.
+
+One kernel sums spans, and the planner calls it on smaller and smaller problems:
+
+- At stride 1, eight neighbouring windows share a core, and each adds a suffix of the left edge and a prefix of the
+  right one. The cores are spans at stride 8.
+- Spans that overlap many times over are sums of block totals at stride 1, plus a remainder.
+- A very long span is cut into pieces, so that a few windows still fill the card.
+
+Each level is at most an eighth of the one before it at stride 1, so the time per output is bounded for any window.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+
+from opwright.backends import Step
+from opwright.backends.cuda.launch import THREADS, Launch, ceil_div, compiled_in, do_nothing, fitted
+from opwright.backends.cuda.layout import Tensor, layouts_around, offset, reach_of
+from opwright.backends.cuda.numbers import divided, narrowed, torch_compute_type, widened
+from opwright.loops import WindowMean, Windows, WindowSpread
+
+_GROUP = 8
+_MOST_OVERLAP = 8
+_PIECE = 512
+_MOST_UNROLLED = 8
+_WARP = 32
+_TILE = 8 * THREADS
+
+
+@triton.jit
+def _over_divisor(value, window, divisors):
+    """`divisors` has the windows' stride and size, and the part of the padded axis that counts."""
+    start = window * divisors[0]
+    divisor = tl.minimum(start + divisors[1], divisors[3]) - tl.maximum(start, divisors[2])
+    # Masked lanes lie outside every window, and must stay 0.
+    return divided(value, tl.maximum(divisor, 1).to(value.dtype))
+
+
+@triton.jit
+def _term(line, stride, position, inside, shares):
+    value = widened(tl.load(line + position * stride, inside, 0.0))
+    if shares is not None:
+        value = _over_divisor(value, position, shares)
+    return value
+
+
+@triton.jit
+def _across(total):
+    """Each row's sum, by pairs. The order of `tl.sum` follows the registers' layout, and so the input's alignment."""
+    for _ in tl.static_range(total.shape[1].value.bit_length() - 1):
+        total = tl.sum(tl.reshape(total, (total.shape[0], total.shape[1] // 2, 2)), 2)
+    return total
+
+
+@triton.jit
+def _side_by_side(columns):
+    """A tile from eight columns."""
+    even = tl.join(tl.join(columns[0], columns[4]), tl.join(columns[2], columns[6]))
+    odd = tl.join(tl.join(columns[1], columns[5]), tl.join(columns[3], columns[7]))
+    return tl.reshape(tl.join(even, odd), (columns[0].shape[0], 8))
+
+
+@triton.jit
+def _sum_spans(
+    source,
+    base,
+    out,
+    outer_layout,
+    stride,
+    inner_layout,
+    length,
+    inner,
+    lanes,
+    count,
+    spans,
+    edges,
+    pieces,
+    taps,
+    shares,
+    means,
+    UNROLLED: tl.constexpr,
+    GROUP: tl.constexpr,
+    ABREAST: tl.constexpr,
+    BLOCK: tl.constexpr,
+    INDEX: tl.constexpr,
+):
+    """Each lane sums one piece of one span, ABREAST taps at a time, onto its element of `base`.
+
+    `spans` has their start, size and stride. With `edges`, the starts of the first group's two, the sum is the core
+    of GROUP outputs. Terms are divided by the divisors `shares`, and results by `means`.
+    """
+    lane = (tl.program_id(0).to(INDEX) * BLOCK + tl.arange(0, BLOCK))[:, None]
+    inside, groups = lane < lanes, (count + GROUP - 1) // GROUP
+    column, group, row = lane % inner, lane // inner % groups, lane // inner // groups
+    line = source + offset(row, outer_layout) + offset(column, inner_layout)
+
+    start = spans[0] + group // pieces * spans[2]
+    low = tl.maximum(start, 0) + group % pieces * taps
+    high = tl.minimum(tl.minimum(start + spans[1], length), low + taps)
+    position = low + tl.arange(0, ABREAST)[None, :]
+    total = _term(line, stride, position, inside & (position < high), shares)
+    for _ in tl.static_range(1, UNROLLED):
+        position += ABREAST
+        total += _term(line, stride, position, inside & (position < high), shares)
+    if not UNROLLED:
+        done = tl.full((), ABREAST, INDEX)
+        while done < taps:
+            total += _term(line, stride, position + done, inside & (position + done < high), shares)
+            done += ABREAST
+    total = _across(total)
+    if base is not None:
+        total += tl.load(base + lane, inside)
+
+    first = group * GROUP
+    if edges is not None:
+        sums = (total,)
+        for each in tl.static_range(GROUP - 2, -1, -1):
+            tap = edges[0] + first + each
+            total += _term(line, stride, tap, inside & (tap >= 0) & (tap < length), shares)
+            sums = (total,) + sums  # noqa: RUF005 (Triton has no starred tuples)
+        columns, prefix = (total,), tl.full(total.shape, 0, total.dtype)
+        for each in tl.static_range(GROUP - 1):
+            tap = edges[1] + first + each
+            prefix += _term(line, stride, tap, inside & (tap >= 0) & (tap < length), shares)
+            columns += (sums[each + 1] + prefix,)
+        total = _side_by_side(columns)
+        window = first + tl.arange(0, GROUP)[None, :]
+        place, inside = (row * count + window) * inner + column, inside & (window < count)
+    else:
+        window, place = first, lane
+    if means is not None:
+        total = _over_divisor(total, window, means)
+    tl.store(out + place, narrowed(total, out.dtype.element_ty), inside)
+
+
+@triton.jit
+def _spread(
+    source,
+    base,
+    out,
+    outer_layout,
+    stride,
+    inner_layout,
+    length,
+    inner,
+    lanes,
+    width,
+    pad,
+    blocks,
+    shares,
+    TAPS: tl.constexpr,
+    BLOCK: tl.constexpr,
+    INDEX: tl.constexpr,
+):
+    """Each position gets the shares of the first TAPS windows that may hold it, and from `base` those of the rest.
+
+    `base` has a sum for each of the `blocks` of one stride that the unpadded axis meets.
+    """
+    lane = tl.program_id(0).to(INDEX) * BLOCK + tl.arange(0, BLOCK)
+    inside, column, padded, row = lane < lanes, lane % inner, lane // inner % width + pad, lane // inner // width
+    line = source + offset(row, outer_layout) + offset(column, inner_layout)
+    last = padded // shares[0]
+    earliest = last - (shares[1] - 1) // shares[0]
+    for each in tl.static_range(TAPS):
+        window = earliest + each
+        holds = (window >= 0) & (window < length) & (window <= last) & (padded < window * shares[0] + shares[1])
+        share = _term(line, stride, window, inside & holds, shares)
+        total = share if each == 0 else total + share  # noqa: F821
+    if base is not None:
+        total += tl.load(base + (row * blocks + last - pad // shares[0]) * inner + column, inside)
+    tl.store(out + lane, narrowed(total, out.dtype.element_ty), inside)
+
+
+class _Spans(NamedTuple):
+    """Span j covers [start + j * stride, start + j * stride + size). What lies outside the axis counts as 0."""
+
+    start: int
+    size: int
+    stride: int
+    number: int
+
+
+_Divisors = tuple[int, ...] | None
+
+
+class _Source(NamedTuple):
+    """A tensor to plan for, and the divisors of its elements."""
+
+    model: Tensor
+    axis: int
+    shares: _Divisors = None
+
+    @property
+    def length(self) -> int:
+        return int(self.model.size(self.axis))
+
+
+_Stage = Callable[[Tensor, Tensor | None, Tensor], None]
+"""A function of the source, of sums to add or None, and of the output."""
+
+
+class _Planner:
+    def __init__(self, loop: WindowMean | WindowSpread) -> None:
+        self.outer, _, self.inner = loop.source.around(loop.axis)
+        self.compute = torch_compute_type(loop.source.dtype)
+
+    def arguments(self, source: _Source, number: int) -> tuple[object, ...]:
+        """Those that both kernels begin with, for `number` lanes along the axis."""
+        lanes = self.outer * number * self.inner
+        return *layouts_around(source.model, source.axis), source.length, compiled_in(self.inner), lanes
+
+    def scratch(self, number: int) -> _Source:
+        return _Source(torch.empty((self.outer, number, self.inner), dtype=self.compute, device="meta"), 1)
+
+    def into_scratch(self, stage: _Stage, number: int) -> Callable[[Tensor], Tensor]:
+        def run(source: Tensor) -> Tensor:
+            sums = source.new_empty((self.outer, number, self.inner), dtype=self.compute)
+            stage(source, None, sums)
+            return sums
+
+        return run
+
+    def sums(self, source: _Source, spans: _Spans) -> Callable[[Tensor], Tensor]:
+        return self.into_scratch(self.stage(source, spans), spans.number)
+
+    def stage(self, source: _Source, spans: _Spans, means: _Divisors = None) -> _Stage:
+        taps = min(spans.size, source.length)
+        slides = spans.stride == 1 and spans.number > 1 and taps >= _GROUP
+        cores = _Spans(spans.start + _GROUP - 1, spans.size - _GROUP + 1, _GROUP, ceil_div(spans.number, _GROUP))
+        cores = cores if slides else spans
+        if spans.number > 1 and taps > _MOST_OVERLAP * cores.stride and cores.size >= cores.stride:
+            whole, rest = divmod(cores.size, cores.stride)
+            blocks = self.block_sums(source, cores, whole)
+            cores = cores._replace(start=cores.start + whole * cores.stride, size=rest)
+            finish = self.launch(source, cores, means, around=spans) if slides else self.stage(source, cores, means)
+            return lambda tensor, _, out: finish(tensor, blocks(tensor), out)
+        if taps > 2 * _PIECE:
+            pieces = ceil_div(taps, _PIECE)
+            cut = self.into_scratch(self.launch(source, spans, None, pieces=pieces), spans.number * pieces)
+            finish = self.stage(self.scratch(spans.number * pieces), _Spans(0, pieces, pieces, spans.number), means)
+            return lambda tensor, base, out: finish(cut(tensor), base, out)
+        return self.launch(source, cores, means, around=spans if slides else None)
+
+    def block_sums(self, source: _Source, spans: _Spans, whole: int) -> Callable[[Tensor], Tensor]:
+        """The sum of each span's first `whole` strides. Blocks that lie in the pads are left out."""
+        first = max(0, -spans.start // spans.stride)
+        number = max(1, min(spans.number + whole - 1, ceil_div(source.length - spans.start, spans.stride)) - first)
+        totals = self.sums(source, _Spans(spans.start + first * spans.stride, spans.stride, spans.stride, number))
+        slide = self.sums(self.scratch(number), _Spans(-first, whole, 1, spans.number))
+        return lambda tensor: slide(totals(tensor))
+
+    def launch(
+        self, source: _Source, spans: _Spans, means: _Divisors, *, around: _Spans | None = None, pieces: int = 1
+    ) -> Launch:
+        """The kernel on `spans`, which may be the cores of the spans `around` them."""
+        taps = min(spans.size, source.length) if pieces == 1 else _PIECE
+        # Lanes whose spans lie far apart would each read a cache line of their own.
+        apart = around is None and self.inner < _GROUP and taps >= _WARP // 2 and (spans.stride >= _GROUP or pieces > 1)
+        abreast = fitted(taps, _WARP) if apart else 1
+        steps, group = max(1, ceil_div(taps, abreast)), 1 if around is None else _GROUP
+        block = _TILE // abreast if around is None else THREADS * (4 if self.inner % 4 == 0 else 1)
+        number = spans.number * pieces
+        count = number if around is None else around.number
+        edges = None if around is None else (around.start, around.start + around.size)
+        farthest = abs(spans.start) + spans.size + spans.number * spans.stride
+        return Launch(
+            _sum_spans,
+            ceil_div(self.outer * number * self.inner, block),
+            *self.arguments(source, number),
+            *(count, spans[:3], edges, pieces, taps, source.shares, means),
+            reach=max(reach_of(source.model), self.outer * count * self.inner, 2 * farthest),
+            UNROLLED=steps if steps <= _MOST_UNROLLED else 0,
+            GROUP=group,
+            ABREAST=abreast,
+            BLOCK=block,
+        )
+
+
+def _divisors(windows: Windows) -> tuple[int, ...]:
+    return compiled_in(windows.stride), compiled_in(windows.size), *windows.counted
+
+
+def prepare_mean(loop: WindowMean, source: Tensor) -> Step:
+    if not loop.source.size:
+        return lambda source, out: out.zero_()  # Windows may lie in the pads of an empty axis.
+    windows = loop.windows
+    spans = _Spans(-windows.pads[0], windows.size, windows.stride, windows.count)
+    stage = _Planner(loop).stage(_Source(source, loop.axis % source.dim()), spans, _divisors(windows))
+    return lambda source, out: stage(source, None, out)
+
+
+def prepare_spread(loop: WindowSpread, source: Tensor) -> Step:
+    windows, planner = loop.windows, _Planner(loop)
+    if not loop.source.size * windows.width:
+        return do_nothing
+    shares, pad = _Source(source, loop.axis % source.dim(), _divisors(windows)), windows.pads[0]
+    # A position lies in at most `most` windows, of which only the earliest may end before it.
+    most, first = ceil_div(windows.size, windows.stride), pad // windows.stride
+    blocks = (pad + windows.width - 1) // windows.stride - first + 1
+    if windows.stride == 1:
+        stage = planner.stage(shares, _Spans(first - most + 1, most, 1, blocks))
+        return lambda source, out: stage(source, None, out)
+    later = planner.sums(shares, _Spans(first - most + 2, most - 1, 1, blocks)) if most > _MOST_UNROLLED // 2 else None
+    lanes = planner.outer * windows.width * planner.inner
+    launch = Launch(
+        _spread,
+        ceil_div(lanes, _TILE),
+        *planner.arguments(shares, windows.width),
+        *(windows.width, pad, blocks, shares.shares),
+        reach=max(reach_of(source), pad + windows.width + windows.size + windows.stride),
+        TAPS=most if later is None else 1,
+        BLOCK=_TILE,
+    )
+    return lambda source, out: launch(source, later and later(source), out)
