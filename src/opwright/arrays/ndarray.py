@@ -104,7 +104,7 @@ def _plan(checked: Call, inputs: tuple[Any, ...], out: Array | None, backend: Mo
     def into_new_arrays(_: None, *inputs: Any) -> Any:
         arrays = allocate()
         step(*select(inputs), *arrays)
-        return arrays if len(results) == 1 else _regroup(arrays, results)
+        return arrays if len(results) == 1 else checked.structured(arrays)
 
     return into_new_arrays
 
@@ -200,8 +200,3 @@ def _aligned_rows(count: int, spec: Spec, backend: ModuleType) -> Callable[[], A
     allocate, shape, dtype = backend.allocator(Spec((count, pitch), "uint8")), (count, *spec.sizes), spec.dtype.numpy
     strides = (pitch, *np.empty(spec.sizes, dtype).strides)
     return lambda: np.ndarray(shape, dtype, allocate(), 0, strides)
-
-
-def _regroup(arrays: tuple[Array, ...], results: list[Spec | tuple[Spec, ...]]) -> tuple[Any, ...]:
-    rest = iter(arrays)
-    return tuple(next(rest) if isinstance(each, Spec) else tuple(next(rest) for _ in each) for each in results)

@@ -18,6 +18,8 @@ class Framework(NamedTuple):
     """What its arrays are called, and how to make one, for messages."""
     conversion: str
     load: Callable[[], ModuleType]
+    holds_numpy: bool = False
+    """Whether its arrays are made of NumPy arrays, which may then stand beside them."""
 
 
 _FRAMEWORKS: dict[str, Framework] = {}
@@ -39,7 +41,7 @@ def _framework_of(value: object) -> Framework | None:
 
 def handler_for(arguments: Mapping[str, Any], names: Iterable[str]) -> ModuleType:
     """The handler of the arrays among the arguments with these names. Lists and numbers alone go to NumPy's."""
-    chosen, chooser = None, ""
+    numpy, chosen, chooser = _FRAMEWORKS["numpy"], None, ""
     for name in names:
         value = arguments[name]
         is_group = isinstance(value, (list, tuple)) and len(value) > 0 and not isinstance(value[0], (int, float))
@@ -47,11 +49,13 @@ def handler_for(arguments: Mapping[str, Any], names: Iterable[str]) -> ModuleTyp
             framework = _framework_of(item)
             if framework is None or framework is chosen:
                 continue
-            if chosen is not None:
+            if chosen is not None and chosen.holds_numpy and framework is numpy:
+                continue
+            if chosen is not None and not (framework.holds_numpy and chosen is numpy):
                 expected = f"{chosen.arrays}, as {chooser} is; convert it with {chosen.conversion}"
                 raise DTypeError(name, f"is {framework.arrays}", expected)
             chosen, chooser = framework, name
-    return (_FRAMEWORKS["numpy"] if chosen is None else chosen).load()
+    return (numpy if chosen is None else chosen).load()
 
 
 def new_plan_cache() -> dict[object, object]:

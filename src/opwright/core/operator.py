@@ -47,6 +47,12 @@ class Call:
     def outputs(self) -> tuple[Spec, ...]:
         return tuple(spec for result in self.results.values() for spec in specs_in(result))
 
+    def structured(self, outputs: Sequence[Any]) -> Any:
+        """A value for each of `outputs`, arranged as the operator's function returns them."""
+        rest = iter(outputs)
+        results = [next(rest) if isinstance(r, Spec) else tuple(next(rest) for _ in r) for r in self.results.values()]
+        return results[0] if len(results) == 1 else tuple(results)
+
     def lower(self) -> Any:
         """The loop that computes the outputs. Every shape must be known."""
         return apply_rule(self.operator.lower, self.arguments | self.results)
