@@ -1,0 +1,60 @@
+"""Running an operator on Dask arrays: each loop family builds a graph whose tasks run the CPU kernels on blocks."""
+
+from collections.abc import Callable
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from opwright.arrays.coercion import coerce_inputs
+from opwright.arrays.dask import gather, map, move, scatter, window
+from opwright.arrays.dask.graph import Graph
+from opwright.core.dtypes import DType, as_dtype
+from opwright.core.errors import DTypeError, ShapeError
+from opwright.core.function import Plan
+from opwright.core.operator import Operator
+from opwright.core.spec import Spec
+from opwright.loops import Gather, Map, Scatter, Stack, Unstack, WindowMean, WindowSpread
+
+_FAMILIES: dict[type, Callable[[Graph, Any], list[da.Array]]] = {
+    Gather: gather.build,
+    Map: map.build,
+    Scatter: scatter.build,
+    Stack: move.stack,
+    Unstack: move.unstack,
+    WindowMean: window.mean,
+    WindowSpread: window.spread,
+}
+
+
+def call(operator: Operator, arguments: dict[str, Any], remember: Callable[[Plan], None]) -> Any:
+    if arguments.get("out") is not None:
+        raise DTypeError("out", "is given in a call on Dask arrays", "None; use the result, or dask.array.store it")
+    arrays: dict[str, Any] = {}
+
+    def describe(name: str, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(describe(f"{name}[{place}]", item) for place, item in enumerate(value))
+        if not isinstance(value, da.Array | np.ndarray):
+            return value
+        arrays[name] = value
+        return _spec_of(name, value)
+
+    inputs = coerce_inputs(operator, arguments, _dtype_of)
+    checked = operator.check(arguments | {name: describe(name, value) for name, value in inputs.items()})
+    loop = checked.lower()
+    return checked.structured(_FAMILIES[type(loop)](Graph(checked, arrays), loop))
+
+
+def _dtype_of(value: Any) -> DType | None:
+    return as_dtype(value.dtype) if isinstance(value, da.Array) else None
+
+
+def _spec_of(name: str, array: Any) -> Spec:
+    if isinstance(array, da.Array):
+        if np.isnan(array.shape).any():
+            raise ShapeError(name, "has unknown chunk sizes", f"known ones; call {name}.compute_chunk_sizes() first")
+        if type(array._meta) is not np.ndarray:
+            got = f"has chunks of type {type(array._meta).__name__}"
+            raise DTypeError(name, got, f"plain NumPy chunks; convert them with {name}.map_blocks")
+    return Spec(tuple(int(size) for size in array.shape), array.dtype, name)

@@ -1,0 +1,70 @@
+"""What tasks do with blocks. Workers need only this package: a loop travels with each task, never its operator."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opwright.arrays.dask.chunks import spliced
+from opwright.backends import cpu
+from opwright.core.dtypes import DType, as_dtype
+from opwright.core.errors import ShapeError
+from opwright.core.parameters import Array
+from opwright.core.spec import Spec
+from opwright.loops import Gather, Loop, Map
+from opwright.scalar import element
+
+
+def spec(block: Array, name: str = "") -> Spec:
+    return Spec(block.shape, block.dtype, name)
+
+
+def run(loop: Loop, inputs: Sequence[Array], shape: tuple[int, ...], dtype: Any) -> Array:
+    # Not the backend's recycled memory, which a worker could not free by spilling.
+    result = np.empty(shape, as_dtype(dtype).numpy)
+    cpu.prepare(loop, inputs, None)(*inputs, result)
+    return result
+
+
+def converted(block: Array, dtype: DType) -> Array:
+    """Like `astype`, which is slow for halves. It may return the block itself."""
+    if as_dtype(block.dtype) == dtype:
+        return block
+    return run(Map(element(spec(block)), Spec(block.shape, dtype)), [block], block.shape, dtype)
+
+
+def taken(block: Array, indices: Array, axis: int) -> Array:
+    shape = spliced(block.shape, axis, len(indices))
+    return run(Gather(spec(block), spec(indices), axis), [block, indices], shape, block.dtype)
+
+
+def along(axis: int, index: Any) -> tuple[Any, ...]:
+    return (*[slice(None)] * axis, index)
+
+
+def part_of(chunk: Any, declared: Spec, part: tuple[slice, ...], copy: bool) -> Array:
+    block = np.asarray(chunk)
+    # Dask takes its user's word for this, and a kernel would read out of bounds.
+    if spec(block) != declared:
+        expected = f"{declared.dtype} {declared.shape}, as its dtype and chunks say"
+        raise ShapeError(declared.name, f"has a chunk of {block.dtype} {block.shape}", expected)
+    return block[(*part, ...)].copy() if copy else block[(*part, ...)]
+
+
+def assembled(result: Spec, places: Sequence[tuple[slice, ...]], *parts: Array) -> Array:
+    """The parts in their places, and zeros where there is none."""
+    filled = sum(part.size for part in parts) == result.size
+    block = (np.empty if filled else np.zeros)(result.sizes, result.dtype.numpy)
+    for place, part in zip(places, parts, strict=True):
+        block[place] = part
+    return block
+
+
+def total(*terms: Array) -> Array:
+    if len(terms) == 1:
+        return terms[0]
+    with np.errstate(all="ignore"):
+        sums: Array = terms[0] + terms[1]
+        for term in terms[2:]:
+            sums += term
+    return sums

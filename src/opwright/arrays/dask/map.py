@@ -1,0 +1,105 @@
+"""A map, block by block.
+
+A block is not contiguous in C order, so the first elements of each of its rows lag behind the wrong ones. Those
+are computed again, in a narrow strip that has their true predecessors to its left.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import dask.array as da
+import numpy as np
+
+from opwright.arrays.dask import blocks, chunks
+from opwright.arrays.dask.chunks import Box
+from opwright.arrays.dask.graph import Graph, Node, Source, new_grid, reshaped
+from opwright.core.parameters import Array
+from opwright.core.spec import Spec
+from opwright.loops import Map
+from opwright.scalar import Expr
+
+
+def build(graph: Graph, loop: Map) -> list[da.Array]:
+    result = loop.result
+    if not result.size:
+        return graph.results(chunks.whole(result.sizes), [graph.task(np.empty, result.sizes, result.dtype.numpy)])
+    bits, repeats = 8 if loop.pack_bits else 1, loop.repeat != (1, 1)
+    *leading, width = (loop.size,) if repeats else result.sizes or (1,)
+    shape = (*leading, width * bits)
+    sources = [graph.source(each, shape) for each in loop.inputs if each.size == loop.size]
+    singles = [graph.source(each).read(((0, 1),) * len(each.sizes)) for each in loop.inputs if each.size != loop.size]
+    grid = chunks.common(*(source.grid for source in sources)) if sources else chunks.whole(shape)
+    if repeats or not sources:
+        grid = chunks.common(grid, new_grid(shape, result.dtype.size * math.prod(loop.repeat)))
+    last = chunks.borders((cut // bits for cut in grid[-1]), width)
+    nodes = []
+    for box in chunks.boxes((*grid[:-1], tuple(cut * bits for cut in last))):
+        before = (*box[:-1], (box[-1][0] - loop.lag, box[-1][0]))
+        halos = [_read_wrapping(source, before) for source in sources] if loop.lag else []
+        nodes.append(graph.task(_map, loop, shape, box, *singles, *(each.read(box) for each in sources), *halos))
+    outer, inner = loop.repeat
+    (array,) = graph.results(((0, outer), last, (0, inner)) if repeats else (*grid[:-1], last), nodes)
+    return [reshaped(array, result.sizes)]
+
+
+def _read_wrapping(source: Source, box: Box) -> Node:
+    """A box that may start left of the array, where the ends of earlier rows lie. Zeros precede the first row."""
+    moves = list(_wrapped(box, source.array.shape))
+    return source.joined(box, [place for place, _ in moves], [source.read(origin) for _, origin in moves])
+
+
+def _wrapped(box: Box, shape: tuple[int, ...]) -> Iterator[tuple[Box, Box]]:
+    """Parts of the box, each with the box inside the array that it stands for."""
+    (low, high), length = box[-1], shape[-1]
+    for carry in range(low // length, (high - 1) // length + 1):
+        start = carry * length
+        part = max(low, start), min(high, start + length)
+        origin = part[0] - start, part[1] - start
+        if len(box) > 1:
+            rows = (*box[:-2], (box[-2][0] + carry, box[-2][1] + carry))
+            for (*place, (first, last)), rest in _wrapped(rows, shape[:-1]):
+                yield (*place, (first - carry, last - carry), part), (*rest, origin)
+        elif carry == 0:
+            yield (part,), (origin,)
+
+
+def _map(loop: Map, shape: tuple[int, ...], box: Box, *arrays: Array) -> Array:
+    """`arrays` are the inputs of a single element, the blocks of the others, and with a lag what precedes those."""
+    names = [each.name for each in sorted(loop.inputs, key=lambda each: each.size == loop.size)]
+    inputs, halos = dict(zip(names, arrays, strict=False)), arrays[len(names) :]
+    result = _evaluate(loop, shape, box, inputs)
+    if lag := loop.lag:
+        low, high = box[-1]
+        strip = (*box[:-1], (low - lag, min(low + lag, high)))
+        for name, halo in zip(names[len(names) - len(halos) :], halos, strict=True):
+            inputs[name] = np.concatenate([halo, inputs[name][..., :lag]], axis=-1)
+        result[..., :lag] = _evaluate(loop, shape, strip, inputs)[..., lag:]
+        if np.ravel_multi_index([start for start, _ in box], shape) < lag:
+            result[..., :lag][_positions(shape, strip)[..., lag:] < lag] = 0
+    return result
+
+
+def _evaluate(loop: Map, shape: tuple[int, ...], box: Box, inputs: dict[str, Array]) -> Array:
+    # Positions in the whole array reach the kernel as one more input, under a name that no parameter can have.
+    if any(node.kind == "position" for node in loop.value.walk()):
+        inputs = inputs | {"": _positions(shape, box)}
+
+    def localised(node: Expr) -> Expr:
+        if node.kind in ("element", "position"):
+            name, lag = (node.payload[0].name, node.payload[1]) if node.payload else ("", 0)
+            return Expr("element", node.dtype, payload=(blocks.spec(inputs[name], name), lag))
+        return replace(node, operands=tuple(map(localised, node.operands)))
+
+    *leading, width = chunks.shape_of(box)
+    sizes = (*leading, width // 8 if loop.pack_bits else width)
+    result = Spec(sizes if loop.repeat == (1, 1) else (loop.repeat[0], width, loop.repeat[1]), loop.result.dtype)
+    local = replace(loop, value=localised(loop.value), result=result)
+    return blocks.run(local, [inputs[each.name] for each in local.inputs], result.sizes, result.dtype)
+
+
+def _positions(shape: tuple[int, ...], box: Box) -> Array:
+    positions = np.zeros((), np.int64)
+    for length, span in zip(shape, box, strict=True):
+        positions = positions[..., None] * length + np.arange(*span)
+    return positions

@@ -1,0 +1,102 @@
+"""A scatter from every chunk of the updates to every chunk of the target. Sums stay wide until the last task."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+import dask.array as da
+import numpy as np
+from dask.task_spec import List
+
+from opwright.arrays.dask import blocks, chunks, routing
+from opwright.arrays.dask.chunks import Span
+from opwright.arrays.dask.graph import FAN, Graph, Node, in_groups
+from opwright.backends import cpu
+from opwright.core.dtypes import DType, as_dtype
+from opwright.core.parameters import Array
+from opwright.loops import Scatter
+
+Piece = Sequence[Array]
+"""Slots, and the slices to add to them."""
+
+
+def build(graph: Graph, loop: Scatter) -> list[da.Array]:
+    target, indices, updates = map(graph.source, loop.inputs)
+    axis = loop.axis % len(target.grid)
+    across = chunks.common(chunks.spliced(target.grid, axis), chunks.spliced(updates.grid, axis))
+    cuts = updates.grid[axis]
+    slots, named = (
+        routing.read_indices(graph, loop, indices, (cuts,)),
+        routing.spans_named(graph, loop, target.grid[axis]),
+    )
+
+    def route(pieces: Sequence[Node], spans: Sequence[Span]) -> Iterator[tuple[Span, Sequence[Node]]]:
+        if len(spans) <= FAN:
+            yield from ((span, pieces) for span in spans)
+            return
+        for part in routing.parts_of(spans):
+            arguments = axis, routing.hull(part), 2 * chunks.longest(cuts)
+            yield from route([graph.task(_merge, *arguments, *group) for group in routing.dealt(pieces)], part)
+
+    nodes = {}
+    for rest in chunks.boxes(across):
+        rows = [updates.read(chunks.inserted(rest, axis, span)) for span in pairwise(cuts)]
+        arrived = dict(route([List(*piece) for piece in zip(slots, rows, strict=True)], named))
+        for span in pairwise(target.grid[axis]):
+            box = chunks.inserted(rest, axis, span)
+            first, *others = in_groups(arrived.get(span, [])) or [[]]
+            sums = [graph.task(_sum, axis, span, loop.scale, *group) for group in others]
+            summed = graph.total(sums) if sums else None
+            nodes[box] = graph.task(_finish, axis, span, loop.scale, target.read(box), summed, *first)
+    grid = chunks.inserted(across, axis, target.grid[axis])
+    return graph.results(grid, [nodes[box] for box in chunks.boxes(grid)])
+
+
+def _within(axis: int, span: Span, piece: Piece) -> Piece:
+    slots, rows = piece
+    if not slots.size or span[0] <= slots.min() <= slots.max() < span[1]:
+        return piece
+    places = routing.places_within(span, slots)
+    return slots[places], blocks.taken(rows, places, axis)
+
+
+def _add(table: Array, axis: int, span: Span, scale: float, pieces: Sequence[Piece]) -> Array:
+    for piece in pieces:
+        slots, rows = _within(axis, span, piece)
+        if slots.size:
+            inputs = table, slots - span[0] if span[0] else slots, blocks.converted(rows, as_dtype(table.dtype))
+            target, indices, updates = map(blocks.spec, inputs)
+            cpu.prepare(Scatter(target, indices, updates, axis, scale), inputs, None)(*inputs, table)
+    return table
+
+
+def _sum(axis: int, span: Span, scale: float, *pieces: Piece) -> Array:
+    rows = pieces[0][1]
+    # Adding -0.0 changes nothing, whereas 0.0 would change a -0.0.
+    table = np.full(chunks.spliced(rows.shape, axis, span[1] - span[0]), -0.0, _wide(rows).numpy)
+    return _add(table, axis, span, scale, pieces)
+
+
+def _finish(axis: int, span: Span, scale: float, target: Array, sums: Array | None, *pieces: Piece) -> Array:
+    wide = blocks.converted(target, _wide(target))
+    table = np.array(wide, _wide(target).numpy, order="C", copy=True if wide is target else None)
+    if sums is not None:
+        with np.errstate(all="ignore"):
+            table += sums
+    return blocks.converted(_add(table, axis, span, scale, pieces), as_dtype(target.dtype))
+
+
+def _merge(axis: int, span: Span, most: int, *pieces: Piece) -> Piece:
+    kept = [_within(axis, span, piece) for piece in pieces]
+    slots = np.concatenate([slots for slots, _ in kept])
+    if len(slots) <= most:
+        mixed = len({rows.dtype for _, rows in kept}) > 1
+        return slots, np.concatenate([blocks.converted(rows, _wide(rows)) if mixed else rows for _, rows in kept], axis)
+    # A much-named slot would otherwise draw all its updates into one piece.
+    distinct, groups = np.unique(slots, return_inverse=True)
+    ends = np.cumsum([len(slots) for slots, _ in kept])[:-1]
+    renumbered = [(part, rows) for part, (_, rows) in zip(np.split(groups, ends), kept, strict=True)]
+    return distinct, _sum(axis, (0, len(distinct)), 1, *renumbered)
+
+
+def _wide(block: Array) -> DType:
+    return as_dtype(block.dtype).compute

@@ -1,0 +1,121 @@
+"""The primitive, and how it runs: at once on the arrays' own memory, or compiled as a callback on XLA's buffers."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
+
+from opwright.arrays.jax.site import Site, site_of
+from opwright.core.errors import DTypeError, OpError
+from opwright.core.operator import Call, Operator, specs_in
+from opwright.core.spec import Spec
+from opwright.loops import Scatter
+
+ENABLE_X64 = 'jax.config.update("jax_enable_x64", True)'
+
+operator_p = Primitive("opwright")
+operator_p.multiple_results = True
+
+
+def bind(operator: Operator, arguments: Mapping[str, Any]) -> tuple[Call, list[Any]]:
+    """Check a call on arrays or tracers, and make it. The outputs come as a flat list."""
+    operands: list[Any] = []
+
+    def describe(value: Any, name: str) -> Any:
+        if isinstance(value, tuple):
+            return tuple(describe(item, name) for item in value)
+        if not isinstance(value, jax.Array | np.ndarray):
+            return value
+        operands.append(value)
+        return Spec(value.shape, value.dtype, name)
+
+    call = operator.check({**arguments, **{name: describe(arguments[name], name) for name in operator.inputs}})
+    for name, output in operator.outputs.items():
+        for spec in specs_in(call.results[name])[:1]:
+            if jax.dtypes.canonicalize_dtype(spec.dtype.numpy) != spec.dtype.numpy:
+                got = f"is {spec.dtype}, which JAX has disabled"
+                raise DTypeError(output.dtype.attribute or f"the dtype of {name}", got, f"32 bits, or {ENABLE_X64}")
+    return call, operator_p.bind(*_varying_alike(operands), site=site_of(call))
+
+
+def _varying_alike(operands: list[Any]) -> list[Any]:
+    """Under `shard_map`, an operand that is the same on every device must be marked as varying beside one that is."""
+    if not any(isinstance(operand, jax.core.Tracer) for operand in operands):
+        return operands
+    axes = [jax.typeof(operand).manual_axis_type.varying for operand in operands]
+    every = frozenset().union(*axes)
+    return [
+        operand if own == every else jax.lax.pcast(operand, tuple(every - own), to="varying")
+        for operand, own in zip(operands, axes, strict=True)
+    ]
+
+
+def abstract_outputs(model: Any, specs: Sequence[Spec]) -> list[Any]:
+    """Types on the mesh of the operand type `model`, and not sharded over it."""
+    sharding = model.sharding.update(spec=jax.P())
+    return [model.update(spec.sizes, spec.dtype.numpy, weak_type=False, sharding=sharding) for spec in specs]
+
+
+def _at_once(*operands: Any, site: Site) -> list[Any]:
+    arrays = {place: operand for place, operand in enumerate(operands) if isinstance(operand, jax.Array)}
+    homes = {place: array.devices() for place, array in arrays.items() if array.committed}
+    first, home = next(iter(homes.items()), (0, None))
+    for place, array in arrays.items():
+        name, devices = site.owners[place], array.devices()
+        if (platform := next(iter(devices)).platform) != "cpu" and (home is None or place in homes):
+            raise _not_on_cpu(site, name, platform)
+        if homes.get(place, home) != home:
+            expected = f"{home}, as {site.owners[first]} is; move it with jax.device_put"
+            raise DTypeError(name, f"is on {devices}", expected)
+    if home is not None and len(home) > 1:
+        with jax.disable_jit(False):
+            outputs: list[Any] = _compiled(site, *operands)
+        return outputs
+    outputs = [allocate() for allocate in site.allocators]
+    site.run([np.asarray(operands[place], order="C") for place in site.read], outputs)
+    # JAX takes over aligned memory as it is, and holds the NumPy array for as long as it uses that.
+    return list(jax.device_put(outputs, next(iter(home)) if home else None))
+
+
+@partial(jax.jit, static_argnums=0)
+def _compiled(site: Site, *operands: Any) -> Any:
+    return operator_p.bind(*operands, site=site)
+
+
+def _as_callback(*operands: Any, site: Site) -> Any:
+    # XLA copies a scatter's target only if it is still needed; otherwise just the slices named are touched.
+    in_place = isinstance(site.loop, Scatter)
+
+    def run(_: object, results: Sequence[Any], *buffers: Any) -> None:
+        inputs, outputs = [np.asarray(each) for each in buffers], [np.asarray(each) for each in results]
+        site.run([*outputs, *inputs[1:]] if in_place else inputs, outputs)
+
+    results = [jax.ShapeDtypeStruct(spec.sizes, spec.dtype.numpy) for spec in site.call.outputs]
+    # XLA would drop a call with an empty result, and with it the check of the indices.
+    empty = not any(spec.size for spec in site.call.outputs)
+    callback = buffer_callback(run, results, has_side_effect=empty, input_output_aliases={0: 0} if in_place else None)
+    return callback(*[operands[place] for place in site.read])
+
+
+def _lower(context: Any, *operands: Any, site: Site) -> Any:
+    for platform in context.module_context.platforms:
+        if platform != "cpu":
+            raise _not_on_cpu(site, site.owners[0], platform)
+    return mlir.lower_fun(_as_callback, multiple_results=True)(context, *operands, site=site)
+
+
+def _not_on_cpu(site: Site, name: str, platform: str) -> OpError:
+    expected = 'the CPU; move it with jax.device_put(..., jax.devices("cpu")[0]), outside jax.jit'
+    error = DTypeError(name, f"is on a {platform} device", expected)
+    error.operator = site.operator.name
+    return error
+
+
+operator_p.def_impl(_at_once)
+operator_p.def_abstract_eval(lambda *types, site: abstract_outputs(types[0], site.call.outputs))
+mlir.register_lowering(operator_p, _lower)

@@ -1,0 +1,42 @@
+"""JAX arrays under `jit`, beside JAX's own formulation. Both get the target donated where the job is in place."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from opwright.bench.interfaces import Contender, Race
+from opwright.bench.peers import with_jax
+from opwright.bench.workloads import Problem
+
+
+def versions() -> dict[str, str]:
+    return {"JAX": with_jax.VERSION}
+
+
+def race(function: Callable[..., Any], problem: Problem) -> Race | None:
+    idioms = getattr(with_jax, function.__name__, lambda _: ())(problem)
+    rivals = {f"JAX {idiom}": Contender(call, np.asarray) for idiom, call in idioms}
+    if not rivals:
+        return None
+    # The rival's indices are int32 too.
+    arrays = [
+        jnp.array(x, np.int32 if place and x.dtype == np.int64 else None)
+        for place, x in enumerate(problem.inputs)
+        if isinstance(x, np.ndarray)
+    ]
+    numbers = problem.inputs[len(arrays) :]
+    compiled = jax.jit(
+        lambda *arrays: function(*arrays, *numbers, **problem.attributes), donate_argnums=0 if problem.in_place else ()
+    )
+
+    def ours() -> Any:
+        result = compiled(*arrays)
+        (result[-1] if isinstance(result, tuple) else result).block_until_ready()
+        if problem.in_place:
+            arrays[0] = result
+        return result
+
+    return Race(Contender(ours, np.asarray), rivals)

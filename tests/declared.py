@@ -1,0 +1,35 @@
+"""Calls from the declared cases, for adaptors' tests. One dtype for each keeps the kernel variants few."""
+
+import numpy as np
+import pytest
+
+import opwright as ow
+from opwright.core.cases import Example, Refusal
+from opwright.ops import builtin_functions
+from opwright.testing.data import call_for, draw_input
+
+
+def cases(*, refused=False):
+    return [
+        pytest.param(function, case, id=f"{function.__name__}-{number}")
+        for function in builtin_functions()
+        for number, case in enumerate(ow.declaration(function).cases)
+        if not isinstance(case, Example) and isinstance(case, Refusal) == refused
+    ]
+
+
+def drawn(function, case, dtype="float32", seed=0):
+    """The call, its inputs and its attributes, with as many tensors as may be in `dtype`, and the rest in int32."""
+    operator, rng = ow.declaration(function), np.random.default_rng(seed)
+    rank = {dtype: 2, "int32": 1}
+    dtypes = max(operator.dtype_combinations(), key=lambda each: sum(rank.get(t.name, 0) for t in each.values()))
+    call = call_for(operator, case, dtypes)
+    inputs = [draw_input(rng, call, name) for name in operator.inputs]
+    return call, inputs, {name: call.arguments[name] for name in operator.attributes}
+
+
+def each_array(convert, value, kind=np.ndarray):
+    """Inputs or results with every array converted."""
+    if isinstance(value, list | tuple):
+        return type(value)(each_array(convert, item, kind) for item in value)
+    return convert(value) if isinstance(value, kind) else value
