@@ -14,7 +14,16 @@ _BLOCK = 1024
 
 
 @triton.jit(do_not_specialize=["slots"])
-def _survey(indices, keys, flags, layout, count, slots, BLOCK: tl.constexpr, INDEX: tl.constexpr):
+def _survey(
+    indices: tl.tensor,
+    keys: tl.tensor,
+    flags: tl.tensor,
+    layout: tl.tuple,
+    count: tl.tensor,
+    slots: tl.tensor,
+    BLOCK: tl.constexpr,
+    INDEX: tl.constexpr,
+) -> None:
     start = tl.program_id(0).to(INDEX) * BLOCK
     if start + BLOCK <= count:
         _survey_block(indices, keys, flags, layout, count, slots, start + tl.arange(0, BLOCK), True)
@@ -23,7 +32,16 @@ def _survey(indices, keys, flags, layout, count, slots, BLOCK: tl.constexpr, IND
 
 
 @triton.jit
-def _survey_block(indices, keys, flags, layout, count, slots, places, WHOLE: tl.constexpr):
+def _survey_block(
+    indices: tl.tensor,
+    keys: tl.tensor,
+    flags: tl.tensor,
+    layout: tl.tuple,
+    count: tl.tensor,
+    slots: tl.tensor,
+    places: tl.tensor,
+    WHOLE: tl.constexpr,
+) -> None:
     # Programs that raise a flag all write the same byte, so their order does not matter.
     inside = within(places, count, WHOLE)
     index = tl.load(indices + offset(places, layout), inside).to(tl.int64)  # A huge uint64 turns negative.

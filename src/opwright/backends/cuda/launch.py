@@ -67,6 +67,6 @@ class Launch:
 
 
 @triton.jit
-def within(places, end, WHOLE: tl.constexpr):
+def within(places: tl.tensor, end: tl.tensor, WHOLE: tl.constexpr) -> tl.tensor:
     """`places < end`, left out for a whole tile: a mask that may end anywhere rules out vector loads."""
     return tl.full(places.shape, True, tl.int1) if WHOLE else places < end

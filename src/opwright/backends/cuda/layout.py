@@ -25,7 +25,8 @@ def layout_of(tensor: Tensor, axes: Sequence[int] | None = None) -> Layout:
             words[-1] *= size
         elif size > 1:
             words += stride, size
-    return tuple(map(compiled_in, words[:-1] or [1]))
+    # With no axis left, a stride of 0 tells Triton that the offset keeps a pointer's alignment.
+    return tuple(map(compiled_in, words[:-1] or [0]))
 
 
 def slice_layout(tensor: Tensor, axis: int) -> Layout:
@@ -59,7 +60,7 @@ def as_bits(tensor: Tensor) -> Tensor:
 
 
 @triton.jit
-def offset(position, layout):
+def offset(position: tl.tensor, layout: tl.tuple) -> tl.tensor:
     """Where the element at this position in C order lies."""
     total = position * 0
     for axis in tl.static_range(len(layout) // 2):

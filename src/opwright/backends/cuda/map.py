@@ -28,7 +28,7 @@ from opwright.loops import Map
 from opwright.scalar import Expr, cast
 from opwright.scalar.primitives import PRIMITIVES
 
-_MOST_REPEATS = 16
+_MOST_REPEATS = 4
 
 # The entry is printed too, since only a parameter of its own keeps Triton from compiling for a constant's value.
 _SOURCE = """
@@ -49,15 +49,15 @@ def each_position(
 @triton.jit
 def _fill(
     value_at: tl.constexpr,
-    operands,
-    out,
-    sizes,
+    operands: tl.tuple,
+    out: tl.tensor,
+    sizes: tl.tuple,
     LAG: tl.constexpr,
     PACKED: tl.constexpr,
     REPEATS: tl.constexpr,
     BLOCK: tl.constexpr,
     INDEX: tl.constexpr,
-):
+) -> None:
     """Fill BLOCK places in each of REPEATS rows. `sizes` has the rows, their length, and the places per position."""
     program = tl.program_id(0).to(INDEX)
     groups = (sizes[0] + REPEATS - 1) // REPEATS
@@ -72,16 +72,16 @@ def _fill(
 @triton.jit
 def _fill_block(
     value_at: tl.constexpr,
-    operands,
-    out,
-    sizes,
-    rows,
-    start,
+    operands: tl.tuple,
+    out: tl.tensor,
+    sizes: tl.tuple,
+    rows: tl.tensor,
+    start: tl.tensor,
     LAG: tl.constexpr,
     PACKED: tl.constexpr,
     BLOCK: tl.constexpr,
     WHOLE: tl.constexpr,
-):
+) -> None:
     places = start + tl.arange(0, BLOCK)
     inside = within(places, sizes[1], WHOLE)
     position = places // sizes[2]
@@ -99,7 +99,7 @@ def _fill_block(
 
 
 @triton.jit
-def _read(tensor, layout, position, inside, LAG: tl.constexpr):
+def _read(tensor: tl.tensor, layout: tl.tuple, position: tl.tensor, inside: tl.tensor, LAG: tl.constexpr) -> tl.tensor:
     if LAG:
         inside &= position >= LAG
     return widened(tl.load(tensor + offset(position - LAG, layout), inside))

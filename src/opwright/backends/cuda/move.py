@@ -38,18 +38,19 @@ _LINE_BYTES = 128
 
 @triton.jit
 def _move_parts(
-    whole,
-    parts,
-    whole_layout,
-    part_layout,
-    first,
-    stride,
-    size,
+    whole: tl.tensor,
+    parts: tl.tuple,
+    ALIGNED: tl.constexpr,
+    whole_layout: tl.tuple,
+    part_layout: tl.tuple,
+    first: tl.tensor,
+    stride: tl.tensor,
+    size: tl.tensor,
     STACKS: tl.constexpr,
     ABREAST: tl.constexpr,
     BLOCK: tl.constexpr,
     INDEX: tl.constexpr,
-):
+) -> None:
     """Copy BLOCK elements of ABREAST parts from the whole, or into it. The parts start at its position `first`."""
     program = tl.program_id(0).to(INDEX)
     groups: tl.constexpr = (len(parts) + ABREAST - 1) // ABREAST
@@ -57,6 +58,8 @@ def _move_parts(
     part = tl.broadcast_to(parts[0], (ABREAST,))
     for each in tl.static_range(1, len(parts)):
         part = tl.where(which == each, parts[each], part)
+    if ALIGNED:
+        part = tl.multiple_of(part, 16)  # Triton forgets that in a choice between pointers.
     rows = part[:, None], (whole + (first + which) * stride)[:, None], (which < len(parts))[:, None]
     start = program // groups * BLOCK
     if start + BLOCK <= size:
@@ -66,7 +69,15 @@ def _move_parts(
 
 
 @triton.jit
-def _move_tile(rows, whole_layout, part_layout, places, size, STACKS: tl.constexpr, WHOLE: tl.constexpr):
+def _move_tile(
+    rows: tl.tuple,
+    whole_layout: tl.tuple,
+    part_layout: tl.tuple,
+    places: tl.tensor,
+    size: tl.tensor,
+    STACKS: tl.constexpr,
+    WHOLE: tl.constexpr,
+) -> None:
     in_part = rows[0] + offset(places, part_layout)[None, :]
     in_whole = rows[1] + offset(places, whole_layout)[None, :]
     inside = rows[2] & within(places, size, WHOLE)[None, :]
@@ -104,7 +115,8 @@ def _launches(
 def _move(launches: list[tuple[slice, Launch]], whole: Tensor, parts: tuple[Tensor, ...]) -> None:
     whole = as_bits(whole)
     for chosen, launch in launches:
-        launch(whole, tuple(map(as_bits, parts[chosen])))
+        group = tuple(map(as_bits, parts[chosen]))
+        launch(whole, group, not any(part.data_ptr() % VECTOR_BYTES for part in group))
 
 
 def prepare_unstack(loop: Unstack, source: Tensor) -> Step:
@@ -126,21 +138,22 @@ def prepare_stack(loop: Stack, *sources: Tensor) -> Step:
 
 @triton.jit
 def _gather(
-    source,
-    indices,
-    out,
-    outer_layout,
-    stride,
-    inner_layout,
-    index_layout,
-    count,
-    inner,
-    size,
+    source: tl.tensor,
+    indices: tl.tensor,
+    out: tl.tensor,
+    outer_layout: tl.tuple,
+    stride: tl.tensor,
+    inner_layout: tl.tuple,
+    index_layout: tl.tuple,
+    count: tl.tensor,
+    inner: tl.tensor,
+    rows: tl.tensor,
     BLOCK: tl.constexpr,
     INDEX: tl.constexpr,
-):
+) -> None:
     places = tl.program_id(0).to(INDEX) * BLOCK + tl.arange(0, BLOCK)
-    inside, row = places < size, places // inner
+    row = places // inner
+    inside = row < rows
     index = tl.load(indices + offset(row % count, index_layout), inside).to(INDEX)
     offsets = offset(row // count, outer_layout) + index * stride + offset(places % inner, inner_layout)
     tl.store(out + places, tl.load(source + offsets, inside), inside)
@@ -150,9 +163,10 @@ def prepare_gather(loop: Gather, source: Tensor, indices: Tensor) -> Step:
     axis, bits, count = loop.axis % source.dim(), as_bits(source), indices.numel()
     check = prepare_check(loop, indices, source.size(axis))
     inner, block = math.prod(bits.shape[axis + 1 :]), _tile_size(bits)
-    size = math.prod(bits.shape[:axis]) * count * inner
-    arguments = *layouts_around(bits, axis), layout_of(indices), count, compiled_in(inner), size
-    launch = Launch(_gather, ceil_div(size, block), *arguments, reach=reach_of(bits, indices), BLOCK=block)
+    rows = math.prod(bits.shape[:axis]) * count
+    size = rows * inner
+    arguments = *layouts_around(bits, axis), layout_of(indices), count, compiled_in(inner), rows
+    launch = Launch(_gather, ceil_div(size, block), *arguments, reach=max(reach_of(bits, indices), size), BLOCK=block)
 
     def step(source: Tensor, indices: Tensor, out: Tensor) -> None:
         check(indices, None)

@@ -22,7 +22,7 @@ def word_of(constant: Expr) -> int:
 
 
 @triton.jit
-def from_word(word, dtype: tl.constexpr):
+def from_word(word: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     if dtype == tl.float64:
         value = word.to(tl.int64).to(dtype, bitcast=True)
     elif dtype == tl.float32:
@@ -33,13 +33,13 @@ def from_word(word, dtype: tl.constexpr):
 
 
 @triton.jit
-def neutral(dtype: tl.constexpr):
+def neutral(dtype: tl.constexpr) -> tl.tensor:
     """What changes nothing when added. For floats that is -0.0, which Triton reads as 0.0 in a literal."""
     return from_word(tl.full((), -(1 << dtype.primitive_bitwidth - 1) if dtype.is_floating() else 0, tl.int64), dtype)
 
 
 @triton.jit
-def widened(value):
+def widened(value: tl.tensor) -> tl.tensor:
     """A stored value in its compute type."""
     if value.dtype == tl.bfloat16:
         wide = (value.to(tl.uint16, bitcast=True).to(tl.uint32) << 16).to(tl.float32, bitcast=True)
@@ -51,7 +51,7 @@ def widened(value):
 
 
 @triton.jit
-def narrowed(value, dtype: tl.constexpr):
+def narrowed(value: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     """A computed value as it is stored: rounded to nearest, ties to even."""
     if INTERPRETED and dtype == tl.bfloat16:
         # The interpreter's own conversion truncates.
@@ -64,14 +64,14 @@ def narrowed(value, dtype: tl.constexpr):
 
 
 @triton.jit
-def divided(dividend, divisor):
+def divided(dividend: tl.tensor, divisor: tl.tensor) -> tl.tensor:
     """The correctly rounded quotient. On a card, `/` of float32 may be off by two units in the last place."""
     dividend, divisor = tl.broadcast(dividend, divisor)
     return tl.div_rn(dividend, divisor) if dividend.dtype == tl.float32 else dividend / divisor
 
 
 @triton.jit
-def saturated(value, dtype: tl.constexpr, LOW: tl.constexpr, HIGH: tl.constexpr):
+def saturated(value: tl.tensor, dtype: tl.constexpr, LOW: tl.constexpr, HIGH: tl.constexpr) -> tl.tensor:
     """A float truncated into an integer type's range, with NaN as 0. A plain cast leaves those undefined."""
     below = value <= tl.full((), LOW * 1.0, value.dtype)
     above = value >= tl.full((), HIGH * 1.0, value.dtype)

@@ -31,26 +31,26 @@ _KEY_TYPES = torch.int8, torch.int16, torch.int32, torch.int64
 
 @triton.jit(do_not_specialize=["scale", "count"])
 def _sum_runs(
-    target,
-    keys,
-    order,
-    values,
-    next_keys,
-    next_values,
+    target: tl.tensor,
+    keys: tl.tensor,
+    order: tl.tensor,
+    values: tl.tensor,
+    next_keys: tl.tensor,
+    next_values: tl.tensor,
     scale: tl.int64,
-    target_layout,
-    target_stride,
-    value_layout,
-    value_stride,
-    count,
-    columns,
+    target_layout: tl.tuple,
+    target_stride: tl.tensor,
+    value_layout: tl.tuple,
+    value_stride: tl.tensor,
+    count: tl.tensor,
+    columns: tl.tensor,
     COMPUTE: tl.constexpr,
     CHUNK: tl.constexpr,
     CHUNKS: tl.constexpr,
     COLUMNS: tl.constexpr,
     IN_FLIGHT: tl.constexpr,
     INDEX: tl.constexpr,
-):
+) -> None:
     """One pass. Entry j names slot `keys[j]`, or none if that is -1, and is slice `order[j]` of the values."""
     program = tl.program_id(0).to(INDEX)
     tiles = (count + CHUNKS * CHUNK - 1) // (CHUNKS * CHUNK)
@@ -67,7 +67,7 @@ def _sum_runs(
     leaving, head, total = entering, nothing, nothing
     for step in range(0, CHUNK, IN_FLIGHT):
         # All loads come before the stores, past which the compiler could not move them.
-        loaded = ()
+        loaded: tl.tuple = ()
         for each in tl.static_range(IN_FLIGHT):
             entry = start + step + each
             following = tl.load(keys + entry + 1, entry + 1 < count, -1).to(INDEX)
@@ -86,9 +86,9 @@ def _sum_runs(
 
     if next_keys is not None:
         # Border b has the entries 2b and 2b + 1, so that a chunk of the next pass never parts them.
-        writes_keys = program < tiles
-        tl.store(next_keys + 2 * chunk - 1, entering, (start > 0) & (start < count) & writes_keys)
-        tl.store(next_keys + 2 * chunk, leaving, (start + CHUNK < count) & writes_keys)
+        if program < tiles:
+            tl.store(next_keys + 2 * chunk - 1, entering, (start > 0) & (start < count))
+            tl.store(next_keys + 2 * chunk, leaving, start + CHUNK < count)
         tl.store(next_values + (2 * chunk - 1) * columns + column, head, (entering >= 0) & inside)
         tl.store(next_values + 2 * chunk * columns + column, total, (leaving >= 0) & inside)
 
@@ -103,9 +103,9 @@ class _Pass(NamedTuple):
 def _passes(loop: Scatter, target: Tensor, updates: Tensor) -> Iterator[_Pass]:
     axis, dtype = loop.axis % target.dim(), loop.target.dtype
     outer, count, inner = loop.updates.around(axis)
-    columns, tile = outer * inner, THREADS * VECTOR_BYTES // max(dtype.size, 2)
-    longest = _WIDE_CHUNK if inner >= _LEAST_WIDE_ROW else _NARROW_CHUNK
-    tile = tile if inner >= _LEAST_WIDE_ROW else 2 * THREADS
+    columns, longest = outer * inner, _WIDE_CHUNK if inner >= _LEAST_WIDE_ROW else _NARROW_CHUNK
+    # A vector for each thread where rows are aligned. Elsewhere every element takes a register for its address.
+    tile = THREADS * (2 if inner % 16 else VECTOR_BYTES // max(dtype.size, 2))
     slots = slice_layout(target, axis), compiled_in(target.stride(axis))
     values, scale = (slice_layout(updates, axis), compiled_in(updates.stride(axis))), loop.scale
     while count and columns:

@@ -28,11 +28,11 @@ _MOST_OVERLAP = 8
 _PIECE = 512
 _MOST_UNROLLED = 8
 _WARP = 32
-_TILE = 8 * THREADS
+_TILE, _SPREAD_TILE = 8 * THREADS, 4 * THREADS
 
 
 @triton.jit
-def _over_divisor(value, window, divisors):
+def _over_divisor(value: tl.tensor, window: tl.tensor, divisors: tl.tuple) -> tl.tensor:
     """`divisors` has the windows' stride and size, and the part of the padded axis that counts."""
     start = window * divisors[0]
     divisor = tl.minimum(start + divisors[1], divisors[3]) - tl.maximum(start, divisors[2])
@@ -41,7 +41,7 @@ def _over_divisor(value, window, divisors):
 
 
 @triton.jit
-def _term(line, stride, position, inside, shares):
+def _term(line: tl.tensor, stride: tl.tensor, position: tl.tensor, inside: tl.tensor, shares: tl.tuple) -> tl.tensor:
     value = widened(tl.load(line + position * stride, inside, 0.0))
     if shares is not None:
         value = _over_divisor(value, position, shares)
@@ -49,7 +49,7 @@ def _term(line, stride, position, inside, shares):
 
 
 @triton.jit
-def _across(total):
+def _across(total: tl.tensor) -> tl.tensor:
     """Each row's sum, by pairs. The order of `tl.sum` follows the registers' layout, and so the input's alignment."""
     for _ in tl.static_range(total.shape[1].value.bit_length() - 1):
         total = tl.sum(tl.reshape(total, (total.shape[0], total.shape[1] // 2, 2)), 2)
@@ -57,7 +57,7 @@ def _across(total):
 
 
 @triton.jit
-def _side_by_side(columns):
+def _side_by_side(columns: tl.tuple) -> tl.tensor:
     """A tile from eight columns."""
     even = tl.join(tl.join(columns[0], columns[4]), tl.join(columns[2], columns[6]))
     odd = tl.join(tl.join(columns[1], columns[5]), tl.join(columns[3], columns[7]))
@@ -66,37 +66,37 @@ def _side_by_side(columns):
 
 @triton.jit
 def _sum_spans(
-    source,
-    base,
-    out,
-    outer_layout,
-    stride,
-    inner_layout,
-    length,
-    inner,
-    lanes,
-    count,
-    spans,
-    edges,
-    pieces,
-    taps,
-    shares,
-    means,
+    source: tl.tensor,
+    base: tl.tensor,
+    out: tl.tensor,
+    outer_layout: tl.tuple,
+    stride: tl.tensor,
+    inner_layout: tl.tuple,
+    length: tl.tensor,
+    inner: tl.tensor,
+    outer: tl.tensor,
+    count: tl.tensor,
+    spans: tl.tuple,
+    edges: tl.tuple,
+    pieces: tl.tensor,
+    taps: tl.tensor,
+    shares: tl.tuple,
+    means: tl.tuple,
     UNROLLED: tl.constexpr,
     GROUP: tl.constexpr,
     ABREAST: tl.constexpr,
     BLOCK: tl.constexpr,
     INDEX: tl.constexpr,
-):
+) -> None:
     """Each lane sums one piece of one span, ABREAST taps at a time, onto its element of `base`.
 
     `spans` has their start, size and stride. With `edges`, the starts of the first group's two, the sum is the core
     of GROUP outputs. Terms are divided by the divisors `shares`, and results by `means`.
     """
     lane = (tl.program_id(0).to(INDEX) * BLOCK + tl.arange(0, BLOCK))[:, None]
-    inside, groups = lane < lanes, (count + GROUP - 1) // GROUP
+    groups = (count + GROUP - 1) // GROUP
     column, group, row = lane % inner, lane // inner % groups, lane // inner // groups
-    line = source + offset(row, outer_layout) + offset(column, inner_layout)
+    inside, line = row < outer, source + offset(row, outer_layout) + offset(column, inner_layout)
 
     start = spans[0] + group // pieces * spans[2]
     low = tl.maximum(start, 0) + group % pieces * taps
@@ -117,12 +117,13 @@ def _sum_spans(
 
     first = group * GROUP
     if edges is not None:
-        sums = (total,)
+        sums: tl.tuple = (total,)
         for each in tl.static_range(GROUP - 2, -1, -1):
             tap = edges[0] + first + each
             total += _term(line, stride, tap, inside & (tap >= 0) & (tap < length), shares)
             sums = (total,) + sums  # noqa: RUF005 (Triton has no starred tuples)
-        columns, prefix = (total,), tl.full(total.shape, 0, total.dtype)
+        columns: tl.tuple = (total,)
+        prefix = tl.full(total.shape, 0, total.dtype)
         for each in tl.static_range(GROUP - 1):
             tap = edges[1] + first + each
             prefix += _term(line, stride, tap, inside & (tap >= 0) & (tap < length), shares)
@@ -139,37 +140,37 @@ def _sum_spans(
 
 @triton.jit
 def _spread(
-    source,
-    base,
-    out,
-    outer_layout,
-    stride,
-    inner_layout,
-    length,
-    inner,
-    lanes,
-    width,
-    pad,
-    blocks,
-    shares,
+    source: tl.tensor,
+    base: tl.tensor,
+    out: tl.tensor,
+    outer_layout: tl.tuple,
+    stride: tl.tensor,
+    inner_layout: tl.tuple,
+    length: tl.tensor,
+    inner: tl.tensor,
+    outer: tl.tensor,
+    width: tl.tensor,
+    pad: tl.tensor,
+    blocks: tl.tensor,
+    shares: tl.tuple,
     TAPS: tl.constexpr,
     BLOCK: tl.constexpr,
     INDEX: tl.constexpr,
-):
+) -> None:
     """Each position gets the shares of the first TAPS windows that may hold it, and from `base` those of the rest.
 
     `base` has a sum for each of the `blocks` of one stride that the unpadded axis meets.
     """
     lane = tl.program_id(0).to(INDEX) * BLOCK + tl.arange(0, BLOCK)
-    inside, column, padded, row = lane < lanes, lane % inner, lane // inner % width + pad, lane // inner // width
-    line = source + offset(row, outer_layout) + offset(column, inner_layout)
+    column, padded, row = lane % inner, lane // inner % width + pad, lane // inner // width
+    inside, line = row < outer, source + offset(row, outer_layout) + offset(column, inner_layout)
     last = padded // shares[0]
     earliest = last - (shares[1] - 1) // shares[0]
+    total = tl.full((BLOCK,), 0, tl.float64 if out.dtype.element_ty == tl.float64 else tl.float32)
     for each in tl.static_range(TAPS):
         window = earliest + each
         holds = (window >= 0) & (window < length) & (window <= last) & (padded < window * shares[0] + shares[1])
-        share = _term(line, stride, window, inside & holds, shares)
-        total = share if each == 0 else total + share  # noqa: F821
+        total += _term(line, stride, window, inside & holds, shares)
     if base is not None:
         total += tl.load(base + (row * blocks + last - pad // shares[0]) * inner + column, inside)
     tl.store(out + lane, narrowed(total, out.dtype.element_ty), inside)
@@ -208,10 +209,9 @@ class _Planner:
         self.outer, _, self.inner = loop.source.around(loop.axis)
         self.compute = torch_compute_type(loop.source.dtype)
 
-    def arguments(self, source: _Source, number: int) -> tuple[object, ...]:
-        """Those that both kernels begin with, for `number` lanes along the axis."""
-        lanes = self.outer * number * self.inner
-        return *layouts_around(source.model, source.axis), source.length, compiled_in(self.inner), lanes
+    def arguments(self, source: _Source) -> tuple[object, ...]:
+        """Those that both kernels begin with."""
+        return *layouts_around(source.model, source.axis), source.length, compiled_in(self.inner), self.outer
 
     def scratch(self, number: int) -> _Source:
         return _Source(torch.empty((self.outer, number, self.inner), dtype=self.compute, device="meta"), 1)
@@ -259,7 +259,7 @@ class _Planner:
         """The kernel on `spans`, which may be the cores of the spans `around` them."""
         taps = min(spans.size, source.length) if pieces == 1 else _PIECE
         # Lanes whose spans lie far apart would each read a cache line of their own.
-        apart = around is None and self.inner < _GROUP and taps >= _WARP // 2 and (spans.stride >= _GROUP or pieces > 1)
+        apart = around is None and self.inner < _GROUP and (min(taps, spans.stride) >= _GROUP or pieces > 1)
         abreast = fitted(taps, _WARP) if apart else 1
         steps, group = max(1, ceil_div(taps, abreast)), 1 if around is None else _GROUP
         block = _TILE // abreast if around is None else THREADS * (4 if self.inner % 4 == 0 else 1)
@@ -270,7 +270,7 @@ class _Planner:
         return Launch(
             _sum_spans,
             ceil_div(self.outer * number * self.inner, block),
-            *self.arguments(source, number),
+            *self.arguments(source),
             *(count, spans[:3], edges, pieces, taps, source.shares, means),
             reach=max(reach_of(source.model), self.outer * count * self.inner, 2 * farthest),
             UNROLLED=steps if steps <= _MOST_UNROLLED else 0,
@@ -308,11 +308,11 @@ def prepare_spread(loop: WindowSpread, source: Tensor) -> Step:
     lanes = planner.outer * windows.width * planner.inner
     launch = Launch(
         _spread,
-        ceil_div(lanes, _TILE),
-        *planner.arguments(shares, windows.width),
+        ceil_div(lanes, _SPREAD_TILE),
+        *planner.arguments(shares),
         *(windows.width, pad, blocks, shares.shares),
-        reach=max(reach_of(source), pad + windows.width + windows.size + windows.stride),
+        reach=max(reach_of(source), lanes, pad + windows.width + windows.size + windows.stride),
         TAPS=most if later is None else 1,
-        BLOCK=_TILE,
+        BLOCK=_SPREAD_TILE,
     )
     return lambda source, out: launch(source, later and later(source), out)

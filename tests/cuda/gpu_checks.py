@@ -1,0 +1,218 @@
+"""The checks that run kernels, on the card or in the interpreter."""
+
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from gpu_memory import guarded_allocations, watch_accesses
+from gpu_scenarios import Scenario
+
+import opwright as ow
+from opwright.arrays import cuda
+from opwright.arrays.coercion import coerce_inputs
+from opwright.arrays.ndarray import spec_of
+from opwright.arrays.torch_dtypes import from_numpy, to_numpy
+from opwright.backends.cuda import launch
+from opwright.core.cases import Example, Refusal
+from opwright.testing.data import call_for, draw_input
+from opwright.testing.judge import flatten, judge
+
+DEVICE = "cpu" if launch.INTERPRETED else "cuda"
+if launch.INTERPRETED:
+    watch_accesses()
+
+
+def has_card():
+    return DEVICE == "cuda"
+
+
+def dense(value):
+    if isinstance(value, tuple | list):
+        return tuple(map(dense, value))
+    return from_numpy(value.copy()).to(DEVICE) if isinstance(value, np.ndarray) else value
+
+
+def strided(value):
+    """With its axes reversed in memory, gaps between its elements, and an odd start. Parts take turns at that."""
+    if isinstance(value, tuple | list):
+        return tuple(dense(each) if place % 4 == 3 else strided(each) for place, each in enumerate(value))
+    if not isinstance(value, np.ndarray):
+        return value
+    spaced = dense(np.stack([np.zeros_like(value.T), value.T], axis=-1))[..., 1]
+    return spaced.permute(tuple(reversed(range(value.ndim))))
+
+
+def host(tensors):
+    return tuple(to_numpy(each.cpu()) for each in tensors)
+
+
+def bits(tensors):
+    """NaNs are made alike, since a sum's payload is not part of the contract."""
+    return [np.where(each != each, np.zeros_like(each), each).tobytes() for each in host(tensors)]
+
+
+def call_of(function, *inputs, **attributes):
+    operator = ow.declaration(function)
+    return operator.check(dict(zip(operator.inputs, map(spec_of, inputs), strict=True)) | attributes)
+
+
+def judged(call, arrays, tensors, out=None):
+    with guarded_allocations():
+        results = cuda.run(call, tensors, out)
+    assert out is None or results[0] is out
+    assert not (mismatch := judge(call, arrays, host(results))), f"{call.arguments}: {mismatch}"
+    return results
+
+
+def _literal(operator, case):
+    arguments = dict(zip(operator.inputs, case.inputs, strict=False)) | case.attributes
+    inputs = coerce_inputs(operator, arguments)
+    call = operator.check(arguments | {name: spec_of(value) for name, value in inputs.items()})
+    return host(cuda.run(call, dense(list(inputs.values())), None))
+
+
+def _combinations(operator):
+    """Enough for every tensor to meet each of its dtypes. The pairs of data and index types share no code."""
+    combinations = list(operator.dtype_combinations())
+    choices = {name: list(dict.fromkeys(each[name] for each in combinations)) for name in combinations[0]}
+    turns = range(max(map(len, choices.values())))
+    return [{name: dtypes[turn % len(dtypes)] for name, dtypes in choices.items()} for turn in turns]
+
+
+def declared_case(name, place):
+    operator = ow.declaration(getattr(ow, name))
+    case, rng = operator.cases[place], np.random.default_rng(0)
+    if isinstance(case, Refusal):
+        with pytest.raises(case.error, match=name if case.error is ow.IndexRangeError else None):
+            _literal(operator, case)
+    elif isinstance(case, Example):
+        for got, expected in zip(_literal(operator, case), flatten(case.result), strict=True):
+            np.testing.assert_array_equal(got, np.asarray(expected, got.dtype), strict=True)
+    else:
+        for dtypes in _combinations(operator):
+            call = call_for(operator, case, dtypes)
+            arrays = [draw_input(rng, call, name) for name in operator.inputs]
+            judged(call, arrays, dense(arrays))
+
+
+def scenario(chosen):
+    """Right on dense inputs, and the same bits on strided ones with 64-bit offsets."""
+    call, arrays = chosen.draw()
+    tensors = dense(arrays)
+    expected = bits(judged(call, arrays, tensors, tensors[0] if chosen.in_place else None))
+    tensors = strided(arrays)
+    with mock.patch.object(launch, "MOST_NARROW", 0):
+        assert bits(judged(replace(call), arrays, tensors, tensors[0] if chosen.in_place else None)) == expected
+
+
+def bad_index(dtype, index):
+    x, indices = np.arange(6.0), np.zeros(1500, dtype)
+    indices[1300] = index
+    for function, arrays in [(ow.index_add, (x, indices, np.ones(1500))), (ow.gather, (x, indices))]:
+        call, tensors = call_of(function, *arrays), dense(arrays)
+        for out in [dense(np.full(call.outputs[0].sizes, 7.0)), *tensors[:1] * (function is ow.index_add)]:
+            before = bits([out])
+            with pytest.raises(
+                ow.IndexRangeError, match=f"{function.__name__}: indices holds {index} at position 1300"
+            ):
+                cuda.run(call, tensors, out)
+            assert bits([out]) == before
+
+
+def untouched_slices():
+    """Reading and rewriting a signalling NaN would quiet it."""
+    x = np.full((6, 20), 0x7C01, np.uint16).view(np.float16)
+    x[[1, 4]] = -0.0
+    arrays = x, np.array([4, 1] * 50), np.full((100, 20), -0.0, np.float16)
+    tensors = dense(arrays)
+    assert host(cuda.run(call_of(ow.index_add, *arrays), tensors, tensors[0]))[0].tobytes() == x.tobytes()
+
+
+def rounding(dtype):
+    """Sums are rounded once, ties to even, and tiny values are kept."""
+    dtype = ow.Spec((), dtype).dtype
+    ones = np.zeros(1, dtype.numpy), np.zeros(3000, np.int32), np.ones(3000, dtype.numpy)
+    assert host(cuda.run(call_of(ow.index_add, *ones), dense(ones), None))[0] == dtype.round(3000)
+    x = np.arange(1 << 11, dtype=f"u{dtype.size}").view(dtype.numpy)
+    call = call_of(ow.avg_pool1d, x, ksize=2, strides=1)
+    wide = x.astype(np.float32)
+    expected = ((wide[1:] + wide[:-1]) / np.float32(2)).astype(dtype.numpy)
+    assert host(cuda.run(call, dense([x]), None))[0].tobytes() == expected.tobytes()
+
+
+def overlapping_out():
+    x = np.array([1, 2, 3])
+    tensor, arrays = dense(x), (x, np.array([1, 2, 0]), x)
+    judged(call_of(ow.index_add, *arrays), arrays, (tensor, dense(arrays[1]), tensor), tensor)
+    x = np.arange(3001, dtype=np.int32) // 3
+    tensor = dense(x)
+    judged(call_of(ow.adjacent_difference, x[:-1]), [x[:-1]], (tensor[:-1],), tensor[1:])
+    x = x[:12].reshape(3, 4)
+    judged(call_of(ow.adjacent_difference, x), [x], dense([x]), strided(x))
+
+
+def lazy_views():
+    """Broadcast, conjugated and negated views."""
+    x = np.arange(6) * (1 + 2j)
+    expanded = np.broadcast_to(x.conj(), (2, 6))
+    judged(call_of(ow.unpack, expanded), [expanded], (dense(x).conj().expand(2, 6),))
+    judged(call_of(ow.avg_pool1d, -x.imag, ksize=2), [-x.imag], (dense(x).conj().imag,))
+    arrays = np.zeros((3, 6)), np.broadcast_to(np.array(1), 70), np.broadcast_to(x.real, (70, 6))
+    tensors = dense(arrays[0]), dense(np.array(1)).expand(70), dense(x.real).expand(70, 6)
+    judged(call_of(ow.index_add, *arrays), arrays, tensors)
+
+
+def far_offsets():
+    """Rows 2**31 elements apart. Memory that is never touched costs nothing on the host."""
+    x = np.arange(48, dtype=np.uint8).reshape(3, 16)
+    far = torch.empty((1 << 31) + 80, dtype=torch.uint8, device=DEVICE).as_strided(x.shape, ((1 << 30) + 16, 1))
+    far.copy_(dense(x))
+    indices = np.array([2, 0, 2])
+    for function, rest in [(ow.adjacent_difference, ()), (ow.unpack, ()), (ow.gather, (indices,))]:
+        judged(call_of(function, x, *rest), (x, *rest), (far, *dense(rest)))
+    judged(call_of(ow.index_add, x, indices, x), (x, indices, x), (far, dense(indices), dense(x)), far)
+
+
+def loads_per_output(function, ksize):
+    """The kernels' work at stride 1, as elements loaded for each output."""
+    width, loads = 1 << 22, []
+
+    def count(self, *tensors):
+        taps, options = self.arguments[-3], self.options
+        loads.append(self.grid[0] * options["BLOCK"] * (taps + 2 * options["GROUP"]))
+
+    attributes = {"ksize": ksize, "strides": 1, "pads": (ksize - 1, 0)}
+    call = Scenario(function, "float32", ((width,),) * (1 + function.endswith("backward")), attributes).call()
+    with mock.patch.object(launch.Launch, "__call__", count):
+        cuda.run(call, (torch.empty(width, device=DEVICE),) * 2, None)
+    return sum(loads) / width
+
+
+def repeats_on_a_side_stream(chosen):
+    """The inputs are ready only on that stream, behind a delay, so a launch on another would read zeros."""
+    call, arrays = chosen.draw()
+    ready, side = dense(arrays), torch.cuda.Stream()
+    expected = bits(judged(call, arrays, ready))
+    for _ in range(3):
+        tensors = tuple(torch.zeros_like(each) if isinstance(each, torch.Tensor) else each for each in ready)
+        torch.cuda.synchronize()
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(10_000_000)
+            tensors[0].copy_(ready[0])
+            assert bits(cuda.run(call, (tensors[0], *ready[1:]), None)) == expected
+
+
+def many_elements():
+    """More than 2**31 positions, checked against PyTorch on the card."""
+    size = (1 << 31) + 4096
+    x = torch.randint(0, 2, (size,), dtype=torch.int8, device=DEVICE)
+
+    def run(function, tensor, **attributes):
+        spec = ow.Spec(tensor.shape, str(tensor.dtype).removeprefix("torch."))
+        return cuda.run(ow.declaration(function).check({"x": spec} | attributes), (tensor,), None)
+
+    assert torch.equal(run(ow.adjacent_difference, x)[0][1:].bool(), x[1:] != x[:-1])
+    assert torch.equal(run(ow.unpack, x.view(-1, 2), axis=1)[1], x[1::2])
+    assert torch.equal(run(ow.avg_pool1d, x.half(), ksize=2)[0], (x[::2] + x[1::2]).half() / 2)
