@@ -110,6 +110,14 @@ def test_a_constant_that_only_this_operator_uses_is_edited_once():
     assert edited(text, "bf16") == text.replace("FLOAT}", "FLOAT, ge::DT_BF16}")
 
 
+def test_free_lists_of_the_same_dtypes_gain_it_together():
+    text = op_class(
+        f'Input("x").DataTypeList({FLOATS}); Input("i").DataTypeList({{ge::DT_FLOAT}});'
+        f'Output("y").DataTypeList({FLOATS});'
+    )
+    assert edited(text, "bf16") == text.replace(FLOATS, FLOATS.replace("}", ", ge::DT_BF16}"))
+
+
 def test_equal_overrides_are_each_edited():
     config = 'OpAICoreConfig {0}; {0}.Input("x").DataType({{ge::DT_FLOAT}}); AICore().AddConfig("{0}", {0});'
     text = op_class(f'Input("x").DataType({FLOATS}); AICore().AddConfig("a");{config.format("b")}{config.format("c")}')
@@ -133,6 +141,8 @@ USES = 'Input("x").DataType(kTypes);'
         (op_class(f'Input("x").DataType({FLOATS}).Format({{ge::FORMAT_ND}});'), "unequal length"),
         (op_class(f'Input("x").DataType({FLOATS}); Input("i").DataType({{ge::DT_INT8, ge::DT_BOOL}});'), "--like"),
         (op_class(f'Input("x").DataType({FLOATS}).Format(std::vector<ge::Format>(2, ge::FORMAT_ND));'), "a count"),
+        (op_class(f'Input("x").DataType({FLOATS}).DataTypeForBinQuery({FLOATS});'), "DataTypeForBinQuery"),
+        ("[A]\ninput0.dtype=float16,float\ninput0.sub_format=0,0\n", "sub_format"),
         (
             op_class(f'Input("x").DataType({FLOATS});') + prototype("").replace("\n\n", ".OUTPUT(y, DT_BOOL)"),
             "not those",

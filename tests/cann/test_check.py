@@ -15,6 +15,11 @@ def rules(text):
     return [finding.rule for finding in cann.check(cann.read_text(text))]
 
 
+def test_relatives_of_known_keys_are_no_misspellings():
+    assert rules(op_class('Input("x").DataType({ge::DT_BOOL}).UnknownShapeFormatList({ge::FORMAT_ND});')) == []
+    assert rules("[A]\ninput0.dtype=bool\ninput0.ori_format=ND\ninput0.reshapeType=NC\n") == []
+
+
 def test_clean_operators_give_no_output():
     result = run("check", FIXTURES)
     assert (result.exit_code, result.output) == (0, "")
@@ -65,6 +70,16 @@ def test_clean_operators_give_no_output():
         ),
         (INI, "input1.dtype", "input1.dtpye", ":7: error: Scale: unknown key 'input1.dtpye'; did you mean dtype?"),
         (INI, "input1.name", "Input1.name", ":6: error: Scale: unknown key 'Input1.name'"),
+        (INI, "input1.dtype", "input1.dtypes", ":7: error: Scale: unknown key 'input1.dtypes'; did you mean dtype?"),
+        (INI, "output0.name", "ouput0.name", ":9: error: Scale: unknown key 'ouput0.name'; did you mean output?"),
+        (INI, "int32,int32,", "int32,,int32,", ":7: warning: Scale: input1.dtype has an empty item"),
+        (OPDEF, "DataType", "Datatype", ":11: error: Scale: unknown key 'Datatype'; did you mean DataType?"),
+        (OPDEF, "Output", "Ouput", ":17: error: Scale: unknown key 'Ouput'; did you mean Output?"),
+        (OPDEF, "AttrType", "AtrType", ":21: error: Scale: unknown key 'AtrType'; did you mean AttrType?"),
+        (MSOPGEN, '"attr"', '"attrs"', ":21: error: Scale: unknown key 'attrs'; did you mean attr?"),
+        (BINARY, '"format"', '"fromat"', ":7: error: Scale: unknown key 'fromat'; did you mean format?"),
+        (PROTO, "names. */", "names.", ":2: error: this comment is never closed"),
+        (PROTO, ".ATTR(", ".DATATYPE(T, DT_BOOL).DATATYPE(T, DT_INT8).ATTR(", ":7: error: Scale: two DATATYPE"),
         (INI, "input1.name", "input0.name", ":6: error: Scale: input0.name is given twice"),
         (MSOPGEN, '"half",', "", ":16: error: Scale: lists differ in length: y has 2 dtypes"),
         (BINARY, '"Scale_fp32"', '"Scale_fp16"', ":14: error: Scale: duplicate bin_filename Scale_fp16 (line 5)"),

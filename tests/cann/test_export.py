@@ -36,6 +36,29 @@ def test_avg_matrix_reads_back_as_the_sample_header():
     assert [exported] == cann.read(SAMPLES / "avg_pool_1d_ops_page.txt").definitions
 
 
+def test_pack_and_gather_have_the_tensors_and_attributes_of_cann():
+    pack, gather = (only(cann.export(op)[f"{op}_proto.h"]) for op in ("pack", "gather"))
+    assert [(t.name, t.presence) for t in pack.tensors] == [("x", "dynamic"), ("y", "required")]
+    assert [(a.name, a.type, a.default) for a in pack.attrs] == [("axis", "int", 0), ("N", "int", 1)]
+    assert gather.inputs[1].dtypes == ("int32", "int64")
+    assert "complex32" not in gather.inputs[0].dtypes
+    assert [(a.name, a.type, a.default) for a in gather.attrs] == [
+        ("validate_indices", "bool", True),
+        ("batch_dims", "int", 0),
+        ("is_preprocessed", "bool", False),
+        ("negative_index_support", "bool", False),
+    ]
+
+
+def test_variants_serve_only_what_our_gather_does(tmp_path):
+    config = only(cann.export("Gather")["gather_binary.json"])
+    inputs = [cann.Argument("float32"), cann.Argument("int32")]
+    assert cann.select(config, inputs, attrs={"batch_dims": 0, "validate_indices": False}).variant
+    assert not cann.select(config, inputs, attrs={"batch_dims": 1}).variant
+    with pytest.raises(cann.CannError, match="does not take batch_dims 1"):
+        first_variant("Gather", tmp_path, '"value": 0', '"value": 1')
+
+
 def test_an_operator_of_the_user_exports_by_defaults():
     floats = ow.DTypeVar("float16 float32")
     rules = dict.fromkeys(("shape", "lower", "oracle"), print)

@@ -120,6 +120,25 @@ def test_class_with_constants_configs_and_helpers():
     ]
 
 
+def test_a_local_list_ends_with_its_block():
+    body = '{ auto kTypes = {ge::DT_INT8}; Input("a").DataType(kTypes); } Input("b").DataType(kTypes);'
+    assert [t.dtypes for t in only("auto kTypes = {ge::DT_BOOL};" + op_class(body)).inputs] == [("int8",), ("bool",)]
+
+
+def test_of_overloads_the_one_that_is_called_is_read():
+    body = 'Add(); } A() : A("A") {} void Add() { Input("x"); } void Add(int n) { Input("other");'
+    assert [tensor.name for tensor in only(op_class(body)).inputs] == ["x"]
+
+
+def test_an_ini_key_may_end_in_a_colon():
+    assert only("[A]\ninput0.name: x\ninput0.dtype : float\n") == only("[A]\ninput0.name=x\ninput0.dtype=float\n")
+
+
+def test_a_bad_msopgen_item_spares_the_rest():
+    reading = cann.read_text('[1, {"op": "A", "input_desc": []}]', "a.json")
+    assert ([definition.op for definition in reading.definitions], len(reading.errors())) == (["A"], 1)
+
+
 def test_ini_and_msopgen_forms():
     assert (awkward("OnCpu").soc, awkward("OnCpu").inputs[0].dtypes) == ("aicpu", ("float64", "bool"))
     core = awkward("OnCore")
@@ -159,6 +178,11 @@ def test_files_are_found_by_content_however_they_were_saved(path, tmp_path):
         (op_class('if (Wide()) { Input("x"); }'), 2, "without running it"),
         (op_class("std::vector<int> v = {1};\nv.push_back(2);"), 3, "without running it"),
         (op_class("Declare(this);"), 2, "without running it"),
+        ("auto kTypes = {ge::DT_BOOL};" + op_class("kTypes.push_back(ge::DT_INT8);"), 2, "without running it"),
+        ('#define COMMON() this->Input("x")\n' + op_class("COMMON();"), 3, "without running it"),
+        (op_class('if (Old()) return;\nInput("x");'), 2, "without running it"),
+        (op_class('#include "inputs.inc"'), 2, "without running it"),
+        (prototype("").replace("REG_OP", "REG_0P"), 3, "no REG_OP(A) opens"),
         (op_class('Input("x").ParamType(REQUIRED)\nOutput("y");'), 2, "not valid C++"),
         (op_class('std::vector<ge::Format> f(999999999, ge::FORMAT_ND);\nInput("x").Format(f);'), 3, "the limit"),
         (op_class("Loop(); } void Loop() { Loop();"), 2, "nested more than 64"),

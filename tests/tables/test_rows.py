@@ -46,6 +46,9 @@ ACCEPTED = [
     call("Unpack", "double", "0,3", OutNum="0"),
     matrix("1,1,1,6,16", InFormat="nc1hwc0", OutShape="1,1,1,3,16"),
     matrix("1,1,6,3", ', "format": "nhwc"', InFormat="nd", OutShape="1,1,3,16"),
+    matrix("1,1,1,6", InFormat="nd", OutShape="1,16,1,3"),
+    call("Pack", "int8;int8", "3;3", '{"N": 2, "axis": -1}', OutShape="3,2"),
+    call("GatherOperation", "float;int32", "5,3;2,2", '{"batchDims": 0, "validate_indices": false}', OutShape="2,2,3"),
 ]
 
 REFUSED = [
@@ -67,12 +70,14 @@ REFUSED = [
     (COUNTED | {"DataGenType": "random;customize;random;random", "DataGenRange": "6,6"}, "count is 6"),
     (call("Unpack", "float;float", "2;2"), "InNum is 2"),
     (call("AvgPool1D", "float", "8"), "ksize is missing"),
-    (matrix("1,1,1,6", InFormat="nd"), "format is 'ND'"),
+    (matrix("1,1,1,6", ', "format": "ND"'), "format is 'ND'"),
+    (call("Pack", "int8;int8", "3;3", '{"N": 3}'), "N is 3"),
 ]
 
 NOT_RUN = [
     ({"OpName": "SelfAttentionOperation"}, "unsupported", "OpName"),
     ({"OpParam": '{"indexType": 1, "mode": 2}'}, "unsupported", "OpParam"),
+    (call("Gather", "float;int32", "5,3;5,2", '{"batch_dims": 1}'), "unsupported", "OpParam"),
     ({"InTensorFile": "x.bin"}, "unsupported", "InTensorFile"),
     ({"OutTensorFile": "y.bin"}, "unsupported", "OutTensorFile"),
     ({"InDType": "hifloat8;int32;hifloat8;hifloat8"}, "unsupported", "InDType"),
@@ -134,6 +139,21 @@ def test_no_cell_makes_the_runner_itself_raise(use_kernels, table, cells, column
     use_kernels()
     for record in read_table(table(cells | {column: text})):
         assert not run_record(record, 0, 1 << 22).message.startswith("raised")
+
+
+def test_a_huge_row_is_refused_before_its_outputs_are_listed(table):
+    (record,) = read_table(table(call("Unpack", "float", "16000000,100000")))
+    tracemalloc.start()
+    try:
+        assert run_record(record, 0, 1 << 30).status == "too large"
+        assert tracemalloc.get_traced_memory()[1] < 16 << 20
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_complex_range_is_cut_to_what_each_part_holds(table):
+    ((array,),) = drawn(table(call("Unpack", "complex64", "2,50", DataGenRange="1,1e300")))
+    assert np.isfinite(array).all()
 
 
 def test_data_depends_on_the_seed_and_the_row_alone(table):

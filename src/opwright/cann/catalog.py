@@ -2,12 +2,23 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from opwright.cann.diagnostics import CannError, suggestion
 from opwright.cann.vocabulary import camel_case
 from opwright.core.registry import FUNCTIONS
 from opwright.ops import builtin_functions
+
+
+class Foreign(NamedTuple):
+    """An attribute that only CANN's operator has."""
+
+    default: bool | int
+    serves: Literal["any", "default", "input count"]
+    """The values for which our operator does what CANN's does."""
+
+    def admits(self, value: object) -> bool:
+        return self.serves != "default" or value == self.default
 
 
 @dataclass(frozen=True)
@@ -20,7 +31,11 @@ class Entry:
     """By our tensor's name, the dtypes that CANN takes, in its order."""
     tensor_names: Mapping[str, str] = field(default_factory=dict)
     attributes: str | None = None
-    """The attributes that CANN has, in its order."""
+    """Those of our attributes that CANN has, in its order."""
+    required: str = ""
+    """Those that have a default only here."""
+    foreign: Mapping[str, Foreign] = field(default_factory=dict)
+    """The attributes that follow them."""
     moves_bits: bool = False
     """Whether a variant serves every dtype of its width."""
 
@@ -30,15 +45,30 @@ _ENTRIES = {
     "adjacent_difference": Entry(
         dtypes={"x": "int8 uint8 bfloat16 float16 int16 uint16 int32 float32 uint32 int64 uint64"}
     ),
-    "avg_pool1d": Entry("AvgPool1D", {"x": "float16 float32 float64"}, attributes=_POOLING),
+    "avg_pool1d": Entry("AvgPool1D", {"x": "float16 float32 float64"}, attributes=_POOLING, required="pads"),
     "avg_pool1d_avg_matrix": Entry("AvgPool1DAvgMatrix", attributes=_POOLING),
     "avg_pool1d_backward": Entry("AvgPool1DBackward"),
     "compare_and_bitpack": Entry(dtypes={"x": "float32 float16 float64 int8 int16 int32 int64 bool"}),
+    "gather": Entry(
+        dtypes={
+            "x": "complex128 complex64 float64 float32 float16 int16 int32 int64 int8 uint16 uint32 uint64 uint8 "
+            "bool bfloat16",
+            "indices": "int32 int64",
+        },
+        attributes="",
+        foreign={
+            "validate_indices": Foreign(True, "any"),
+            "batch_dims": Foreign(0, "default"),
+            "is_preprocessed": Foreign(False, "default"),
+            "negative_index_support": Foreign(False, "default"),
+        },
+    ),
     "index_add": Entry(
         dtypes={"x": "int32 int8 uint8 float32 float16", "indices": "int32"},
         tensor_names={"x": "var", "y": "var_out"},
         attributes="axis",
     ),
+    "pack": Entry(tensor_names={"xs": "x"}, foreign={"N": Foreign(1, "input count")}),
     "unpack": Entry(
         dtypes={"x": "int64 uint64 int32 uint32 float32 float16 int8 uint8 bfloat16 int16 uint16 bool complex32"},
         attributes="num axis",

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -37,6 +38,19 @@ def errors_in(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
 def printable(text: str) -> str:
     """One line that a terminal shows as it is."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+@lru_cache(maxsize=1024)
+def misspelling_of(word: str, known: tuple[str, ...]) -> str | None:
+    """The known word that this one is a slip for. A longer or shorter relative, such as `ori_format`, is none."""
+    typed = word.lower().replace("_", "")
+    for name in () if word in known else known:
+        meant = name.lower().replace("_", "")
+        if abs(len(typed) - len(meant)) <= 1 and (
+            sorted(typed) == sorted(meant) or difflib.SequenceMatcher(None, typed, meant).ratio() >= 0.8
+        ):
+            return name
+    return None
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

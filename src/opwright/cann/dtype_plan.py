@@ -36,7 +36,7 @@ def plan_dtype(definitions: Sequence[Definition], dtype: str, like: str | None, 
     if lead is None:
         raise CannError(f"{', '.join(tensors)} has no {like} to copy")
     likes = [like] if like else _likeliest(dtype, model.tensors[lead].distinct_dtypes)
-    plans = [Plan(dtype, each, chosen or _companions(rows, lead, each), model) for each in likes]
+    plans = [Plan(dtype, each, chosen or _companions(model, rows, lead, each), model) for each in likes]
     if dtype not in model.tensors[lead].dtypes and len({_new_rows(rows, lead, plan) for plan in plans}) > 1:
         raise CannError(f"the columns of {', '.join(likes)} differ; choose the one to copy with --like")
     return plans[0]
@@ -53,8 +53,16 @@ def _likeliest(dtype: str, existing: Sequence[str]) -> list[str]:
     return sorted(candidates, key=lambda name: DTYPES[name].bits != DTYPES[dtype].bits)
 
 
-def _companions(rows: list[_Row], lead: int, like: str) -> tuple[int, ...]:
-    """The tensors that have `like` wherever the lead has it, and not merely because they never change."""
+def _companions(model: Definition, rows: list[_Row], lead: int, like: str) -> tuple[int, ...]:
+    """The tensors that have `like` wherever the lead has it, and not merely because they never change.
+
+    Lists that are no columns tell nothing of that, so there it is those that list the same dtypes.
+    """
+    if "dtypes" in model.tensors[lead].free and model.format == "opdef":
+        same = set(model.tensors[lead].dtypes)
+        return tuple(
+            p for p, tensor in enumerate(model.tensors) if "dtypes" in tensor.free and {*tensor.dtypes} == same
+        )
     others = [row for row in rows if row[lead] != like]
     return tuple(
         position

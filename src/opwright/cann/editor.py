@@ -14,7 +14,7 @@ from opwright.cann.columns import column_lengths, views
 from opwright.cann.converter import unused_name
 from opwright.cann.diagnostics import CannError, errors_in
 from opwright.cann.dtype_plan import Plan, plan_dtype
-from opwright.cann.model import Definition, Span, Variant, WrittenList
+from opwright.cann.model import Definition, Span, Tensor, Variant, WrittenList
 from opwright.cann.reading import Reading
 from opwright.cann.selector import known_dtype, takes_dtype
 from opwright.cann.vocabulary import DTYPES, find_dtype, spell_dtype
@@ -39,6 +39,8 @@ def add_dtype(reading: Reading, op: str, dtype: str, *, like: str | None = None,
         editor = _Editor(plan, reading.texts[definition.path], insertions[definition.path], bool(like or tensors))
         if not editor.edit(definition):
             notes.append(f"{definition.place} needs no change, or has no {plan.like} to copy")
+        elif keys := dict.fromkeys(key for variant in definition.variants for key, _ in variant.extras):
+            notes.append(f"{definition.place}: the new variants have the {', '.join(keys)} of those they copy")
     changes = [
         Change(path, reading.texts[path], wanted)
         for path, pieces in insertions.items()
@@ -63,6 +65,16 @@ def _verify(reading: Reading, op: str, changes: list[Change], paths: list[Path])
         known[error.path, error.rule] -= 1
         if known[error.path, error.rule] < 0:
             raise CannError(f"the edit would leave a new fault: {error}")
+
+
+def _other_column_list(tensor: Tensor) -> str | None:
+    """A call or key that the model does not hold, and that looks like one more list of dtypes or formats."""
+    columns = len(tensor.dtypes)
+    for key, value in tensor.extras:
+        is_list = value.startswith("{") or value.count(",") + 1 == columns > 1
+        if re.search("type|format", key.lower()) and (is_list or key.endswith("ForBinQuery")):
+            return key
+    return None
 
 
 class _Editor:
@@ -94,6 +106,9 @@ class _Editor:
             raise CannError(f"{view.place}: {view.op} has lists of unequal length; fix that first")
         copies = list(self.columns_to_copy(view))
         for position, tensor in enumerate(view.tensors):
+            if copies and (key := _other_column_list(tensor)):
+                place = f"{view.path}:{tensor.line}: {tensor.name}"
+                raise CannError(f"{place} has {key}, which may need an item for each column; edit it by hand")
             for name in tensor.lists.keys() - tensor.copied:
                 written = tensor.written[name]
                 gets_dtype = name == "dtypes" and position in plan.positions

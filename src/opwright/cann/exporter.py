@@ -31,12 +31,14 @@ def export(op: str | Callable[..., Any], soc: str = "ascend910b") -> dict[str, s
         return Tensor(limits.tensor_names.get(name, name), operator.tensors[name].presence, dtypes, layouts, layouts)
 
     names = operator.attributes if limits.attributes is None else limits.attributes.split()
+    attrs = [_attribute(operator.attributes[name], name in limits.required.split()) for name in names]
+    attrs += [Attribute(name, type(default).__name__, default=default) for name, (default, _) in limits.foreign.items()]
     opdef = Definition(
         cann_name(operator.name),
         "opdef",
         tuple(map(tensor, operator.inputs)),
         tuple(map(tensor, operator.outputs)),
-        tuple(_attribute(operator.attributes[name]) for name in names),
+        tuple(attrs),
         configs=(Config(soc),),
         doc=operator.doc.partition("\n\n")[0],
     )
@@ -61,10 +63,10 @@ def _cann_combinations(operator: Operator, limits: Entry) -> list[dict[str, DTyp
     return sorted(rows, key=lambda row: [order.index(row[name].name) for name, order in allowed.items()])
 
 
-def _attribute(attribute: attributes.Attribute) -> Attribute:
+def _attribute(attribute: attributes.Attribute, required: bool) -> Attribute:
     kind = _ATTRIBUTE_TYPES.get(attribute.kind, attribute.kind)
     # CANN has no None, so the caller must say what it would have stood for.
-    if attribute.required or attribute.default is None:
+    if required or attribute.required or attribute.default is None:
         return Attribute(attribute.name, kind, required=True)
     default = attribute.normalise(attribute.default)
     try:
@@ -80,6 +82,8 @@ def _refined(variant: Variant, row: dict[str, DType], limits: Entry) -> Variant:
         return each
 
     def setting(each: Setting) -> Setting:
+        if (foreign := limits.foreign.get(each.name)) and foreign.serves == "default":
+            return replace(each, value=foreign.default)
         return replace(each, value=DTYPES[row[each.name].name].number) if each.name in row else each
 
     inputs, outputs = tuple(map(slot, variant.inputs)), tuple(map(slot, variant.outputs))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from opwright.cann.catalog import require_function
+from opwright.cann.catalog import entry, require_function
 from opwright.cann.diagnostics import CannError
 from opwright.cann.formats.values import fit
 from opwright.cann.model import Variant
@@ -49,6 +49,9 @@ def _served(operator: Operator, variant: Variant) -> list[dict[str, DType]]:
             raise CannError(f"{operator.name} does not take {slot.name} in format {slot.layout}")
     chosen = {}
     for setting in variant.attrs:
+        foreign = entry(operator.name).foreign.get(setting.name)
+        if foreign and setting.value is not None and not foreign.admits(setting.value):
+            raise CannError(f"{operator.name} does not take {setting.name} {setting.value!r}")
         attribute = operator.attributes.get(setting.name)
         if attribute and attribute.kind == "dtype" and setting.value is not None:
             try:

@@ -21,6 +21,10 @@ _QUOTING = re.compile(r"(\.(md|rst|html?|ipynb|py|sh|cmake|log|patch|diff|orig|r
 _SOURCE_SUFFIXES = (".h", ".hpp", ".cc", ".cpp", ".json", ".ini")
 _INI_KEY = re.compile(rf"(?:^|[\r\n])[ \t]*+{ini.OPERATOR_KEY.pattern}")
 _INI_START = re.compile(r"(?:\s++|[;#][^\r\n]*+)*+\[[^\]{\"]")
+_MARKERS: dict[_Reader, tuple[str, ...]] = {
+    proto.read: ("REG_OP", ".OP_END_FACTORY_REG"),
+    opdef_reader.read: ("OpDef", "OP_ADD"),
+}
 
 
 @dataclass
@@ -68,8 +72,7 @@ def _readers(source: Source) -> list[_Reader]:
         return [msopgen.read] if describes and ('"input_desc"' in text or '"output_desc"' in text) else []
     if (suffix == ".ini" or _INI_START.match(text)) and _INI_KEY.search(text):
         return [ini.read]
-    markers: dict[str, _Reader] = {"REG_OP": proto.read, "OpDef": opdef_reader.read, "OP_ADD": opdef_reader.read}
-    return list(dict.fromkeys(reader for marker, reader in markers.items() if marker in text))
+    return [reader for reader, markers in _MARKERS.items() if any(marker in text for marker in markers)]
 
 
 def read_text(text: str, path: StrPath = "<text>") -> Reading:

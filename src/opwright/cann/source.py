@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import cast, get_args
 
 from opwright.cann import vocabulary
-from opwright.cann.diagnostics import Diagnostic, Severity, suggestion
+from opwright.cann.diagnostics import Diagnostic, Severity, misspelling_of, suggestion
 from opwright.cann.model import Format, Presence, Span, WrittenList
 
 MAX_NESTING = 64
@@ -62,6 +62,11 @@ class Source:
 
     def _hint(self, word: str, known: Iterable[str]) -> str:
         return suggestion(word, known) if len(self.diagnostics) < _MOST_SUGGESTIONS else ""
+
+    def key(self, word: str, offset: int, known: tuple[str, ...], written: str = "") -> None:
+        """Unknown keys and methods are kept, so a misspelt one would silently drop what it says."""
+        if meant := misspelling_of(word, known):
+            self.report(offset, "error", "unknown-key", f"unknown key {written or word!r}; did you mean {meant}?")
 
     def dtype(self, word: str, offset: int, file_format: Format) -> str:
         name = vocabulary.find_dtype(word)

@@ -1,10 +1,13 @@
 """Binding a row to an operator just as it is declared: inputs in order, OpParam as attributes."""
 
+import json
+import reprlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from opwright.cann.catalog import Foreign, entry
 from opwright.cann.vocabulary import DTYPES_BY_NUMBER, find_dtype
 from opwright.core.attributes import Attribute
 from opwright.core.errors import ShapeError
@@ -77,18 +80,28 @@ def _owners(operator: Operator, count: int) -> list[str]:
 
 
 def _attributes(operator: Operator, row: Row) -> dict[str, Any]:
-    parameters = named_parameters(row, operator.attributes)
+    foreign = entry(operator.name).foreign
+    parameters = named_parameters(row, [*operator.attributes, *foreign])
+    for name in filter(parameters.__contains__, foreign):
+        _check_foreign(name, foreign[name], parameters.pop(name), row)
     attributes = {name: _translated(operator.attributes[name], value) for name, value in parameters.items()}
     layouts = [tensor.layout or "ND" for tensor in row.inputs]
     allowed = {"ND"}
-    if "format" in operator.attributes and row.inputs and (layout := row.inputs[0].layout):
-        if attributes.setdefault("format", layout) != layout != "ND":
+    if "format" in operator.attributes and layouts and (layout := layouts[0]) != "ND":
+        if attributes.setdefault("format", layout) != layout:
             raise Malformed("InFormat", f"is {layout}, but OpParam gives another format")
         allowed.add(layout)
     for column, stated in (("InFormat", layouts), ("OutFormat", row.outputs.layouts)):
         if other := [layout for layout in stated if layout not in allowed]:
             raise Unsupported(column, f"has {other[0]}; expected {' or '.join(sorted(allowed))}")
     return attributes
+
+
+def _check_foreign(name: str, attribute: Foreign, value: Any, row: Row) -> None:
+    if not attribute.admits(value):
+        raise Unsupported("OpParam", f"has {name} {reprlib.repr(value)}; expected {json.dumps(attribute.default)}")
+    if attribute.serves == "input count" and value != len(row.inputs):
+        raise ShapeError(name, f"is {reprlib.repr(value)}", f"{len(row.inputs)}, the number of inputs")
 
 
 def _translated(attribute: Attribute, value: Any) -> Any:

@@ -5,6 +5,7 @@ import zlib
 
 import numpy as np
 
+from opwright.core.dtypes import BY_NAME
 from opwright.core.parameters import Array
 from opwright.tables.binding import Binding
 from opwright.tables.errors import Malformed
@@ -26,8 +27,10 @@ def draw_inputs(row: Row, binding: Binding, seed: int) -> list[Array]:
 def _representable_bounds(tensor: InputTensor) -> Bounds | None:
     """The part of the stated range that the dtype holds: tables often give one range to signed and unsigned."""
     dtype = tensor.spec.dtype
-    if tensor.bounds is None or dtype.kind == "complex":
-        return tensor.bounds
+    if tensor.bounds is None:
+        return None
+    if dtype.kind == "complex":
+        dtype = BY_NAME[f"float{4 * dtype.size}"]
     low, high = tensor.bounds
     if dtype.kind == "float":
         largest = math.ldexp(2 - 2.0 ** (1 - dtype.precision), dtype.max_exponent)

@@ -36,5 +36,5 @@ def memory_needed(inputs: Sequence[Spec], outputs: Sequence[Spec]) -> int:
 def require_memory(inputs: Sequence[Spec], outputs: Sequence[Spec], available: int) -> None:
     needed = memory_needed(inputs, outputs)
     if needed > available:
-        amount = f"about {needed / 2**30:.3g} GiB" if needed < 2**80 else "over 1e15 GiB"
+        amount = f"at least {needed / 2**30:.3g} GiB" if needed < 2**80 else "over 1e15 GiB"
         raise TooLarge("InShape", f"running and judging the row needs {amount}; {available / 2**30:.3g} GiB is free")

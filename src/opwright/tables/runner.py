@@ -48,10 +48,14 @@ def run_record(record: Record, seed: int, memory: int) -> Outcome:
 
 def _run(row: Row, seed: int, memory: int) -> Verdict:
     bind = find_binder(row.operator)
+    specs = [tensor.spec for tensor in row.inputs]
+    if not row.expected_error:
+        # Even checking a call costs time and memory, if it has millions of outputs.
+        require_memory(specs, (), memory)
     try:
         binding = bind(row)
         _check_outputs(row.outputs, binding.call.outputs)
-        require_memory([tensor.spec for tensor in row.inputs], binding.call.outputs, memory)
+        require_memory(specs, binding.call.outputs, memory)
         inputs = draw_inputs(row, binding, seed)
         # On copies, so that a kernel that writes to its inputs cannot change what it is judged against.
         result = binding.run([array.copy() for array in inputs])

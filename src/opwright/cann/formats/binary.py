@@ -21,7 +21,7 @@ def read(source: Source) -> Iterator[Definition]:
             source.op = top.take("op_type", str)
             variants = tuple(_read_variant(source, entry) for entry in top.take("op_list", Array).objects())
             inputs, outputs, attrs = summarise(variants)
-            extras, line = top.extras(("op_type", "op_list")), source.line(top.offset("op_type"))
+            extras, line = top.extras(source, ("op_type", "op_list")), source.line(top.offset("op_type"))
             yield Definition(
                 source.op, "binary", inputs, outputs, attrs, (), (), variants, extras, path=source.path, line=line
             )
@@ -52,7 +52,7 @@ def _read_variant(source: Source, entry: Object) -> Variant:
         tuple(_read_slots(source, entry.array("inputs"))),
         tuple(_read_slots(source, entry.array("outputs"))),
         tuple(_read_setting(source, attr) for attr in entry.array("attrs").objects()),
-        entry.extras(("bin_filename", "inputs", "outputs", "attrs")),
+        entry.extras(source, ("bin_filename", "inputs", "outputs", "attrs")),
         source.line(entry.offset("bin_filename")),
         entry.span,
         entry.spans["bin_filename"],
@@ -88,7 +88,7 @@ def _read_slots(source: Source, array: Array) -> Iterator[Slot | None]:
             presence,
             tensor.take("dtype_match_mode", str, ""),
             tensor.take("format_match_mode", str, ""),
-            tensor.extras(("name", "index", "dtype", "format", "paramType", "shape", *_MODES)),
+            tensor.extras(source, ("name", "index", "dtype", "format", "paramType", "shape", *_MODES)),
             source.line(tensor.offset("dtype")),
             tensor.spans["dtype"],
         )
@@ -101,7 +101,7 @@ def _read_setting(source: Source, attr: Object) -> Setting:
         return tuple(map(frozen, value)) if isinstance(value, list) else value
 
     kind = source.attribute_type(attr.take("dtype", str), attr.offset("dtype"))
-    extras = attr.extras(("name", "dtype", "value"))
+    extras = attr.extras(source, ("name", "dtype", "value"))
     return Setting(attr.take("name", str), kind, frozen(attr.get("value")), extras, attr.spans.get("value", attr.span))
 
 

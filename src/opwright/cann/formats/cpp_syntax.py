@@ -70,7 +70,7 @@ class Tree:
 
 
 class Constants:
-    """The constants and object-like macros that a file declares outside functions."""
+    """The constants and macros that a file declares outside functions."""
 
     def __init__(self, code: Fragment) -> None:
         self._code = code
@@ -88,7 +88,7 @@ class Constants:
         while pending:
             node, scope = pending.pop()
             values: list[tuple[str, Fragment]] = []
-            if node.type == "preproc_def":
+            if node.type in ("preproc_def", "preproc_function_def"):
                 values = [(tree.field(node, "name").text, tree.field(node, "value"))]
             elif node.type in ("declaration", "field_declaration"):
                 declared = tree.declared(node)

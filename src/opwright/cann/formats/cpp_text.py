@@ -50,10 +50,15 @@ class Fragment(NamedTuple):
         return Fragment("".join(pieces) + self.text[done:], self.start)
 
 
-def code_of(text: str) -> Fragment:
+def code_of(source: Source) -> Fragment:
     """The text with its comments, line continuations, no-break spaces and `#if 0` blocks turned into spaces."""
-    code = _NOT_CODE.sub(lambda found: found[0] if found[0][0] in "\"'" else " " * len(found[0]), text)
-    whole = Fragment(code.replace("\r", "\n"), 0)
+
+    def blanked(found: re.Match[str]) -> str:
+        if found[0].startswith("/*") and not found[0].endswith("*/", 2):
+            source.report(found.start(), "error", "unreadable", "this comment is never closed, so the rest is not read")
+        return found[0] if found[0][0] in "\"'" else " " * len(found[0])
+
+    whole = Fragment(_NOT_CODE.sub(blanked, source.text).replace("\r", "\n"), 0)
     return whole.blanking([b.body for group in _groups(whole, strict=False) for b in group if b.test == "0"])
 
 

@@ -11,12 +11,11 @@ from opwright.cann.model import Attribute, Definition, Tensor
 from opwright.cann.source import Source, Unreadable, read_presence
 from opwright.cann.vocabulary import ATTRIBUTE_TYPES, camel_case, spell_dtype
 
-OPERATOR_KEY = re.compile(r"(?i:(?:in|out)put\d++|opInfo|attr|opFile|opInterface)\.\w++[ \t]*+=")
+OPERATOR_KEY = re.compile(r"(?i:(?:in|out)put\d++|opInfo|attr|opFile|opInterface)\.\w++[ \t]*+[=:]")
 _OWNED_KEY = re.compile(r"((?:in|out)put\d{1,9}|attr_.+)\.(\w+)")
 _LIST_KEYS = {"dtypes": "dtype", "layouts": "format", "unknown_shape_layouts": "unknownshape_format"}
 
-_KNOWN_KEYS = (*_LIST_KEYS.values(), "name", "paramType", "type", "defaultValue", "attr.list")
-_BY_LETTERS = {"".join(sorted(key.lower())): key for key in _KNOWN_KEYS}
+_KNOWN_KEYS = (*_LIST_KEYS.values(), "name", "paramType", "type", "defaultValue")
 
 _Keys = dict[str, Fragment]
 
@@ -52,17 +51,21 @@ def _read_section(source: Source, section: _Section) -> Definition:
         raise Unreadable(section.lines[0].start, "these keys need an [OperatorName] line above them")
     owners: dict[str, _Keys] = defaultdict(dict)
     for line in section.lines:
-        key, equals, _ = line.text.partition("=")
-        if not equals:
+        key, *rest = re.split("[=:]", line.text, maxsplit=1)
+        if not rest:
             raise Unreadable(line.start, f"expected key=value, not {line.text[:40]!r}")
         owned = _OWNED_KEY.fullmatch(key.strip())
         keys, name = (owners[owned[1]], owned[2]) if owned else (owners[""], key.strip())
-        meant = _BY_LETTERS.get("".join(sorted(name.lower())), name)
-        if meant != name or (not owned and _OWNED_KEY.fullmatch(name.lower())):
-            hint = meant if meant != name else name.lower()
-            source.report(line.start, "error", "unknown-key", f"unknown key {key.strip()!r}; did you mean {hint}?")
+        if owned:
+            source.key(name, line.start, _KNOWN_KEYS, key.strip())
+        elif owner := re.match(r"[A-Za-z]++(?=\d++\.|_\w++\.)", name):
+            source.key(owner[0], line.start, ("input", "output", "attr"), name)
+        else:
+            source.key(name, line.start, ("attr.list",))
         comment = re.search(r"\s[;#]", line.text)
         value = line.cut(len(key) + 1, comment.start() if comment else None)
+        if owned and name in _LIST_KEYS.values() and re.search(r"(^|,)\s*+,", value.text):
+            source.report(line.start, "warning", "malformed", f"{key.strip()} has an empty item")
         if name in keys:
             same = keys[name].text == value.text
             source.report(line.start, "warning" if same else "error", "duplicate-key", f"{key.strip()} is given twice")

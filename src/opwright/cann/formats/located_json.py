@@ -3,7 +3,7 @@
 import json
 import json.decoder
 import json.scanner
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from opwright.cann.model import Extras, Span
@@ -41,8 +41,11 @@ class Object(dict[str, Any]):
     def offset(self, key: str) -> int:
         return self.spans.get(key, self.span).start
 
-    def extras(self, known: Collection[str]) -> Extras:
-        return tuple((key, json.dumps(value)) for key, value in self.items() if key not in known)
+    def extras(self, source: Source, known: tuple[str, ...]) -> Extras:
+        others = [key for key in self if key not in known]
+        for key in others:
+            source.key(key, self.offset(key), tuple(name for name in known if name not in self))
+        return tuple((key, json.dumps(self[key])) for key in others)
 
 
 def expect(value: object, kind: type[T], span: Span, what: str) -> T:

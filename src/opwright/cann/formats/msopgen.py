@@ -26,11 +26,13 @@ _FUSED_LAYOUTS = {
 
 
 def read(source: Source) -> Iterator[Definition]:
-    entries = []
+    items: list[tuple[object, Span]] = []
     with source.reading():
-        entries = located_json.parse(source).objects()
-    for entry in entries:
+        top = located_json.parse(source)
+        items += zip(top, top.spans, strict=True)
+    for item, span in items:
         with source.reading():
+            entry = expect(item, Object, span, "each item")
             source.op = entry.take("op", str)
             yield Definition(
                 source.op,
@@ -38,7 +40,7 @@ def read(source: Source) -> Iterator[Definition]:
                 tuple(_read_tensor(source, tensor) for tensor in entry.array("input_desc").objects()),
                 tuple(_read_tensor(source, tensor) for tensor in entry.array("output_desc").objects()),
                 tuple(_read_attribute(source, attr) for attr in entry.array("attr").objects()),
-                extras=entry.extras(("op", "input_desc", "output_desc", "attr")),
+                extras=entry.extras(source, ("op", "input_desc", "output_desc", "attr")),
                 path=source.path,
                 line=source.line(entry.offset("op")),
             )
@@ -75,7 +77,7 @@ def _read_tensor(source: Source, tensor: Object) -> Tensor:
         tuple(dtypes),
         tuple(layouts),
         free=frozenset(free),
-        extras=tensor.extras(("name", "param_type", "type", "format")),
+        extras=tensor.extras(source, ("name", "param_type", "type", "format")),
         line=source.line(tensor.offset("name")),
         written={
             name: source.written([span for _, span in each], obstacles.get(name, "")) for name, each in words.items()
@@ -91,7 +93,7 @@ def _read_attribute(source: Source, attr: Object) -> Attribute:
         text = value if isinstance(value, str) else json.dumps(value)
         value = value if isinstance(value, Array) else evaluate_unquoted(text, kind)
         default = read_default(source, attr.offset("default_value"), text, value, kind)
-    extras = attr.extras(("name", "param_type", "type", "default_value"))
+    extras = attr.extras(source, ("name", "param_type", "type", "default_value"))
     return Attribute(attr.take("name", str), kind, required, default, extras, source.line(attr.offset("name")))
 
 

@@ -25,11 +25,14 @@ _OUTSIDE_CONSTRUCTOR = re.compile(r"\b(\w++)::\1\s*+\([^()]*+\)\s*+:\s*+(?:\w++:
 _REGISTRATION = re.compile(r"\bOP_ADD\s*+\(\s*+(\w++)")
 _SQUARE_DEFAULT = re.compile(r"(?<=[a-z]\()\s*+\[[^()]*+(?<=\])(?=\))")
 _DECLARES = re.compile(r"\b(?:Input|Output|Attr|AddConfig|DataType|Format)\s*\(|\bthis\b(?!\s*->)")
+_ESCAPES = re.compile(r"#\s*+include\b|(?<=.)\breturn\b", re.DOTALL)
+_BUILDER_METHODS = ("Input", "Output", "Attr", "AICore", "AICPU", "AddConfig")
+_TENSOR_METHODS = (*LIST_METHODS, "ParamType", "Follow")
 _FOLLOWED = {"DTYPE": LISTS[:1], "FORMAT": LISTS[1:], "ALL": LISTS}
 
 
 def read(source: Source) -> Iterator[Definition]:
-    whole = cpp_text.code_of(source.text)
+    whole = cpp_text.code_of(source)
     constants = Constants(whole)
     code = cpp_text.without_macros(source, whole, _CLASS, re.compile("OpDef"))
     skeleton = cpp_text.without_strings(code)
@@ -99,7 +102,11 @@ class _Constructor:
         members = top.child_by_field_name("body") if top.type != "function_definition" else self.tree.root
         for member in members.named_children if members else []:
             if member.type == "function_definition" and (body := member.child_by_field_name("body")):
-                self.methods[self.tree.field(member, "declarator").text.split("(")[0].split("::")[-1].strip()] = body
+                qualified, _, parameters = self.tree.field(member, "declarator").text.partition("(")
+                name = qualified.split("::")[-1].strip()
+                # Of overloads, OP_ADD calls the constructor that takes the name, and helpers are followed only bare.
+                if name not in self.methods or ("char" in parameters if name == op else parameters.startswith(")")):
+                    self.methods[name] = body
         if op not in self.methods:
             raise Unreadable(start, "the body of the constructor is not in this file")
         self.run(self.methods[op], 0)
@@ -127,8 +134,12 @@ class _Constructor:
         if depth > MAX_NESTING:
             raise too_deep(code.start)
         if node.type == "compound_statement":
+            outer = self.locals, self.receivers
+            self.spend(len(self.locals) + len(self.receivers), code.start)
+            self.locals, self.receivers = dict(self.locals), dict(self.receivers)
             for statement in node.named_children:
                 self.run(statement, depth + 1)
+            self.locals, self.receivers = outer
         elif node.type == "declaration":
             for name, value in self.tree.declared(node):
                 self.declare(self.tree.field(node, "type").text, name, value, depth)
@@ -145,11 +156,17 @@ class _Constructor:
         """Leave out a statement, unless it may change the definition."""
         start = " ".join(code.text.split())[:40]
         words = count_words(code).keys() - {"this"}
-        if _DECLARES.search(code.text) or any(
-            w in self.locals or w in self.methods or w in self.receivers for w in words
-        ):
+        if _DECLARES.search(code.text) or _ESCAPES.search(code.text) or any(map(self.takes_part, words)):
             raise Unreadable(code.start, f"what {start!r} declares cannot be known without running it")
         self.source.report(code.start, "warning", "not-read", f"{start!r} is not read")
+
+    def takes_part(self, word: str) -> bool:
+        """Whether this names something of the class, or a list or a declaring macro of the file."""
+        if word in self.locals or word in self.methods or word in self.receivers:
+            return True
+        values = self.candidates(word)
+        self.spend(sum(len(value.text) for value in values), self.tree.code.start)
+        return any(value.text.startswith("{") or _DECLARES.search(value.text) for value in values)
 
     def declare(self, kind: str, name: str, value: Node | None, depth: int) -> None:
         initial = self.tree.fragment(value) if value else Fragment("", 0)
@@ -210,6 +227,7 @@ class _Constructor:
         elif not part and call.method in ("AICore", "AICPU", "MC2", "HostCPU"):
             return _Receiver(builder, call.method)
         else:
+            self.source.key(call.method, call.written.start, _BUILDER_METHODS)
             builder.extras.append((f"{part}().{call.method}" if part else call.method, call.written.text))
         return receiver
 
@@ -231,6 +249,7 @@ class _Constructor:
             copied = _FOLLOWED.get(how[0].text.rpartition("::")[2] if how else "ALL", ())
             if copied:
                 tensor = replace(tensor, follows=self.string(leader), copied=tensor.copied.union(copied))
+        self.source.key(call.method, call.written.start, _TENSOR_METHODS)
         self.spend(len(tensor.extras), call.written.start)
         return replace(tensor, extras=(*tensor.extras, (call.method, call.written.text)))
 
@@ -241,6 +260,7 @@ class _Constructor:
         if kind := find_attribute_type(call.method):
             default = read_default(self.source, start, text, evaluate(text, self.lookup), kind) if text else None
             return replace(attr, type=kind, default=default)
+        self.source.key(call.method, start, ("AttrType",))
         self.spend(len(attr.extras), start)
         return replace(attr, extras=(*attr.extras, (call.method, text)))
 

@@ -33,17 +33,22 @@ _FREE = frozenset({"dtypes"})
 
 
 def read(source: Source) -> Iterator[Definition]:
-    code = cpp_text.without_macros(source, cpp_text.code_of(source.text), _HEAD, _END)
+    code = cpp_text.without_macros(source, cpp_text.code_of(source), _HEAD, _END)
     skeleton = cpp_text.without_strings(code)
     heads = list(_HEAD.finditer(skeleton))
+    unclaimed = {end.start(): end[1] for end in _END.finditer(skeleton)}
     for head, following in zip(heads, [*heads[1:], None], strict=False):
         with source.reading(head[1]):
             end = _END.search(skeleton, head.end(), following.start() if following else len(skeleton))
             if end is None:
                 raise Unreadable(head.start(), "the prototype has no OP_END_FACTORY_REG")
+            unclaimed.pop(end.start(), None)
             if end[1] != head[1]:
                 source.report(end.start(), "error", "closing-name", f"OP_END_FACTORY_REG names {end[1]!r}")
             yield cpp_text.read_builds(code.cut(head.start(), end.end()), partial(_read_chain, source))
+    for offset, op in unclaimed.items():
+        with source.reading(op):
+            raise Unreadable(offset, f"no REG_OP({op}) opens the prototype that ends here")
 
 
 def _clauses(source: Source, chain: Fragment) -> Iterator[tuple[str, Fragment]]:
@@ -83,6 +88,8 @@ def _read_chain(source: Source, chain: Fragment) -> Definition:
         tensor, quoted, listed = _read_type(source, name, rest)
         lists.append((name, rest.start, listed))
         if clause == "DATATYPE":
+            if name in symbols:
+                source.report(rest.start, "error", "duplicate-name", f"two DATATYPE clauses declare {name}")
             symbols[name] = tensor, quoted
         elif quoted and (tensor.dtypes or quoted[1:]):
             raise Unreadable(rest.start, f"the type of {name} must be one symbol or a list of dtypes")
