@@ -62,3 +62,12 @@ def test_a_name_never_becomes_code(target):
     source = only('[{"op": "A", "input_desc": [{"name": "x, DT_BOOL)\\n.INPUT(y", "type": ["bool"]}]}]')
     with pytest.raises(cann.CannError, match="cannot hold"):
         cann.write(cann.convert(source, target).definition)
+
+
+def test_the_attribute_that_chooses_a_dtype_tells_variants_apart():
+    (opdef,) = cann.read_text(cann.export("AdjacentDifference")["adjacent_difference_def.cpp"]).definitions
+    config, notes = cann.convert(opdef, "binary")
+    assert any("y_dtype is taken to choose" in note for note in notes)
+    for number, dtype in ((3, "int32"), (9, "int64")):
+        (variant,) = cann.select(config, [cann.Argument("float16")], attrs={"y_dtype": number}).matches
+        assert variant.outputs[0].dtype == dtype

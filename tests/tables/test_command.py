@@ -139,3 +139,11 @@ def test_a_report_never_overwrites_a_table_or_the_other_report(report, run, tabl
 def test_the_command_line_loads_without_numpy():
     code = "import sys, opwright.cli.main; print({'numpy', 'numba'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_bad_thread_setting_is_no_refusal_of_a_row(run, table, monkeypatch):
+    monkeypatch.setattr("opwright.backends.cpu.threads._chosen", None)
+    monkeypatch.setenv("OPWRIGHT_NUM_THREADS", "0")
+    ran = run(table({"ExpectedError": "I:ERROR_INVALID_TENSOR_DIM"}))
+    assert (ran.code, ran.rows) == (2, [])
+    assert "OPWRIGHT_NUM_THREADS" in ran.stderr

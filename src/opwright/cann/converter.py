@@ -1,5 +1,6 @@
 """Recasts a definition in another format, and says what that loses or assumes."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -22,8 +23,10 @@ from opwright.cann.model import (
     Variant,
 )
 from opwright.cann.reading import Reading
+from opwright.cann.vocabulary import DTYPES
 
 _ZEROS: dict[str, Value] = {"int": 0, "float": 0.0, "bool": False, "string": ""}
+_DTYPE_ATTRIBUTE = re.compile(r"dtype$|(dst|out|output)_type$")
 
 
 class Conversion(NamedTuple):
@@ -59,7 +62,8 @@ def convert(definition: Definition, target: Format, soc: str = "") -> Conversion
         if _varying(view) > 1:
             notes.append("a prototype has no columns, so tensors that list the same dtypes are taken to agree")
     if target == "binary":
-        return Conversion(with_variants(result, _variants(result, tensors, split, rows)), notes)
+        variants = _with_dtype_constants(_variants(result, tensors, split, rows), attrs, notes)
+        return Conversion(with_variants(result, variants), notes)
     tensors = [_with_columns(tensor, [row[i] for row in rows], target) for i, tensor in enumerate(tensors)]
     result = replace(result, inputs=tuple(tensors[:split]), outputs=tuple(tensors[split:]))
     return Conversion(_with_target_keys(result, soc or view.soc, notes), notes)
@@ -189,6 +193,21 @@ def _with_target_keys(result: Definition, soc: str, notes: list[str]) -> Definit
             return replace(result, configs=(Config(soc),))
         notes.append("the class has no AddConfig call; name a SoC with --soc")
     return result
+
+
+def _with_dtype_constants(variants: list[Variant], attrs: Sequence[Attribute], notes: list[str]) -> list[Variant]:
+    """Where the inputs leave an output's dtype open, only the attribute that chooses it can tell variants apart."""
+    choosers = [a.name for a in attrs if a.type == "type" or (a.type == "int" and _DTYPE_ATTRIBUTE.search(a.name))]
+    by_output = [[slot.dtype for slot in slots if slot] for slots in zip(*(v.outputs for v in variants), strict=True)]
+    inputs = [variant.inputs for variant in variants]
+    undecided = [dtypes for dtypes in by_output if len({*zip(inputs, dtypes, strict=True)}) > len({*inputs})]
+    if len(choosers) != 1 or len({*map(tuple, undecided)}) != 1 or not DTYPES.keys() >= {*undecided[0]}:
+        return variants
+    notes.append(f"{choosers[0]} is taken to choose the output's dtype, so each variant holds its number")
+    return [
+        replace(v, attrs=tuple(replace(a, value=DTYPES[dtype].number) if a.name in choosers else a for a in v.attrs))
+        for v, dtype in zip(variants, undecided[0], strict=True)
+    ]
 
 
 def _variants(result: Definition, tensors: list[Tensor], split: int, rows: list[tuple[Pick, ...]]) -> list[Variant]:

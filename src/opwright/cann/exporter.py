@@ -39,7 +39,7 @@ def export(op: str | Callable[..., Any], soc: str = "ascend910b") -> dict[str, s
         tuple(map(tensor, operator.inputs)),
         tuple(map(tensor, operator.outputs)),
         tuple(attrs),
-        configs=(Config(soc),),
+        configs=(Config(soc),) if soc else (),
         doc=operator.doc.partition("\n\n")[0],
     )
     binary = convert(opdef, "binary").definition
@@ -84,7 +84,7 @@ def _refined(variant: Variant, row: dict[str, DType], limits: Entry) -> Variant:
     def setting(each: Setting) -> Setting:
         if (foreign := limits.foreign.get(each.name)) and foreign.serves == "default":
             return replace(each, value=foreign.default)
-        return replace(each, value=DTYPES[row[each.name].name].number) if each.name in row else each
+        return replace(each, value=DTYPES[row[each.name].name].number if each.name in row else None)
 
     inputs, outputs = tuple(map(slot, variant.inputs)), tuple(map(slot, variant.outputs))
     return replace(variant, inputs=inputs, outputs=outputs, attrs=tuple(map(setting, variant.attrs)))

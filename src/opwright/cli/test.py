@@ -23,6 +23,8 @@ def test(
 
     Exits with 0 if all rows passed, 1 if any did not, and 2 if a table cannot be read.
     """
+    from opwright.backends.cpu.threads import get_num_threads
+    from opwright.core.errors import OpError
     from opwright.tables import reports
     from opwright.tables.errors import TableError
     from opwright.tables.memory import available_memory
@@ -33,8 +35,9 @@ def test(
 
     selection = Selection(_ranges("--case", case), _ranges("--line", line), name or [], op or [])
     try:
+        get_num_threads()  # A bad setting would refuse calls, and so pass the rows that expect an error.
         records = [record for table in tables for record in read_table(table) if selection.admits(record)]
-    except TableError as error:
+    except (TableError, OpError) as error:
         _stop(str(error))
     if not records:
         _stop("no row matches the selection")

@@ -58,8 +58,8 @@ def _read_section(source: Source, section: _Section) -> Definition:
         keys, name = (owners[owned[1]], owned[2]) if owned else (owners[""], key.strip())
         if owned:
             source.key(name, line.start, _KNOWN_KEYS, key.strip())
-        elif owner := re.match(r"[A-Za-z]++(?=\d++\.|_\w++\.)", name):
-            source.key(owner[0], line.start, ("input", "output", "attr"), name)
+        elif prefix := re.match(r"[A-Za-z]++(?=\d++\.|_\w++\.)", name):
+            source.key(prefix[0], line.start, ("input", "output", "attr"), name)
         else:
             source.key(name, line.start, ("attr.list",))
         comment = re.search(r"\s[;#]", line.text)
