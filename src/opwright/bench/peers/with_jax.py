@@ -66,6 +66,15 @@ def unpack(problem: Problem) -> Idioms:
         yield "unstack", _compiled(lambda x: jnp.unstack(x, axis=1), x)
 
 
+def pack(problem: Problem) -> Idioms:
+    yield "stack", _compiled(lambda *parts: jnp.stack(parts, 1), *problem.inputs[0])
+
+
+def gather(problem: Problem) -> Idioms:
+    x, indices = problem.inputs
+    yield "at.get", _compiled(lambda x, i: x.at[i].get(mode="promise_in_bounds"), x, indices.astype(np.int32))
+
+
 def avg_pool1d(problem: Problem) -> Idioms:
     (x,), axis = problem.inputs, problem.attributes["axis"]
     windows, divisors = windows_of(problem, axis)
