@@ -63,7 +63,12 @@ def check(rng, function, *inputs, **attributes):
     ):
 
         def laid_out(layouts):
-            return [LAYOUTS[pick(rng, layouts)](x, fences) if isinstance(x, np.ndarray) else x for x in inputs]
+            def lay_out(x):
+                if isinstance(x, tuple):
+                    return tuple(map(lay_out, x))
+                return LAYOUTS[pick(rng, layouts)](x, fences) if isinstance(x, np.ndarray) else x
+
+            return lay_out(inputs)
 
         ow.set_num_threads(1)
         result = function(*laid_out(["dense"]), **attributes)
@@ -102,11 +107,32 @@ def test_compare_and_bitpack(as_array, rng):
 @pytest.mark.parametrize("dtype", ["uint8", "bfloat16", "complex32", "float64", "complex128"])
 @seeded
 @given(randoms)
-def test_unpack(dtype, rng):
-    parts = size_up_to(rng, pick(rng, [9, 9, 1200]))
+def test_unpack_and_pack(dtype, rng):
+    parts = size_up_to(rng, pick(rng, [9, 9, 9, 300]))
     inner = pick(rng, [1, 1, 1, 2, size_up_to(rng, 40), size_up_to(rng, 300_000 // parts)])
     x = values(rng, (size_up_to(rng, 400_000 // (parts * inner)), parts, inner), dtype)
     check(rng, ow.unpack, x, axis=1)
+    check(rng, ow.pack, tuple(x.swapaxes(0, 1)), axis=1)
+
+
+def test_more_parts_than_a_tile_holds():
+    x = np.arange(70 * 5000, dtype=np.uint16).reshape(70, 5000)
+    parts = ow.unpack(x, axis=1)
+    assert np.array_equal(parts, x.T)
+    assert np.array_equal(ow.pack(parts, axis=1), x)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "complex128"])
+@seeded
+@given(randoms)
+def test_gather(dtype, rng):
+    outer, inner = (
+        pick(rng, [1, size_up_to(rng, 20)]),
+        pick(rng, [1, 2, 3, size_up_to(rng, 40), size_up_to(rng, 20_000)]),
+    )
+    slots, count = (size_up_to(rng, 300_000 // (outer * inner)) for _ in range(2))
+    indices = rng.integers(slots, size=count).astype(pick(rng, ["int32", "int64", "uint64"]))
+    check(rng, ow.gather, values(rng, (outer, slots, inner), dtype), indices, axis=1)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "float64", "int8", "uint64"])
@@ -162,6 +188,7 @@ def test_avg_pool1d(dtype, channels_last, rng):
     attributes = pooling(rng, width) | {"axis": 1}
     assume(has_windows(ow.avg_pool1d, x, **attributes))
     check(rng, ow.avg_pool1d, x, **attributes)
+    check(rng, ow.avg_pool1d_backward, values(rng, ow.avg_pool1d(x, **attributes).shape, dtype), x, **attributes)
 
 
 @seeded

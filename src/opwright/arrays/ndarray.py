@@ -1,7 +1,7 @@
 """Running an operator on NumPy arrays."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from operator import itemgetter
 from types import ModuleType
@@ -48,7 +48,7 @@ def call(
     checked = operator.check(arguments | {name: spec_of(value, name) for name, value in inputs.items()})
     given = arguments.get("out")
     out = None if given is None else _checked_out(given, checked.outputs[0])
-    plan = _plan(checked, tuple(inputs.values()), out, backend)
+    plan = plan_for(checked, tuple(inputs.values()), out, backend)
     # A later call skips coercion, so only calls that needed none can share a plan.
     if out is given and all(_unchanged(arguments[name], value) for name, value in inputs.items()):
         remember(plan)
@@ -79,10 +79,11 @@ def _overlaps_itself(array: Array) -> bool:
     return any(np.shares_memory(corner[:1], corner[1:]) for corner in corners)
 
 
-def _plan(checked: Call, inputs: tuple[Any, ...], out: Array | None, backend: ModuleType) -> Plan:
+def plan_for(checked: Call, inputs: Sequence[Any], out: Array | None, backend: ModuleType = cpu) -> Plan:
+    """A function of `out` and the inputs, for arrays with the layouts of these."""
     loop: Loop = checked.lower()
     select = _selector(checked, loop)
-    step = backend.prepare(loop, select(inputs), out)
+    step = backend.prepare(loop, select(tuple(inputs)), out)
     allocate = _allocator(checked, backend)
     name = checked.operator.name
 

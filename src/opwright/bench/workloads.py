@@ -123,6 +123,16 @@ def _signals(
     return Problem((draw.values(shape, dtype),), attributes)
 
 
+def _lookups(draw: Draw, dtype: str, width: int) -> Problem:
+    table, indices, _ = _scatter(draw, dtype, width, 7).inputs
+    return Problem((table, indices), {"axis": 0})
+
+
+def _separated(draw: Draw, dtype: str, parts: int, inner: int = 1) -> Problem:
+    (joined,) = _interleaved(draw, dtype, parts, inner).inputs
+    return Problem((tuple(part.copy() for part in joined.swapaxes(0, 1)),), {"axis": 1})
+
+
 def _divisors(draw: Draw, layout: str) -> Problem:
     width = 2 * draw.rows(16, "float32")
     shape = (1, 1, 1, width) if layout == "NCHW" else (1, 1, width, 1)
@@ -169,6 +179,14 @@ _REGIMES: dict[str, dict[str, tuple[Any, ...]]] = {
         "k400 s160, waveform": (_signals, "float32", 400, 160, 0, 0),
         "k3 s2, float16": (_signals, "float16", 3, 2, 1, 1024),
         "k2 s2, bfloat16": (_signals, "bfloat16", 2, 2, 0, 1024),
+    },
+    "gather": {f"rows of {width}": (_lookups, "float32", width) for width in (1, 3, 128)},
+    "pack": {
+        "RGB bytes": (_separated, "uint8", 3),
+        "stereo int16": (_separated, "int16", 2),
+        "xyz float32": (_separated, "float32", 3),
+        "q, k, v, float16": (_separated, "float16", 3, 768),
+        "300 columns, float32": (_separated, "float32", 300),
     },
     "avg_pool1d_avg_matrix": {layout: (_divisors, layout) for layout in ("NCHW", "NHWC")},
 }

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -18,7 +18,18 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Plan = Callable[..., Any]
 Handler = Callable[[Operator, dict[str, Any], Callable[[Plan], None]], Any]
 
-_PLANS_KEPT = 1024
+
+class Keys(NamedTuple):
+    """How to tell which calls on one framework's arrays can share a plan."""
+
+    types: tuple[type, ...]
+    layout: str
+    """Source for what matters of the array `{0}`."""
+    state: Callable[[], object] | None = None
+    """Gives any global state that matters too."""
+
+
+_NUMPY_KEYS = Keys((np.ndarray,), "{0}.dtype, {0}.shape, {0}.strides")
 
 
 def operator(
@@ -56,9 +67,20 @@ def operator(
             if name not in ins and name != "out"
         }
         doc = inspect.getdoc(template) or ""
+        tensors = (*ins, *(name for name in signature.parameters if name == "out"))
         rules = shape, lower, oracle, error_scale
         declared = Operator(
-            template.__name__, doc, signature, ins, attributes, outs, *rules, cases, gradients or {}, tuple(batched)
+            template.__name__,
+            doc,
+            signature,
+            ins,
+            attributes,
+            outs,
+            *rules,
+            cases,
+            gradients or {},
+            tuple(batched),
+            tensors,
         )
         function = functools.update_wrapper(build_function(declared, _by_array_type), template)
         registry.register(function)
@@ -88,11 +110,14 @@ def _check_declaration(signature: inspect.Signature, inputs: dict[str, Input], o
 
 
 def _by_array_type(declared: Operator, arguments: dict[str, Any], remember: Callable[[Plan], None]) -> Any:
-    names = [*declared.inputs, "out"] if "out" in arguments else declared.inputs
-    return handlers.handler_for(arguments, names).call(declared, arguments, remember)
+    return handlers.handler_for(arguments, declared.tensor_parameters).call(declared, arguments, remember)
 
 
-def build_function(declared: Operator, handler: Handler) -> Callable[..., Any]:
+def _forget(plan: Plan) -> None:
+    """For a call whose arguments make no key."""
+
+
+def build_function(declared: Operator, handler: Handler, keys: Keys = _NUMPY_KEYS) -> Callable[..., Any]:
     """A function with the operator's signature, for which a repeated call is one look-up and a launch.
 
     It is written out as source, since binding `*args, **kwargs` would take longer than a small kernel.
@@ -100,12 +125,7 @@ def build_function(declared: Operator, handler: Handler) -> Callable[..., Any]:
     plans = handlers.new_plan_cache()
 
     def plan_and_run(key: object, arguments: dict[str, Any]) -> Any:
-        def remember(plan: Plan) -> None:
-            if len(plans) >= _PLANS_KEPT:
-                plans.clear()
-            if key is not None:
-                plans[key] = plan
-
+        remember = _forget if key is None else functools.partial(handlers.keep_plan, plans, key)
         try:
             return handler(declared, arguments, remember)
         except OpError as error:
@@ -120,17 +140,22 @@ def build_function(declared: Operator, handler: Handler) -> Callable[..., Any]:
     source = f"""
 def {declared.name}({", ".join([*declared.inputs, *(["*"] if keywords else []), *keywords])}):
     _key = _plan = None
-    if type({first}) is _ndarray:
+    if type({first}) in _types:
         try:
-            _key = ({", ".join(_key_parts(declared))},)
+            _key = ({", ".join(_key_parts(declared, keys))},)
             _plan = _find(_key)
-        except (AttributeError, TypeError):
+        except (AttributeError, TypeError, RuntimeError):
             _key = None
     if _plan is None:
         return _plan_and_run(_key, {{{", ".join(f"{name!r}: {name}" for name in parameters)}}})
     return _plan({"out" if declared.takes_out else "None"}, {", ".join(declared.inputs)})
 """
-    scope: dict[str, Any] = {"_find": plans.get, "_plan_and_run": plan_and_run, "_ndarray": np.ndarray}
+    scope: dict[str, Any] = {
+        "_find": plans.get,
+        "_plan_and_run": plan_and_run,
+        "_types": keys.types,
+        "_state": keys.state,
+    }
     exec(compile(source, f"<operator {declared.name}>", "exec"), scope)
     function: Callable[..., Any] = scope[declared.name]
     defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
@@ -140,18 +165,18 @@ def {declared.name}({", ".join([*declared.inputs, *(["*"] if keywords else []), 
     return function
 
 
-def _key_parts(declared: Operator) -> list[str]:
+def _key_parts(declared: Operator, keys: Keys) -> list[str]:
     """Source for all that a plan depends on. Types count too, because 1, 1.0 and True are equal."""
 
     def layout(name: str) -> str:
-        return f"{name}.__class__, {name}.dtype, {name}.shape, {name}.strides"
+        return f"{name}.__class__, {keys.layout.format(name)}"
 
-    parts = []
+    parts = ["_state()"] if keys.state else []
     for name, tensor in declared.inputs.items():
         if tensor.presence == "dynamic":
             parts.append(f"{name}.__class__, (*[({layout('_each')}) for _each in {name}[:]],)")
         elif tensor.number or tensor.presence == "optional":
-            parts.append(f"{name}.__class__, ({layout(name)}) if {name}.__class__ is _ndarray else {name}")
+            parts.append(f"{name}.__class__, ({layout(name)}) if {name}.__class__ in _types else {name}")
         else:
             parts.append(layout(name))
     for name, attribute in declared.attributes.items():

@@ -1,12 +1,12 @@
 """Which module runs a call, by the package that its arrays come from.
 
-A handler module has `call(operator, arguments, remember)`. NumPy's may pass `remember` a function of `out`
+A handler module has `call(operator, arguments, remember)`. It may pass `remember` a function of `out`
 and the inputs, which then serves every later call with the same signature.
 
 `torch.compile` traces through this file, so it keeps to plain loops and dictionaries.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -20,9 +20,12 @@ class Framework(NamedTuple):
     load: Callable[[], ModuleType]
     holds_numpy: bool = False
     """Whether its arrays are made of NumPy arrays, which may then stand beside them."""
+    keeps_plans: bool = False
+    """Whether its handler keeps plans of its own, and so calls `common_framework` only when it has none."""
 
 
 _FRAMEWORKS: dict[str, Framework] = {}
+_PLANS_KEPT = 1024
 _PLAN_CACHES: list[dict[object, object]] = []
 
 
@@ -31,6 +34,8 @@ def register(framework: Framework, *packages: str) -> None:
 
 
 def _framework_of(value: object) -> Framework | None:
+    if value is None or isinstance(value, (int, float, list, tuple)):
+        return None
     for base in type(value).__mro__:
         package = base.__module__.partition(".")[0]
         # A NumPy scalar is a number, which suits every framework.
@@ -39,8 +44,17 @@ def _framework_of(value: object) -> Framework | None:
     return None
 
 
-def handler_for(arguments: Mapping[str, Any], names: Iterable[str]) -> ModuleType:
-    """The handler of the arrays among the arguments with these names. Lists and numbers alone go to NumPy's."""
+def handler_for(arguments: Mapping[str, Any], names: Sequence[str]) -> ModuleType:
+    """The handler of the arrays among the arguments with these names."""
+    first = arguments[names[0]]
+    framework = _FRAMEWORKS.get(type(first[0] if isinstance(first, (list, tuple)) and first else first).__module__)
+    if framework is None or not framework.keeps_plans:
+        framework = common_framework(arguments, names)
+    return framework.load()
+
+
+def common_framework(arguments: Mapping[str, Any], names: Sequence[str]) -> Framework:
+    """A mix is refused. Lists and numbers alone go to NumPy."""
     numpy, chosen, chooser = _FRAMEWORKS["numpy"], None, ""
     for name in names:
         value = arguments[name]
@@ -55,12 +69,18 @@ def handler_for(arguments: Mapping[str, Any], names: Iterable[str]) -> ModuleTyp
                 expected = f"{chosen.arrays}, as {chooser} is; convert it with {chosen.conversion}"
                 raise DTypeError(name, f"is {framework.arrays}", expected)
             chosen, chooser = framework, name
-    return (numpy if chosen is None else chosen).load()
+    return numpy if chosen is None else chosen
 
 
 def new_plan_cache() -> dict[object, object]:
     _PLAN_CACHES.append({})
     return _PLAN_CACHES[-1]
+
+
+def keep_plan(plans: dict[object, object], key: object, plan: object) -> None:
+    if len(plans) >= _PLANS_KEPT:
+        plans.clear()
+    plans[key] = plan
 
 
 def forget_plans() -> None:

@@ -73,6 +73,8 @@ class Operator:
     cases: Sequence[Case]
     gradients: Mapping[str, Rule]
     batched: tuple[str, ...]
+    tensor_parameters: tuple[str, ...]
+    """The inputs, and `out` if there is one."""
 
     @property
     def takes_out(self) -> bool:

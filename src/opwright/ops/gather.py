@@ -25,7 +25,8 @@ def _lower(x: Spec, indices: Spec, axis: int) -> Gather:
 
 
 def _oracle(x: Array, indices: Array, axis: int) -> Any:
-    return x[(*[slice(None)] * (axis % x.ndim), indices.astype(np.int64))]
+    place: Any = (*[slice(None)] * (axis % x.ndim), indices.astype(np.int64))
+    return x[place]
 
 
 def _gradient(grad: Any, indices: Any, axis: int, call: Call, zeros: Callable[[Spec], Any]) -> Any:

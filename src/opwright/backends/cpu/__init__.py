@@ -7,15 +7,23 @@ from opwright.backends import Step
 from opwright.backends.cpu import pool
 from opwright.backends.cpu.layout import GATHERS
 from opwright.backends.cpu.memory import allocator_for
-from opwright.backends.cpu.plans import map, move, scatter, window
+from opwright.backends.cpu.plans import map, move, scatter, spread, take, window
 from opwright.backends.cpu.variants import Variant
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
-from opwright.loops import Loop, Map, Scatter, Unstack, WindowMean
+from opwright.loops import Gather, Loop, Map, Scatter, Stack, Unstack, WindowMean, WindowSpread
 
-_PLANNERS: dict[type, ModuleType] = {Map: map, Scatter: scatter, Unstack: move, WindowMean: window}
+_PLANNERS: dict[type, ModuleType] = {
+    Gather: take,
+    Map: map,
+    Scatter: scatter,
+    Stack: move,
+    Unstack: move,
+    WindowMean: window,
+    WindowSpread: spread,
+}
 
-SHARED_VARIANTS = [pool.ENTER, pool.SERVE, *GATHERS]
+SHARED_VARIANTS = [pool.ENTER, pool.SERVE, pool.JOIN_TEAM, *GATHERS]
 """The variants that serve every family."""
 
 
@@ -24,10 +32,6 @@ def allocator(spec: Spec) -> Callable[[], Array]:
 
 
 def prepare(loop: Loop, inputs: Sequence[Array], out: Array | None) -> Step:
-    if type(loop) not in _PLANNERS:
-        from opwright.backends import reference
-
-        return reference.prepare(loop, inputs)
     step: Step = _PLANNERS[type(loop)].prepare(loop, inputs, out)
     return step
 

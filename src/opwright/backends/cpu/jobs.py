@@ -46,6 +46,7 @@ class Header(NamedTuple):
     scratch_per_worker: int
     """If this is not 0, the scratch is the job's last argument."""
     releases_gil: int
+    follows_openmp: int
     pool: int
 
 
@@ -63,8 +64,9 @@ def threads_for(work: int) -> int:
     return 1 if work < 2 * _BYTES_PER_THREAD else min(get_num_threads(), work // _BYTES_PER_THREAD)
 
 
-def should_stream(result_bytes: int) -> bool:
-    return result_bytes > STREAMING_BYTES
+def should_stream(result_bytes: int, run_bytes: int = 64) -> bool:
+    """`run_bytes` are written at a time. A cache line that two runs share is very slow to stream."""
+    return result_bytes > STREAMING_BYTES and (run_bytes % 64 == 0 or run_bytes >= 8192)
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -83,7 +85,16 @@ def job(variant: Variant, sizes: Sequence[int | Array | None], *, blocks: int, w
     threads = min(threads_for(work), blocks) or 1
     scratch = round_up(scratch, 128)
     turn = ceil_div(blocks, threads * _TURNS_PER_THREAD)
-    header = variant.address(), blocks, turn, threads, scratch, work > _BYTES_WITHOUT_GIL, pool.state_for(threads)
+    header = (
+        variant.address(),
+        blocks,
+        turn,
+        threads,
+        scratch,
+        work > _BYTES_WITHOUT_GIL,
+        threads > 1 and pool.openmp.get() is not None,
+        pool.state_for(threads),
+    )
     tables = [size for size in sizes if isinstance(size, np.ndarray)]
     numbers = [size.ctypes.data if isinstance(size, np.ndarray) else size or 0 for size in sizes]
     # The tables take the place of the function's module, only so that they live as long as it does.

@@ -71,6 +71,15 @@ def unpack(problem: Problem) -> Idioms:
         yield "copy", lambda: tuple([part.copy().view(x.dtype) for part in bits.swapaxes(0, 1)])
 
 
+def pack(problem: Problem) -> Idioms:
+    yield "stack", lambda: np.stack(problem.inputs[0], 1)
+
+
+def gather(problem: Problem) -> Idioms:
+    x, indices = problem.inputs
+    yield "take", lambda: x.take(indices, 0)
+
+
 def avg_pool1d(problem: Problem) -> Idioms:
     (x,), axis = problem.inputs, problem.attributes["axis"]
     windows, divisors = windows_of(problem, axis)

@@ -9,8 +9,8 @@ from opwright.core.dtypes import DType, int64, uint8
 
 
 @macro
-def _move(target: Pointer, source: Pointer, size: int, unit: int, swapped: bool) -> None:
-    picks = [place ^ (unit - 1 if swapped else 0) for place in range(size)]
+def _move(target: Pointer, source: Pointer, size: int, unit: int, swapped: bool, copies: int = 1) -> None:
+    picks = [place ^ (unit - 1 if swapped else 0) for place in range(size)] * copies
     store(target, load(view(source, uint8), size).shuffle(picks))
 
 
@@ -37,6 +37,9 @@ def gather(dtype: DType, swapped: bool) -> Callable[..., int]:
                     done = 0
                     while column_stride == unit and done + lanes <= count:
                         _move(target + done * unit, source + done * unit, 32, unit, swapped)
+                        done += lanes
+                    while not column_stride and done + lanes <= count:
+                        _move(target + done * unit, source, unit, unit, swapped, lanes)
                         done += lanes
                     while done < count:
                         _move(target + done * unit, source + done * column_stride, unit, unit, swapped)

@@ -1,25 +1,42 @@
-"""The kernel that separates interleaved parts."""
+"""The kernels that separate and interleave parts."""
 
 from collections.abc import Callable
 
 from opwright.backends.cpu.kernels.copy import copy_bytes
-from opwright.backends.cpu.kernels.frame import read_rows, scratch, sizes, tensor
-from opwright.backends.cpu.kernels.macros import macro
+from opwright.backends.cpu.kernels.frame import own_words, read, read_rows, scratch, sizes, tensor
+from opwright.backends.cpu.kernels.macros import macro, stack_array, subroutine
 from opwright.backends.cpu.kernels.simd import (
     CACHE_LINE,
+    address_of,
     divide,
     either_store,
     finish_streams,
     join,
     least,
     load,
+    pointer,
     prefetch,
     store,
     view,
 )
 from opwright.backends.cpu.kernels.values import Pointer, Vector
-from opwright.backends.cpu.plans.move import Sizes
-from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, uint8
+from opwright.backends.cpu.plans.move import TILE_PARTS, Sizes
+from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int64, uint8
+
+
+@subroutine
+def _locate(size: Sizes, block: int) -> tuple[int, int, int, int, int, int]:
+    """A block's first row, part and byte, each followed by how many it has."""
+    rest, byte_tile = divide(block, size.byte_tiles)
+    row_tile, part_tile = divide(rest, size.part_tiles)
+    row, part, byte = row_tile * size.tile_rows, part_tile * size.tile_parts, byte_tile * size.tile_bytes
+    rows, parts = least(size.tile_rows, size.rows - row), least(size.tile_parts, size.parts - part)
+    return row, rows, part, parts, byte, least(size.tile_bytes, size.piece - byte)
+
+
+@macro
+def _layout(call: int, place: int) -> int:
+    return own_words(call)[place + len(Sizes._fields)]
 
 
 def _deinterleave(mixed: Vector, group: int) -> list[Vector]:
@@ -69,15 +86,10 @@ def unstack(dtype: DType, group: int, whole: bool, reach: int) -> Callable[..., 
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, buffer = sizes(call, Sizes), scratch(call, worker, uint8)
         for block in range(first, last):
-            rest, byte_tile = divide(block, size.byte_tiles)
-            row_tile, part_tile = divide(rest, size.part_tiles)
-            row, part, byte = row_tile * size.tile_rows, part_tile * size.tile_parts, byte_tile * size.tile_bytes
-            rows, parts = least(size.tile_rows, size.rows - row), least(size.tile_parts, size.parts - part)
-            length = least(size.tile_bytes, size.piece - byte)
+            row, rows, part, parts, byte, length = _locate(size, block)
             start, span = (row * size.parts + part) * size.piece + byte, (parts - 1) * size.piece + length
-            tile, pitch = read_rows(
-                tensor(call, 0, uint8), size.layout, start, rows, size.parts * size.piece, span, buffer
-            )
+            joined, layout = tensor(call, 0, uint8), _layout(call, 0)
+            tile, pitch = read_rows(joined, layout, start, rows, size.parts * size.piece, span, buffer)
             shuffled = 0
             if group:
                 shuffled = rows & -line if parts >= group else 0
@@ -103,6 +115,85 @@ def unstack(dtype: DType, group: int, whole: bool, reach: int) -> Callable[..., 
                 while step < rows:
                     copy_bytes(output + step * size.piece, source + step * pitch, length, size.streaming)
                     step += 1
+        finish_streams(size.streaming)
+        return 0
+
+    return kernel
+
+
+def _interleave(parts: list[Vector]) -> Vector:
+    dtype, group, lanes = parts[0].dtype, len(parts), parts[0].lanes
+    padded = join(parts + parts[:1] * ((1 << (group - 1).bit_length()) - group))
+    if group in (4, 8) and lanes > group:
+        # The two steps of `_deinterleave`, backwards.
+        runs = padded.bitcast(UNSIGNED_BY_SIZE[32 // group])
+        runs = runs.shuffle([lane % group * group + lane // group for lane in range(runs.lanes)]).bitcast(dtype)
+        run = lanes // group
+        return runs.shuffle(
+            [lane // lanes * lanes + lane % group * run + lane % lanes // group for lane in range(runs.lanes)]
+        )
+    return padded.shuffle([lane % group * lanes + lane // group for lane in range(group * lanes)])
+
+
+@macro
+def _sources(starts: Pointer, group: int, dtype: DType) -> tuple[Pointer, ...]:
+    return tuple(pointer(starts[place], dtype) for place in range(group))
+
+
+@macro
+def _weave(target: Pointer, pitch: int, sources: tuple[Pointer, ...], row: int, whole: bool, streaming: int) -> None:
+    """Take 32 bytes from each source. With `whole`, a row holds these parts and no others."""
+    dtype, group = sources[0].dtype, len(sources)
+    lanes = 32 // dtype.size
+
+    def woven() -> Vector:
+        return _interleave([load(source + row, lanes) for source in sources])
+
+    if whole:
+        either_store([target], streaming, lambda put: put(view(target, dtype), woven()))
+        return
+    mixed = woven()
+    for lane in range(lanes):
+        store(view(target + lane * pitch, dtype), mixed.shuffle(range(lane * group, (lane + 1) * group)))
+
+
+def stack(dtype: DType, group: int, whole: bool, reach: int) -> Callable[..., int]:
+    """The reverse of `unstack`, with the same constants."""
+    lanes = 32 // dtype.size
+
+    def kernel(call: int, first: int, last: int, worker: int) -> int:
+        size, buffer, starts = sizes(call, Sizes), scratch(call, worker, uint8), stack_array(int64, TILE_PARTS)
+        pitch = size.parts * size.piece
+        for block in range(first, last):
+            row, rows, part, parts, byte, length = _locate(size, block)
+            start, span = row * size.piece + byte, (rows - 1) * size.piece + length
+            tile = tensor(call, size.parts, uint8) + (row * pitch + part * size.piece + byte)
+            for place in range(parts):
+                source = read(
+                    tensor(call, part + place, uint8), _layout(call, part + place), start, span, buffer + place * span
+                )
+                starts[place] = address_of(source)
+            step = 0
+            if group:
+                step, done = rows & -lanes if parts >= group else 0, 0
+                while step and done < parts:
+                    done = least(done, parts - group)  # The last group overlaps the one before.
+                    sources, woven = _sources(starts + done, group, dtype), 0
+                    while woven < step:
+                        _weave(tile + (woven * pitch + done * size.piece), pitch, sources, woven, whole, size.streaming)
+                        woven += lanes
+                    done += group
+            if reach:
+                while parts == size.parts and step < rows - 3:
+                    for place in range(parts):
+                        piece = load(pointer(starts[place], uint8) + step * size.piece, reach)
+                        store(tile + (step * pitch + place * size.piece), piece)
+                    step += 1
+            while step < rows:
+                for place in range(parts):
+                    source = pointer(starts[place], uint8) + step * size.piece
+                    copy_bytes(tile + (step * pitch + place * size.piece), source, length, size.streaming)
+                step += 1
         finish_streams(size.streaming)
         return 0
 

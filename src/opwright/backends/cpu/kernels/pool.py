@@ -10,14 +10,15 @@ from typing import Any
 
 from opwright.backends.cpu.jobs import Header
 from opwright.backends.cpu.kernels.frame import call_function, header, new_call
-from opwright.backends.cpu.kernels.macros import macro, subroutine
-from opwright.backends.cpu.kernels.simd import divide, least, pointer
-from opwright.backends.cpu.kernels.values import WORD, Pointer, builder, word
+from opwright.backends.cpu.kernels.macros import macro, stack_array, subroutine
+from opwright.backends.cpu.kernels.simd import divide, lane_mask, least, load, pointer, view
+from opwright.backends.cpu.kernels.values import WORD, Pointer, apply_primitive, builder, word
 from opwright.backends.cpu.pool import Word
-from opwright.core.dtypes import int64
+from opwright.core.dtypes import float32, int64
 
-ACQUIRE, RELEASE, YIELD, DROP_GIL, TAKE_GIL, NEW_INT, STARTED = map(int, list(Word)[:7])
-TAKEN, CALL, ROUND, INSIDE, STATUS, LOCKS, ASLEEP, NEXT, _ = map(int, list(Word)[7:])
+ACQUIRE, RELEASE, YIELD, DROP_GIL, TAKE_GIL, NEW_INT, GET_MODE, SET_MODE, TINY = map(int, list(Word)[:9])
+TEAM_SIZE, RUN_TEAM, JOIN_TEAM, STARTED, TAKEN, CALL, JOINED = map(int, list(Word)[9:16])
+ROUND, INSIDE, STATUS, LOCKS, ASLEEP, NEXT, _ = map(int, list(Word)[16:])
 
 # A worker polls for about 0.1 ms before it sleeps, and gives way to any other thread while it does.
 _POLLS = 300
@@ -41,6 +42,25 @@ def _swap(state: Pointer, place: int, value: int) -> Any:
     return word(0).having(builder().atomic_rmw("xchg", (state + place).to(WORD), word(value).ir, "seq_cst"))
 
 
+@macro
+def _flushes_subnormals(state: Pointer) -> Any:
+    tiny = load(view(state + TINY, float32), 1)
+    return lane_mask(apply_primitive("equal", tiny, tiny.like(0)))
+
+
+@subroutine
+def _run(state: Pointer, call: int, first: int, last: int, worker: int) -> int:
+    """Some libraries, XLA among them, make their threads flush subnormals to zero. Kernels must not."""
+    mode, flushes = stack_array(int64, 16), _flushes_subnormals(state) and state[SET_MODE]
+    if flushes:
+        _call(state[GET_MODE], mode)
+        _call(state[SET_MODE], -1)  # FE_DFL_ENV
+    status = _call(header(call).kernel, call, first, last, worker)
+    if flushes:
+        _call(state[SET_MODE], mode)
+    return status
+
+
 @subroutine
 def _take_turns(state: Pointer, worker: int) -> None:
     """Do this thread's own part, which a repeated call finds in its cache, then help with the others'."""
@@ -51,7 +71,7 @@ def _take_turns(state: Pointer, worker: int) -> None:
         last = _part_start(job, part + 1)
         while _load(state, NEXT + _LINE * part) < last:
             first = _add(state, NEXT + _LINE * part, job.blocks_per_turn)
-            if first < last and _call(job.kernel, call, first, least(first + job.blocks_per_turn, last), worker):
+            if first < last and _run(state, call, first, least(first + job.blocks_per_turn, last), worker):
                 _swap(state, STATUS, 1)
 
 
@@ -67,25 +87,39 @@ def enter() -> Callable[..., int]:
         job = header(call)
         state = pointer(job.pool, int64)
         python = _call(state[DROP_GIL]) if job.releases_gil else 0
-        if job.threads == 1 or _swap(state, TAKEN, 1):
-            status = _call(job.kernel, call, 0, job.blocks, 0)
+        threads = least(job.threads, _call(state[TEAM_SIZE]) & 0xFFFF_FFFF) if job.follows_openmp else job.threads
+        if threads == 1 or _swap(state, TAKEN, 1):
+            status = _run(state, call, 0, job.blocks, 0)
         else:
-            state[CALL], state[STATUS] = call, 0
+            state[CALL], state[STATUS], state[JOINED] = call, 0, 0
             for part in range(job.threads):
                 state[NEXT + _LINE * part] = _part_start(job, part)
-            _add(state, ROUND, 1)  # An odd round is open.
-            for worker in range(1, job.threads):
-                if _load(state, ASLEEP + worker) and _swap(state, ASLEEP + worker, 0):
-                    _call(state[RELEASE], state[LOCKS + worker])
-            _take_turns(state, 0)
-            _add(state, ROUND, 1)
-            while _load(state, INSIDE):
-                _call(state[YIELD])
+            if job.follows_openmp and state[RUN_TEAM]:
+                _call(state[RUN_TEAM], state[JOIN_TEAM], job.pool, threads, 0)
+            else:
+                _add(state, ROUND, 1)  # An odd round is open.
+                for worker in range(1, threads):
+                    if _load(state, ASLEEP + worker) and _swap(state, ASLEEP + worker, 0):
+                        _call(state[RELEASE], state[LOCKS + worker])
+                _take_turns(state, 0)
+                _add(state, ROUND, 1)
+                while _load(state, INSIDE):
+                    _call(state[YIELD])
             status = _load(state, STATUS)
             _swap(state, TAKEN, 0)
         if python:
             _call(state[TAKE_GIL], python)
         return _call(state[NEW_INT], status)
+
+    return kernel
+
+
+def join_team() -> Callable[..., int]:
+    def kernel(address: int) -> int:
+        """Each thread of an OpenMP team calls this."""
+        state = pointer(address, int64)
+        _take_turns(state, _add(state, JOINED, 1))
+        return 0
 
     return kernel
 

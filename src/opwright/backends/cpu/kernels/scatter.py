@@ -41,12 +41,13 @@ def _pieces(width: int) -> list[tuple[int, int]]:
     return [(width & -2 * piece, piece) for piece in (16, 8, 4, 2, 1) if width & piece]
 
 
-def _slice_adder(width: int, compute: DType) -> Callable[[Pointer, Pointer, Vector, int], None]:
+def _slice_adder(width: int, compute: DType, *, streams: bool) -> Callable[[Pointer, Pointer, Vector, int], None]:
+    """With `streams`, the slices that follow will be added too, so they are prefetched."""
     lanes = CACHE_LINE // min(compute.size, 4)
 
     @macro
     def add_fixed(sums: Pointer, update: Pointer, scale: Vector, inner: int) -> None:
-        if width >= 8:
+        if streams and width >= 8:
             prefetch(update, 2048)
         for start, piece in _pieces(width):
             _add(sums + start, update + start, scale, piece)
@@ -55,7 +56,8 @@ def _slice_adder(width: int, compute: DType) -> Callable[[Pointer, Pointer, Vect
     def add_slice(sums: Pointer, update: Pointer, scale: Vector, inner: int) -> None:
         done = 0
         while done + lanes <= inner:
-            prefetch(update + done, 2048)
+            if streams:
+                prefetch(update + done, 2048)
             _add(sums + done, update + done, scale, lanes)
             done += lanes
         while done + 4 <= inner:
@@ -98,7 +100,7 @@ class _Block(NamedTuple):
 
 
 def _plain_adder(width: int, compute: DType) -> Callable[..., int]:
-    add_slice, narrow_slices = _slice_adder(width, compute), 0 < width <= 4
+    add_slice, narrow_slices = _slice_adder(width, compute, streams=True), 0 < width <= 4
 
     @subroutine
     def add_chunk(
@@ -153,7 +155,7 @@ def _unsigned_max(a: int, b: int) -> Any:
 
 
 def _owned_adder(width: int, compute: DType) -> Callable[..., int]:
-    add_slice, wide_slices = _slice_adder(width, compute), not 0 < width <= 4
+    add_slice, wide_slices = _slice_adder(width, compute, streams=False), not 0 < width <= 4
 
     @subroutine
     def add_chunk(
@@ -168,14 +170,20 @@ def _owned_adder(width: int, compute: DType) -> Callable[..., int]:
             picked += 1 if within(slot - block.low, block.slots) else 0
         if not within(highest, size.slots):
             return 1
-        for turn in range(_AHEAD):
+        ahead = _AHEAD if inner <= 16 else 6
+        for turn in range(ahead):
             mine[picked + turn] = 0
             prefetch(block.sums + divide(mine[turn], CHUNK)[0] * inner)
         for turn in range(picked):
-            later, later_place = divide(mine[turn + _AHEAD], CHUNK)
-            prefetch(block.sums + later * inner)
+            later, later_place = divide(mine[turn + ahead], CHUNK)
             if wide_slices:
-                prefetch(rows + later_place * inner)
+                line = 0
+                while line <= least(inner, 256):
+                    prefetch(block.sums + (later * inner + line))
+                    prefetch(rows + (later_place * inner + line))
+                    line += 16
+            else:
+                prefetch(block.sums + later * inner)
             slot, place = divide(mine[turn], CHUNK)
             add_slice(block.sums + slot * inner, rows + place * inner, scale, inner)
         return 0

@@ -41,8 +41,8 @@ class Run(NamedTuple):
     target_pitch: int
 
 
-Finish = tuple[Vector, int] | None
-"""The divisor and whether to stream, to store means; or None, to store sums."""
+Finish = tuple[Vector | None, int] | None
+"""For a result: the divisor, if any, and whether to stream. None for sums in the scratch."""
 
 
 @macro
@@ -52,15 +52,16 @@ def _zeros(place: Pointer, lanes: int) -> Vector:
 
 
 @macro
-def _put(target: Pointer, total: Vector, finish: Finish) -> None:
+def put(target: Pointer, total: Vector, finish: Finish) -> None:
     if finish is None:
         store(target, total)
     else:
-        stream(target, total / splat(finish[0], total.dtype, total.lanes), finish[1])
+        divisor, streaming = finish
+        stream(target, total if divisor is None else total / splat(divisor, total.dtype, total.lanes), streaming)
 
 
 @macro
-def _following(target: Pointer, done: int, length: int, lanes: int) -> Any:
+def following(target: Pointer, done: int, length: int, lanes: int) -> Any:
     """Where the next vector starts: on a cache line if it can, and never so as to overrun. `length` if none."""
     ahead = done + lanes
     aligned = ahead - (
@@ -83,13 +84,13 @@ def by_rows(target: Pointer, source: Pointer, run: Run, finish: Finish) -> None:
             wide, tap = load(rows + done, LANES), 1
             while tap < run.taps:
                 wide, tap = wide + load(rows + (done + tap * pitch), LANES), tap + 1
-            _put(sums + done, wide, finish)
-            done = _following(sums, done, length, LANES)
+            put(sums + done, wide, finish)
+            done = following(sums, done, length, LANES)
         while done < length:
             narrow, tap = load(rows + done, 8), 1
             while tap < run.taps:
                 narrow, tap = narrow + load(rows + (done + tap * pitch), 8), tap + 1
-            _put(sums + done, narrow, finish)
+            put(sums + done, narrow, finish)
             done = length if done + 8 >= length else least(done + 8, length - 8)
 
 
@@ -119,7 +120,7 @@ def _phases(totals: tuple[Vector, ...], source: Pointer, stride: int, count: int
 
 @macro
 def _put_all(target: Pointer, totals: tuple[Vector, ...], finish: Finish) -> None:
-    _put(target, join(list(totals)), finish)
+    put(target, join(list(totals)), finish)
 
 
 @macro
@@ -143,7 +144,7 @@ def by_shuffles(stride: int) -> Callable[..., None]:
             while tap < run.taps:
                 totals, tap = _phases(totals, first + tap, stride, 1), tap + 1
             _put_all(target + done, totals, finish)
-            done = _following(target, done, run.windows, LANES)
+            done = following(target, done, run.windows, LANES)
 
     return method
 
@@ -197,11 +198,11 @@ def by_dots(target: Pointer, source: Pointer, run: Run, finish: Finish) -> None:
             window = step - whole
             store(totals + 8 * (window & 7), total)
             if window & 7 == 7:
-                _put(target + (window - 7), _sum_of_each(load(totals, 64)), finish)
+                put(target + (window - 7), _sum_of_each(load(totals, 64)), finish)
     if run.windows & 7:
         store(totals, _sum_of_each(load(totals, 64)))
         for window in range(run.windows & -8, run.windows):
-            _put(target + window, load(totals + (window & 7), 1), finish)
+            put(target + window, load(totals + (window & 7), 1), finish)
 
 
 @macro

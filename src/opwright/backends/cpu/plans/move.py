@@ -1,4 +1,4 @@
-"""Planning a move. Its kernels see the source as (rows, parts, piece), where a piece is counted in bytes."""
+"""Planning a stack or its reverse. The joined tensor is (rows, parts, piece), with a piece counted in bytes."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,20 +9,21 @@ from opwright.backends.cpu.layout import layout_of
 from opwright.backends.cpu.variants import Variant
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, uint8
 from opwright.core.parameters import Array
-from opwright.loops import Unstack
+from opwright.loops import Stack, Unstack
 
 GROUP = 8
 """The most parts that are shuffled apart at once."""
 
 _TILE_BYTES = 32 << 10
-_TILE_PARTS = 4096
+TILE_PARTS = 4096
 _REACHES = (4, 8, 16, 32)
 # Below this, a shuffle saves less time than a call takes, so it is not worth a variant.
 _FEWEST_SHUFFLED = 128
 
 
 class Sizes(NamedTuple):
-    layout: int
+    """After these comes each input's layout."""
+
     rows: int
     parts: int
     piece: int
@@ -34,45 +35,45 @@ class Sizes(NamedTuple):
     streaming: int
 
 
-def _copying(reach: int) -> Variant:
-    return Variant("move.unstack", (uint8, 0, False, reach))
+def _kernel(loop: Stack | Unstack) -> str:
+    return "move.stack" if isinstance(loop, Stack) else "move.unstack"
 
 
-def _shuffling(piece: int, parts: int) -> Variant:
-    return Variant("move.unstack", (UNSIGNED_BY_SIZE[piece], min(parts, GROUP), parts <= GROUP, 0))
+def _copying(loop: Stack | Unstack, reach: int) -> Variant:
+    return Variant(_kernel(loop), (uint8, 0, False, reach))
 
 
-def variants(loop: Unstack) -> list[Variant]:
-    pieces = [size for size in UNSIGNED_BY_SIZE if size >= loop.source.dtype.size]
-    return [
-        *map(_copying, (0, *_REACHES)),
-        *(_shuffling(piece, parts) for piece in pieces for parts in range(2, GROUP + 2)),
-    ]
+def _shuffling(loop: Stack | Unstack, piece: int, parts: int) -> Variant:
+    return Variant(_kernel(loop), (UNSIGNED_BY_SIZE[piece], min(parts, GROUP), parts <= GROUP, 0))
 
 
-def prepare(loop: Unstack, inputs: Sequence[Array], out: Array | None) -> Step:
-    if not loop.source.nbytes:
+def variants(loop: Stack | Unstack) -> list[Variant]:
+    pieces = [size for size in UNSIGNED_BY_SIZE if size >= loop.inputs[0].dtype.size]
+    shuffling = [_shuffling(loop, piece, parts) for piece in pieces for parts in range(2, GROUP + 2)]
+    return [_copying(loop, reach) for reach in (0, *_REACHES)] + shuffling
+
+
+def prepare(loop: Stack | Unstack, inputs: Sequence[Array], out: Array | None) -> Step:
+    joined = loop.result if isinstance(loop, Stack) else loop.source
+    if not joined.nbytes:
         return lambda *arrays: None
-    rows, parts, inner = loop.source.around(loop.axis)
-    piece = inner * loop.source.dtype.size
+    rows, parts, inner = joined.around(loop.axis)
+    piece = inner * joined.dtype.size
     if parts == 1:
         rows, piece = 1, rows * piece
     shuffled = piece in UNSIGNED_BY_SIZE and rows * piece >= 64 and rows * parts >= _FEWEST_SHUFFLED
     reach = next((size for size in _REACHES if piece < size), 0) if rows * parts >= 8 * _FEWEST_SHUFFLED else 0
-    tile_bytes = min(piece, round_up(_TILE_BYTES, loop.source.dtype.size))
-    tile_parts = min(parts, _TILE_PARTS if shuffled else max(1, min(_TILE_PARTS // 8, _TILE_BYTES // piece)))
-    if tile_bytes < piece:
-        tile_parts = 1
-    # A tile fills whole cache lines of each output.
+    tile_bytes = min(piece, round_up(_TILE_BYTES, joined.dtype.size))
+    tile_parts = min(parts, TILE_PARTS if shuffled else max(1, min(TILE_PARTS // 8, _TILE_BYTES // piece)))
+    # A tile fills whole cache lines of each part.
     tile_rows = min(rows, round_up(ceil_div(_TILE_BYTES, tile_parts * tile_bytes), ceil_div(128, piece)))
     part_tiles, byte_tiles = ceil_div(parts, tile_parts), ceil_div(piece, tile_bytes)
-    streaming = should_stream(loop.source.nbytes) and (shuffled or piece % 64 == 0 or piece >= 4096)
-    layout = layout_of(inputs[0])
-    sizes = rows, parts, piece, tile_rows, tile_parts, tile_bytes, part_tiles, byte_tiles, streaming
+    streaming = should_stream(joined.nbytes, 64 if shuffled else piece)
+    layouts = [layout_of(array) for array in inputs]
     return job(
-        _shuffling(piece, parts) if shuffled else _copying(reach),
-        [layout, *sizes],
+        _shuffling(loop, piece, parts) if shuffled else _copying(loop, reach),
+        [*Sizes(rows, parts, piece, tile_rows, tile_parts, tile_bytes, part_tiles, byte_tiles, streaming), *layouts],
         blocks=ceil_div(rows, tile_rows) * part_tiles * byte_tiles,
-        work=2 * loop.source.nbytes,
-        scratch=0 if layout is None else tile_rows * tile_parts * tile_bytes,
+        work=2 * joined.nbytes,
+        scratch=0 if all(layout is None for layout in layouts) else tile_rows * tile_parts * tile_bytes,
     )

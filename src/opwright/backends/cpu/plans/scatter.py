@@ -23,7 +23,7 @@ from opwright.backends.cpu.memory import allocator_for
 from opwright.backends.cpu.plans import sort
 from opwright.backends.cpu.plans.map import constant_word
 from opwright.backends.cpu.variants import Variant
-from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int32, int64
+from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.loops import Scatter
@@ -94,12 +94,8 @@ def _element(loop: Scatter) -> DType:
     return UNSIGNED_BY_SIZE[dtype.size] if dtype.is_integer else dtype
 
 
-def _index(loop: Scatter) -> DType:
-    return int32 if loop.indices.dtype == int32 else int64
-
-
 def _direct_variant(loop: Scatter, width: int, owning: bool) -> Variant:
-    return Variant("scatter.direct", (_element(loop), _index(loop), width, owning))
+    return Variant("scatter.direct", (_element(loop), sort.index_dtype(loop.indices), width, owning))
 
 
 def variants(loop: Scatter) -> list[Variant]:
@@ -107,7 +103,7 @@ def variants(loop: Scatter) -> list[Variant]:
         *(_direct_variant(loop, width, owning) for width in (0, *_FIXED_WIDTHS) for owning in (False, True)),
         *(Variant("scatter_grouped.grouped", (_element(loop), lanes)) for lanes in _GROUPED_LANES),
         Variant("scatter.merge_tables", (_element(loop),)),
-        *sort.variants(_index(loop)),
+        *sort.variants(sort.index_dtype(loop.indices)),
     ]
 
 
@@ -117,15 +113,7 @@ def prepare(loop: Scatter, inputs: Sequence[Array], out: Array | None, *, may_sp
         return lambda target, indices, updates, out: loop.check_indices(indices)
     layouts = layout_of(target), layout_of(updates)
     run = _strategy(loop, layouts, out is not None, may_split)
-    index_dtype = _index(loop).numpy
-    ready = indices.dtype == index_dtype and indices.flags.c_contiguous
-
-    def step(target: Array, indices: Array, updates: Array, out: Array) -> None:
-        # A uint64 past int64 turns negative here, and so is still out of range.
-        if run(target, indices if ready else indices.astype(index_dtype, order="C"), updates, out):
-            loop.check_indices(indices)
-            raise RuntimeError(f"{loop.indices.name} changed during the call")
-
+    step = sort.with_native_indices(loop, indices, run)
     return step if layouts[0] is None or out is None else _through_copy(loop, step)
 
 
@@ -146,7 +134,7 @@ def _through_copy(loop: Scatter, step: Step) -> Step:
         elif count:
             loop.check_indices(indices)
             named, groups = np.unique(indices, return_inverse=True)
-            groups = groups.astype(_index(loop).numpy)
+            groups = groups.astype(sort.index_dtype(loop.indices).numpy)
             place: Any = (*[slice(None)] * (axis % target.ndim), named)
             part = np.ascontiguousarray(target[place], dtype.numpy)
             smaller = replace(loop, target=Spec(part.shape, dtype), indices=Spec(groups.shape, groups.dtype))
@@ -166,7 +154,12 @@ def _strategy(loop: Scatter, layouts: tuple[Array | None, ...], visible: bool, m
     tables = min(tables, _MOST_TABLES, count // (3 * slots), (count * (row_bytes + 16)) // (192 << 10))
     if may_split and outer == 1 and tables >= 2 and inner <= _TILE_COLUMNS:
         return _partial(loop, layouts, 1 << tables.bit_length() - 1)
-    wide = row_bytes >= 256 and table_bytes > _CACHED_BYTES and 4 * count >= slots
+    # Sorting pays once the slots are too large for the last cache, or for a float32 copy to stay in the nearest.
+    wide = (
+        row_bytes >= 256
+        and 4 * count >= slots
+        and table_bytes > (24 << 20 if dtype == dtype.compute else _CACHED_BYTES)
+    )
     # Halves are summed in a float32 copy of the slots, unless that costs more than the updates warrant.
     costly_copy = table_bytes > 64 << 10 and (slots > 8 * count or table_bytes > _CACHED_BYTES + 32 * count)
     if wide or inner > _TILE_COLUMNS or (dtype != dtype.compute and costly_copy):
@@ -174,7 +167,7 @@ def _strategy(loop: Scatter, layouts: tuple[Array | None, ...], visible: bool, m
     direct = _direct(loop, layouts, 0)
     if not visible:
         return direct
-    check = sort.range_check(_index(loop), count, slots)
+    check = sort.range_check(sort.index_dtype(loop.indices), count, slots)
     return lambda target, indices, updates, out: check(indices) or direct(target, indices, updates, out)
 
 
@@ -207,8 +200,9 @@ def _direct(loop: Scatter, layouts: tuple[Array | None, ...], tables: int) -> Ca
     owners = min(ceil_div(threads, outer), slots) if costly_slices and not tables else 1
     share_slots = ceil_div(slots, owners)
     shares = tables or ceil_div(slots, share_slots)
-    chunk = CHUNK // inner if inner < 8 else max(1, 4 * CHUNK // inner)
-    buffer_bytes = 0 if all(layout is None for layout in layouts) else max(CHUNK, chunk * inner) * 8
+    buffered = any(layout is not None for layout in layouts)
+    chunk = CHUNK // inner if inner < 8 else max(1, 4 * CHUNK // inner) if buffered or tables else CHUNK
+    buffer_bytes = max(CHUNK, chunk * inner) * 8 * buffered
     own_sums = not tables and dtype != dtype.compute
     width = inner if inner in _FIXED_WIDTHS and (inner == 1 or loop.updates.size >= _FEWEST_SPECIALISED) else 0
     sizes = DirectSizes(
@@ -245,14 +239,14 @@ def _partial(loop: Scatter, layouts: tuple[Array | None, ...], tables: int) -> R
 def _grouped(loop: Scatter, layouts: tuple[Array | None, ...]) -> Run:
     outer, slots, inner = loop.target.around(loop.axis)
     (count,), dtype = loop.indices.sizes, loop.target.dtype
-    sorted_keys = sort.sorter(_index(loop), count, slots)
+    sorted_keys = sort.sorter(sort.index_dtype(loop.indices), count, slots)
     column_tiles = ceil_div(inner, _TILE_COLUMNS)
     tile_columns = round_up(ceil_div(inner, column_tiles), 32)
     column_tiles = max(1, ceil_div(inner - 31, tile_columns))  # The last tile takes in a remainder below a vector.
     row_bytes = min(inner, tile_columns) * dtype.size
     tile_count, tile_slots = ceil_div(64 << 10, row_bytes), ceil_div(256 << 10, row_bytes)
     count_tiles, slot_tiles = ceil_div(count, tile_count), ceil_div(slots, tile_slots)
-    streaming = should_stream(loop.target.nbytes) and inner * dtype.size % 64 == 0
+    streaming = should_stream(loop.target.nbytes, inner * dtype.size)
 
     def reducer(copies: bool) -> Callable[..., int]:
         tiles = tile_columns, column_tiles, tile_count, count_tiles, tile_slots, slot_tiles * copies

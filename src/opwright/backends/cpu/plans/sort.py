@@ -1,15 +1,18 @@
-"""Planning the range check and the stable sort of a scatter's indices."""
+"""Planning the conversion, the range check and the stable sort of indices."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from opwright.backends import Step
 from opwright.backends.cpu.jobs import Job, ceil_div, job, threads_for
 from opwright.backends.cpu.memory import allocator_for
 from opwright.backends.cpu.variants import Variant
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import DType, int32, int64
 from opwright.core.parameters import Array
+from opwright.core.spec import Spec
+from opwright.loops import Gather, Scatter
 
 CHECK_BLOCK = 8192
 COUNT, OFFSETS, PLACE = range(3)
@@ -27,6 +30,24 @@ class SortSizes(NamedTuple):
     shares: int
     share_count: int
     shift: int
+
+
+def index_dtype(indices: Spec) -> DType:
+    return int32 if indices.dtype == int32 else int64
+
+
+def with_native_indices(loop: Gather | Scatter, indices: Array, run: Callable[..., int]) -> Step:
+    """The step for `run`, whose second array is the indices, dense, and which returns 1 if one is out of range."""
+    dtype = index_dtype(loop.indices).numpy
+    ready = indices.dtype == dtype and indices.flags.c_contiguous
+
+    def step(indexed: Array, indices: Array, *rest: Array) -> None:
+        # A uint64 past int64 turns negative here, and so is still out of range.
+        if run(indexed, indices if ready else indices.astype(dtype, order="C"), *rest):
+            loop.check_indices(indices)
+            raise RuntimeError(f"{loop.indices.name} changed during the call")
+
+    return step
 
 
 def variants(index: DType) -> list[Variant]:

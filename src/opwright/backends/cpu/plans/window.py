@@ -13,16 +13,18 @@ from opwright.backends.cpu.jobs import ceil_div, job, round_up, should_stream
 from opwright.backends.cpu.layout import layout_of
 from opwright.backends.cpu.variants import Variant
 from opwright.core.parameters import Array
-from opwright.loops import WindowMean
+from opwright.loops import WindowMean, Windows
 
 LANES = 32
 SLACK = 9 * LANES
 """Elements that a vector loop may run past the end of a buffer or a span."""
 
+BUFFERS = 7
+SHUFFLED_STRIDES = range(2, 9)
+
 _STAGED = 4096
 _TILE_COLUMNS = 256
 _SHORT_ROW = 640
-_SHUFFLED_STRIDES = range(2, 9)
 
 
 class Sizes(NamedTuple):
@@ -34,12 +36,15 @@ class Sizes(NamedTuple):
     size: int
     stride: int
     left: int
+    pool_size: int
+    pool_stride: int
+    """Those of the pooling, for its divisors. A spread sums over other windows than these."""
     low: int
     high: int
     """With `low`, the part of the padded axis that counts toward a divisor."""
     first_full: int
     last_full: int
-    """The windows from `first_full` up to `last_full` have `size` as their divisor."""
+    """The windows from `first_full` up to `last_full` have `pool_size` as their divisor."""
     first_inside: int
     last_inside: int
     fewest_inside: int
@@ -81,16 +86,16 @@ def _variant(loop: WindowMean, kernel: str, method: str, stride: int) -> Variant
 
 
 def variants(loop: WindowMean) -> list[Variant]:
-    methods = [("rows", 0), ("dots", 0), *(("shuffles", stride) for stride in _SHUFFLED_STRIDES)]
+    methods = [("rows", 0), ("dots", 0), *(("shuffles", stride) for stride in SHUFFLED_STRIDES)]
     scans = [_variant(loop, "window", method, 0) for method in ("scan_rows", "scan_lanes")]
     return scans + [_variant(loop, kernel, *method) for kernel in ("window", "window_short") for method in methods]
 
 
 def _plain_method(inner: int, stride: int) -> str:
-    return "rows" if inner > 1 or stride == 1 else "shuffles" if stride in _SHUFFLED_STRIDES else "dots"
+    return "rows" if inner > 1 or stride == 1 else "shuffles" if stride in SHUFFLED_STRIDES else "dots"
 
 
-def _method(inner: int, size: int, stride: int, count: int) -> str:
+def method_for(inner: int, size: int, stride: int, count: int) -> str:
     overlap = min(size // stride, count)
     if inner > 1 and overlap > 8 and overlap * inner > 128:
         return "scan_rows"
@@ -104,53 +109,64 @@ def prepare(loop: WindowMean, inputs: Sequence[Array], out: Array | None) -> Ste
     if not outer * inner:
         return lambda *arrays: None
     windows, dtype = loop.windows, loop.source.dtype
-    size, stride, count, (low, high) = windows.size, windows.stride, windows.count, windows.counted
+    size, stride, count, left = windows.size, windows.stride, windows.count, windows.pads[0]
     if count == 1:
         stride = size  # Any would do, and this one may tile the row.
-    if size == stride and count * size == width and not windows.pads[0]:
+    if size == stride and count * size == width and not left:
         # The windows tile each row exactly, so the rows can run together.
-        outer, width, count, high = 1, outer * width, outer * count, outer * width
-    method = _method(inner, size, stride, count)
-    scans = method.startswith("scan")
+        outer, width, count = 1, outer * width, outer * count
+        windows = Windows(width, size, stride, (0, 0), False, False)
+    method = method_for(inner, size, stride, count)
     steps = count - 1 + ceil_div(size, stride)
     short = max(steps * stride, width) * inner <= _SHORT_ROW and inner < LANES and steps <= 3 * count + 4
-    if short and not scans and outer >= 8:
+    if short and not method.startswith("scan") and outer >= 8:
         return _short_rows(loop, inputs[0], stride, steps)
 
+    layout = layout_of(inputs[0])
+    sizes = tiled(method, windows, outer, width, inner, count, size, stride, left)
+    # Short runs would be overrun by a vector, and long windows are summed a tile of taps at a time.
+    direct = layout is None and size == sizes.tile_taps and (inner >= 8 or inner == 1 or stride == 1)
+    run = inner * (sizes.tile_windows if inner == sizes.tile_columns and (inner < 8 or stride == 1) else 1)
+    sizes = sizes._replace(
+        first_inside=ceil_div(left, stride),
+        last_inside=max(0, (left + width - size) // stride + 1) if direct else 0,
+        fewest_inside=LANES if method == "shuffles" else ceil_div(8, inner) if method == "rows" else 1,
+        streaming=should_stream(outer * count * inner * dtype.size, run * dtype.size),
+    )
+    return job(
+        _variant(loop, "window", method, stride),
+        [layout, *sizes[1:]],
+        blocks=outer * sizes.window_tiles * sizes.column_tiles,
+        work=2 * (loop.source.size + outer * count * inner) * dtype.compute.size,
+        scratch=BUFFERS * sizes.buffer * dtype.compute.size,
+    )
+
+
+def tiled(
+    method: str, pool: Windows, outer: int, width: int, inner: int, count: int, size: int, stride: int, left: int
+) -> Sizes:
+    """The sizes for summing `count` windows over each row of a dense source, none of them directly."""
+    scans = method.startswith("scan")
     columns = min(inner, _TILE_COLUMNS if not scans or size <= 64 else 32)
-    taps = min(size, _STAGED // columns if not scans else max(8, _STAGED // columns))
+    taps = max(1, min(size, _STAGED // columns))
     if scans:
         # Each block sums the part that its windows share, so blocks grow with the window to keep that cheap.
         reach = min(size - 1, max(2 * _STAGED // columns, size // 8)) & (-8 if inner == 1 else -1)
         tile_windows = min(count, ceil_div(reach, stride))
         rows = max(taps, round_up((tile_windows - 1) * stride + 1, 8))
     else:
-        tile_windows = min(count, max(2 * _STAGED // columns - taps, 0) // stride + 1)
+        tile_windows = min(count, (2 * _STAGED // columns - taps) // stride + 1)
         if stride > 4 * size + 64 // columns:
             tile_windows = 1  # Most rows lie in no window.
-        elif tile_windows < count and tile_windows > 32:
+        elif 32 < tile_windows < count:
             tile_windows &= -32
         rows = (tile_windows - 1) * stride + taps
     buffer = round_up(rows * round_up(columns, 32 if method == "scan_rows" else 1) + 2 * SLACK, 64) + 16
-    tiles = ceil_div(count, tile_windows), ceil_div(inner, columns)
-    result_bytes = outer * count * inner * dtype.size
-    layout = layout_of(inputs[0])
-    # Short runs would be overrun by a vector, and long windows are summed a tile of taps at a time.
-    fewest_inside = LANES if method == "shuffles" else ceil_div(8, inner) if method == "rows" else 1
-    direct = layout is None and size == taps and (inner >= 8 or inner == 1 or stride == 1)
-    last_inside = max(0, (windows.pads[0] + width - size) // stride + 1) if direct else 0
-    sizes = Sizes(
-        *(0, loop.source.size, width, inner, count, size, stride, windows.pads[0], low, high),
-        *(ceil_div(low, stride), max(0, (high - size) // stride + 1)),
-        *(ceil_div(windows.pads[0], stride), last_inside, fewest_inside),
-        *(tile_windows, columns, taps, *tiles, buffer, should_stream(result_bytes)),
-    )
-    return job(
-        _variant(loop, "window", method, stride),
-        [layout, *sizes[1:]],
-        blocks=outer * tiles[0] * tiles[1],
-        work=2 * (loop.source.size + outer * count * inner) * dtype.compute.size,
-        scratch=(6 if scans else 4) * buffer * dtype.compute.size,
+    low, high = pool.counted
+    return Sizes(
+        *(0, outer * width * inner, width, inner, count, size, stride, left, pool.size, pool.stride, low, high),
+        *(ceil_div(low, pool.stride), max(0, (high - pool.size) // pool.stride + 1), 0, 0, 0),
+        *(tile_windows, columns, taps, ceil_div(count, tile_windows), ceil_div(inner, columns), buffer, 0),
     )
 
 
@@ -165,23 +181,10 @@ def _short_rows(loop: WindowMean, source: Array, stride: int, steps: int) -> Ste
     tile_rows = min(outer, _STAGED // 2 // max(rows))
     buffer = round_up(tile_rows * max(rows) + windows.size * inner + 2 * SLACK, 64) + 16
     used = min(width, steps * stride - left) * inner
+    geometry = outer, inner, windows.size, stride, left * inner, used, steps, *rows
     return job(
         _variant(loop, "window_short", _plain_method(inner, stride), stride),
-        [
-            layout_of(source),
-            divisors,
-            outer,
-            inner,
-            windows.size,
-            stride,
-            left * inner,
-            used,
-            steps,
-            *rows,
-            tile_rows,
-            buffer,
-            should_stream(outer * rows[2] * dtype.size),
-        ],
+        [layout_of(source), divisors, *geometry, tile_rows, buffer, should_stream(outer * rows[2] * dtype.size)],
         blocks=ceil_div(outer, tile_rows),
         work=2 * outer * (rows[1] + rows[2]) * dtype.compute.size,
         scratch=3 * buffer * dtype.compute.size,

@@ -1,0 +1,127 @@
+"""Running the kernels on tensors that have data, with no regard to autograd."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from functools import cache
+from importlib.util import find_spec
+from typing import Any, cast
+
+import numpy as np
+import torch
+
+from opwright.arrays import ndarray
+from opwright.arrays.torch.calls import filler, tensors_in
+from opwright.arrays.torch_dtypes import dtype_of, from_numpy, torch_dtype
+from opwright.backends.cpu import pool
+from opwright.core.errors import DTypeError, ShapeError
+from opwright.core.operator import Call
+from opwright.core.parameters import Array
+from opwright.core.spec import Spec
+
+Kernel = Callable[[Sequence[Any], Any], Sequence[Any]]
+"""From a call's input tensors, flat, and `out`, to its output tensors, flat."""
+
+_bump_version = torch.autograd.graph.increment_version
+
+# `Tensor.numpy()` is slow for halves and forbids resizing the tensor's storage ever after, which FSDP needs. So
+# a tensor is seen, for the length of a call, as a window on this view of the address space.
+_ORIGIN = 4096
+_PAST_ANY_OFFSET = 1 << 40
+_MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(_ORIGIN)).cast("B")
+
+
+def check_out(out: Any, shape: Sequence[int], dtype: Any) -> None:
+    if out.dtype != dtype:
+        raise DTypeError("out", f"has dtype {out.dtype}", f"the result's, {dtype}")
+    if tuple(out.shape) != tuple(shape):
+        raise ShapeError("out", f"has shape {tuple(out.shape)}", f"the result's, {tuple(shape)}")
+    if any(size > 1 and stride == 0 for size, stride in zip(shape, out.stride(), strict=True)) and out.numel():
+        raise ShapeError("out", "has elements that share memory", "a tensor with a place for each element")
+
+
+def kernel_for(call: Call, inputs: Sequence[Any], out: Any) -> Kernel:
+    """The kernel for tensors with the device and the layouts of these."""
+    devices = {tensor.device for tensor in tensors_in([*inputs, out])}
+    if len(devices) > 1:
+        raise DTypeError("the tensors", f"are on {' and '.join(sorted(map(str, devices)))}", "one device")
+    if out is not None:
+        check_out(out, call.outputs[0].sizes, torch_dtype(call.outputs[0].dtype))
+    return _on_cuda(call, inputs) if devices.pop().type == "cuda" else _on_cpu(call, inputs, out)
+
+
+def _viewer(model: Any) -> Callable[[Any], Array]:
+    shape, dtype, ndarray_at = tuple(model.shape), dtype_of(model.dtype).numpy, np.ndarray
+    strides = None if model.is_contiguous() else tuple(dtype.itemsize * stride for stride in model.stride())
+    if not model.numel():
+        return lambda _: np.empty(shape, dtype)
+
+    def view(tensor: Any) -> Array:
+        # A view of a tensor whose storage was freed has only its offset for an address.
+        if (address := tensor.data_ptr()) < _PAST_ANY_OFFSET and address <= tensor.storage_offset() * dtype.itemsize:
+            raise DTypeError("a tensor", "has no storage", "one whose data is in memory")
+        return ndarray_at(shape, dtype, _MEMORY, address - _ORIGIN, strides)
+
+    return view
+
+
+@cache
+def _openmp() -> ctypes.CDLL | None:
+    library = ctypes.CDLL(torch._C.__file__)
+    return library if hasattr(library, "GOMP_parallel") and hasattr(library, "omp_get_max_threads") else None
+
+
+def _on_cpu(call: Call, inputs: Sequence[Any], out: Any) -> Kernel:
+    tensors, fill = tensors_in(inputs), filler(inputs)
+    viewers, view_out = [_viewer(tensor) for tensor in tensors], None if out is None else _viewer(out)
+    arrays = fill([view(tensor) for view, tensor in zip(viewers, tensors, strict=True)])
+    torch.get_num_threads()  # This is what gives a new thread PyTorch's count.
+    token = pool.openmp.set(_openmp())
+    try:
+        plan = ndarray.plan_for(call, arrays, view_out and view_out(out))
+    finally:
+        pool.openmp.reset(token)
+    single, specs = len(call.operator.outputs) == 1, call.outputs
+    wrap = _wrapper(specs[0]) if single and specs and all(spec.size for spec in set(specs)) else from_numpy
+
+    def kernel(tensors: Sequence[Any], out: Any) -> Sequence[Any]:
+        arrays = [view(tensor) for view, tensor in zip(viewers, tensors)]  # noqa: B905 (it would take 0.2 us)
+        if view_out is not None:
+            plan(arrays[0] if tensors and out is tensors[0] else view_out(out), *fill(arrays))
+            _bump_version(out)
+            return (out,)
+        result = plan(None, *fill(arrays))
+        if type(result) is not tuple:
+            return (wrap(result),)
+        return [wrap(each) for each in (result if single else _leaves(result))]
+
+    return kernel
+
+
+def _wrapper(spec: Spec) -> Callable[[Array], Any]:
+    """A quicker `from_numpy` for results of this dtype that are not empty."""
+    if hasattr(np, spec.dtype.name):
+        return cast(Callable[[Array], Any], torch.from_numpy)
+    bits, dtype = np.dtype(f"i{spec.dtype.size}"), torch_dtype(spec.dtype)
+    return lambda array: torch.from_numpy(array.view(bits)).view(dtype)
+
+
+def _leaves(results: tuple[Any, ...]) -> list[Array]:
+    return [leaf for result in results for leaf in (result if isinstance(result, tuple) else (result,))]
+
+
+def _on_cuda(call: Call, inputs: Sequence[Any]) -> Kernel:
+    if find_spec("triton") is None:
+        raise DTypeError("a tensor", "is on a CUDA device", 'one on the CPU, or Triton: install the extra "cuda"')
+    from opwright.arrays import cuda
+
+    fill = filler(inputs)
+
+    def kernel(tensors: Sequence[Any], out: Any) -> Sequence[Any]:
+        detached = [tensor.detach() for tensor in tensors]
+        if out is None:
+            return cuda.run(call, fill(detached), None)
+        cuda.run(call, fill(detached), detached[0] if tensors and out is tensors[0] else out.detach())
+        _bump_version(out)
+        return (out,)
+
+    return kernel

@@ -1,0 +1,180 @@
+"""Each operator as `torch.ops.opwright.<name>`, with its fake kernel, gradient and batching rule.
+
+Every parameter is positional there. An input that may be a number takes two places: a tensor and a scalar.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from opwright.arrays.torch import autograd, plans
+from opwright.arrays.torch.calls import checked, regrouped, results_of, returned, tensors_in
+from opwright.arrays.torch_dtypes import torch_dtype
+from opwright.core import registry
+from opwright.core.errors import ShapeError
+from opwright.core.function import declaration
+from opwright.core.operator import Operator
+from opwright.core.transforms import batched_attributes
+from opwright.ops import builtin_functions
+
+_TENSOR_TYPES = {"required": "Tensor", "optional": "Tensor?", "dynamic": "Tensor[]"}
+_ATTRIBUTE_TYPES = {"int": "int", "float": "Scalar", "bool": "bool", "str": "str", "ints": "int[]", "dtype": "str"}
+
+_libraries: dict[str, Any] = {}
+
+
+def concrete(value: Any) -> Any:
+    """An attribute in Python's own terms. A symbolic number is fixed at its present value."""
+    if isinstance(value, torch.dtype):
+        return str(value).removeprefix("torch.")
+    if isinstance(value, tuple | list):
+        return tuple(map(concrete, value))
+    if isinstance(value, torch.SymInt):
+        return int(value)
+    return float(value) if isinstance(value, torch.SymFloat) else value
+
+
+def _schema(operator: Operator) -> str:
+    parameters = [
+        f"Tensor? {name}, Scalar? {name}_number" if each.number else f"{_TENSOR_TYPES[each.presence]} {name}"
+        for name, each in operator.inputs.items()
+    ]
+    for name, attribute in operator.attributes.items():
+        parameters.append(f"{_ATTRIBUTE_TYPES[attribute.kind]}{'?' * attribute.nullable} {name}")
+    results = ", ".join(_TENSOR_TYPES[output.presence] for output in operator.outputs.values())
+    return f"{operator.name}({', '.join(parameters)}) -> {results if len(operator.outputs) == 1 else f'({results})'}"
+
+
+def positional(operator: Operator, inputs: Sequence[Any], attributes: dict[str, Any]) -> list[Any]:
+    """A call's arguments in the order of the schema."""
+    places: list[Any] = []
+    for (name, declared), value in zip(operator.inputs.items(), inputs, strict=True):
+        if declared.number:
+            places += [value, None] if isinstance(value, torch.Tensor) else [None, _scalar(name, value)]
+        else:
+            places.append(list(value) if isinstance(value, tuple) else value)
+    for name, attribute in operator.attributes.items():
+        value = attributes[name]
+        places.append(value.name if attribute.kind == "dtype" else _scalar(name, value))
+    return places
+
+
+def _scalar(name: str, value: Any) -> Any:
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise ShapeError(name, "is past 64 bits", "a number that PyTorch's dispatcher can pass")
+    return value
+
+
+def _inputs(operator: Operator, places: Sequence[Any]) -> tuple[Any, ...]:
+    rest, inputs = iter(places), []
+    for declared in operator.inputs.values():
+        value, number = next(rest), next(rest) if declared.number else None
+        inputs.append(concrete(number) if value is None else tuple(value) if isinstance(value, list) else value)
+    return tuple(inputs)
+
+
+def _parsed(operator: Operator, places: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The reverse of `positional`."""
+    given = zip(operator.attributes.values(), places[len(places) - len(operator.attributes) :], strict=True)
+    return _inputs(operator, places), {each.name: each.normalise(concrete(value)) for each, value in given}
+
+
+def _with_sequences(kind: type, operator: Operator, result: Any) -> Any:
+    return returned([each if isinstance(each, torch.Tensor) else kind(each) for each in results_of(operator, result)])
+
+
+def dispatch(operator: Operator, inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
+    result = getattr(torch.ops.opwright, operator.name).default(*positional(operator, inputs, attributes))
+    return _with_sequences(tuple, operator, result)
+
+
+def _real(operator: Operator, *places: Any) -> Any:
+    inputs, attributes = _parsed(operator, places)
+    return _with_sequences(list, operator, plans.below_autograd(operator)(*inputs, **attributes))
+
+
+def _fake(operator: Operator, *places: Any) -> Any:
+    inputs, attributes = _parsed(operator, places)
+    call, model = checked(operator, inputs, attributes), tensors_in(inputs)[0]
+    outputs = [model.new_empty(spec.shape, dtype=torch_dtype(spec.dtype)) for spec in call.outputs]
+    return _with_sequences(list, operator, call.structured(outputs))
+
+
+def _setup_context(operator: Operator, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+    tensors, attributes = _parsed(operator, inputs)
+    autograd.Backward(checked(operator, tensors, attributes)).save(ctx, tensors_in(tensors))
+    ctx.tensors_at = [len(tensors_in([each])) for each in inputs]
+
+
+def _backward(context: Any, *grads: Any) -> tuple[Any, ...]:
+    needs = [each if isinstance(each, list) else [each] for each in context.needs_input_grad]
+    needed = [need for each, count in zip(needs, context.tensors_at, strict=True) for need in each[:count]]
+    found = iter(context.rules.gradients(context, tensors_in(grads), needed))
+    return tuple(
+        [next(found) if count else None for _ in need] if isinstance(need, list) else next(found) if count else None
+        for need, count in zip(context.needs_input_grad, context.tensors_at, strict=True)
+    )
+
+
+def _batched(operator: Operator, info: Any, dims: Sequence[Any], *places: Any) -> tuple[Any, Any]:
+    (inputs, attributes), size = _parsed(operator, places), info.batch_size
+    axes = {
+        name: each if isinstance(value, tuple) else (each,) * isinstance(value, torch.Tensor)
+        for name, value, each in zip(operator.inputs, inputs, _inputs(operator, dims), strict=True)
+    }
+
+    def over(change: Any) -> list[Any]:
+        """The inputs with `change(name, tensor, its batch axis)` in place of each tensor."""
+        changed = []
+        for name, value in zip(operator.inputs, inputs, strict=True):
+            tensors = [change(name, *pair) for pair in zip(tensors_in([value]), axes[name], strict=True)]
+            changed.append(regrouped([value], tensors)[0] if tensors else value)
+        return changed
+
+    def like_one_item(_: str, tensor: Any, axis: int | None) -> Any:
+        return tensor if axis is None else tensor.new_empty(()).expand(tensor.movedim(axis, 0).shape[1:])
+
+    def batch_first(name: str, tensor: Any, axis: int | None) -> Any:
+        if axis is not None:
+            return tensor.movedim(axis, 0)
+        return tensor.expand(size, *tensor.shape) if name in operator.batched else tensor
+
+    call = checked(operator, over(like_one_item), attributes)
+    mapped = [name for name, each in axes.items() if any(axis is not None for axis in each)]
+    if (whole := batched_attributes(operator, attributes, mapped)) is not None:
+        result = dispatch(operator, over(batch_first), whole)
+    else:
+        items = [
+            dispatch(
+                operator, over(lambda _, x, axis, item=item: x if axis is None else x.select(axis, item)), attributes
+            )
+            for item in range(size)
+        ]
+        columns, model = [tensors_in(results_of(operator, item)) for item in items], tensors_in(inputs)[0]
+        outputs = [
+            torch.stack([row[place] for row in columns])
+            if size
+            else model.new_empty((0, *spec.sizes), dtype=torch_dtype(spec.dtype))
+            for place, spec in enumerate(call.outputs)
+        ]
+        result = call.structured(outputs)
+    return _with_sequences(list, operator, result), 0
+
+
+def _register(function: Any) -> None:
+    operator, name = declaration(function), f"opwright::{function.__name__}"
+    if earlier := _libraries.pop(name, None):
+        earlier._destroy()
+    library = _libraries[name] = torch.library.Library("opwright", "FRAGMENT")
+    library.define(_schema(operator), tags=[torch.Tag.pt2_compliant_tag])
+    for device in ("CPU", "CUDA"):
+        library.impl(operator.name, partial(_real, operator), device)
+    torch.library.register_fake(name, partial(_fake, operator), lib=library)
+    torch.library.register_autograd(name, _backward, setup_context=partial(_setup_context, operator), lib=library)
+    torch.library.register_vmap(name, partial(_batched, operator), lib=library)
+
+
+builtin_functions()
+registry.watch(_register)

@@ -1,0 +1,137 @@
+"""Choosing the way for a call: straight to the kernels, through autograd, or through the dispatcher."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from opwright.arrays.coercion import coerce_inputs
+from opwright.arrays.torch import autograd, kernels, library, plans
+from opwright.arrays.torch.calls import checked, filler, map_tensors, results_of, tensors_in
+from opwright.arrays.torch_dtypes import dtype_of, from_numpy
+from opwright.core import handlers
+from opwright.core.dtypes import DType, as_dtype
+from opwright.core.errors import DTypeError, ShapeError
+from opwright.core.function import Plan, build_function
+from opwright.core.operator import Operator
+
+_transforms_active = torch._C._are_functorch_transforms_active
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_function_mode = torch._C._is_torch_function_mode_enabled
+_jit_tracing = torch._C._is_tracing
+
+
+def route(operator: Operator, arguments: dict[str, Any]) -> Any:
+    transformed = _transforms_active() or forward_ad._current_level >= 0
+    if transformed or _dispatch_modes() or _function_mode() or _jit_tracing():
+        return _choose(operator, arguments, None, transformed)
+    return _unwatched(operator)(**arguments)
+
+
+@cache
+def _unwatched(operator: Operator) -> Callable[..., Any]:
+    return build_function(operator, _choose, plans.KEYS)
+
+
+def _choose(
+    operator: Operator, arguments: dict[str, Any], remember: Callable[[Plan], None] | None, transformed: bool = False
+) -> Any:
+    """`remember` is None if something watches the call, which then must go through the dispatcher."""
+    out = arguments.get("out")
+    inputs = _tensor_inputs(operator, arguments)
+    attributes = {name: each.normalise(library.concrete(arguments[name])) for name, each in operator.attributes.items()}
+    tensors = tensors_in(inputs)
+    everything = tensors_in([*tensors, out])
+    differentiated = torch.is_grad_enabled() and any(each.requires_grad for each in everything)
+    records_write = differentiated and out is not None
+    if (
+        remember
+        and all(map(_is_ordinary, everything))
+        and (not records_write or autograd.can_overwrite(operator, inputs, out))
+    ):
+        plan = plans.plan_for(operator, inputs, attributes, out, differentiated)
+        # A later call skips coercion. And whether autograd can follow a write depends on more than the signature.
+        given = tensors_in(arguments[name] for name in operator.inputs)
+        if [*map(id, given)] == [*map(id, tensors)] and not records_write:
+            remember(plan)
+        return plan(out, *inputs)
+
+    if transformed:
+        fill = filler(inputs)
+        result = autograd.run_transformed(
+            checked(operator, inputs, attributes),
+            tensors,
+            lambda tensors: results_of(operator, library.dispatch(operator, fill(tensors), attributes)),
+        )
+    else:
+        result = library.dispatch(operator, inputs, attributes)
+    if out is None:
+        return result
+    kernels.check_out(out, result.shape, result.dtype)
+    if out.requires_grad and out.is_leaf and torch.is_grad_enabled():
+        raise ShapeError("out", "is a leaf that requires grad", "any other tensor, or a call under torch.no_grad()")
+    return out.copy_(result)
+
+
+def _is_ordinary(tensor: Any) -> bool:
+    """Whether its memory holds its values. The dispatcher deals with the others."""
+    return bool(
+        type(tensor) in plans.KEYS.types
+        and (tensor.is_cpu or tensor.is_cuda)
+        and torch._C._has_storage(tensor)
+        and not (tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor())
+    )
+
+
+def _dtype_if_tensor(value: Any) -> DType | None:
+    return dtype_of(value.dtype, "a tensor") if isinstance(value, torch.Tensor) else None
+
+
+def _tensor_inputs(operator: Operator, arguments: dict[str, Any]) -> tuple[Any, ...]:
+    """The inputs as strided tensors on one device."""
+    handlers.common_framework(arguments, operator.tensor_parameters)
+    out = arguments.get("out")
+    if out is not None and not isinstance(out, torch.Tensor):
+        raise DTypeError("out", f"is a {type(out).__name__}", "a PyTorch tensor")
+    numbers = {name: library.concrete(arguments[name]) for name, each in operator.inputs.items() if each.number}
+    inputs = coerce_inputs(operator, arguments | numbers, _dtype_if_tensor)
+    named = [(name, tensor) for name, value in (inputs | {"out": out}).items() for tensor in tensors_in([value])]
+    if not named:
+        raise DTypeError(next(iter(inputs)), "is a list of tensors", "one tensor; join them with opwright.pack")
+    first, model = next((pair for pair in named if pair[1].dim()), named[0])
+    for name, tensor in named:
+        if tensor.layout != torch.strided or tensor.is_nested:
+            raise DTypeError(name, "is a sparse or nested tensor", "a dense one")
+        if tensor.device != model.device:
+            expected = f"{model.device}, as {first} is; move it with {name}.to({str(model.device)!r})"
+            raise DTypeError(name, f"is on {tensor.device}", expected)
+
+    def as_tensor(name: str, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(as_tensor(name, item) for item in value)
+        if isinstance(value, torch.Tensor | int | float | None):
+            return value
+        if as_dtype(value.dtype).kind == "opaque":
+            raise DTypeError(name, f"holds values of dtype {value.dtype}", "numbers")
+        return from_numpy(value).to(model.device)
+
+    inputs = {name: as_tensor(name, value) for name, value in inputs.items()}
+    if torch.amp.is_autocast_available(model.device.type) and torch.is_autocast_enabled(model.device.type):
+        return _promoted(operator, inputs)
+    return tuple(inputs.values())
+
+
+def _promoted(operator: Operator, inputs: dict[str, Any]) -> tuple[Any, ...]:
+    """Autocast mixes float types, so those that must match are widened to the widest among them."""
+    widest: dict[object, Any] = {}
+    for name, declared in operator.inputs.items():
+        for tensor in tensors_in([inputs[name]]):
+            if tensor.is_floating_point():
+                widest[declared.dtype] = torch.promote_types(widest.get(declared.dtype, tensor.dtype), tensor.dtype)
+
+    def widen(value: Any, dtype: Any) -> Any:
+        return map_tensors(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor, [value])[0]
+
+    return tuple(widen(inputs[name], widest.get(declared.dtype)) for name, declared in operator.inputs.items())

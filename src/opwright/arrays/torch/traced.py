@@ -1,0 +1,22 @@
+"""The entry that `torch.compile` uses. It has a file to itself because marking it imports the compiler."""
+
+from typing import Any
+
+import torch
+
+from opwright.arrays.torch.routing import route
+from opwright.core.errors import OpError
+from opwright.core.function import declaration
+from opwright.core.registry import FUNCTIONS
+
+
+def _route_by_name(name: str, arguments: dict[str, Any]) -> Any:
+    try:
+        return route(declaration(FUNCTIONS[name]), dict(arguments))
+    except OpError as error:
+        error.operator = name
+        raise
+
+
+# The bytecode tracer leaves it whole, and the next stage runs it on fake tensors.
+route_by_name = torch.compiler.allow_in_graph(_route_by_name)

@@ -1,0 +1,38 @@
+"""PyTorch CPU tensors beside PyTorch's own operators: forward plus backward, wherever there is a gradient."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from opwright.arrays.torch.calls import tensors_in
+from opwright.bench.interfaces import Contender, Race, as_typed
+from opwright.bench.peers import with_torch
+from opwright.bench.workloads import Problem
+from opwright.core.function import declaration
+
+
+def versions() -> dict[str, str]:
+    return {"PyTorch": with_torch.VERSION}
+
+
+def race(function: Callable[..., Any], problem: Problem) -> Race | None:
+    if not hasattr(with_torch, function.__name__):
+        return None
+    operator, inputs = declaration(function), with_torch.as_tensor(problem.inputs)
+    differentiable = (value for name, value in zip(operator.inputs, inputs, strict=True) if name in operator.gradients)
+    leaves = [each.requires_grad_() for each in tensors_in(differentiable) if each.is_floating_point()]
+    problem = replace(problem, inputs=inputs, in_place=False)
+    ours = as_typed(function, list(inputs), problem)
+    upstream = [torch.rand(y.shape).to(y.dtype) for y in tensors_in([ours()])] if leaves else []
+
+    def contender(forward: Callable[[], Any]) -> Contender:
+        def both_ways() -> tuple[Any, ...]:
+            outputs = tensors_in([forward()])
+            return *outputs, *torch.autograd.grad(outputs, leaves, upstream)
+
+        return Contender(both_ways if leaves else forward, with_torch.to_numpy)
+
+    idioms = getattr(with_torch, function.__name__)(problem)
+    return Race(contender(ours), {f"PyTorch {name}": contender(call) for name, call in idioms}, 2 if leaves else 1)

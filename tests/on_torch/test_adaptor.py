@@ -1,0 +1,186 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+from processes import run_python
+from torch.autograd import forward_ad
+
+import opwright as ow
+
+INDICES = torch.tensor([2, 0, 2])
+
+
+@pytest.mark.filterwarnings("ignore:ComplexHalf support")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.complex32])
+def test_nothing_is_copied_in_or_out(dtype):
+    x, indices = torch.zeros(1000, 1000, dtype=dtype), torch.arange(500)
+    ow.gather(x, indices)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        tracemalloc.start()
+        y = ow.gather(x, indices)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 1.1 * y.nbytes
+    assert sum(max(0, event.cpu_memory_usage) for event in profile.events()) == 0
+
+
+def test_an_input_can_still_be_resized():
+    x = torch.zeros(8)
+    ow.compare_and_bitpack(x, 0)
+    x.untyped_storage().resize_(0)
+    with pytest.raises(ow.OpError, match="no storage"):
+        ow.compare_and_bitpack(x, 0)
+
+
+def test_lists_numbers_and_torch_dtypes():
+    assert ow.index_add(torch.zeros(3, dtype=torch.bfloat16), [1, 1], [2, 3]).tolist() == [0, 5, 0]
+    assert ow.adjacent_difference(INDICES, y_dtype=torch.int64).dtype == torch.int64
+    assert ow.compare_and_bitpack(torch.arange(8.0), torch.tensor(5.0)).tolist() == [3]
+
+
+def test_lazy_conjugates_and_negatives():
+    x = torch.tensor([1 + 2j, 3 + 4j, 5 + 6j]).conj()
+    assert ow.gather(x, INDICES).tolist() == [5 - 6j, 1 - 2j, 5 - 6j]
+    assert ow.gather(x.imag, INDICES).tolist() == [-6, -2, -6]
+
+
+@pytest.mark.parametrize(
+    ("indices", "words"),
+    [
+        (
+            np.array([0]),
+            "indices is a NumPy array; expected a PyTorch tensor, as x is; convert it with torch.as_tensor",
+        ),
+        (INDICES.to("meta"), r"indices is on meta; expected cpu, as x is; move it with indices.to\('cpu'\)"),
+        (INDICES.to_sparse(), "indices is a sparse or nested tensor"),
+    ],
+)
+def test_a_mix_says_what_to_do(indices, words):
+    with pytest.raises(ow.DTypeError, match=f"^gather: {words}"):
+        ow.gather(torch.ones(3), indices)
+
+
+def test_meta_tensors():
+    y = ow.avg_pool1d(torch.empty(4, 9, device="meta"), ksize=3)
+    assert (y.device.type, y.shape) == ("meta", (4, 3))
+
+
+class TestInPlace:
+    def test_the_version_is_bumped(self):
+        x, weight = torch.ones(3), torch.ones(3, requires_grad=True)
+        loss = (x * weight).sum()
+        assert ow.index_add(x, INDICES, torch.ones(3), out=x) is x
+        assert x.tolist() == [2, 1, 3]
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+
+    @pytest.mark.parametrize("view", [False, True])
+    @pytest.mark.parametrize("compiled", [False, True])
+    def test_gradients_flow(self, view, compiled):
+        def run(x, updates):
+            y = x * 2
+            target = y[:3] if view else y
+            ow.index_add(target, INDICES, updates, alpha=3, out=target)
+            return y
+
+        x, updates = torch.ones(4, requires_grad=True), torch.ones(3, requires_grad=True)
+        torch.compiler.reset()
+        y = (torch.compile(run, fullgraph=True, backend="aot_eager") if compiled else run)(x, updates)
+        y.backward(torch.tensor([1.0, 2, 3, 4]))
+        assert (y.tolist(), x.grad.tolist(), updates.grad.tolist()) == ([5, 2, 8, 2], [2, 4, 6, 8], [9, 3, 9])
+
+    def test_a_parameter_is_written_only_without_gradients(self):
+        x = torch.nn.Parameter(torch.ones(3))
+        with pytest.raises(ow.OpError, match="leaf"):
+            ow.index_add(x, INDICES, torch.ones(3), out=x)
+        assert x.tolist() == [1, 1, 1]
+        with torch.no_grad():
+            assert ow.index_add(x, INDICES, torch.ones(3), out=x).tolist() == [2, 1, 3]
+
+
+def test_autocast_widens_tensors_that_must_match():
+    layer, x = torch.nn.Linear(2, 2), torch.zeros(3, 2)
+    with torch.autocast("cpu", torch.bfloat16):
+        messages = layer(torch.ones(3, 2))
+        y = ow.index_add(x, INDICES, messages)
+        assert ow.index_add(x, INDICES, messages.detach()).equal(y)
+        assert ow.avg_pool1d(messages, ksize=2).dtype == torch.bfloat16
+    y.sum().backward()
+    assert (y.dtype, layer.bias.grad.tolist()) == (torch.float32, [3, 3])
+    with pytest.raises(ow.DTypeError):
+        ow.index_add(x, INDICES, messages)
+
+
+def test_function_transforms():
+    def loss(x):
+        return (ow.avg_pool1d(ow.gather(x, INDICES), ksize=2, strides=1) ** 2).sum()
+
+    batch = torch.rand(4, 3, dtype=torch.float64)
+    expected = torch.stack([torch.autograd.functional.jacobian(loss, x) for x in batch])
+    torch.testing.assert_close(torch.vmap(torch.func.grad(loss))(batch), expected)
+    assert torch.func.jacrev(lambda x: ow.gather(x, INDICES))(batch[0]).equal(torch.eye(3).double()[INDICES])
+
+
+def test_a_forward_mode_tangent_is_never_dropped():
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError):
+        ow.gather(forward_ad.make_dual(torch.ones(3), torch.ones(3)), INDICES)
+
+
+def test_subnormals_survive_flush_denormal():
+    x = torch.full((1 << 20,), 1e-45)
+    ow.compare_and_bitpack(x, 0)
+    torch.set_flush_denormal(True)
+    try:
+        assert ow.compare_and_bitpack(x, 0).eq(255).all()
+        assert not x[:8].gt(0).any()
+    finally:
+        torch.set_flush_denormal(False)
+
+
+def test_inductor_with_dynamic_shapes_as_the_first_use():
+    source = """
+        import torch, opwright as ow
+
+        def model(x, ids):
+            a, b, c = ow.unpack(ow.index_add(x, ids, ow.gather(x, ids) * 2), axis=1)
+            return ow.avg_pool1d(a * b + c, ksize=3, strides=2, pads=(1, 1))
+
+        compiled = torch.compile(model, fullgraph=True, dynamic=True)
+        for size in (11, 23, 41):
+            x, ids = torch.rand(size, 3, requires_grad=True), torch.randint(size, (2 * size + 1,))
+            results = [(y := run(x, ids), torch.autograd.grad(y.sum(), x)) for run in (compiled, model)]
+            torch.testing.assert_close(*results)
+        print(torch._dynamo.utils.counters["stats"]["unique_graphs"])
+    """
+    assert run_python(source) == "1"
+
+
+def test_pytorchs_threads_are_used_and_data_loader_workers_run():
+    source = """
+        import os, torch, opwright as ow
+
+        def threads():
+            return len(os.listdir("/proc/self/task"))
+
+        torch.set_num_threads(2)
+        x = torch.rand(1 << 21) + 1
+        ow.unpack(torch.ones(1 << 21, 1), axis=1)  # This starts the timer that frees idle results.
+        before = threads()
+        expected = ow.avg_pool1d(x, ksize=4)
+        assert threads() == before
+
+        class Pooled(torch.utils.data.Dataset):
+            def __len__(self):
+                return 4
+
+            def __getitem__(self, item):
+                return ow.avg_pool1d(x, ksize=4)
+
+        loader = torch.utils.data.DataLoader(Pooled(), batch_size=None, num_workers=2, multiprocessing_context="fork")
+        assert all(y.equal(expected) for y in loader)
+        if not (child := os.fork()):
+            os._exit(int(ow.avg_pool1d(x, ksize=4).numpy().tobytes() != expected.numpy().tobytes()))
+        print(os.waitpid(child, 0)[1], before > 1)
+    """
+    assert run_python(source, OPWRIGHT_NUM_THREADS=2, OPENBLAS_NUM_THREADS=1) == "0 True"

@@ -1,0 +1,136 @@
+"""Every built-in operator's declared cases on tensors, under each of PyTorch's checks and transforms."""
+
+import numpy as np
+import pytest
+import torch
+
+import opwright as ow
+from opwright.arrays.torch import library
+from opwright.arrays.torch.calls import map_tensors, tensors_in
+from opwright.arrays.torch_dtypes import to_numpy
+from opwright.bench.peers.with_torch import as_tensor
+from opwright.core.cases import Case, Refusal
+from opwright.ops import builtin_functions
+from opwright.testing.data import call_for, draw_input
+from opwright.testing.judge import flatten, judge
+
+pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf support")
+
+
+def cases(kind=Case, keep=lambda operator: True):
+    return [
+        pytest.param(function, case, id=f"{function.__name__}-{number}")
+        for function in builtin_functions()
+        for number, case in enumerate(ow.declaration(function).cases)
+        if type(case) is kind and keep(ow.declaration(function))
+    ]
+
+
+def drawn(function, case, dtype="float64", seed=0):
+    """The call, its inputs and its attributes, with int64 wherever another dtype is to be chosen."""
+    operator = ow.declaration(function)
+    first = next(iter(operator.inputs))
+    fitting = [each for each in operator.dtype_combinations() if each[first].name == dtype]
+    if not fitting:
+        return None
+    dtypes = max(fitting, key=lambda each: sum(row.name == "int64" for row in each.values()))
+    call, rng = call_for(operator, case, dtypes), np.random.default_rng(seed)
+    attributes = {name: call.arguments[name] for name in operator.attributes}
+    return call, tuple(draw_input(rng, call, name) for name in operator.inputs), attributes
+
+
+def with_gradients(function, inputs):
+    operator = ow.declaration(function)
+    named = zip(operator.inputs, inputs, strict=True)
+    return [each.requires_grad_() for each in tensors_in(x for name, x in named if name in operator.gradients)]
+
+
+def substituted(inputs, old, new):
+    replacements = {id(a): b for a, b in zip(old, new, strict=True)}
+    return map_tensors(lambda tensor: replacements.get(id(tensor), tensor), inputs)
+
+
+@pytest.mark.parametrize(("function", "case"), cases())
+def test_tensors_in_and_out(function, case):
+    for call, arrays, attributes in filter(
+        None, (drawn(function, case, each) for each in ("float16", "bfloat16", "complex32", "float64"))
+    ):
+        transposed = map_tensors(
+            lambda x: x.permute(*range(x.dim())[::-1]).contiguous().permute(*range(x.dim())[::-1]) if x.dim() else x,
+            as_tensor(arrays),
+        )
+        for inputs in (as_tensor(arrays), transposed):
+            outputs = flatten(function(*inputs, **attributes))
+            assert all(type(y) is torch.Tensor and y.is_contiguous() for y in outputs)
+            assert judge(call, arrays, tuple(map(to_numpy, outputs))) is None
+
+
+@pytest.mark.parametrize(("function", "case"), cases(Refusal))
+def test_refusals(function, case):
+    first, *rest = case.inputs
+    if ow.declaration(function).inputs.get("xs"):
+        first = [torch.as_tensor(each) for each in first]
+    elif np.asarray(first).dtype != object:
+        first = torch.as_tensor(np.asarray(first))
+    with pytest.raises(case.error, match=f"^{function.__name__}: "):
+        function(first, *as_tensor(tuple(rest)), **case.attributes)
+
+
+@pytest.mark.parametrize(("function", "case"), cases())
+def test_opcheck(function, case):
+    _, arrays, attributes = drawn(function, case)
+    inputs = as_tensor(arrays)
+    with_gradients(function, inputs)
+    arguments = library.positional(ow.declaration(function), inputs, attributes)
+    verdicts = torch.library.opcheck(getattr(torch.ops.opwright, function.__name__).default, tuple(arguments))
+    assert set(verdicts.values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize(("function", "case"), cases(keep=lambda operator: operator.gradients))
+def test_first_and_second_derivatives(function, case):
+    call, arrays, attributes = drawn(function, case)
+    inputs = as_tensor(arrays)
+    leaves = with_gradients(function, inputs)
+
+    def of_leaves(*values):
+        return function(*substituted(inputs, leaves, values), **attributes)
+
+    if not any(spec.size for spec in call.outputs):
+        total = sum((y.sum() for y in flatten(of_leaves(*leaves))), leaves[0].sum() * 0)
+        assert not torch.autograd.grad(total, leaves[0])[0].any()
+        return
+    assert torch.autograd.gradcheck(of_leaves, leaves, fast_mode=True)
+    assert torch.autograd.gradgradcheck(of_leaves, leaves, fast_mode=True)
+
+
+@pytest.mark.parametrize(("function", "case"), cases())
+def test_vmap_over_each_tensor_and_over_all(function, case):
+    batch = [as_tensor(drawn(function, case, seed=seed)[1]) for seed in range(3)]
+    attributes, tensors = drawn(function, case)[2], [tensors_in(inputs) for inputs in batch]
+    places = range(len(tensors[0]))
+    for mapped in [places, *([place] for place in places[:3])]:
+
+        def run(*values, mapped=mapped):
+            return function(*substituted(batch[0], [tensors[0][place] for place in mapped], values), **attributes)
+
+        expected = [flatten(run(*(item[place] for place in mapped))) for item in tensors]
+        got = torch.vmap(run, in_dims=-1)(*(torch.stack([item[place] for item in tensors], -1) for place in mapped))
+        torch.testing.assert_close(flatten(got), [torch.stack(column) for column in zip(*expected, strict=True)])
+
+
+@pytest.mark.parametrize("function", builtin_functions(), ids=lambda function: function.__name__)
+def test_compile_with_no_graph_break(function):
+    _, arrays, attributes = drawn(function, [each for each in ow.declaration(function).cases if type(each) is Case][-1])
+    attributes = {name: getattr(value, "name", value) for name, value in attributes.items()}
+    inputs = as_tensor(arrays)
+    leaves = with_gradients(function, inputs)
+
+    def results(run):
+        outputs = flatten(run(*inputs))
+        return outputs, torch.autograd.grad(sum((y * y).sum() for y in outputs), leaves) if leaves else ()
+
+    def run(*inputs):
+        return function(*inputs, **attributes)
+
+    torch.compiler.reset()
+    torch.testing.assert_close(results(torch.compile(run, fullgraph=True, backend="aot_eager")), results(run))
