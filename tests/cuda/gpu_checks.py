@@ -1,12 +1,11 @@
 """The checks that run kernels, on the card or in the interpreter."""
 
-from dataclasses import replace
 from unittest import mock
 
 import numpy as np
 import pytest
 import torch
-from gpu_memory import guarded_allocations, watch_accesses
+from gpu_memory import guarded_allocations, watch_accesses, wide_offsets
 from gpu_scenarios import Scenario
 
 import opwright as ow
@@ -103,8 +102,8 @@ def scenario(chosen):
     tensors = dense(arrays)
     expected = bits(judged(call, arrays, tensors, tensors[0] if chosen.in_place else None))
     tensors = strided(arrays)
-    with mock.patch.object(launch, "MOST_NARROW", 0):
-        assert bits(judged(replace(call), arrays, tensors, tensors[0] if chosen.in_place else None)) == expected
+    with wide_offsets():
+        assert bits(judged(call, arrays, tensors, tensors[0] if chosen.in_place else None)) == expected
 
 
 def bad_index(dtype, index):
@@ -191,17 +190,17 @@ def loads_per_output(function, ksize):
 
 
 def repeats_on_a_side_stream(chosen):
-    """The inputs are ready only on that stream, behind a delay, so a launch on another would read zeros."""
+    """The first input is ready only on that stream, behind a delay, so a launch on another would read zeros."""
     call, arrays = chosen.draw()
     ready, side = dense(arrays), torch.cuda.Stream()
     expected = bits(judged(call, arrays, ready))
     for _ in range(3):
-        tensors = tuple(torch.zeros_like(each) if isinstance(each, torch.Tensor) else each for each in ready)
+        late = torch.zeros_like(ready[0])
         torch.cuda.synchronize()
         with torch.cuda.stream(side):
             torch.cuda._sleep(10_000_000)
-            tensors[0].copy_(ready[0])
-            assert bits(cuda.run(call, (tensors[0], *ready[1:]), None)) == expected
+            late.copy_(ready[0])
+            assert bits(cuda.run(call, (late, *ready[1:]), None)) == expected
 
 
 def many_elements():

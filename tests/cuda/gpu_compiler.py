@@ -3,11 +3,13 @@
 import re
 import subprocess
 import tempfile
+from contextlib import nullcontext
 from types import SimpleNamespace
 from unittest import mock
 
 import torch
 import triton
+from gpu_memory import wide_offsets
 from triton.backends.compiler import GPUTarget
 
 from opwright.arrays import cuda
@@ -48,9 +50,6 @@ def compiled(scenario, wide=False):
         if kernels[-1].name == "_survey":
             leading[-1][1] = scenario.ids != "sorted"
 
-    with (
-        mock.patch.object(launch.Launch, "__call__", compile_only),
-        mock.patch.object(launch, "MOST_NARROW", 0 if wide else launch.MOST_NARROW),
-    ):
+    with mock.patch.object(launch.Launch, "__call__", compile_only), wide_offsets() if wide else nullcontext():
         cuda.run(call, tuple(_blank(call.arguments[name]) for name in call.operator.inputs), None)
     return [(each.name, each.asm["ptx"], _resources(each)) for each in dict.fromkeys(kernels)]

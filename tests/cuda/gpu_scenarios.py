@@ -41,7 +41,7 @@ class Scenario:
             inputs[1][rng.random(len(inputs[1])) < 0.8] = 2
         elif self.ids == "sorted":
             inputs[1].sort()
-        elif self.operator.startswith("avg_pool1d") and inputs[0].dtype.kind != "i":
+        elif self.operator in ("avg_pool1d", "avg_pool1d_backward"):
             inputs[0].flat[rng.integers(inputs[0].size, size=2)] = np.nan, np.inf
         return call, inputs
 
@@ -80,7 +80,7 @@ SCENARIOS = [
     Scenario("gather", "complex128", ((4, 50, 3), (40,)), {"axis": 1}),
     Scenario("gather", "int8", ((300,), (2500,))),
     _scatter("float32", (40, 32), 200, alpha=0.3),  # Wide rows, in two passes.
-    _scatter("bfloat16", (5, 1100), 20, in_place=False),  # Several tiles of columns.
+    _scatter("bfloat16", (5, 300), 20, in_place=False),  # Several tiles of columns.
     _scatter("float16", (300,), 4500, ids="hot"),  # Four passes, with 16-bit keys.
     _scatter("float64", (3, 3), 300, ids="sorted"),  # No sort, and chunks of one slot.
     _scatter("int8", (40000,), 100, alpha=-77),  # 32-bit keys.

@@ -10,6 +10,7 @@ from opwright.arrays.torch_dtypes import torch_dtype
 from opwright.backends import Step, cuda
 from opwright.backends.cuda.layout import Tensor, span
 from opwright.core.errors import OpError
+from opwright.core.handlers import new_plan_cache
 from opwright.core.operator import Call, specs_in
 from opwright.loops import Loop, Scatter
 
@@ -20,7 +21,6 @@ class _Plan:
     """A call's loop, and its step for each set of strides met so far."""
 
     def __init__(self, call: Call) -> None:
-        self.call = call  # Kept alive, so that no other call takes its id.
         self.loop: Loop = call.lower()
         names = [spec.name for name in call.operator.inputs for spec in specs_in(call.arguments[name])]
         places = {name: place for place, name in enumerate(names)}
@@ -35,7 +35,7 @@ class _Plan:
         return step
 
 
-_plans: dict[int, _Plan] = {}
+_plans: dict[Any, Any] = new_plan_cache()
 
 
 def _remember(cache: dict[Any, Any], key: object, value: Any) -> Any:
@@ -48,9 +48,11 @@ def _remember(cache: dict[Any, Any], key: object, value: Any) -> Any:
 def run(call: Call, inputs: tuple[Any, ...], out: Tensor | None) -> list[Tensor]:
     """The call's outputs, flat, computed on the current stream of the inputs' device.
 
-    `inputs` are in declaration order. Passing the same `Call` object again skips the planning.
+    `inputs` are in declaration order.
     """
-    plan = _plans.get(id(call)) or _remember(_plans, id(call), _Plan(call))
+    # Floats go by their text, since 0.0 equals -0.0 and NaN does not equal itself.
+    key = call.operator, *[repr(each) if isinstance(each, float) else each for each in call.arguments.values()]
+    plan: _Plan = _plans.get(key) or _remember(_plans, key, _Plan(call))
     given = list(_tensors_in(inputs))
     # Kernels read memory as it is, so a pending conjugation or negation is carried out first.
     tensors = [given[place].resolve_conj().resolve_neg() for place in plan.places]

@@ -25,6 +25,7 @@ DETERMINISTIC = "PyTorch deterministic"
 """How the names of the rivals begin whose scatters give the same bits on every run."""
 
 _DEVICE = "cpu" if INTERPRETED else "cuda"
+_MOST_COMPILED_PARTS = 32
 
 
 @cache
@@ -83,6 +84,20 @@ def _adjacent_difference(problem: Problem) -> Idioms:
     yield "ne", lambda: functional.pad(x[1:] != x[:-1], (1, 0)).to(dtype)
 
 
+def _index_add(problem: Problem) -> Idioms:
+    """For `torch.compile`, which cannot trace the bound methods of the eager idioms."""
+    (x, indices, updates), axis = problem.inputs, problem.attributes["axis"]
+    yield "index_add", lambda: (x.index_add_ if problem.in_place else x.index_add)(axis, indices, updates)
+
+
+def _worth_compiling(name: str, problem: Problem) -> bool:
+    """Inductor generates no code for complex numbers, and code of its own for each of hundreds of parts."""
+    first = problem.inputs[0]
+    if name == "unpack":
+        return first.shape[1] <= _MOST_COMPILED_PARTS and not first.dtype.name.startswith("complex")
+    return name != "pack" or len(first) <= _MOST_COMPILED_PARTS
+
+
 def _contender(call: Callable[[], Any]) -> Contender:
     return Contender(_waiting(call), lambda tensor: with_torch.to_numpy(tensor.cpu()))
 
@@ -97,17 +112,18 @@ def race(function: Callable[..., Any], problem: Problem) -> Race | None:
     def inputs() -> list[Any]:
         return [first.clone() if problem.in_place else first, *rest]
 
-    def calls() -> Idioms:
-        yield from idioms(replace(problem, inputs=tuple(inputs())))
+    def calls(source: Callable[[Problem], Idioms] = idioms) -> Idioms:
+        return source(replace(problem, inputs=tuple(inputs())))
 
     ours = _contender(as_typed(function, inputs(), problem))
     rivals = {f"PyTorch {idiom}": _contender(call) for idiom, call in calls()}
     if name == "index_add":
         torch.utils.deterministic.fill_uninitialized_memory = False
         rivals |= {f"{DETERMINISTIC} {idiom}": _contender(partial(_deterministically, c)) for idiom, c in calls()}
-    torch.compiler.reset()  # After a few shapes it would stop compiling a function.
-    idiom, call = next(calls())
-    rivals[f"PyTorch compiled {idiom}"] = _contender(torch.compile(call, dynamic=False))
+    if _worth_compiling(name, problem):
+        torch.compiler.reset()  # After a few shapes it would stop compiling a function.
+        idiom, call = next(calls(_index_add if name == "index_add" else idioms))
+        rivals[f"PyTorch compiled {idiom}"] = _contender(torch.compile(call, dynamic=False, fullgraph=True))
     if peer := _jax_peer():
         theirs = getattr(peer, name, lambda _: ())(problem)
         rivals |= {f"JAX {idiom}": Contender(call, peer.to_numpy) for idiom, call in theirs}
