@@ -48,7 +48,8 @@ def part_of(chunk: Any, declared: Spec, part: tuple[slice, ...], copy: bool) -> 
     if spec(block) != declared:
         expected = f"{declared.dtype} {declared.shape}, as its dtype and chunks say"
         raise ShapeError(declared.name, f"has a chunk of {block.dtype} {block.shape}", expected)
-    return block[(*part, ...)].copy() if copy else block[(*part, ...)]
+    view = block[part] if part else block
+    return view.copy() if copy else view
 
 
 def assembled(result: Spec, places: Sequence[tuple[slice, ...]], *parts: Array) -> Array:

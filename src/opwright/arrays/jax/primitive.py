@@ -10,6 +10,7 @@ from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
+from opwright.arrays.jax.pages import prefer_huge_pages
 from opwright.arrays.jax.site import Site, site_of
 from opwright.core.errors import DTypeError, OpError
 from opwright.core.operator import Call, Operator, specs_in
@@ -93,6 +94,8 @@ def _as_callback(*operands: Any, site: Site) -> Any:
 
     def run(_: object, results: Sequence[Any], *buffers: Any) -> None:
         inputs, outputs = [np.asarray(each) for each in buffers], [np.asarray(each) for each in results]
+        for output in () if in_place else outputs:
+            prefer_huge_pages(output)
         site.run([*outputs, *inputs[1:]] if in_place else inputs, outputs)
 
     results = [jax.ShapeDtypeStruct(spec.sizes, spec.dtype.numpy) for spec in site.call.outputs]

@@ -6,12 +6,11 @@ from typing import Any
 
 from opwright.backends import cpu
 from opwright.core.errors import OpError
-from opwright.core.handlers import new_plan_cache
+from opwright.core.handlers import keep_plan, new_plan_cache
 from opwright.core.operator import Call, Operator, specs_in
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 
-_KEPT = 1024
 _steps: dict[Any, Any] = new_plan_cache()
 
 
@@ -49,9 +48,8 @@ class Site:
         try:
             step = _steps.get(self)
             if step is None:
-                if len(_steps) >= _KEPT:
-                    _steps.clear()
-                step = _steps[self] = cpu.prepare(self.loop, inputs, None)
+                step = cpu.prepare(self.loop, inputs, None)
+                keep_plan(_steps, self, step)
             step(*inputs, *outputs)
         except OpError as error:
             error.operator = self.operator.name
@@ -62,6 +60,6 @@ def site_of(call: Call) -> Site:
     return _interned(call.operator, tuple(call.arguments.items()))
 
 
-@lru_cache(_KEPT)
+@lru_cache(1024)
 def _interned(operator: Operator, arguments: tuple[tuple[str, Any], ...]) -> Site:
     return Site(operator.check(dict(arguments)))

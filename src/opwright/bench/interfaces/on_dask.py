@@ -28,14 +28,16 @@ def versions() -> dict[str, str]:
 def race(function: Callable[..., Any], problem: Problem) -> Race | None:
     if function.__name__ not in _NATIVE:
         return None
-    arrays = [x for x in problem.inputs if isinstance(x, np.ndarray)]
+    arrays = [x for x in flatten(problem.inputs) if isinstance(x, np.ndarray)]
     chunk_bytes = max(1 << 20, -(-max(x.nbytes for x in arrays) // 8))
-    inputs = [_chunked(x, chunk_bytes) if isinstance(x, np.ndarray) else x for x in problem.inputs]
+    inputs = [_chunked(x, chunk_bytes) for x in problem.inputs]
     rivals = {f"Dask {idiom}": _persisting(build) for idiom, build in _NATIVE[function.__name__](problem, *inputs)}
     return Race(_persisting(lambda: function(*inputs, **problem.attributes)), rivals)
 
 
-def _chunked(x: Array, chunk_bytes: int) -> da.Array:
+def _chunked(x: Any, chunk_bytes: int) -> Any:
+    if not isinstance(x, np.ndarray):
+        return tuple(_chunked(each, chunk_bytes) for each in x) if isinstance(x, tuple) else x
     grid = chunks.limited(chunks.whole(x.shape), chunk_bytes // x.itemsize)
     return da.from_array(x, chunks.sizes_in(grid), name=False)
 
@@ -98,6 +100,24 @@ def _unpack(problem: Problem, x: da.Array) -> Idioms:
     yield "copy", lambda: tuple(x[:, part].map_blocks(np.ndarray.copy, dtype=x.dtype) for part in range(x.shape[1]))
 
 
+def _pack(problem: Problem, parts: tuple[da.Array, ...]) -> Idioms:
+    # `da.stack` alone only gives each part's chunks another axis, and moves nothing.
+    yield (
+        "stack",
+        lambda: da.map_blocks(
+            lambda *blocks: np.stack(blocks, 1),
+            *parts,
+            new_axis=1,
+            chunks=chunks.inserted(parts[0].chunks, 1, (len(parts),)),
+            dtype=parts[0].dtype,
+        ),
+    )
+
+
+def _gather(problem: Problem, x: da.Array, indices: da.Array) -> Idioms:
+    yield "indexing", lambda: x[indices]
+
+
 def _avg_pool1d(problem: Problem, x: da.Array) -> Idioms:
     axis = problem.attributes["axis"]
     windows, divisors = with_numpy.windows_of(problem, axis)
@@ -120,5 +140,5 @@ def _avg_pool1d(problem: Problem, x: da.Array) -> Idioms:
 
 _NATIVE: dict[str, Callable[..., Idioms]] = {
     rival.__name__.removeprefix("_"): rival
-    for rival in (_index_add, _compare_and_bitpack, _adjacent_difference, _unpack, _avg_pool1d)
+    for rival in (_index_add, _compare_and_bitpack, _adjacent_difference, _unpack, _pack, _gather, _avg_pool1d)
 }

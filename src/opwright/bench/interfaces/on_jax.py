@@ -21,12 +21,9 @@ def race(function: Callable[..., Any], problem: Problem) -> Race | None:
     rivals = {f"JAX {idiom}": Contender(call, np.asarray) for idiom, call in idioms}
     if not rivals:
         return None
-    # The rival's indices are int32 too.
-    arrays = [
-        jnp.array(x, np.int32 if place and x.dtype == np.int64 else None)
-        for place, x in enumerate(problem.inputs)
-        if isinstance(x, np.ndarray)
-    ]
+    arrays = [jax.tree.map(jnp.array, x) for x in problem.inputs if isinstance(x, np.ndarray | tuple)]
+    if len(arrays) > 1 and arrays[1].dtype == np.int64:
+        arrays[1] = arrays[1].astype(np.int32)  # As the rival's indices are.
     numbers = problem.inputs[len(arrays) :]
     compiled = jax.jit(
         lambda *arrays: function(*arrays, *numbers, **problem.attributes), donate_argnums=0 if problem.in_place else ()
