@@ -78,3 +78,18 @@ def test_processes_fill_the_cache_at_once(tmp_path):
 def test_the_default_is_the_users_cache_folder(tmp_path):
     run_python(CALL, OPWRIGHT_CACHE_DIR="", HOME=tmp_path, XDG_CACHE_HOME="")
     assert list(tmp_path.glob("**/opwright/map.*"))
+
+
+def test_a_process_whose_source_changed_under_it_caches_nothing(tmp_path):
+    package = shutil.copytree(Path(opwright.__file__).parent, tmp_path / "edited" / "opwright")
+    source = f"""
+        import opwright as ow
+        function = ow.adjacent_difference
+        open({str(package / "scalar" / "primitives.py")!r}, "a").write("# edited")
+        try:
+            function([1])
+        except RuntimeError as error:
+            print(error)
+    """
+    assert "restart" in run_python(source, OPWRIGHT_CACHE_DIR=tmp_path / "cache", PYTHONPATH=package.parent)
+    assert not (tmp_path / "cache").exists()

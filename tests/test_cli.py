@@ -31,7 +31,7 @@ def test_import_and_help_load_nothing_heavy():
 
 def test_ops_lists_every_operator_and_shows_one():
     listing = run("ops").stdout
-    assert all(f"{function.__name__}(x" in listing for function in builtin_functions())
+    assert all(f"{function.__name__}(" in listing for function in builtin_functions())
     shown = run("ops", "IndexAdd").stdout
     assert "index_add(x, indices, updates, *, axis=0, alpha=1, out=None)" in shown
     assert "bfloat16" in shown
@@ -43,6 +43,12 @@ def test_a_misspelt_operator_gets_a_suggestion(command):
     result = run(command, "unpak")
     assert result.exit_code == 2
     assert "unpack?" in result.output
+
+
+def test_bad_settings_get_a_message(monkeypatch):
+    assert run("--import", ".x", "ops").exit_code == 2
+    monkeypatch.setenv("OPWRIGHT_NUM_THREADS", "many")
+    assert [run(command).exit_code for command in ("compile", "bench")] == [2, 2]
 
 
 def test_after_compile_no_call_compiles(tmp_path, monkeypatch):

@@ -164,3 +164,14 @@ def test_numbers_round_as_numpy_rounds_them(dtype, number):
 
 def test_a_large_integer_is_rounded_only_once():
     assert Fraction(BY_NAME["float32"].round(2**60 + 2**36 + 1)) == 2**60 + 2**37
+
+
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
+@pytest.mark.parametrize("half", ["float16", "bfloat16"])
+def test_float64_is_stored_as_a_half_with_one_rounding(backend, half):
+    row = BY_NAME[half]
+    ties = np.array([1 + 2.0**-row.precision, 1 + 3 * 2.0**-row.precision])
+    x = np.concatenate([sign * (ties + nudge) for sign in (1, -1) for nudge in (-(2.0**-40), 0, 2.0**-40)])
+    x = np.append(x, [1e300, -1e300, 1e-300, np.inf])
+    y = ow.with_backend(elementwise(lambda a, b: 0 + a, "float64", half), backend)(x, x)
+    assert y.astype(float).tolist() == [row.round(value) for value in x.tolist()]

@@ -44,3 +44,8 @@ def test_the_memory_remembered_is_bounded(monkeypatch):
     monkeypatch.setattr(memory, "_MOST_REMEMBERED", 1 << 20)
     blocks = [weakref.ref(ow.adjacent_difference(X[:size]).base) for size in range(40_000, 100_000, 5000)]
     assert sum(block().nbytes for block in blocks if block() is not None) <= (1 << 20) + 1024
+
+
+def test_a_block_made_read_only_is_not_reused():
+    ow.adjacent_difference(X).base.flags.writeable = False
+    assert ow.adjacent_difference(X).flags.writeable

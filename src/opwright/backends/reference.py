@@ -45,7 +45,8 @@ def _map(loop: Map, *arrays: Array) -> None:
     if loop.pack_bits:
         out[...] = np.packbits(evaluate(cast(loop.value, "bool"))).reshape(out.shape)
         return
-    values = evaluate(cast(loop.value, loop.result.dtype))
+    floats = loop.value.dtype.kind == loop.result.dtype.kind == "float"
+    values = evaluate(loop.value if floats else cast(loop.value, loop.result.dtype))
     values[:lag] = 0
     out.reshape(loop.repeat[0], loop.size, loop.repeat[1])[...] = values[:, None]
 

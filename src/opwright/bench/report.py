@@ -44,6 +44,11 @@ def summary(cases: Sequence[Measurement]) -> Iterator[str]:
     if everything:
         met = statistics.geometric_mean(everything) >= 2 and min(everything) >= 1
         yield f"Target of a 2x geometric mean with no case below 1x: {'met' if met else 'missed'}"
+    if traced := [case for case in cases if case.size == "large" and case.scratch_bytes is not None]:
+        share, name = max(
+            ((case.scratch_bytes or 0) / case.moved_bytes, f"{case.operator}: {case.name}") for case in traced
+        )
+        yield f"large: memory beyond the result is at most {share:.0%} of the bytes read and written ({name})"
     if tiny := [1 / case.ratio for case in cases if case.size == "tiny"]:
         within = sum(share <= 1.5 for share in tiny)
         yield f"tiny: {within} of {len(tiny)} cases take at most 1.5x the fastest peer's time; worst {max(tiny):.2f}x"

@@ -34,7 +34,7 @@ class Measurement:
     seconds: float
     peers: dict[str, float]
     floor_seconds: float
-    input_bytes: int
+    moved_bytes: int
     scratch_bytes: int | None
     """Peak memory beyond the result, where it can be traced."""
 
@@ -67,7 +67,8 @@ def measure(workload: Workload, size: str, seed: int, interface: ModuleType) -> 
         if not _agree(first, rival.results()):
             raise WrongResultError(f"{label}: {name} gives another result")
     del first
-    copies = (race.copies or _copies)(race.passes * _bytes_moved(call, problem))
+    moved = race.passes * _bytes_moved(call, problem)
+    copies = (race.copies or _copies)(moved)
     rivals = {name: rival.call for name, rival in race.rivals.items()}
     times = median_times({"ours": race.ours.call} | rivals | copies, peers=set(rivals))
     arrays = [x for x in flatten(problem.inputs) if isinstance(x, np.ndarray)]
@@ -75,7 +76,7 @@ def measure(workload: Workload, size: str, seed: int, interface: ModuleType) -> 
         *(workload.operator, workload.name, size, [x.shape for x in arrays[:4]], times["ours"]),
         peers={name: times[name] for name in rivals},
         floor_seconds=min(times[name] for name in copies),
-        input_bytes=sum(x.nbytes for x in arrays),
+        moved_bytes=moved,
         scratch_bytes=max(0, _peak_bytes(race.ours.call) - result_bytes * (not problem.in_place))
         if race.traced
         else None,

@@ -27,6 +27,9 @@ def bench(
     interface: Annotated[Interface, typer.Option(help="The kind of array to call the operators with.")] = "numpy",
     seed: Annotated[int, typer.Option(min=0, help="0 times the nominal shapes; any other draws fresh ones.")] = 0,
     startup: Annotated[bool, typer.Option("--startup", help="Time imports and first calls instead.")] = False,
+    overhead: Annotated[
+        bool, typer.Option("--overhead", help="Time what the PyTorch adaptor adds to a call instead.")
+    ] = False,
     json_path: Annotated[Path | None, typer.Option("--json", dir_okay=False, help="Write every figure here.")] = None,
     chart: Annotated[Path | None, typer.Option(dir_okay=False, help="Draw the ratios, as .svg or .png.")] = None,
 ) -> None:
@@ -34,13 +37,14 @@ def bench(
     from opwright.bench import report
     from opwright.bench.speed import WrongResultError, measure
     from opwright.bench.startup import measure_startup
-    from opwright.bench.workloads import OPERATORS, SIZES, workloads
-    from opwright.cli.ops import function_named
+    from opwright.bench.workloads import OPERATORS, SIZES, Draw, workloads
+    from opwright.cli.ops import check_settings, function_named
 
+    check_settings()
     chosen = [function_named(each).__name__ for each in operators or OPERATORS]
     if missing := [each for each in chosen if each not in OPERATORS]:
         raise typer.BadParameter(f"{missing[0]} has no workloads; these have: {', '.join(OPERATORS)}")
-    _check_outputs(json_path, chart, charted=not startup and size != [Size.tiny])
+    _check_outputs(json_path, chart, charted=not (startup or overhead) and size != [Size.tiny])
     if startup:
         rows = []
         for row in measure_startup(chosen):
@@ -52,11 +56,20 @@ def bench(
     selected = [each for operator in chosen for each in workloads(operator) if fnmatch(each.name, name)]
     if not selected:
         raise typer.BadParameter(f"no case is named {name!r}", param_hint="--name")
+    interface = "torch" if overhead else interface
     try:
         module = import_module(f"opwright.bench.interfaces.on_{interface}")
         versions = module.versions()
     except ImportError as error:
         raise typer.BadParameter(f'{error}; it needs the extra "{interface}"', param_hint="--interface") from None
+    if overhead:
+        added = {}
+        for workload in selected:
+            label, problem = f"{workload.operator}: {workload.name}", workload.make(Draw("tiny", seed, workload.name))
+            added[label] = module.added_seconds(function_named(workload.operator), problem)
+            typer.echo(f"{label:<60}{added[label] * 1e6:6.1f} us  (target 10 us)")
+        _write_json(json_path, {"added_seconds": added})
+        return
     typer.echo(f"Peers: {', '.join(f'{peer} {version}' for peer, version in versions.items())}\n{report.HEADER}")
     cases = []
     try:

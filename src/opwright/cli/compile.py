@@ -19,7 +19,9 @@ def compile_variants(
 ) -> None:
     """Compile every kernel variant that the operators can need, so that no call has to."""
     from opwright.backends.cpu import SHARED_VARIANTS, cache
+    from opwright.cli.ops import check_settings
 
+    check_settings()
     variants = list(dict.fromkeys([*_wanted(operators or [], dtype or []), *SHARED_VARIANTS]))
     missing = [variant for variant in variants if not variant.is_cached()]
     # One goes first, so that a cache which cannot be written shows at once.

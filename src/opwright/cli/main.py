@@ -38,6 +38,8 @@ def main(
 ) -> None:
     """Fast, repeatable tensor operators, and tools for their tests and definitions."""
     for module in modules or []:
+        if not all(part.isidentifier() for part in module.split(".")):
+            raise typer.BadParameter(f"{module!r} is not a module's name", param_hint="--import")
         try:
             import_module(module)
         except ModuleNotFoundError as error:

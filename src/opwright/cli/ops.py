@@ -8,6 +8,16 @@ from typing import Annotated, Any
 import typer
 
 
+def check_settings() -> None:
+    from opwright.backends.cpu.threads import get_num_threads
+    from opwright.core.errors import OpError
+
+    try:
+        get_num_threads()
+    except OpError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
 def all_functions() -> list[Callable[..., Any]]:
     from opwright.core.registry import FUNCTIONS
     from opwright.ops import builtin_functions

@@ -35,6 +35,12 @@ def oracle_windows(width: int, arguments: dict[str, Any]) -> tuple[Array, Array]
 
 def sums_between(rows: Array, edges: Array) -> Array:
     """The sum along the last axis for each (start, end) in `edges`."""
-    # reduceat sums from each edge to the next, and needs the end of the axis to be a valid index.
-    rows = np.concatenate([rows, np.zeros((*rows.shape[:-1], 1))], axis=-1)
-    return np.where(edges[:, 0] < edges[:, 1], np.add.reduceat(rows, edges.ravel(), axis=-1)[..., ::2], 0)
+    # By the binary digits of each length, from sums of 1, 2, 4 and so on elements. Nothing is subtracted.
+    starts, lengths = edges[:, 0], edges[:, 1] - edges[:, 0]
+    sums = np.zeros((*rows.shape[:-1], len(edges)))
+    for digit in range(int(lengths.max(initial=0)).bit_length()):
+        span = 1 << digit
+        (chosen,) = np.nonzero(lengths & span)
+        sums[..., chosen] += rows[..., starts[chosen] + (lengths[chosen] & span - 1)]
+        rows = rows[..., :-span] + rows[..., span:]
+    return sums

@@ -74,6 +74,7 @@ def avg_pool1d_avg_matrix(
     ceil_mode: bool = False,
     count_include_pad: bool = False,
     format: Literal["NCHW", "NHWC", "NC1HWC0"] = "NCHW",
+    out: Array | None = None,
 ) -> Array:
     """1 / divisor for each window of `avg_pool1d`, repeated over 16 channels.
 

@@ -1,5 +1,6 @@
 """Expression trees. Every node has a dtype and nothing is promoted, so all targets compute alike."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +9,14 @@ from opwright.core.spec import Spec
 from opwright.scalar.primitives import PRIMITIVES
 
 
+def _method(primitive: str, *, reflected: bool = False) -> Callable[["Expr", "Operand"], "Expr"]:
+    return lambda self, other: apply(primitive, other, self) if reflected else apply(primitive, self, other)
+
+
 @dataclass(frozen=True, slots=True)
 class Expr:
+    """`==` compares two trees. To compare values, use `apply` with "equal" or "not_equal"."""
+
     kind: str
     """A primitive's name, or "cast", "where", "element", "constant" or "position"."""
     dtype: DType
@@ -17,23 +24,13 @@ class Expr:
     payload: Any = None
     """A constant's value, or an element's (tensor, lag)."""
 
-    def __add__(self, other: "Operand") -> "Expr":
-        return apply("add", self, other)
-
-    def __sub__(self, other: "Operand") -> "Expr":
-        return apply("subtract", self, other)
-
-    def __mul__(self, other: "Operand") -> "Expr":
-        return apply("multiply", self, other)
-
-    def __truediv__(self, other: "Operand") -> "Expr":
-        return apply("divide", self, other)
-
-    def __gt__(self, other: "Operand") -> "Expr":
-        return apply("greater", self, other)
-
-    def __or__(self, other: "Operand") -> "Expr":
-        return apply("bitwise_or", self, other)
+    __add__, __radd__ = _method("add"), _method("add", reflected=True)
+    __sub__, __rsub__ = _method("subtract"), _method("subtract", reflected=True)
+    __mul__, __rmul__ = _method("multiply"), _method("multiply", reflected=True)
+    __truediv__, __rtruediv__ = _method("divide"), _method("divide", reflected=True)
+    __and__, __or__ = _method("bitwise_and"), _method("bitwise_or")
+    __gt__, __ge__ = _method("greater"), _method("greater_equal")
+    __lt__, __le__ = _method("less"), _method("less_equal")
 
     def __bool__(self) -> bool:
         raise TypeError("an expression has no truth value; use where(condition, a, b)")

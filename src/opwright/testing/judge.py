@@ -93,4 +93,6 @@ def _outside_bound(dtype: DType, got: Array, exact: Array, scale: Any) -> tuple[
     slack = np.where(np.isfinite(exact), unit * scale + underflow, 0)
     low, high = (np.asarray(exact + sign * slack).astype(dtype.numpy).astype(np.float64) for sign in (-1, 1))
     right = np.where(np.isnan(exact), np.isnan(got), (low <= got) & (got <= high))
+    # Terms whose sum can overflow the compute type may give anything that is not finite.
+    right |= (scale > np.finfo(compute.numpy).max) & ~np.isfinite(got)
     return ~right, np.nan_to_num(np.maximum(high - exact, exact - low))

@@ -11,7 +11,7 @@ _DIGEST_SIZE = hashlib.sha256().digest_size
 
 def directory() -> Path:
     if chosen := os.environ.get("OPWRIGHT_CACHE_DIR"):
-        return Path(chosen).expanduser()
+        return Path(os.path.expanduser(chosen))  # noqa: PTH111 (Path raises for an unknown user)
     from platformdirs import user_cache_path
 
     return user_cache_path("opwright")

@@ -61,7 +61,7 @@ class _Recycler:
             return None
         for _ in range(min(len(blocks), _BLOCKS_TRIED)):
             blocks.rotate(-1)
-            if blocks[-1].references() == _UNUSED:
+            if blocks[-1].references() == _UNUSED and blocks[-1].memory.flags.writeable:
                 return blocks[-1]
         return None
 

@@ -43,6 +43,9 @@ class Variant(NamedTuple):
         with _lock:
             code = disk.read(self.key)
             if code is None:
+                if _source_digest() != _SOURCE_AT_IMPORT:
+                    # New kernels would not fit the plans in memory, and would be cached under the old name.
+                    raise RuntimeError("Opwright was upgraded or edited after it was imported; restart Python")
                 with _collector_paused():
                     from opwright.backends.cpu.compiler import compile_kernel
 
@@ -75,6 +78,17 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+def _source_digest() -> str:
+    source = hashlib.sha256()
+    for pattern in _SOURCES:
+        for path in sorted(_PACKAGE.glob(pattern)):
+            source.update(path.read_bytes())
+    return source.hexdigest()
+
+
+_SOURCE_AT_IMPORT = _source_digest()
+
+
 @cache
 def _environment() -> str:
     """All else that machine code depends on: our source, LLVM, the CPU and Python's object layout."""
@@ -82,12 +96,8 @@ def _environment() -> str:
 
     from opwright.backends.cpu.target import cpu
 
-    source = hashlib.sha256()
-    for pattern in _SOURCES:
-        for path in sorted(_PACKAGE.glob(pattern)):
-            source.update(path.read_bytes())
-    layout = object.__basicsize__, tuple.__basicsize__
-    return repr((source.hexdigest(), llvmlite.__version__, llvmlite.binding.get_process_triple(), cpu(), layout))
+    target = llvmlite.__version__, llvmlite.binding.get_process_triple(), cpu()
+    return repr((_SOURCE_AT_IMPORT, target, object.__basicsize__, tuple.__basicsize__))
 
 
 @cache

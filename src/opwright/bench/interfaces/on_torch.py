@@ -9,6 +9,7 @@ import torch
 from opwright.arrays.torch.calls import tensors_in
 from opwright.bench.interfaces import Contender, Race, as_typed
 from opwright.bench.peers import with_torch
+from opwright.bench.timing import median_times
 from opwright.bench.workloads import Problem
 from opwright.core.function import declaration
 
@@ -36,3 +37,11 @@ def race(function: Callable[..., Any], problem: Problem) -> Race | None:
 
     idioms = getattr(with_torch, function.__name__)(problem)
     return Race(contender(ours), {f"PyTorch {name}": contender(call) for name, call in idioms}, 2 if leaves else 1)
+
+
+def added_seconds(function: Callable[..., Any], problem: Problem) -> float:
+    """How much longer a call without gradients takes on tensors than on NumPy arrays."""
+    arrays, tensors = list(problem.inputs), list(with_torch.as_tensor(problem.inputs))
+    calls = {"arrays": as_typed(function, arrays, problem), "tensors": as_typed(function, tensors, problem)}
+    times = median_times(calls, peers=set())
+    return times["tensors"] - times["arrays"]

@@ -4,7 +4,7 @@ from llvmlite import ir
 
 from opwright.backends.cpu.kernels.values import Vector, apply_primitive, builder, call_intrinsic, llvm_type, select
 from opwright.backends.cpu.target import converts_float16
-from opwright.core.dtypes import DType, bfloat16, float16, float32, uint16, uint32
+from opwright.core.dtypes import DType, bfloat16, float16, float32, float64, uint16, uint32
 
 _INFINITY = 0xFF << 23
 _BIAS_GAP = (127 - 15) << 23
@@ -53,11 +53,19 @@ def round_to_bfloat16(value: Vector) -> Vector:
     return select(apply_primitive("not_equal", value, value), bits | 0x40_0000, bits + 0x7FFF + (bits >> 16 & 1))
 
 
+def _round_to_odd(wide: Vector) -> Vector:
+    """A float32 whose last bit says that something was lost, so that rounding it again is as good as rounding once."""
+    nearest = convert(wide, float32)
+    back, bits = convert(nearest, float64), nearest.bitcast(uint32)
+    too_large = select(wide > 0, back > wide, back < wide)
+    return ((bits - convert(too_large, uint32)) | convert((back > wide) | (back < wide), uint32)).bitcast(float32)
+
+
 def narrow(value: Vector, dtype: DType) -> Vector:
     """The value as `dtype` stores it. Halves round to nearest, ties to even."""
-    value = convert(value, dtype.compute)
     if dtype not in (float16, bfloat16):
-        return value
+        return convert(value, dtype)
+    value = _round_to_odd(value) if value.dtype == float64 else convert(value, float32)
     if dtype == float16 and converts_float16():
         halves = builder().fptrunc(value.ir, ir.VectorType(ir.HalfType(), value.lanes))
         return Vector(dtype, value.lanes, builder().bitcast(halves, llvm_type(dtype, value.lanes)))

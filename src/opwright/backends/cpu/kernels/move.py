@@ -141,6 +141,13 @@ def _sources(starts: Pointer, group: int, dtype: DType) -> tuple[Pointer, ...]:
 
 
 @macro
+def _prefetch_each(sources: tuple[Pointer, ...], row: int) -> None:
+    """There are too many sources for the hardware to follow."""
+    for source in sources:
+        prefetch(source + row, 128)
+
+
+@macro
 def _weave(target: Pointer, pitch: int, sources: tuple[Pointer, ...], row: int, whole: bool, streaming: int) -> None:
     """Take 32 bytes from each source. With `whole`, a row holds these parts and no others."""
     dtype, group = sources[0].dtype, len(sources)
@@ -159,7 +166,7 @@ def _weave(target: Pointer, pitch: int, sources: tuple[Pointer, ...], row: int, 
 
 def stack(dtype: DType, group: int, whole: bool, reach: int) -> Callable[..., int]:
     """The reverse of `unstack`, with the same constants."""
-    lanes = 32 // dtype.size
+    lanes, consumed = 32 // dtype.size, 32 * group
 
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, buffer, starts = sizes(call, Sizes), scratch(call, worker, uint8), stack_array(int64, TILE_PARTS)
@@ -175,11 +182,15 @@ def stack(dtype: DType, group: int, whole: bool, reach: int) -> Callable[..., in
                 starts[place] = address_of(source)
             step = 0
             if group:
-                step, done = rows & -lanes if parts >= group else 0, 0
+                step, done, upcoming = rows & -lanes if parts >= group else 0, 0, tile + rows * pitch
                 while step and done < parts:
                     done = least(done, parts - group)  # The last group overlaps the one before.
                     sources, woven = _sources(starts + done, group, dtype), 0
                     while woven < step:
+                        if not whole:
+                            prefetch(upcoming, 0, consumed)
+                            upcoming = upcoming + consumed
+                            _prefetch_each(sources, woven)
                         _weave(tile + (woven * pitch + done * size.piece), pitch, sources, woven, whole, size.streaming)
                         woven += lanes
                     done += group

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from opwright.backends import Step
 from opwright.backends.cpu.jobs import ceil_div, job, should_stream
 from opwright.backends.cpu.layout import layout_of
-from opwright.backends.cpu.plans.window import BUFFERS, SHUFFLED_STRIDES, method_for, tiled
+from opwright.backends.cpu.plans.window import SHUFFLED_STRIDES, method_for, scratch_elements, tiled
 from opwright.backends.cpu.variants import Variant
 from opwright.core.parameters import Array
 from opwright.loops import WindowSpread
@@ -54,7 +54,7 @@ def prepare(loop: WindowSpread, inputs: Sequence[Array], out: Array | None) -> S
         tile = min(tile, ceil_div(_BLOCK_ELEMENTS, windows.stride * sizes.tile_columns))
     result_bytes = outer * width * inner * dtype.size
     repeat = windows.stride if inner == 1 and windows.stride in _REPEATS else 0
-    run = width if repeat else inner if inner > 1 else math.gcd(windows.stride, extra, skipped, width)
+    run = inner if inner > 1 else math.gcd(skipped, width, *((64,) if repeat else (windows.stride, extra)))
     streaming = should_stream(result_bytes, run * dtype.size)
     sizes = sizes._replace(tile_windows=tile, window_tiles=ceil_div(strides, tile), streaming=streaming)
     return job(
@@ -62,5 +62,5 @@ def prepare(loop: WindowSpread, inputs: Sequence[Array], out: Array | None) -> S
         [layout_of(inputs[0]), *sizes[1:], *SpreadSizes(width, extra, skipped)],
         blocks=outer * sizes.window_tiles * sizes.column_tiles,
         work=2 * (loop.source.nbytes + result_bytes),
-        scratch=BUFFERS * sizes.buffer * dtype.compute.size,
+        scratch=scratch_elements(method, sizes) * dtype.compute.size,
     )

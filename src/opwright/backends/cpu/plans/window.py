@@ -19,7 +19,6 @@ LANES = 32
 SLACK = 9 * LANES
 """Elements that a vector loop may run past the end of a buffer or a span."""
 
-BUFFERS = 7
 SHUFFLED_STRIDES = range(2, 9)
 
 _STAGED = 4096
@@ -138,7 +137,7 @@ def prepare(loop: WindowMean, inputs: Sequence[Array], out: Array | None) -> Ste
         [layout, *sizes[1:]],
         blocks=outer * sizes.window_tiles * sizes.column_tiles,
         work=2 * (loop.source.size + outer * count * inner) * dtype.compute.size,
-        scratch=BUFFERS * sizes.buffer * dtype.compute.size,
+        scratch=scratch_elements(method, sizes) * dtype.compute.size,
     )
 
 
@@ -151,7 +150,7 @@ def tiled(
     taps = max(1, min(size, _STAGED // columns))
     if scans:
         # Each block sums the part that its windows share, so blocks grow with the window to keep that cheap.
-        reach = min(size - 1, max(2 * _STAGED // columns, size // 8)) & (-8 if inner == 1 else -1)
+        reach = min(size - 1, max(2 * _STAGED // columns, size // 16)) & (-8 if inner == 1 else -1)
         tile_windows = min(count, ceil_div(reach, stride))
         rows = max(taps, round_up((tile_windows - 1) * stride + 1, 8))
     else:
@@ -161,13 +160,19 @@ def tiled(
         elif 32 < tile_windows < count:
             tile_windows &= -32
         rows = (tile_windows - 1) * stride + taps
-    buffer = round_up(rows * round_up(columns, 32 if method == "scan_rows" else 1) + 2 * SLACK, 64) + 16
+    buffer = round_up(rows * columns + 2 * SLACK, 64) + 16
     low, high = pool.counted
     return Sizes(
         *(0, outer * width * inner, width, inner, count, size, stride, left, pool.size, pool.stride, low, high),
         *(ceil_div(low, pool.stride), max(0, (high - pool.size) // pool.stride + 1), 0, 0, 0),
         *(tile_windows, columns, taps, ceil_div(count, tile_windows), ceil_div(inner, columns), buffer, 0),
     )
+
+
+def scratch_elements(method: str, sizes: Sizes) -> int:
+    """Five buffers. A scan has a sixth, and then a vector for each row."""
+    rests = {"scan_lanes": sizes.buffer, "scan_rows": ((sizes.tile_windows - 1) * sizes.stride + 1) * LANES}
+    return 6 * sizes.buffer + rests[method] if method in rests else 5 * sizes.buffer
 
 
 def _short_rows(loop: WindowMean, source: Array, stride: int, steps: int) -> Step:
