@@ -9,12 +9,12 @@ from opwright.ops import builtin_functions
 from opwright.testing.data import call_for, draw_input
 
 
-def cases(*, refused=False):
+def cases():
     return [
         pytest.param(function, case, id=f"{function.__name__}-{number}")
         for function in builtin_functions()
         for number, case in enumerate(ow.declaration(function).cases)
-        if not isinstance(case, Example) and isinstance(case, Refusal) == refused
+        if not isinstance(case, Example | Refusal)
     ]
 
 

@@ -9,7 +9,7 @@ from processes import run_python
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUNNABLE = ["README.md", "docs/adding-an-operator.md", "docs/pytorch.md"]
+RUNNABLE = ["README.md", "docs/adding-an-operator.md", "docs/pytorch.md", "docs/jax.md", "docs/dask.md"]
 
 
 def python_in(page):
@@ -18,8 +18,8 @@ def python_in(page):
 
 @pytest.mark.parametrize("page", RUNNABLE)
 def test_the_python_on_a_page_runs(page):
-    if "import torch" in python_in(page):
-        pytest.importorskip("torch")
+    for framework in re.findall(r"import (torch|jax|dask)", python_in(page)):
+        pytest.importorskip(framework)
     assert "assert" in python_in(page)
     run_python(python_in(page))
 

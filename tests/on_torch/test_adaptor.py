@@ -138,6 +138,20 @@ def test_subnormals_survive_flush_denormal():
         torch.set_flush_denormal(False)
 
 
+def test_eager_calls_and_compilation_do_not_disturb_each_other():
+    source = """
+        import torch, opwright as ow
+
+        x, ids = torch.arange(5.0), torch.tensor([3, 1])
+        compiled = torch.compile(lambda x: ow.gather(x, ids), fullgraph=True, backend="aot_eager")
+        results = [compiled(x), ow.gather(x, ids), compiled(x)]
+        graphs = torch._dynamo.utils.counters["stats"]["unique_graphs"]
+        results.append(torch.compile(ow.gather, fullgraph=True, backend="aot_eager")(x, ids))
+        print(graphs, all(y.tolist() == [3, 1] for y in results))
+    """
+    assert run_python(source) == "1 True"
+
+
 def test_inductor_with_dynamic_shapes_as_the_first_use():
     source = """
         import torch, opwright as ow
@@ -184,3 +198,33 @@ def test_pytorchs_threads_are_used_and_data_loader_workers_run():
         print(os.waitpid(child, 0)[1], before > 1)
     """
     assert run_python(source, OPWRIGHT_NUM_THREADS=2, OPENBLAS_NUM_THREADS=1) == "0 True"
+
+
+AS_IF_ON_CUDA = """
+import sys, torch, opwright as ow
+from opwright.arrays.torch import kernels
+kernels._on_cpu = lambda call, inputs, out: kernels._on_cuda(call, inputs)
+x, ids = torch.ones(3, 4, requires_grad=True), torch.tensor([2, 0, 2])
+"""
+
+
+def test_the_way_to_the_cuda_backend_in_tritons_interpreter():
+    pytest.importorskip("triton")
+    source = """
+y = x * 1
+ow.index_add(y, ids, ow.gather(x, ids), out=y)
+ow.avg_pool1d(ow.pack(ow.unpack(y), axis=1), ksize=2, axis=0).sum().backward()
+print(y[:, 0].tolist(), x.grad[:, 0].tolist(), y._version > 0, "llvmlite" in sys.modules)
+"""
+    assert run_python(AS_IF_ON_CUDA + source, TRITON_INTERPRET=1) == "[2.0, 1.0, 3.0] [1.0, 0.5, 1.5] True False"
+
+
+def test_a_missing_triton_is_named():
+    source = """
+sys.modules["triton"] = None
+try:
+    ow.gather(x, ids)
+except ow.OpError as error:
+    print(error)
+"""
+    assert 'install the extra "cuda"' in run_python(AS_IF_ON_CUDA + source)

@@ -32,6 +32,6 @@ def _dask() -> ModuleType:
 
 
 register(Framework("a NumPy array", "numpy.asarray", _numpy), "numpy")
-register(Framework("a PyTorch tensor", "torch.as_tensor", _torch, keeps_plans=True), "torch")
+register(Framework("a PyTorch tensor", "torch.as_tensor", _torch), "torch")
 register(Framework("a JAX array", "jax.numpy.asarray", _jax), "jax", "jaxlib")
 register(Framework("a Dask array", "dask.array.from_array", _dask, holds_numpy=True), "dask")

@@ -31,7 +31,9 @@ def with_backend(function: Function, backend: str) -> Function:
     if backend not in BACKENDS:
         raise ValueError(f"backend is {backend!r}; expected {' or '.join(map(repr, BACKENDS))}")
     handler = functools.partial(call, backend=import_module(f"opwright.backends.{backend}"))
-    return cast(Function, functools.update_wrapper(build_function(declaration(function), handler), function))
+    return cast(
+        Function, functools.update_wrapper(build_function(declaration(function), handler), function, updated=())
+    )
 
 
 def spec_of(value: Any, name: str = "") -> Any:

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -26,7 +26,7 @@ class Keys(NamedTuple):
     layout: str
     """Source for what matters of the array `{0}`."""
     state: Callable[[], object] | None = None
-    """Gives any global state that matters too."""
+    """Gives any global state that matters too, or None while no plan may be used."""
 
 
 _NUMPY_KEYS = Keys((np.ndarray,), "{0}.dtype, {0}.shape, {0}.strides")
@@ -83,6 +83,8 @@ def operator(
             tensors,
         )
         function = functools.update_wrapper(build_function(declared, _by_array_type), template)
+        # `torch.compile` traces this twin instead, and so never depends on the plans and shortcuts of the moment.
+        vars(function)["_torchdynamo_inline"] = build_function(declared, _by_array_type)
         registry.register(function)
         return cast(Function, function)
 
@@ -92,6 +94,11 @@ def operator(
 def declaration(function: Callable[..., Any]) -> Operator:
     """The declaration behind an operator's function."""
     return cast(Operator, vars(function)["operator"])
+
+
+def add_shortcut(function: Callable[..., Any], types: Iterable[type], target: Callable[..., Any]) -> None:
+    """Send calls whose first tensor has one of these types straight to `target`, which has the same signature."""
+    function.__globals__["_shortcuts"].update(dict.fromkeys(types, target))
 
 
 def _check_declaration(signature: inspect.Signature, inputs: dict[str, Input], outputs: dict[str, Output]) -> None:
@@ -140,12 +147,14 @@ def build_function(declared: Operator, handler: Handler, keys: Keys = _NUMPY_KEY
     source = f"""
 def {declared.name}({", ".join([*declared.inputs, *(["*"] if keywords else []), *keywords])}):
     _key = _plan = None
-    if type({first}) in _types:
+    if type({first}) in _types{" and (_now := _state()) is not None" if keys.state else ""}:
         try:
             _key = ({", ".join(_key_parts(declared, keys))},)
             _plan = _find(_key)
         except (AttributeError, TypeError, RuntimeError):
             _key = None
+    elif (_shortcut := _shortcuts.get(type({first}))) is not None:
+        return _shortcut({", ".join([*declared.inputs, *(f"{name}={name}" for name in keywords)])})
     if _plan is None:
         return _plan_and_run(_key, {{{", ".join(f"{name!r}: {name}" for name in parameters)}}})
     return _plan({"out" if declared.takes_out else "None"}, {", ".join(declared.inputs)})
@@ -156,6 +165,7 @@ def {declared.name}({", ".join([*declared.inputs, *(["*"] if keywords else []), 
         "_types": keys.types,
         "_state": keys.state,
     }
+    scope["_shortcuts"] = {}
     exec(compile(source, f"<operator {declared.name}>", "exec"), scope)
     function: Callable[..., Any] = scope[declared.name]
     defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
@@ -171,7 +181,7 @@ def _key_parts(declared: Operator, keys: Keys) -> list[str]:
     def layout(name: str) -> str:
         return f"{name}.__class__, {keys.layout.format(name)}"
 
-    parts = ["_state()"] if keys.state else []
+    parts = ["_now"] if keys.state else []
     for name, tensor in declared.inputs.items():
         if tensor.presence == "dynamic":
             parts.append(f"{name}.__class__, (*[({layout('_each')}) for _each in {name}[:]],)")

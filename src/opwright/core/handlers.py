@@ -20,8 +20,6 @@ class Framework(NamedTuple):
     load: Callable[[], ModuleType]
     holds_numpy: bool = False
     """Whether its arrays are made of NumPy arrays, which may then stand beside them."""
-    keeps_plans: bool = False
-    """Whether its handler keeps plans of its own, and so calls `common_framework` only when it has none."""
 
 
 _FRAMEWORKS: dict[str, Framework] = {}
@@ -45,16 +43,7 @@ def _framework_of(value: object) -> Framework | None:
 
 
 def handler_for(arguments: Mapping[str, Any], names: Sequence[str]) -> ModuleType:
-    """The handler of the arrays among the arguments with these names."""
-    first = arguments[names[0]]
-    framework = _FRAMEWORKS.get(type(first[0] if isinstance(first, (list, tuple)) and first else first).__module__)
-    if framework is None or not framework.keeps_plans:
-        framework = common_framework(arguments, names)
-    return framework.load()
-
-
-def common_framework(arguments: Mapping[str, Any], names: Sequence[str]) -> Framework:
-    """A mix is refused. Lists and numbers alone go to NumPy."""
+    """The handler of the arrays among the arguments with these names. Lists and numbers alone go to NumPy's."""
     numpy, chosen, chooser = _FRAMEWORKS["numpy"], None, ""
     for name in names:
         value = arguments[name]
@@ -69,7 +58,7 @@ def common_framework(arguments: Mapping[str, Any], names: Sequence[str]) -> Fram
                 expected = f"{chosen.arrays}, as {chooser} is; convert it with {chosen.conversion}"
                 raise DTypeError(name, f"is {framework.arrays}", expected)
             chosen, chooser = framework, name
-    return numpy if chosen is None else chosen
+    return (numpy if chosen is None else chosen).load()
 
 
 def new_plan_cache() -> dict[object, object]:

@@ -4,12 +4,17 @@ A plain call goes straight to the kernels, since PyTorch's dispatcher takes long
 that PyTorch must see, to compile, trace or transform it, goes through the operator's `torch.library` entry.
 """
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
 
-from opwright.arrays.torch.routing import route
+from opwright.arrays.torch.plans import KEYS
+from opwright.arrays.torch.routing import mode, route
+from opwright.core.function import Plan, add_shortcut, build_function, declaration
 from opwright.core.operator import Operator
+from opwright.core.registry import FUNCTIONS
 
 
 def call(operator: Operator, arguments: dict[str, Any], remember: object) -> Any:
@@ -17,4 +22,19 @@ def call(operator: Operator, arguments: dict[str, Any], remember: object) -> Any
         from opwright.arrays.torch.traced import route_by_name
 
         return route_by_name(operator.name, arguments)
-    return route(operator, arguments)
+    return _on_tensors(operator)(**arguments)
+
+
+@cache
+def _on_tensors(operator: Operator) -> Callable[..., Any]:
+    """The operator's function with plans for tensors, to which its public function hands over from now on."""
+    function = build_function(operator, _plan_and_run, KEYS._replace(state=mode))
+    if operator.name in FUNCTIONS and declaration(FUNCTIONS[operator.name]) is operator:
+        add_shortcut(FUNCTIONS[operator.name], KEYS.types, function)
+    return function
+
+
+def _plan_and_run(operator: Operator, arguments: dict[str, Any], remember: Callable[[Plan], None]) -> Any:
+    if torch.compiler.is_dynamo_compiling():
+        return call(operator, arguments, remember)
+    return route(operator, arguments, remember)

@@ -15,7 +15,6 @@ from opwright.core.operator import Operator
 KEYS = Keys(
     (torch.Tensor, torch.nn.Parameter),
     "{0}.dtype, {0}.shape, {0}.stride(), {0}.requires_grad, {0}.is_cpu or {0}.device, {0}.is_neg() or {0}.is_conj()",
-    torch.is_grad_enabled,
 )
 
 

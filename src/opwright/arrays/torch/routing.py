@@ -1,7 +1,6 @@
 """Choosing the way for a call: straight to the kernels, through autograd, or through the dispatcher."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import torch
@@ -14,31 +13,32 @@ from opwright.arrays.torch_dtypes import dtype_of, from_numpy
 from opwright.core import handlers
 from opwright.core.dtypes import DType, as_dtype
 from opwright.core.errors import DTypeError, ShapeError
-from opwright.core.function import Plan, build_function
+from opwright.core.function import Plan
 from opwright.core.operator import Operator
 
 _transforms_active = torch._C._are_functorch_transforms_active
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _function_mode = torch._C._is_torch_function_mode_enabled
+_compiling = torch.compiler.is_dynamo_compiling
+_is_grad_enabled = torch.is_grad_enabled
 _jit_tracing = torch._C._is_tracing
 
 
-def route(operator: Operator, arguments: dict[str, Any]) -> Any:
-    transformed = _transforms_active() or forward_ad._current_level >= 0
-    if transformed or _dispatch_modes() or _function_mode() or _jit_tracing():
-        return _choose(operator, arguments, None, transformed)
-    return _unwatched(operator)(**arguments)
+def mode() -> object:
+    """Whether gradients are recorded; or None if something watches the call, which then must be dispatched."""
+    if (
+        _compiling()
+        or _transforms_active()
+        or forward_ad._current_level >= 0
+        or _dispatch_modes()
+        or _function_mode()
+        or _jit_tracing()
+    ):
+        return None
+    return _is_grad_enabled()
 
 
-@cache
-def _unwatched(operator: Operator) -> Callable[..., Any]:
-    return build_function(operator, _choose, plans.KEYS)
-
-
-def _choose(
-    operator: Operator, arguments: dict[str, Any], remember: Callable[[Plan], None] | None, transformed: bool = False
-) -> Any:
-    """`remember` is None if something watches the call, which then must go through the dispatcher."""
+def route(operator: Operator, arguments: dict[str, Any], remember: Callable[[Plan], None]) -> Any:
     out = arguments.get("out")
     inputs = _tensor_inputs(operator, arguments)
     attributes = {name: each.normalise(library.concrete(arguments[name])) for name, each in operator.attributes.items()}
@@ -47,7 +47,7 @@ def _choose(
     differentiated = torch.is_grad_enabled() and any(each.requires_grad for each in everything)
     records_write = differentiated and out is not None
     if (
-        remember
+        mode() is not None
         and all(map(_is_ordinary, everything))
         and (not records_write or autograd.can_overwrite(operator, inputs, out))
     ):
@@ -58,7 +58,7 @@ def _choose(
             remember(plan)
         return plan(out, *inputs)
 
-    if transformed:
+    if _transforms_active() or forward_ad._current_level >= 0:
         fill = filler(inputs)
         result = autograd.run_transformed(
             checked(operator, inputs, attributes),
@@ -91,7 +91,7 @@ def _dtype_if_tensor(value: Any) -> DType | None:
 
 def _tensor_inputs(operator: Operator, arguments: dict[str, Any]) -> tuple[Any, ...]:
     """The inputs as strided tensors on one device."""
-    handlers.common_framework(arguments, operator.tensor_parameters)
+    handlers.handler_for(arguments, operator.tensor_parameters)  # A shortcut has not refused a mix yet.
     out = arguments.get("out")
     if out is not None and not isinstance(out, torch.Tensor):
         raise DTypeError("out", f"is a {type(out).__name__}", "a PyTorch tensor")

@@ -12,7 +12,7 @@ from opwright.core.registry import FUNCTIONS
 
 def _route_by_name(name: str, arguments: dict[str, Any]) -> Any:
     try:
-        return route(declaration(FUNCTIONS[name]), dict(arguments))
+        return route(declaration(FUNCTIONS[name]), dict(arguments), lambda _: None)
     except OpError as error:
         error.operator = name
         raise
