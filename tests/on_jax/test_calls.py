@@ -39,6 +39,8 @@ def test_bfloat16_is_summed_in_float32(mode):
     ones = jnp.ones(1024, jnp.bfloat16)
     result = mode(ow.index_add)(jnp.zeros(1, jnp.bfloat16), jnp.zeros(1024, jnp.int32), ones)
     assert (result.dtype, result.tolist()) == (jnp.bfloat16, [1024])
+    gradient = mode(jax.grad(lambda x: ow.gather(x, jnp.zeros(1024, jnp.int32)).sum()))(ones[:1])
+    assert (gradient.dtype, gradient.tolist()) == (jnp.bfloat16, [1024])
 
 
 @MODES
