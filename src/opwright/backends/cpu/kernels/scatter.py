@@ -177,9 +177,11 @@ def _owned_adder(width: int, compute: DType) -> Callable[..., int]:
         for turn in range(picked):
             later, later_place = divide(mine[turn + ahead], CHUNK)
             if wide_slices:
-                line = 0
+                # The hardware follows slices that come in a row.
+                line = 0 if size.uncached or later_place != divide(mine[turn], CHUNK)[1] + ahead else inner + 1
                 while line <= least(inner, 256):
-                    prefetch(block.sums + (later * inner + line))
+                    if size.uncached:
+                        prefetch(block.sums + (later * inner + line))
                     prefetch(rows + (later_place * inner + line))
                     line += 16
             else:

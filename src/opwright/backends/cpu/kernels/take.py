@@ -9,7 +9,6 @@ from opwright.backends.cpu.plans.take import Sizes
 from opwright.core.dtypes import DType, uint8
 
 _AHEAD = 12
-_PREFETCH_BYTES = 512
 
 
 def take(index: DType, fixed: int) -> Callable[..., int]:
@@ -33,7 +32,7 @@ def take(index: DType, fixed: int) -> Callable[..., int]:
                     store(result + place * piece, load(source + (origin + slot * piece), fixed))
                 else:
                     later, line = source + (origin + indices[least(place + _AHEAD, size.indices - 1)] * piece), 0
-                    while line < least(length + CACHE_LINE - 1, _PREFETCH_BYTES):
+                    while line < size.prefetch_bytes:
                         prefetch(later, line)
                         line += CACHE_LINE
                     values = read(source, size.layout, origin + slot * piece, length, buffer)

@@ -168,7 +168,6 @@ def load_first(source: Pointer, count: int, otherwise: Vector) -> Vector:
 def _sum_in_lanes(source: Pointer, count: int) -> Vector:
     wide, done = _zeros(source, LANES), 0
     while done + LANES <= count:
-        _prefetch_taps(source + done, LANES)
         wide, done = wide + load(source + done, LANES), done + LANES
     total = _fold(wide, 8)
     while done + 8 <= count:

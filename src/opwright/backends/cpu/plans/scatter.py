@@ -151,7 +151,10 @@ def _strategy(loop: Scatter, layouts: tuple[Array | None, ...], visible: bool, m
     row_bytes = inner * dtype.compute.size
     table_bytes = slots * row_bytes
     tables = max(max(4 * count, 4 * _CACHED_BYTES) // table_bytes, min(2, 16 * count // table_bytes))
-    tables = min(tables, _MOST_TABLES, count // (3 * slots), (count * (row_bytes + 16)) // (192 << 10))
+    # Merging moves each table between cores, which wide slices can avoid at no cost by each having an owner.
+    repaid = count // (slots * (2 if row_bytes < 256 else 32))
+    repaid = repaid if row_bytes <= 16 else max(repaid // 4, min(2, repaid))
+    tables = min(tables, _MOST_TABLES, repaid, (count * (row_bytes + 16)) // (192 << 10))
     if may_split and outer == 1 and tables >= 2 and inner <= _TILE_COLUMNS:
         return _partial(loop, layouts, 1 << tables.bit_length() - 1)
     # Sorting pays once the slots are too large for the last cache, or for a float32 copy to stay in the nearest.
