@@ -8,9 +8,11 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from numba.core import compiler
+from numba.core import compiler, typing
 from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
+from numba.core.typed_passes import NopythonRewrites
+from numba.core.untyped_passes import InlineClosureLikes
 
 
 class _Library(JITCodeLibrary):
@@ -25,6 +27,32 @@ class _Library(JITCodeLibrary):
         self.sources |= library.sources if isinstance(library, _Library) else {library.get_llvm_str(): None}
 
 
+class _Typing(typing.Context):
+    """Inference asks again and again what `int + int` gives, and Numba tries every overload of `+` each time."""
+
+    def __init__(self) -> None:
+        self.answers: dict[object, Any] = {}
+        super().__init__()
+
+    def resolve_function_type(self, function: Any, kinds: Any, keywords: Any) -> Any:
+        question = function, tuple(kinds), tuple(dict(keywords).items())
+        if question not in self.answers:
+            self.answers[question] = super().resolve_function_type(function, kinds, keywords)
+        return self.answers[question]
+
+
+class _Pipeline(compiler.CompilerBase):
+    def define_pipelines(self) -> list[Any]:
+        """Without the slow passes for closures and array expressions, which kernels do not have."""
+        manager = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        manager.passes = [step for step in manager.passes if step[0] not in (InlineClosureLikes, NopythonRewrites)]
+        manager.finalize()
+        return [manager]
+
+
+_TYPING = _Typing()
+
+
 @cache
 def lowered(function: Callable[..., Any], kinds: tuple[Any, ...]) -> Any:
     """Numba's result for these argument types. Its `library.sources` has the IR of all that it calls."""
@@ -33,5 +61,5 @@ def lowered(function: Callable[..., Any], kinds: tuple[Any, ...]) -> Any:
     flags.forceinline = True
     flags.error_model = "numpy"
     flags.nrt = False
-    contexts = cpu_target.typing_context, cpu_target.target_context
-    return compiler.compile_extra(*contexts, function, kinds, None, flags, {}, _Library(function.__name__))
+    contexts = _TYPING, cpu_target.target_context
+    return compiler.compile_extra(*contexts, function, kinds, None, flags, {}, _Library(function.__name__), _Pipeline)
