@@ -135,3 +135,8 @@ def test_a_chunk_that_is_not_as_declared_is_an_error(change):
     x = da.ones(8, dtype=np.float32, chunks=4).map_blocks(change, meta=np.empty(0, np.float32))
     with pytest.raises(ow.ShapeError, match="x has a chunk of"):
         ow.adjacent_difference(x).compute()
+
+
+def test_a_list_of_dask_arrays_is_not_computed_on_the_client():
+    with pytest.raises(ow.DTypeError, match="x is a list of tensors"):
+        ow.unpack([da.ones(2), da.ones(2)])

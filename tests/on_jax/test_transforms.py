@@ -129,3 +129,11 @@ def test_a_users_own_operators_need_no_adaptor_code(monkeypatch):
     assert jax.jit(jax.vmap(jax.grad(lambda x: square(x).sum())))(x).tolist() == [[2, 4], [6, 8]]
     with pytest.raises(ow.DTypeError, match="times: x has no declared gradient"):
         jax.grad(lambda y: times(y, x).sum())(x)
+
+
+@pytest.mark.parametrize(("dtype", "alpha"), [("float16", 2.0**17), ("float32", 2**40)])
+def test_a_gradient_takes_an_alpha_that_the_dtype_cannot_hold(dtype, alpha):
+    ones = jnp.ones(1, dtype)
+    (grad,) = jax.vjp(lambda updates: ow.index_add(ones, [0], updates, alpha=alpha), ones)[1](ones / 1024)
+    assert (grad.dtype, grad.tolist()) == (dtype, [alpha / 1024])
+    assert jax.jvp(lambda u: ow.index_add(ones, [0], u, alpha=alpha), (ones,), (ones / 1024,))[1].dtype == dtype

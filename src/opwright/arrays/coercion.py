@@ -64,7 +64,7 @@ def _kind_of(value: object) -> str:
 
 def _with_one_dtype(variable: DTypeVar, group: dict[str, Any], dtype_of: DTypeOf) -> dict[str, Any]:
     """Lists have no dtype of their own, so they take that of the arrays that they must match."""
-    arrays = {name: _as_array(name, value) for name, value in group.items() if dtype_of(value) is None}
+    arrays = {name: _as_array(name, value, dtype_of) for name, value in group.items() if dtype_of(value) is None}
     untyped = [name for name in arrays if not isinstance(group[name], np.ndarray | np.generic)]
     if not untyped or any(arrays[name].dtype.kind not in "biufc" for name in untyped):
         return group | arrays
@@ -76,10 +76,10 @@ def _with_one_dtype(variable: DTypeVar, group: dict[str, Any], dtype_of: DTypeOf
     return group | arrays | {name: _adopt(arrays[name], dtype) for name in untyped}
 
 
-def _as_array(name: str, value: Any) -> Array:
+def _as_array(name: str, value: Any, dtype_of: DTypeOf) -> Array:
     if not isinstance(value, (*_PYTHON_DATA, np.generic)):
         return plain_array(name, value, f"a NumPy array or a list; convert it with numpy.asarray({name})")
-    _refuse_masks(name, value)
+    _check_items(name, value, dtype_of)
     try:
         array = np.asarray(value)
     except ValueError:
@@ -92,13 +92,15 @@ def _as_array(name: str, value: Any) -> Array:
     return array
 
 
-def _refuse_masks(name: str, value: Any, depth: int = 0) -> None:
-    """NumPy drops the masks of arrays inside a list."""
+def _check_items(name: str, value: Any, dtype_of: DTypeOf, depth: int = 0) -> None:
+    """Of the arrays inside a list, NumPy would drop the masks and gradients, and compute those that are lazy."""
     if isinstance(value, np.ndarray):
         plain_array(name, value, "")
+    elif dtype_of(value) is not None:
+        raise DTypeError(name, "is a list of tensors", "one tensor; join them with opwright.pack")
     elif isinstance(value, list | tuple) and depth < 64 and not set(map(type, value)) <= {bool, int, float}:
         for item in value:
-            _refuse_masks(name, item, depth + 1)
+            _check_items(name, item, dtype_of, depth + 1)
 
 
 def _adopt(array: Array, dtype: DType) -> Array:

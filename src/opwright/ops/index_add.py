@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 from opwright.core.cases import case, example, refused
 from opwright.core.errors import ArgumentTypeError, DTypeError, IndexRangeError, ShapeError
 from opwright.core.function import operator
+from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Shape, Spec
 from opwright.loops import Scatter
@@ -42,9 +43,11 @@ def _error_scale(x: Array, indices: Array, updates: Array, axis: int, alpha: flo
     return scale
 
 
-def _updates_gradient(grad: Any, indices: Any, axis: int, alpha: float) -> Any:
+def _updates_gradient(grad: Any, indices: Any, axis: int, alpha: float, call: Call) -> Any:
     slices = gather(grad, indices, axis=axis)
-    return slices if alpha == 1 else slices * alpha
+    # JAX would round a Python number to a half's precision and range first.
+    factor = np.float32(alpha) if call.outputs[0].dtype.size == 2 else float(alpha)
+    return slices if alpha == 1 else slices * factor
 
 
 @operator(

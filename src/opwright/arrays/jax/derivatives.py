@@ -17,6 +17,7 @@ from jax.interpreters import ad, batching, mlir
 from opwright.arrays.jax.primitive import abstract_outputs, operator_p
 from opwright.arrays.jax.site import Site
 from opwright.core.errors import DTypeError
+from opwright.core.operator import specs_in
 from opwright.core.spec import Spec
 from opwright.core.transforms import input_gradients, inputs_kept
 
@@ -54,7 +55,8 @@ def _pull_back(site: Site, varied: Sequence[int], kept: Sequence[Any], cotangent
     grad = [ad.instantiate_zeros(next(given)) if _has_tangent(each) else _zeros(each) for each in site.call.outputs]
     inputs, wanted = site.inputs(kept, inputs_kept(site.operator)), {site.owners[place] for place in varied}
     found = input_gradients(site.call, inputs, site.call.structured(grad), wanted, _zeros)
-    leaves = {name: jax.tree.leaves(gradient) for name, gradient in found.items()}
+    dtypes = {name: specs_in(site.call.arguments[name])[0].dtype.numpy for name in found}
+    leaves = {name: [leaf.astype(dtypes[name]) for leaf in jax.tree.leaves(each)] for name, each in found.items()}
     return [leaves[site.owners[place]][place - site.owners.index(site.owners[place])] for place in varied]
 
 

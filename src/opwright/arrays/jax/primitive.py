@@ -26,22 +26,24 @@ operator_p.multiple_results = True
 def bind(operator: Operator, arguments: Mapping[str, Any]) -> tuple[Call, list[Any]]:
     """Check a call on arrays or tracers, and make it. The outputs come as a flat list."""
     operands: list[Any] = []
-
-    def describe(value: Any, name: str) -> Any:
-        if isinstance(value, tuple):
-            return tuple(describe(item, name) for item in value)
-        if not isinstance(value, jax.Array | np.ndarray):
-            return value
-        operands.append(value)
-        return Spec(value.shape, value.dtype, name)
-
-    call = operator.check({**arguments, **{name: describe(arguments[name], name) for name in operator.inputs}})
+    specs = {name: _described(arguments[name], name, operands) for name in operator.inputs}
+    call = operator.check({**arguments, **specs})
     for name, output in operator.outputs.items():
         for spec in specs_in(call.results[name])[:1]:
             if jax.dtypes.canonicalize_dtype(spec.dtype.numpy) != spec.dtype.numpy:
                 got = f"is {spec.dtype}, which JAX has disabled"
                 raise DTypeError(output.dtype.attribute or f"the dtype of {name}", got, f"32 bits, or {ENABLE_X64}")
     return call, operator_p.bind(*_varying_alike(operands), site=site_of(call))
+
+
+def _described(value: Any, name: str, operands: list[Any]) -> Any:
+    """An input with specs in place of its arrays, which join `operands`."""
+    if isinstance(value, tuple):
+        return tuple(_described(item, name, operands) for item in value)
+    if not isinstance(value, jax.Array | np.ndarray):
+        return value
+    operands.append(value)
+    return Spec(value.shape, value.dtype, name)
 
 
 def _varying_alike(operands: list[Any]) -> list[Any]:
