@@ -1,4 +1,6 @@
+import gc
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -7,6 +9,8 @@ from processes import run_python
 from torch.autograd import forward_ad
 
 import opwright as ow
+from opwright.loops import Map
+from opwright.scalar import element
 
 INDICES = torch.tensor([2, 0, 2])
 
@@ -123,8 +127,101 @@ def test_function_transforms():
 
 
 def test_a_forward_mode_tangent_is_never_dropped():
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError):
-        ow.gather(forward_ad.make_dual(torch.ones(3), torch.ones(3)), INDICES)
+    with forward_ad.dual_level():
+        y = ow.gather(forward_ad.make_dual(torch.ones(3), torch.arange(3.0)), INDICES)
+        assert forward_ad.unpack_dual(y).tangent.tolist() == [2, 0, 2]
+    hessian = torch.func.hessian(lambda x: (ow.gather(x, INDICES) ** 2 * ow.adjacent_difference(x)).sum())
+    assert hessian(torch.arange(3.0)).equal(torch.tensor([2.0, 0, 2]).diag())
+    twice = torch.func.jacfwd(torch.func.jacfwd(lambda x: ow.gather(x * x, INDICES).sum()))
+    assert twice(torch.ones(3)).equal(torch.tensor([2.0, 0, 4]).diag())
+
+
+def test_functionalize():
+    x = torch.ones(3)
+    torch.func.functionalize(lambda x: ow.index_add(x, INDICES, x, out=x))(x)
+    assert x.tolist() == [2, 1, 3]
+
+
+def test_a_cached_plan_serves_tensors_that_have_no_memory():
+    x, ones = torch.ones(3, requires_grad=True), torch.ones(3)
+    ow.gather(x, INDICES).backward(ones)
+    ow.gather(ones, INDICES)
+    assert not torch.autograd.grad(ow.gather(x, INDICES).sgn().sum(), x)[0].any()
+    _, pull_back = torch.func.vjp(lambda updates: ow.index_add(ones, INDICES + 0, updates), ones)
+    assert pull_back(torch.arange(3.0))[0].tolist() == [2, 0, 2]
+    jacobian = torch.autograd.functional.jacobian(lambda x: ow.gather(x, INDICES), x, vectorize=True)
+    assert jacobian.equal(torch.eye(3)[INDICES])
+
+
+def test_a_sparse_gradient():
+    x = torch.ones(3, 1, requires_grad=True)
+    torch.nn.functional.embedding(INDICES, ow.gather(x, INDICES), sparse=True).sum().backward()
+    assert x.grad.tolist() == [[0], [0], [3]]
+
+
+def test_an_input_read_only_for_its_shape_adds_no_gradient():
+    x = torch.ones(1, 16, 1, 2, requires_grad=True)
+    (x * ow.avg_pool1d_avg_matrix(x, ksize=2, strides=1, pads=(1, 0))).sum().backward()
+    assert x.grad[0, 0].tolist() == [[1, 0.5]]
+
+
+def test_a_missing_gradient_is_not_taken_for_zero(monkeypatch):
+    monkeypatch.setattr("opwright.core.registry.FUNCTIONS", {})
+    floats = ow.DTypeVar("floats")
+
+    @ow.operator(
+        inputs={"a": floats, "b": floats},
+        outputs={"y": floats},
+        shape=lambda a: a.shape,
+        lower=lambda a, b, y: Map(element(a) * element(b), y),
+        oracle=lambda a, b: a * b,
+        gradients={"a": lambda grad, b: grad * b},
+        cases=[],
+    )
+    def half_declared(a, b):
+        """Multiply."""
+
+    x = torch.full((1,), 3.0, requires_grad=True)
+    assert torch.autograd.grad(half_declared(x, x.detach()), x)[0] == 3
+    assert torch.func.jacfwd(half_declared)(x, x) == 3
+    assert torch.func.jacfwd(torch.vmap(half_declared))(x, x) == 3
+    with pytest.raises(NotImplementedError, match="half_declared declares no gradient for b"):
+        half_declared(x, x).backward()
+
+
+def test_an_input_is_freed_without_the_garbage_collector():
+    ow.gather(torch.ones(3), [0])
+    x = torch.ones(3)
+    reference = weakref.ref(x)
+    gc.disable()
+    try:
+        ow.gather(x, [0])
+        del x
+        assert reference() is None
+    finally:
+        gc.enable()
+
+
+def test_an_empty_result_ignores_the_default_device():
+    x = torch.ones(3)
+    with torch.device("meta"):
+        assert ow.gather(x, []).is_cpu
+
+
+def test_refusals_that_only_tensors_need():
+    x = torch.ones(3, 2, requires_grad=True)
+    with pytest.raises(ow.DTypeError, match="updates is a list of tensors"):
+        ow.index_add(x, INDICES, list(x))
+    with pytest.raises(ow.ShapeError, match="share memory"):
+        ow.gather(x.detach(), INDICES, out=torch.zeros(4).unfold(0, 2, 1))
+    with pytest.raises(ow.DTypeError, match="cpu and meta"):
+        torch.ops.opwright.gather(x, INDICES.to("meta"), 0)
+
+
+def test_operators_that_wait_for_the_card_stay_out_of_cuda_graphs():
+    ow.gather(INDICES, INDICES)
+    tags = {name: getattr(torch.ops.opwright, name).default.tags for name in ("gather", "index_add", "unpack")}
+    assert [name for name in tags if torch.Tag.cudagraph_unsafe in tags[name]] == ["gather", "index_add"]
 
 
 def test_subnormals_survive_flush_denormal():
@@ -217,6 +314,18 @@ ow.avg_pool1d(ow.pack(ow.unpack(y), axis=1), ksize=2, axis=0).sum().backward()
 print(y[:, 0].tolist(), x.grad[:, 0].tolist(), y._version > 0, "llvmlite" in sys.modules)
 """
     assert run_python(AS_IF_ON_CUDA + source, TRITON_INTERPRET=1) == "[2.0, 1.0, 3.0] [1.0, 0.5, 1.5] True False"
+
+
+def test_freed_storage_never_reaches_a_cuda_kernel():
+    pytest.importorskip("triton")
+    source = """
+x.untyped_storage().resize_(0)
+try:
+    ow.gather(x, ids)
+except ow.OpError as error:
+    print(error)
+"""
+    assert run_python(AS_IF_ON_CUDA + source, TRITON_INTERPRET=1).startswith("gather: a tensor has no storage")
 
 
 def test_a_missing_triton_is_named():

@@ -99,7 +99,7 @@ def test_first_and_second_derivatives(function, case):
         total = sum((y.sum() for y in flatten(of_leaves(*leaves))), leaves[0].sum() * 0)
         assert not torch.autograd.grad(total, leaves[0])[0].any()
         return
-    assert torch.autograd.gradcheck(of_leaves, leaves, fast_mode=True)
+    assert torch.autograd.gradcheck(of_leaves, leaves, fast_mode=True, check_forward_ad=True)
     assert torch.autograd.gradgradcheck(of_leaves, leaves, fast_mode=True)
 
 

@@ -70,12 +70,12 @@ def _checked_out(given: Any, result: Spec) -> Array:
         raise DTypeError("out", f"has dtype {out.dtype}", f"the result's, {result.dtype}")
     if out.shape != result.shape:
         raise ShapeError("out", f"has shape {out.shape}", f"the result's, {result.shape}")
-    if out.size and not out.flags.forc and _overlaps_itself(out):
+    if out.size and not out.flags.forc and overlaps_itself(out):
         raise ShapeError("out", "has elements that share memory", "an array with a place for each element")
     return out
 
 
-def _overlaps_itself(array: Array) -> bool:
+def overlaps_itself(array: Array) -> bool:
     # If two elements collide, so do two that first differ along the same axis with one of them at 0 there.
     corners = (array[(0,) * axis] for axis in range(array.ndim))
     return any(np.shares_memory(corner[:1], corner[1:]) for corner in corners)

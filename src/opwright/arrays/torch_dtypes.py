@@ -48,7 +48,7 @@ def to_numpy(tensor: Any) -> Array:
 def from_numpy(array: Array) -> Any:
     dtype = array.dtype
     if not array.size:  # NumPy gives an empty array strides of 0, which PyTorch takes for a broadcast.
-        return torch.empty(array.shape, dtype=torch_dtype(as_dtype(dtype)))
+        return torch.empty(array.shape, dtype=torch_dtype(as_dtype(dtype)), device="cpu")
     if dtype.isbuiltin != 2:  # 2 marks a type that another package has added to NumPy.
         return torch.from_numpy(array)
     return torch.from_numpy(array.view(_SIGNED[dtype.itemsize])).view(getattr(torch, dtype.type.__name__))

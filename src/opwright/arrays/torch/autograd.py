@@ -1,9 +1,10 @@
 """The declared gradients as PyTorch's autograd functions."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
+from torch.autograd import forward_ad
 
 from opwright.arrays.torch.calls import tensors_in
 from opwright.arrays.torch.kernels import Kernel
@@ -32,9 +33,40 @@ class Backward:
 
     def gradients(self, context: Any, grads: Sequence[Any], needed: Sequence[bool]) -> list[Any]:
         """One gradient or None for each input tensor, from one for each output tensor."""
-        call, saved = self.call, iter(context.saved_tensors)
-        if not call.operator.gradients:
-            raise NotImplementedError(f"{call.operator.name} declares no gradient")
+        return self._pull_back(context.saved_tensors, grads, needed)
+
+    def tangents(self, saved: Sequence[Any], given: Sequence[Any]) -> tuple[Any, ...]:
+        """One tangent or None for each output tensor. The rules are linear in `grad`, so this is their transpose."""
+        outputs = self.call.outputs
+        smooth = [place for place, spec in enumerate(outputs) if spec.dtype.kind in ("float", "complex")]
+        wanted = self._wanted([each is not None for each in given]) if smooth else []
+        varied = [place for name in wanted for place in self.places[name] if given[place] is not None]
+        model = next(each for each in given if each is not None)
+        zeros = [torch.zeros(spec.sizes, dtype=torch_dtype(spec.dtype), device=model.device) for spec in outputs]
+
+        def pull_back(grads: dict[int, Any]) -> list[Any]:
+            needed = [place in varied for place in range(self.count)]
+            found = self._pull_back(saved, [grads.get(place, zero) for place, zero in enumerate(zeros)], needed)
+            return [found[place] for place in varied]
+
+        tangents = {place: zeros[place] for place in smooth}
+        if varied:
+            (tangents,) = torch.func.vjp(pull_back, tangents)[1]([given[place] for place in varied])
+        # A rule may pass a tangent on as it is, and a later write in place must not reach the input's.
+        return tuple(tangents[place].clone() if place in tangents else None for place in range(len(outputs)))
+
+    def _wanted(self, needed: Sequence[bool]) -> list[str]:
+        """The inputs to differentiate. One with no rule must be read only for its shape, or a zero would mislead."""
+        operator = self.call.operator
+        wanted = [name for name, places in self.places.items() if True in needed[places.start : places.stop]]
+        for name in wanted:
+            if name not in operator.gradients and name in _inputs_read(self.call):
+                raise NotImplementedError(f"{operator.name} declares no gradient for {name}; detach it")
+        return [name for name in wanted if name in operator.gradients]
+
+    def _pull_back(self, saved_tensors: Sequence[Any], grads: Sequence[Any], needed: Sequence[bool]) -> list[Any]:
+        call, saved, wanted = self.call, iter(saved_tensors), self._wanted(needed)
+        grads = [grad.to_dense() if grad.is_sparse else grad for grad in grads]
         kept = {
             name: next(saved)
             if type(like) is Spec
@@ -43,15 +75,38 @@ class Backward:
             else like
             for name, like in self.kept.items()
         }
-
-        def zeros(spec: Spec) -> Any:
-            return grads[0].new_zeros((), dtype=torch_dtype(spec.dtype)).expand(spec.sizes)
-
-        wanted = [name for name, places in self.places.items() if True in needed[places.start : places.stop]]
-        result = [None] * self.count
+        result, zeros = [None] * self.count, lambda spec: _zeros(grads[0], spec)
         for name, found in input_gradients(call, kept, call.structured(grads), wanted, zeros).items():
             result[self.places[name].start : self.places[name].stop] = found if type(found) is tuple else (found,)
         return result
+
+
+def _primal(tensor: Any) -> Any:
+    """The tensor without its innermost tangent. `unpack_dual` has no batching rule."""
+    functorch = torch._C._functorch
+    if not functorch.is_batchedtensor(tensor):
+        return forward_ad.unpack_dual(tensor).primal
+    level = functorch.maybe_get_level(tensor)
+    whole, axis = functorch._unwrap_batched(tensor, level)
+    return functorch._add_batch_dim(_primal(whole), axis, level)
+
+
+def _zeros(model: Any, spec: Spec) -> Any:
+    return model.new_zeros((), dtype=torch_dtype(spec.dtype)).expand(spec.sizes)
+
+
+def _inputs_read(call: Call) -> set[str]:
+    """Lowering looks at sizes, which would fix those that `torch.compile` keeps symbolic. So it gets samples."""
+
+    def sample(spec: Spec) -> Spec:
+        return Spec(tuple(size if type(size) is int else cast(Any, size).node.hint for size in spec.sizes), spec.dtype)
+
+    inputs = {
+        name: tuple(map(sample, value)) if type(value) is tuple else sample(value)
+        for name in call.operator.inputs
+        if specs_in(value := call.arguments[name])
+    }
+    return {spec.name.partition("[")[0] for spec in call.operator.check(call.arguments | inputs).lower().inputs}
 
 
 def _backward(context: Any, *grads: Any) -> tuple[Any, ...]:
@@ -83,9 +138,24 @@ class _Transformed(torch.autograd.Function):
 
     @staticmethod
     def setup_context(context: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
-        inputs[-1].save(context, inputs[:-1])
+        rules = inputs[-1]
+        rules.save(context, inputs[:-1])
+        context.set_materialize_grads(False)  # Or every input would seem to have a tangent.
+        context.save_for_forward(*[inputs[place] for place in rules.saved_places])
 
-    backward = staticmethod(_backward)
+    @staticmethod
+    def jvp(context: Any, *tangents: Any) -> tuple[Any, ...]:
+        # PyTorch turns forward mode off here, which would silently drop the tangents of an enclosing `jvp`.
+        with forward_ad._set_fwd_grad_enabled(True):
+            saved = [_primal(each) for each in context.saved_tensors]
+            return cast(Backward, context.rules).tangents(saved, tangents[:-1])
+
+    @staticmethod
+    def backward(context: Any, *grads: Any) -> tuple[Any, ...]:
+        if (model := next((grad for grad in grads if grad is not None), None)) is None:
+            return (None,) * len(context.needs_input_grad)
+        pairs = zip(grads, context.rules.call.outputs, strict=True)
+        return _backward(context, *[_zeros(model, spec) if grad is None else grad for grad, spec in pairs])
 
 
 class _Dispatched(Backward):

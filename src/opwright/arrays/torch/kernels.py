@@ -36,17 +36,39 @@ def check_out(out: Any, shape: Sequence[int], dtype: Any) -> None:
     if tuple(out.shape) != tuple(shape):
         raise ShapeError("out", f"has shape {tuple(out.shape)}", f"the result's, {tuple(shape)}")
     if any(size > 1 and stride == 0 for size, stride in zip(shape, out.stride(), strict=True)) and out.numel():
-        raise ShapeError("out", "has elements that share memory", "a tensor with a place for each element")
+        raise _overlapping_out()
+
+
+def _overlapping_out() -> ShapeError:
+    return ShapeError("out", "has elements that share memory", "a tensor with a place for each element")
+
+
+def _overlaps_itself(tensor: Any) -> bool:
+    layout = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), tuple(tensor.shape), tensor.stride())
+    return bool(layout.size) and not layout.flags.forc and ndarray.overlaps_itself(layout)
+
+
+def device_of(tensors: Sequence[Any]) -> Any:
+    devices = {tensor.device for tensor in tensors}
+    if len(devices) > 1:
+        raise DTypeError("the tensors", f"are on {' and '.join(sorted(map(str, devices)))}", "one device")
+    return devices.pop()
+
+
+def _check_storage(tensor: Any) -> None:
+    """A view of a tensor whose storage was freed has only its offset for an address."""
+    if tensor.data_ptr() <= tensor.storage_offset() * tensor.element_size() and tensor.numel():
+        raise DTypeError("a tensor", "has no storage", "one whose data is in memory")
 
 
 def kernel_for(call: Call, inputs: Sequence[Any], out: Any) -> Kernel:
     """The kernel for tensors with the device and the layouts of these."""
-    devices = {tensor.device for tensor in tensors_in([*inputs, out])}
-    if len(devices) > 1:
-        raise DTypeError("the tensors", f"are on {' and '.join(sorted(map(str, devices)))}", "one device")
+    device = device_of(tensors_in([*inputs, out]))
     if out is not None:
         check_out(out, call.outputs[0].sizes, torch_dtype(call.outputs[0].dtype))
-    return _on_cuda(call, inputs) if devices.pop().type == "cuda" else _on_cpu(call, inputs, out)
+        if _overlaps_itself(out):
+            raise _overlapping_out()
+    return _on_cuda(call, inputs) if device.type == "cuda" else _on_cpu(call, inputs, out)
 
 
 def _viewer(model: Any) -> Callable[[Any], Array]:
@@ -56,9 +78,8 @@ def _viewer(model: Any) -> Callable[[Any], Array]:
         return lambda _: np.empty(shape, dtype)
 
     def view(tensor: Any) -> Array:
-        # A view of a tensor whose storage was freed has only its offset for an address.
-        if (address := tensor.data_ptr()) < _PAST_ANY_OFFSET and address <= tensor.storage_offset() * dtype.itemsize:
-            raise DTypeError("a tensor", "has no storage", "one whose data is in memory")
+        if (address := tensor.data_ptr()) < _PAST_ANY_OFFSET:
+            _check_storage(tensor)
         return ndarray_at(shape, dtype, _MEMORY, address - _ORIGIN, strides)
 
     return view
@@ -117,6 +138,8 @@ def _on_cuda(call: Call, inputs: Sequence[Any]) -> Kernel:
     fill = filler(inputs)
 
     def kernel(tensors: Sequence[Any], out: Any) -> Sequence[Any]:
+        for tensor in tensors if out is None else (*tensors, out):
+            _check_storage(tensor)
         detached = [tensor.detach() for tensor in tensors]
         if out is None:
             return cuda.run(call, fill(detached), None)

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from opwright.arrays.torch import autograd, plans
+from opwright.arrays.torch import autograd, kernels, plans
 from opwright.arrays.torch.calls import checked, regrouped, results_of, returned, tensors_in
 from opwright.arrays.torch_dtypes import torch_dtype
 from opwright.core import registry
@@ -98,6 +98,7 @@ def _real(operator: Operator, *places: Any) -> Any:
 def _fake(operator: Operator, *places: Any) -> Any:
     inputs, attributes = _parsed(operator, places)
     call, model = checked(operator, inputs, attributes), tensors_in(inputs)[0]
+    kernels.device_of(tensors_in(inputs))
     outputs = [model.new_empty(spec.shape, dtype=torch_dtype(spec.dtype)) for spec in call.outputs]
     return _with_sequences(list, operator, call.structured(outputs))
 
@@ -163,12 +164,18 @@ def _batched(operator: Operator, info: Any, dims: Sequence[Any], *places: Any) -
     return _with_sequences(list, operator, result), 0
 
 
+def _tags(operator: Operator) -> list[Any]:
+    # An input of integers alone may hold indices. Checking them waits for the card, which no CUDA graph can do.
+    waits = any(all(dtype.is_integer for dtype in each.dtype.choices) for each in operator.inputs.values())
+    return [torch.Tag.pt2_compliant_tag, *[torch.Tag.cudagraph_unsafe] * waits]
+
+
 def _register(function: Any) -> None:
     operator, name = declaration(function), f"opwright::{function.__name__}"
     if earlier := _libraries.pop(name, None):
         earlier._destroy()
     library = _libraries[name] = torch.library.Library("opwright", "FRAGMENT")
-    library.define(_schema(operator), tags=[torch.Tag.pt2_compliant_tag])
+    library.define(_schema(operator), tags=_tags(operator))
     for device in ("CPU", "CUDA"):
         library.impl(operator.name, partial(_real, operator), device)
     torch.library.register_fake(name, partial(_fake, operator), lib=library)

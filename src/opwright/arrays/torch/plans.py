@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 from opwright.arrays.torch import autograd
-from opwright.arrays.torch.calls import checked, flattener
+from opwright.arrays.torch.calls import checked, flattener, tensors_in
 from opwright.arrays.torch.kernels import kernel_for
+from opwright.core.errors import OpError
 from opwright.core.function import Keys, Plan, build_function
 from opwright.core.operator import Operator
 
@@ -18,18 +19,45 @@ KEYS = Keys(
 )
 
 
+def is_ordinary(tensor: Any) -> bool:
+    """Whether its memory holds its values. The dispatcher deals with the others."""
+    return bool(
+        type(tensor) in KEYS.types
+        and (tensor.is_cpu or tensor.is_cuda)
+        and torch._C._has_storage(tensor)
+        and not (tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor())
+    )
+
+
 def plan_for(
-    operator: Operator, inputs: Sequence[Any], attributes: dict[str, Any], out: Any, differentiated: bool
+    operator: Operator,
+    inputs: Sequence[Any],
+    attributes: dict[str, Any],
+    out: Any = None,
+    differentiated: bool = False,
+    otherwise: Plan | None = None,
 ) -> Plan:
+    """`otherwise` serves tensors that have the same key but no memory, such as autograd's zeros and wrappers."""
     call, flat = checked(operator, inputs, attributes), flattener(inputs)
     kernel = kernel_for(call, inputs, out)
     if differentiated:
         kernel = autograd.recording(call, kernel)
-    if len(operator.outputs) > 1:
-        return lambda out, *inputs: call.structured(kernel(flat(inputs), out))
-    if next(iter(operator.outputs.values())).presence == "dynamic":
-        return lambda out, *inputs: tuple(kernel(flat(inputs), out))
-    return lambda out, *inputs: kernel(flat(inputs), out)[0]
+    several = len(operator.outputs) > 1
+    single = not several and next(iter(operator.outputs.values())).presence != "dynamic"
+
+    def plan(out: Any, *inputs: Any) -> Any:
+        try:
+            outputs = kernel(flat(inputs), out)
+        except (OpError, RuntimeError) as error:
+            if isinstance(error, OpError):
+                error.operator = operator.name
+            if otherwise is None or all(map(is_ordinary, tensors_in([*inputs, out]))):
+                raise
+        else:
+            return outputs[0] if single else call.structured(outputs) if several else tuple(outputs)
+        return otherwise(out, *inputs)
+
+    return plan
 
 
 @cache
@@ -38,7 +66,7 @@ def below_autograd(operator: Operator) -> Callable[..., Any]:
 
     def plan_and_run(operator: Operator, arguments: dict[str, Any], remember: Callable[[Plan], None]) -> Any:
         inputs = [arguments[name] for name in operator.inputs]
-        plan = plan_for(operator, inputs, {name: arguments[name] for name in operator.attributes}, None, False)
+        plan = plan_for(operator, inputs, {name: arguments[name] for name in operator.attributes})
         remember(plan)
         return plan(None, *inputs)
 

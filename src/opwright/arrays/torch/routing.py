@@ -1,6 +1,7 @@
 """Choosing the way for a call: straight to the kernels, through autograd, or through the dispatcher."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from opwright.arrays.torch.calls import checked, filler, map_tensors, results_of
 from opwright.arrays.torch_dtypes import dtype_of, from_numpy
 from opwright.core import handlers
 from opwright.core.dtypes import DType, as_dtype
-from opwright.core.errors import DTypeError, ShapeError
+from opwright.core.errors import DTypeError, OpError, ShapeError
 from opwright.core.function import Plan
 from opwright.core.operator import Operator
 
@@ -48,17 +49,19 @@ def route(operator: Operator, arguments: dict[str, Any], remember: Callable[[Pla
     records_write = differentiated and out is not None
     if (
         mode() is not None
-        and all(map(_is_ordinary, everything))
+        and all(map(plans.is_ordinary, everything))
         and (not records_write or autograd.can_overwrite(operator, inputs, out))
     ):
-        plan = plans.plan_for(operator, inputs, attributes, out, differentiated)
+        plan = plans.plan_for(
+            operator, inputs, attributes, out, differentiated, partial(_reroute, operator, attributes)
+        )
         # A later call skips coercion. And whether autograd can follow a write depends on more than the signature.
         given = tensors_in(arguments[name] for name in operator.inputs)
         if [*map(id, given)] == [*map(id, tensors)] and not records_write:
             remember(plan)
         return plan(out, *inputs)
 
-    if _transforms_active() or forward_ad._current_level >= 0:
+    if _transform_differentiates():
         fill = filler(inputs)
         result = autograd.run_transformed(
             checked(operator, inputs, attributes),
@@ -75,14 +78,19 @@ def route(operator: Operator, arguments: dict[str, Any], remember: Callable[[Pla
     return out.copy_(result)
 
 
-def _is_ordinary(tensor: Any) -> bool:
-    """Whether its memory holds its values. The dispatcher deals with the others."""
-    return bool(
-        type(tensor) in plans.KEYS.types
-        and (tensor.is_cpu or tensor.is_cuda)
-        and torch._C._has_storage(tensor)
-        and not (tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor())
-    )
+def _reroute(operator: Operator, attributes: dict[str, Any], out: Any, *inputs: Any) -> Any:
+    arguments = dict(zip(operator.inputs, inputs, strict=True)) | attributes | {"out": out}
+    try:
+        return route(operator, arguments, lambda _: None)
+    except OpError as error:
+        error.operator = operator.name
+        raise
+
+
+def _transform_differentiates() -> bool:
+    """Whether derivatives are taken in a way that the `torch.library` entry cannot serve."""
+    kinds = {each.key().name for each in torch._C._functorch.get_interpreter_stack() or ()}
+    return forward_ad._current_level >= 0 or not kinds.isdisjoint(("Grad", "Jvp"))
 
 
 def _dtype_if_tensor(value: Any) -> DType | None:
@@ -98,8 +106,6 @@ def _tensor_inputs(operator: Operator, arguments: dict[str, Any]) -> tuple[Any, 
     numbers = {name: library.concrete(arguments[name]) for name, each in operator.inputs.items() if each.number}
     inputs = coerce_inputs(operator, arguments | numbers, _dtype_if_tensor)
     named = [(name, tensor) for name, value in (inputs | {"out": out}).items() for tensor in tensors_in([value])]
-    if not named:
-        raise DTypeError(next(iter(inputs)), "is a list of tensors", "one tensor; join them with opwright.pack")
     first, model = next((pair for pair in named if pair[1].dim()), named[0])
     for name, tensor in named:
         if tensor.layout != torch.strided or tensor.is_nested:
@@ -107,20 +113,20 @@ def _tensor_inputs(operator: Operator, arguments: dict[str, Any]) -> tuple[Any, 
         if tensor.device != model.device:
             expected = f"{model.device}, as {first} is; move it with {name}.to({str(model.device)!r})"
             raise DTypeError(name, f"is on {tensor.device}", expected)
-
-    def as_tensor(name: str, value: Any) -> Any:
-        if isinstance(value, tuple):
-            return tuple(as_tensor(name, item) for item in value)
-        if isinstance(value, torch.Tensor | int | float | None):
-            return value
-        if as_dtype(value.dtype).kind == "opaque":
-            raise DTypeError(name, f"holds values of dtype {value.dtype}", "numbers")
-        return from_numpy(value).to(model.device)
-
-    inputs = {name: as_tensor(name, value) for name, value in inputs.items()}
+    inputs = {name: _as_tensors(name, value, model.device) for name, value in inputs.items()}
     if torch.amp.is_autocast_available(model.device.type) and torch.is_autocast_enabled(model.device.type):
         return _promoted(operator, inputs)
     return tuple(inputs.values())
+
+
+def _as_tensors(name: str, value: Any, device: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_as_tensors(name, item, device) for item in value)
+    if isinstance(value, torch.Tensor | int | float | None):
+        return value
+    if as_dtype(value.dtype).kind == "opaque":
+        raise DTypeError(name, f"holds values of dtype {value.dtype}", "numbers")
+    return from_numpy(value).to(device)
 
 
 def _promoted(operator: Operator, inputs: dict[str, Any]) -> tuple[Any, ...]:
