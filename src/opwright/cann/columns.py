@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from opwright.cann.diagnostics import CannError
 from opwright.cann.model import LISTS, Definition, Tensor
+from opwright.cann.source import MAX_NESTING
 
 MAX_COMBINATIONS = 10_000
 
@@ -29,6 +30,14 @@ def resolve_follows(definition: Definition) -> Definition:
             return tensor
         leader = leaders[tensor.follows]
         copied = tensor.copied.difference(tensor.written)
+        for _ in range(MAX_NESTING):  # To follow a follower is to follow its leader.
+            if (
+                not leader.follows
+                or leader.follows not in leaders
+                or not copied <= leader.copied.difference(leader.written)
+            ):
+                break
+            tensor, leader = replace(tensor, follows=leader.follows), leaders[leader.follows]
         tensor = tensor.with_lists({name: getattr(leader, name) for name in copied})
         return replace(tensor, copied=copied, free=tensor.free - copied | leader.free & copied)
 

@@ -24,6 +24,7 @@ _CLASS = re.compile(rf"\b(?:class|struct)\s++(\w++)\s*+(?:final\s*+)?:\s*+(?:pub
 _OUTSIDE_CONSTRUCTOR = re.compile(r"\b(\w++)::\1\s*+\([^()]*+\)\s*+:\s*+(?:\w++::)?OpDef\b")
 _REGISTRATION = re.compile(r"\bOP_ADD\s*+\(\s*+(\w++)")
 _SQUARE_DEFAULT = re.compile(r"(?<=[a-z]\()\s*+\[[^()]*+(?<=\])(?=\))")
+_FLOAT_DECLARATION = re.compile(r"\b(?:float|double)\s++(?:const\s++)?\w++\s*+=?\s*+\Z")
 _DECLARES = re.compile(r"\b(?:Input|Output|Attr|AddConfig|DataType|Format)\s*\(|\bthis\b(?!\s*->)")
 _ESCAPES = re.compile(r"#\s*+include\b|(?<=.)\breturn\b", re.DOTALL)
 _BUILDER_METHODS = ("Input", "Output", "Attr", "AICore", "AICPU", "AddConfig")
@@ -272,7 +273,10 @@ class _Constructor:
         if len(found) != 1:
             return None
         self.spend(len(found[0].text), found[0].start)
-        return found[0].text
+        text, start = found[0].text, found[0].start
+        # After `float K = 1`, K / 2 is 0.5.
+        declared_float = _FLOAT_DECLARATION.search(self.source.text, max(0, start - 200), start)
+        return f"1.0 * ({text.strip('{}')})" if declared_float else text
 
     def resolve(self, code: Fragment) -> tuple[Fragment, list[str]]:
         """What a named constant stands for, and the names that lead there."""
