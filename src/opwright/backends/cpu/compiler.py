@@ -1,13 +1,15 @@
 """From a kernel's Python source to an object file."""
 
 import inspect
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite import ir
 
-from opwright.backends.cpu.kernels.values import WORD, Emitted, Vector, emitting_to
+from opwright.backends.cpu.kernels.staging import staged
+from opwright.backends.cpu.kernels.values import WORD, Emitted, Vector, emitting_to, word
 from opwright.backends.cpu.target import machine
 from opwright.core.dtypes import int64
 
@@ -20,18 +22,8 @@ def optimised_module(builder: str, constants: tuple[Any, ...], symbol: str) -> A
     """LLVM's module for a kernel, which takes and returns 64-bit words, exporting only `symbol`."""
     module_name, function_name = builder.split(".")
     kernel = getattr(import_module(f"opwright.backends.cpu.kernels.{module_name}"), function_name)(*constants)
-    if isinstance(kernel, Emitted):
-        sources = [_emitted_source(kernel, symbol)]
-    else:
-        from opwright.backends.cpu.frontend import lowered_sources
-
-        sources = lowered_sources(kernel, symbol)
-    module, *others = map(llvm.parse_assembly, sources)
-    for other in others:
-        module.link_in(other)
-    for value in (*module.functions, *module.global_variables):
-        if not value.is_declaration and value.name != symbol:
-            value.linkage = "internal"
+    module = llvm.parse_assembly(_source(kernel.emit if isinstance(kernel, Emitted) else staged(kernel), symbol))
+    module.verify()
     # Kernels spell out their vectors, so LLVM's own attempts would only add code and compile time.
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_vectorization = options.loop_unrolling = options.loop_interleaving = options.slp_vectorization = False
@@ -44,14 +36,14 @@ def optimised_module(builder: str, constants: tuple[Any, ...], symbol: str) -> A
     return module
 
 
-def _emitted_source(kernel: Emitted, symbol: str) -> str:
+def _source(kernel: Callable[..., Any], symbol: str) -> str:
     module = ir.Module(symbol)
     module.triple, module.data_layout = llvm.get_process_triple(), str(machine().target_data)
-    words = [WORD] * len(inspect.signature(kernel.emit).parameters)
+    words = [WORD] * len(inspect.signature(kernel).parameters)
     function = ir.Function(module, ir.FunctionType(WORD, words), symbol)
     function.attributes.add("nounwind")
     target = ir.IRBuilder(function.append_basic_block())
     with emitting_to(target):
-        kernel.emit(*(Vector(int64, 0, argument) for argument in function.args))
-    target.ret(WORD(0))
+        status = kernel(*(Vector(int64, 0, argument) for argument in function.args))
+    target.ret(word(0 if status is None else status).ir)
     return str(module)

@@ -7,7 +7,7 @@ from opwright.backends.cpu.kernels.bit_counts import lowest_bit, reduced, set_bi
 from opwright.backends.cpu.kernels.frame import scratch, sizes, tensor
 from opwright.backends.cpu.kernels.macros import macro, stack_array, subroutine
 from opwright.backends.cpu.kernels.simd import lane_mask, least, load, most, splat, store, view
-from opwright.backends.cpu.kernels.values import Pointer, Vector, apply_primitive, select, word
+from opwright.backends.cpu.kernels.values import Pointer, Vector, apply_primitive, builder, select, word
 from opwright.backends.cpu.plans.best import LANES, RankSizes
 from opwright.core.dtypes import DType, int64
 
@@ -99,7 +99,8 @@ def _rank_among(keys: Pointer, count: Any, each: Any) -> Any:
 
 @macro
 def _digits(key: Any, low: Any, shift: Any) -> Any:
-    return (key - low) >> shift
+    """The difference may not fit a signed word."""
+    return key.having(builder().lshr((key - low).ir, word(shift).ir))
 
 
 def rank(key: DType) -> Callable[..., int]:

@@ -102,7 +102,7 @@ def _next_mark(table: Pointer, size: WriteSizes, block: int) -> int:
         return size.positions
     words = table + (2 + size.blocks + block * BLOCK_WORDS)
     word = lowest_bit(_words_in_use(words))
-    return int(block * BLOCK + 64 * word + lowest_bit(words[word]))
+    return block * BLOCK + 64 * word + lowest_bit(words[word])
 
 
 @macro

@@ -1,9 +1,9 @@
-"""The macros that kernels load, store and combine vectors with."""
+"""The functions that kernels load, store and combine vectors with."""
 
 import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any
 
 from llvmlite import ir
 
@@ -24,62 +24,43 @@ from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, bool_, int64, uint8
 
 CACHE_LINE = 64
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-MACROS: list[Callable[..., Any]] = []
 
-
-def _macro(function: Function) -> Function:
-    """`macros.macro`, put off until Numba compiles something, so that emitted kernels need not import it."""
-    MACROS.append(function)
-    return function
-
-
-@_macro
 def least(a: int, b: int) -> Any:
-    """`min`, which Numba would compile as a function of its own each time."""
     return apply_primitive("minimum", word(a), word(b))
 
 
-@_macro
 def most(a: int, b: int) -> Any:
     return apply_primitive("maximum", word(a), word(b))
 
 
-@_macro
 def within(value: int, bound: int) -> Any:
     """0 <= value < bound, in one comparison."""
     return Vector(bool_, 0, builder().icmp_unsigned("<", word(value).ir, word(bound).ir))
 
 
-@_macro
 def divide(value: int, divisor: int) -> tuple[Any, Any]:
     """`divmod` for numbers that are not negative, without its checks."""
     a, b = word(value), word(divisor)
     return a.having(builder().udiv(a.ir, b.ir)), a.having(builder().urem(a.ir, b.ir))
 
 
-@_macro
 def pointer(address: int, dtype: DType) -> Pointer:
     return Pointer(dtype, builder().inttoptr(word(address).ir, ADDRESS))
 
 
-@_macro
 def address_of(place: Pointer) -> Any:
     return Vector(int64, 0, builder().ptrtoint(place.ir, WORD))
 
 
-@_macro
 def view(place: Pointer, dtype: DType) -> Pointer:
     return Pointer(dtype, place.ir)
 
 
-@_macro
 def load_bits(place: Pointer, lanes: int) -> Vector:
     """Elements as they are stored."""
     return Vector(place.dtype, lanes, builder().load(place.to(llvm_type(place.dtype, lanes)), align=1))
 
 
-@_macro
 def load(place: Pointer, lanes: int) -> Vector:
     """Elements in their compute type."""
     if place.dtype == bool_:
@@ -91,7 +72,6 @@ def _as_stored(value: Vector, dtype: DType) -> Vector:
     return convert(convert(value, bool_), uint8) if dtype == bool_ else narrow(value, dtype)
 
 
-@_macro
 def store(place: Pointer, value: Vector) -> None:
     stored = _as_stored(value, place.dtype)
     builder().store(stored.ir, place.to(stored.ir.type), align=1)
@@ -118,22 +98,19 @@ def either_store(places: Sequence[Pointer], streaming: int, body: Callable[[Call
             body(store)
 
 
-@_macro
 def stream(place: Pointer, value: Vector, streaming: int) -> None:
-    if value.lanes * place.dtype.size % 32:
+    if value.lanes * place.dtype.size % 32 or (isinstance(streaming, int) and not streaming):
         store(place, value)
     else:
         either_store([place], streaming, lambda put: put(place, value))
 
 
-@_macro
 def finish_streams(streaming: int) -> None:
     """Make streamed stores visible to other threads."""
     with builder().if_then((word(streaming) > 0).ir):
         builder().fence("seq_cst")
 
 
-@_macro
 def prefetch(place: Pointer, offset: int = 0, size: int = 1) -> None:
     """Ask for `size` bytes, starting `offset` bytes on. The address need not be valid."""
     flags = [ir.IntType(32)(flag) for flag in (0, 3, 1)]  # For reading, into every cache, as data.
@@ -141,7 +118,6 @@ def prefetch(place: Pointer, offset: int = 0, size: int = 1) -> None:
         call_intrinsic("llvm.prefetch.p0", ir.VoidType(), (view(place, uint8) + offset + line).ir, *flags)
 
 
-@_macro
 def splat(value: Any, dtype: DType, lanes: int) -> Vector:
     """An integer, or the first lane of a vector, in every lane."""
     if not isinstance(value, Vector):
@@ -152,7 +128,6 @@ def splat(value: Any, dtype: DType, lanes: int) -> Vector:
     return convert(value.shuffle([0]), dtype).shuffle([0] * lanes)
 
 
-@_macro
 def from_bits(bits: int, dtype: DType, lanes: int) -> Vector:
     """A run-time constant, which travels in the low bits of a word, in every lane."""
     raw = splat(word(bits), UNSIGNED_BY_SIZE[dtype.size], lanes)

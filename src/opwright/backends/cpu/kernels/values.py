@@ -1,4 +1,4 @@
-"""Typed LLVM values, whose Python operators emit instructions. Nothing here needs Numba."""
+"""Typed LLVM values, whose Python operators emit instructions."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,7 +17,7 @@ _builders: list[Any] = []
 
 
 class Emitted(NamedTuple):
-    """A kernel that Numba never sees: `emit` runs once on its words, and leaves all its instructions."""
+    """A kernel that is not staged: `emit` runs once on its words, and leaves all its instructions."""
 
     emit: Callable[..., None]
 
@@ -81,14 +81,14 @@ def _operator(primitive: str, *, reflected: bool = False) -> Callable[["Vector",
 
 @dataclass(frozen=True, eq=False)
 class Vector:
-    """`lanes` values of a dtype. With 0 lanes it is one of Numba's own integers or truth values."""
+    """`lanes` values of a dtype. With 0 lanes it is a word, as kernels count with, or a truth value."""
 
     dtype: DType
     lanes: int
     ir: Any
 
     def __bool__(self) -> bool:
-        raise TypeError("a macro cannot branch on a value that is known only at run time")
+        raise TypeError("only a staged function can branch on a value that is known only at run time")
 
     def like(self, value: Any) -> "Vector":
         return value if isinstance(value, Vector) else literal(value, self.dtype, self.lanes)
@@ -112,9 +112,11 @@ class Vector:
     __sub__ = _operator("subtract")
     __rsub__ = _operator("subtract", reflected=True)
     __truediv__ = _operator("divide")
-    __and__ = _operator("bitwise_and")
-    __or__ = _operator("bitwise_or")
-    __xor__ = _operator("bitwise_xor")
+    __and__ = __rand__ = _operator("bitwise_and")
+    __or__ = __ror__ = _operator("bitwise_or")
+    __xor__ = __rxor__ = _operator("bitwise_xor")
+    __rlshift__ = _operator("left_shift", reflected=True)
+    __rrshift__ = _operator("right_shift", reflected=True)
     __lt__ = _operator("less")
     __le__ = _operator("less_equal")
     __gt__ = _operator("greater")
@@ -130,7 +132,9 @@ class Vector:
         return self.having(builder().shl(self.ir, self.like(bits).ir))
 
     def __rshift__(self, bits: int) -> "Vector":
-        return self.having(builder().lshr(self.ir, self.like(bits).ir))
+        """A word keeps its sign, as in Python. Lanes are filled with zeros."""
+        shift = builder().ashr if self.dtype == int64 and not self.lanes else builder().lshr
+        return self.having(shift(self.ir, self.like(bits).ir))
 
 
 def literal(value: float, dtype: DType, lanes: int) -> Vector:
@@ -185,7 +189,7 @@ class Pointer:
         return builder().bitcast(self.ir, kind.as_pointer())
 
     def __getitem__(self, place: int) -> Any:
-        """An integer element, as one of Numba's 64-bit integers."""
+        """An integer element, as a word."""
         value = builder().load((self + place).to(llvm_type(self.dtype, 0)), align=1)
         return Vector(int64, 0, (builder().sext if self.dtype.kind == "int" else builder().zext)(value, WORD))
 
