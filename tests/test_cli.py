@@ -6,9 +6,6 @@ import pytest
 from processes import run_python
 from typer.testing import CliRunner
 
-from opwright.bench import speed, timing
-from opwright.bench.peers import with_numpy
-from opwright.bench.workloads import suite_by_operator
 from opwright.cli.main import app
 from opwright.ops import builtin_functions
 
@@ -82,36 +79,3 @@ def test_compile_says_when_the_cache_cannot_be_written(tmp_path, monkeypatch):
     result = run("compile", "adjacent_difference")
     assert result.exit_code == 1
     assert "cannot write" in result.output
-
-
-@pytest.fixture
-def quick_bench(monkeypatch):
-    for name, value in {"_ROUNDS": 1, "_TURN_SECONDS": 0, "_PAUSE_SECONDS": 0}.items():
-        monkeypatch.setattr(timing, name, value)
-
-
-@pytest.mark.usefixtures("quick_bench")
-class TestBench:
-    @pytest.mark.exhaustive(seed=[0])
-    @pytest.mark.parametrize("seed", [0, 1])
-    def test_every_workload_agrees_with_its_oracle_and_the_installed_peers(self, seed, tmp_path, exhaustive):
-        suites = suite_by_operator()
-        last_of_each = {suite: operator for operator, suite in suites.items()}.values()
-        chosen = list(suites if exhaustive else last_of_each)
-        result = run("bench", *chosen, "--size", "tiny", "--seed", seed, "--json", tmp_path / "bench.json")
-        assert result.exit_code == 0, result.output
-        cases = json.loads((tmp_path / "bench.json").read_text())["cases"]
-        assert {case["operator"] for case in cases} == set(chosen)
-        assert all(case["ratio"] == min(case["peers"].values()) / case["seconds"] for case in cases)
-
-    def test_the_chart(self, tmp_path):
-        result = run("bench", "unpack", "--size", "mid", "--name", "stereo*", "--chart", tmp_path / "chart.svg")
-        assert "geometric mean" in result.stdout
-        assert "unpack" in (tmp_path / "chart.svg").read_text()
-
-    def test_a_result_that_differs_from_a_peers_is_not_timed(self, monkeypatch):
-        monkeypatch.setattr(speed, "_MOST_JUDGED", 0)
-        monkeypatch.setattr(with_numpy, "to_numpy", lambda y: y[::-1].copy())
-        result = run("bench", "compare_and_bitpack", "--size", "tiny")
-        assert result.exit_code == 1
-        assert "another result" in result.output

@@ -12,7 +12,7 @@ from opwright.backends.cpu.target import cpu
 from opwright.backends.cpu.threads import get_num_threads
 from opwright.bench.speed import Measurement
 
-HEADER = f"{'case':<56}{'ours':>10}{'peer':>10}{'ratio':>7}{'/floor':>7}{'scratch':>9}  fastest peer"
+HEADER = f"{'case':<72}{'ours':>10}{'peer':>10}{'ratio':>7}{'/floor':>7}{'scratch':>9}  fastest peer"
 
 
 def _duration(seconds: float) -> str:
@@ -21,9 +21,9 @@ def _duration(seconds: float) -> str:
 
 def line(case: Measurement) -> str:
     times = f"{_duration(case.seconds):>10}{_duration(case.peers[case.fastest_peer]):>10}{case.ratio:>7.2f}"
-    floor = "" if case.size == "tiny" else f"{case.seconds / case.floor_seconds:.2f}"
+    floor = f"{case.over_floor:.2f}" if case.over_floor else ""
     scratch = "" if case.scratch_bytes is None else f"{case.scratch_bytes / 1e6:.1f} MB"
-    return f"{f'{case.operator}: {case.name} ({case.size})':<56}{times}{floor:>7}{scratch:>9}  {case.fastest_peer}"
+    return f"{f'{case.operator}: {case.name} ({case.size})':<72}{times}{floor:>7}{scratch:>9}  {case.fastest_peer}"
 
 
 def _ratios(cases: Sequence[Measurement]) -> dict[str, list[float]]:
@@ -54,11 +54,25 @@ def summary(cases: Sequence[Measurement]) -> Iterator[str]:
         yield f"tiny: {within} of {len(tiny)} cases take at most 1.5x the fastest peer's time; worst {max(tiny):.2f}x"
 
 
-def as_json(cases: Sequence[Measurement], seed: int, interface: str, versions: dict[str, str]) -> dict[str, Any]:
+def ranking(cases: Sequence[Measurement], count: int = 10) -> Iterator[str]:
+    """The worst cases, each with its shapes and attributes."""
+    tiny, others = ([case for case in cases if (case.size == "tiny") == wanted] for wanted in (True, False))
+    for title, ranked in (
+        ("Mid and large, by ratio", sorted(others, key=lambda case: case.ratio)),
+        ("Mid and large, by distance from the floor", sorted(others, key=lambda case: -(case.over_floor or 0))),
+        ("Tiny, by ratio", sorted(tiny, key=lambda case: case.ratio)),
+    ):
+        if ranked:
+            yield f"\n{title}"
+        for case in ranked[:count]:
+            yield f"{line(case)}\n    {' '.join(map(str, case.shapes))} {case.attributes or ''}"
+
+
+def as_json(cases: Sequence[Measurement], seed: int, interfaces: list[str], versions: dict[str, str]) -> dict[str, Any]:
     return {
         "machine": {"cpu": cpu()[0], "threads": get_num_threads(), "python": platform.python_version()},
         "versions": {"Opwright": opwright.__version__} | versions,
-        "interface": interface,
+        "interfaces": interfaces,
         "seed": seed,
         "cases": [asdict(case) | {"fastest_peer": case.fastest_peer, "ratio": case.ratio} for case in cases],
     }

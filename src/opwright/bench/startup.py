@@ -20,9 +20,9 @@ start = time.perf_counter()
 import opwright
 opwright.declaration
 imported = time.perf_counter() - start
-from opwright.bench.workloads import Draw, workloads
+from opwright.bench.workloads import Draw, function_for, workloads
 workload = next(w for w in workloads(sys.argv[1]) if w.name == sys.argv[2])
-function, problem = workload.function, workload.make(Draw("mid", 0, ""))
+function, problem = function_for(sys.argv[1]), workload.make(Draw("mid", 0, ""))
 start = time.perf_counter()
 function(*problem.inputs, **problem.attributes)
 print(imported + time.perf_counter() - start)

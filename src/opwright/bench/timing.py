@@ -3,21 +3,30 @@
 import statistics
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-_ROUNDS = 5
-_TURN_SECONDS = 0.03
-# Thread pools spin for a while after a call, and would slow the next contender.
-_PAUSE_SECONDS = 0.04
 _OUT_OF_THE_RACE = 2.5
 
 
-def _turn(call: Callable[[], Any]) -> list[float]:
+class Pace(NamedTuple):
+    rounds: int
+    turn_seconds: float
+    pause_seconds: float
+    """Thread pools spin for a while after a call, and would slow the next contender."""
+    clear_lead: float | None = None
+    """If the first contender is this many times as fast as every peer, two rounds will do."""
+
+
+CAREFUL = Pace(5, 0.03, 0.04)
+BRISK = Pace(5, 0.01, 0.02, clear_lead=1.2)
+
+
+def _turn(call: Callable[[], Any], pace: Pace) -> list[float]:
     """Seconds per call, for as many calls as fit in a turn. The quickest calls are timed in batches."""
-    time.sleep(_PAUSE_SECONDS)
+    time.sleep(pace.pause_seconds)
     samples: list[float] = []
     batch, start = 1, time.perf_counter()
-    while not samples or time.perf_counter() - start < _TURN_SECONDS:
+    while not samples or time.perf_counter() - start < pace.turn_seconds:
         before = time.perf_counter()
         for _ in range(batch):
             call()
@@ -26,14 +35,16 @@ def _turn(call: Callable[[], Any]) -> list[float]:
     return samples
 
 
-def median_times(contenders: dict[str, Callable[[], Any]], *, peers: set[str]) -> dict[str, float]:
+def median_times(contenders: dict[str, Callable[[], Any]], pace: Pace, *, peers: set[str]) -> dict[str, float]:
     """Median seconds per call. After two rounds, peers far behind the fastest peer are timed no further."""
     medians: dict[str, list[float]] = {name: [] for name in contenders}
-    racing = dict(contenders)
-    for finished in range(1, _ROUNDS + 1):
+    racing, first = dict(contenders), next(iter(medians.values()))
+    for finished in range(1, pace.rounds + 1):
         for name, call in racing.items():
-            medians[name].append(statistics.median(_turn(call)))
+            medians[name].append(statistics.median(_turn(call, pace)))
         best = min((min(medians[name]) for name in peers), default=0.0)
+        if pace.clear_lead and finished > 1 and max(first) * pace.clear_lead < best:
+            break
         limit = best * (_OUT_OF_THE_RACE if finished > 1 else 3 * _OUT_OF_THE_RACE)
         racing = {name: call for name, call in racing.items() if name not in peers or min(medians[name]) <= limit}
     return {name: statistics.median(times) for name, times in medians.items()}

@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
+import opwright
 from opwright.arrays.ndarray import spec_of
 from opwright.bench import suites
 from opwright.core.dtypes import BY_NAME
 from opwright.core.function import declaration
 from opwright.core.operator import Call
 from opwright.core.parameters import Array
-from opwright.core.registry import FUNCTIONS
+from opwright.testing.judge import flatten
 
 SIZES = ("tiny", "mid", "large")
 _INPUT_BYTES = {"mid": 4 << 20, "large": 192 << 20}
@@ -29,6 +30,12 @@ class Problem:
     inputs: tuple[Any, ...]
     attributes: dict[str, Any] = field(default_factory=dict)
     in_place: bool = False
+    drawn: bool = False
+    """Whether it comes from the sweep, where a peer may lack the dtype or the layout, and then sits out."""
+
+    @property
+    def arrays(self) -> list[Array]:
+        return [x for x in flatten(self.inputs) if isinstance(x, np.ndarray)]
 
     def ours(self, inputs: list[Any]) -> list[Any]:
         """What our call takes, given the inputs as arrays of its kind. This is not timed."""
@@ -77,16 +84,22 @@ class Workload:
     name: str
     make: Callable[[Draw], Problem]
 
-    @property
-    def function(self) -> Callable[..., Any]:
-        """The operator, or else the suite's own function of that name."""
-        return FUNCTIONS.get(self.operator) or getattr(suite_by_operator()[self.operator], self.operator)
+
+def function_for(operator: str) -> Callable[..., Any]:
+    """The suite's own function of that name, or else the operator."""
+    function: Callable[..., Any] = vars(suite_by_operator()[operator]).get(operator) or getattr(opwright, operator)
+    return function
+
+
+def swept_by(suite: ModuleType) -> dict[str, tuple[Any, ...]]:
+    swept: dict[str, tuple[Any, ...]] = import_module(f"{suite.__name__}.swept").SWEPT
+    return swept
 
 
 @cache
 def suite_by_operator() -> dict[str, ModuleType]:
     found = (import_module(f"{suites.__name__}.{each.name}") for each in pkgutil.iter_modules(suites.__path__))
-    return {operator: suite for suite in found for operator in suite.REGIMES}
+    return {operator: suite for suite in found for operator in suite.REGIMES | swept_by(suite)}
 
 
 def _make(maker: Callable[..., Problem], arguments: list[Any], draw: Draw) -> Problem:
@@ -94,5 +107,5 @@ def _make(maker: Callable[..., Problem], arguments: list[Any], draw: Draw) -> Pr
 
 
 def workloads(operator: str) -> Iterator[Workload]:
-    for name, (maker, *arguments) in suite_by_operator()[operator].REGIMES[operator].items():
+    for name, (maker, *arguments) in suite_by_operator()[operator].REGIMES.get(operator, {}).items():
         yield Workload(operator, name, partial(_make, maker, arguments))

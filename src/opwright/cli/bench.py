@@ -1,14 +1,23 @@
 """`opwright bench`: time the operators beside their peers."""
 
 import json
+from collections.abc import Iterator
+from dataclasses import replace
 from enum import StrEnum
 from fnmatch import fnmatch
-from importlib import import_module
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
+
+if TYPE_CHECKING:
+    from opwright.bench.speed import Measurement
+    from opwright.bench.sweep import Case
+    from opwright.bench.workloads import Workload
+
+Named = TypeVar("Named", "Workload", "Case")
 
 
 class Size(StrEnum):
@@ -17,15 +26,31 @@ class Size(StrEnum):
     large = "large"
 
 
-Interface = Literal["numpy", "torch", "jax", "dask", "cuda"]
+class Interface(StrEnum):
+    numpy = "numpy"
+    torch = "torch"
+    jax = "jax"
+    dask = "dask"
+    graph = "graph"
+    command = "command"
+    cuda = "cuda"
 
 
 def bench(
     operators: Annotated[list[str] | None, typer.Argument(metavar="[OP]...", help="By default, all.")] = None,
     size: Annotated[list[Size] | None, typer.Option(help="Only cases of this size; may be repeated.")] = None,
     name: Annotated[str, typer.Option(metavar="GLOB", help="Only cases whose name matches.")] = "*",
-    interface: Annotated[Interface, typer.Option(help="The kind of array to call the operators with.")] = "numpy",
+    interface: Annotated[
+        list[Interface] | None,
+        typer.Option(
+            help="How to call the operators. By default numpy, or in a sweep all on the CPU. May be repeated."
+        ),
+    ] = None,
     seed: Annotated[int, typer.Option(min=0, help="0 times the nominal shapes; any other draws fresh ones.")] = 0,
+    sweep: Annotated[
+        bool, typer.Option("--sweep", help="Draw shapes, dtypes, axes, layouts and threads at random; rank the worst.")
+    ] = False,
+    draws: Annotated[int, typer.Option(min=1, help="A sweep's cases for each operator, interface and size.")] = 1,
     startup: Annotated[bool, typer.Option("--startup", help="Time imports and first calls instead.")] = False,
     overhead: Annotated[
         bool, typer.Option("--overhead", help="Time what the PyTorch adaptor adds to a call instead.")
@@ -35,57 +60,128 @@ def bench(
 ) -> None:
     """Time operators beside whichever of NumPy, PyTorch, JAX and ONNX Runtime are installed."""
     from opwright.bench import report
-    from opwright.bench.speed import WrongResultError, measure
-    from opwright.bench.startup import measure_startup
-    from opwright.bench.workloads import SIZES, Draw, suite_by_operator, workloads
-    from opwright.cli.ops import all_functions, check_settings, function_named
+    from opwright.bench.checks import WrongResultError
+    from opwright.bench.workloads import SIZES
+    from opwright.cli.ops import check_settings
 
     check_settings()
-    all_functions()
-    chosen = [x if x in suite_by_operator() else function_named(x).__name__ for x in operators or suite_by_operator()]
-    if missing := [each for each in chosen if each not in suite_by_operator()]:
-        raise typer.BadParameter(f"{missing[0]} has no workloads; these have: {', '.join(suite_by_operator())}")
+    if sweep + startup + overhead > 1:
+        raise typer.BadParameter("give only one of --sweep, --startup and --overhead")
+    chosen = _operators(operators, sweep=sweep)
     _check_outputs(json_path, chart, charted=not (startup or overhead) and size != [Size.tiny])
     if startup:
-        rows = []
-        for row in measure_startup(chosen):
-            typer.echo(f"{row.name:<60}{row.seconds:6.2f} s  (target {row.target} s)")
-            rows.append(row._asdict())
-        _write_json(json_path, {"startup": rows})
+        _time_startup(chosen, json_path)
         return
-
-    selected = [each for operator in chosen for each in workloads(operator) if fnmatch(each.name, name)]
-    if not selected:
-        raise typer.BadParameter(f"no case is named {name!r}", param_hint="--name")
-    interface = "torch" if overhead else interface
-    try:
-        module = import_module(f"opwright.bench.interfaces.on_{interface}")
-        versions = module.versions()
-    except ImportError as error:
-        raise typer.BadParameter(f'{error}; it needs the extra "{interface}"', param_hint="--interface") from None
     if overhead:
-        added = {}
-        for workload in selected:
-            label, problem = f"{workload.operator}: {workload.name}", workload.make(Draw("tiny", seed, workload.name))
-            added[label] = module.added_seconds(workload.function, problem)
-            typer.echo(f"{label:<60}{added[label] * 1e6:6.1f} us  (target 10 us)")
-        _write_json(json_path, {"added_seconds": added})
+        _time_overhead(_workloads(chosen, name), seed, json_path)
         return
+    interfaces, versions = _interfaces(interface, sweep=sweep)
+    sizes = list(map(str, size or SIZES))
+    measurements = (
+        _swept(chosen, name, interfaces, sizes, seed, draws)
+        if sweep
+        else _regimes(_workloads(chosen, name), interfaces, sizes, seed)
+    )
     typer.echo(f"Peers: {', '.join(f'{peer} {version}' for peer, version in versions.items())}\n{report.HEADER}")
     cases = []
     try:
-        for workload in selected:
-            for each in size or SIZES:
-                if case := measure(workload, str(each), seed, module):
-                    cases.append(case)
-                    typer.echo(report.line(case))
+        for case in measurements:
+            cases.append(case)
+            typer.echo(report.line(case))
     except WrongResultError as error:
         typer.echo(f"error: {error}", err=True)
         raise typer.Exit(1) from None
-    typer.echo("\n".join(["", *report.summary(cases)]))
-    _write_json(json_path, report.as_json(cases, seed, interface, versions))
+    finally:
+        # A sweep can take an hour, so one that is cut short keeps its figures.
+        _write_json(json_path, report.as_json(cases, seed, interfaces, versions))
+    typer.echo("\n".join(["", *report.summary(cases), *(report.ranking(cases) if sweep else ())]))
     if chart:
         report.draw_chart(cases, chart)
+
+
+def _operators(asked: list[str] | None, *, sweep: bool) -> list[str]:
+    from opwright.bench.workloads import suite_by_operator, swept_by
+    from opwright.cli.ops import function_named
+
+    suites = suite_by_operator()
+    timed = [each for each, suite in suites.items() if each in (swept_by(suite) if sweep else suite.REGIMES)]
+    chosen = [each if each in suites else function_named(each).__name__ for each in asked or timed]
+    for each in chosen:
+        if each not in timed:
+            raise typer.BadParameter(f"{each} " + ("is timed only by --sweep" if each in suites else "has no peers"))
+    return chosen
+
+
+def _interfaces(asked: list[Interface] | None, *, sweep: bool) -> tuple[list[str], dict[str, str]]:
+    """Their names, and the peers' versions. Unless it was asked for, one that is not installed is left out."""
+    from opwright.bench.interfaces import interface_named
+
+    names, versions = [], {}
+    for each in asked or (list(Interface)[:-1] if sweep else [Interface.numpy]):
+        try:
+            versions |= interface_named(each).versions()
+            names.append(str(each))
+        except ImportError as error:
+            needs = f'{error}; it needs the extra "{"onnx" if each is Interface.command else each}"'
+            if asked:
+                raise typer.BadParameter(needs, param_hint="--interface") from None
+            typer.echo(f"Leaving out {each}: {needs}")
+    return names, versions
+
+
+def _named(cases: list[Named], name: str) -> list[Named]:
+    if not (selected := [case for case in cases if fnmatch(case.name, name)]):
+        raise typer.BadParameter(f"no case is named {name!r}", param_hint="--name")
+    return selected
+
+
+def _workloads(operators: list[str], name: str) -> list["Workload"]:
+    from opwright.bench.workloads import workloads
+
+    return _named([each for operator in operators for each in workloads(operator)], name)
+
+
+def _regimes(selected: list["Workload"], interfaces: list[str], sizes: list[str], seed: int) -> Iterator["Measurement"]:
+    from opwright.bench.interfaces import interface_named
+    from opwright.bench.speed import measure
+
+    for interface, workload, size in product(interfaces, selected, sizes):
+        if case := measure(workload, size, seed, interface_named(interface)):
+            yield replace(case, name=f"{interface} {case.name}") if len(interfaces) > 1 else case
+
+
+def _swept(
+    operators: list[str], name: str, interfaces: list[str], sizes: list[str], seed: int, draws: int
+) -> Iterator["Measurement"]:
+    from opwright.bench import sweep
+
+    drawn = (
+        case for each, operator in product(interfaces, operators) for case in sweep.cases(operator, each, seed, draws)
+    )
+    return sweep.measurements(_named([case for case in drawn if case.size in sizes], name))
+
+
+def _time_startup(operators: list[str], json_path: Path | None) -> None:
+    from opwright.bench.startup import measure_startup
+
+    rows = []
+    for row in measure_startup(operators):
+        typer.echo(f"{row.name:<60}{row.seconds:6.2f} s  (target {row.target} s)")
+        rows.append(row._asdict())
+    _write_json(json_path, {"startup": rows})
+
+
+def _time_overhead(selected: list["Workload"], seed: int, json_path: Path | None) -> None:
+    _interfaces([Interface.torch], sweep=False)
+    from opwright.bench.interfaces.on_torch import added_seconds
+    from opwright.bench.workloads import Draw, function_for
+
+    added = {}
+    for workload in selected:
+        label, problem = f"{workload.operator}: {workload.name}", workload.make(Draw("tiny", seed, workload.name))
+        added[label] = added_seconds(function_for(workload.operator), problem)
+        typer.echo(f"{label:<60}{added[label] * 1e6:6.1f} us  (target 10 us)")
+    _write_json(json_path, {"added_seconds": added})
 
 
 def _check_outputs(json_path: Path | None, chart: Path | None, *, charted: bool) -> None:

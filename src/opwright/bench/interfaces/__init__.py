@@ -5,11 +5,17 @@ for a problem that it cannot run. With `RUNS_GRAPHS`, the function may be a fuse
 """
 
 from collections.abc import Callable
+from importlib import import_module
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from opwright.bench.workloads import Problem
 from opwright.core.parameters import Array
 from opwright.testing.judge import flatten
+
+
+def interface_named(name: str) -> ModuleType:
+    return import_module(f"{__name__}.on_{name}")
 
 
 class Contender(NamedTuple):
@@ -24,8 +30,8 @@ class Contender(NamedTuple):
 class Race(NamedTuple):
     ours: Contender
     rivals: dict[str, Contender]
-    passes: int = 1
-    """2 for forward plus backward, which moves the bytes twice."""
+    backward: bool = False
+    """Whether there is a backward pass too. Both passes together read as many bytes as they write."""
     copies: Callable[[int], dict[str, Callable[[], Any]]] | None = None
     """Ways to stream a number of bytes, if the floor is not set by a copy in host memory."""
     traced: bool = False

@@ -104,9 +104,7 @@ def _contender(call: Callable[[], Any]) -> Contender:
 
 def race(function: Callable[..., Any], problem: Problem) -> Race | None:
     name = function.__name__
-    idioms = _adjacent_difference if name == "adjacent_difference" else idioms_for("torch", name)
-    if idioms is None:
-        return None
+    idioms = _adjacent_difference if name == "adjacent_difference" else partial(idioms_for, "torch", name)
     first, *rest = _on_device(problem.inputs)
 
     def inputs() -> list[Any]:
@@ -117,6 +115,8 @@ def race(function: Callable[..., Any], problem: Problem) -> Race | None:
 
     ours = _contender(as_typed(function, inputs(), problem))
     rivals = {f"PyTorch {idiom}": _contender(call) for idiom, call in calls()}
+    if not rivals:
+        return None
     if name == "index_add":
         torch.utils.deterministic.fill_uninitialized_memory = False
         rivals |= {f"{DETERMINISTIC} {idiom}": _contender(partial(_deterministically, c)) for idiom, c in calls()}
@@ -125,6 +125,6 @@ def race(function: Callable[..., Any], problem: Problem) -> Race | None:
         idiom, call = next(calls(_index_add if name == "index_add" else idioms))
         rivals[f"PyTorch compiled {idiom}"] = _contender(torch.compile(call, dynamic=False, fullgraph=True))
     if peer := _jax_peer():
-        theirs = (idioms_for("jax", name) or (lambda _: iter(())))(problem)
+        theirs = idioms_for("jax", name, problem)
         rivals |= {f"JAX {idiom}": Contender(call, peer.to_numpy) for idiom, call in theirs}
     return Race(ours, rivals, copies=_copies)

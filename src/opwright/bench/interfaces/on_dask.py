@@ -3,8 +3,10 @@
 Inputs are in memory, in about eight chunks of 1 MiB or more. A call builds its graph and persists the result.
 """
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import dask
@@ -13,11 +15,13 @@ import numpy as np
 
 from opwright.arrays.dask import chunks
 from opwright.bench.interfaces import Contender, Race
-from opwright.bench.peers import Idioms
+from opwright.bench.peers import Idioms, idioms_for
 from opwright.bench.suites.basics import with_numpy
 from opwright.bench.workloads import Problem
 from opwright.core.parameters import Array
 from opwright.testing.judge import flatten
+
+warnings.filterwarnings("ignore", ".*not implemented by Dask")
 
 
 def versions() -> dict[str, str]:
@@ -26,14 +30,26 @@ def versions() -> dict[str, str]:
     return {"Dask": dask.__version__, "NumPy": np.__version__, "SciPy": scipy_version}
 
 
-def race(function: Callable[..., Any], problem: Problem) -> Race | None:
-    if function.__name__ not in _NATIVE:
-        return None
-    arrays = [x for x in flatten(problem.inputs) if isinstance(x, np.ndarray)]
-    chunk_bytes = max(1 << 20, -(-max(x.nbytes for x in arrays) // 8))
+def race(function: Callable[..., Any], problem: Problem) -> Race:
+    name = function.__name__
+    chunk_bytes = max(1 << 20, -(-max(x.nbytes for x in problem.arrays) // 8))
     inputs = [_chunked(x, chunk_bytes) for x in problem.inputs]
-    rivals = {f"Dask {idiom}": _persisting(build) for idiom, build in _NATIVE[function.__name__](problem, *inputs)}
+    idioms = _NATIVE[name](problem, *inputs) if name in _NATIVE else _by_numpy(name, problem, inputs)
+    rivals = {f"Dask {idiom}": _persisting(build) for idiom, build in idioms}
     return Race(_persisting(lambda: function(*inputs, **problem.attributes)), rivals)
+
+
+def _by_numpy(name: str, problem: Problem, inputs: list[Any]) -> Idioms:
+    """NumPy's idioms on Dask arrays, where Dask has the functions, and in any case on the joined chunks."""
+    problem = replace(problem, drawn=True, in_place=False)
+
+    def joined_first(call: Callable[[], Any]) -> Any:
+        dask.compute(*inputs, scheduler="threads")
+        return call()
+
+    yield from idioms_for("numpy", name, replace(problem, inputs=tuple(inputs)))
+    for idiom, call in idioms_for("numpy", name, problem):
+        yield f"compute, {idiom}", partial(joined_first, call)
 
 
 def _chunked(x: Any, chunk_bytes: int) -> Any:
@@ -98,25 +114,27 @@ def _adjacent_difference(problem: Problem, x: da.Array) -> Idioms:
 
 
 def _unpack(problem: Problem, x: da.Array) -> Idioms:
-    yield "copy", lambda: tuple(x[:, part].map_blocks(np.ndarray.copy, dtype=x.dtype) for part in range(x.shape[1]))
+    parts = da.moveaxis(x, problem.attributes["axis"], 0)
+    yield "copy", lambda: tuple(part.map_blocks(np.ndarray.copy, dtype=x.dtype) for part in parts)
 
 
 def _pack(problem: Problem, parts: tuple[da.Array, ...]) -> Idioms:
+    axis = problem.attributes["axis"]
     # `da.stack` alone only gives each part's chunks another axis, and moves nothing.
     yield (
         "stack",
         lambda: da.map_blocks(
-            lambda *blocks: np.stack(blocks, 1),
+            lambda *blocks: np.stack(blocks, axis),
             *parts,
-            new_axis=1,
-            chunks=chunks.inserted(parts[0].chunks, 1, (len(parts),)),
+            new_axis=axis,
+            chunks=chunks.inserted(parts[0].chunks, axis, (len(parts),)),
             dtype=parts[0].dtype,
         ),
     )
 
 
 def _gather(problem: Problem, x: da.Array, indices: da.Array) -> Idioms:
-    yield "indexing", lambda: x[indices]
+    yield "indexing", lambda: x[(*[slice(None)] * problem.attributes["axis"], indices)]
 
 
 def _avg_pool1d(problem: Problem, x: da.Array) -> Idioms:

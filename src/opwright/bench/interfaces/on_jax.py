@@ -10,6 +10,9 @@ import numpy as np
 from opwright.bench.interfaces import Contender, Race
 from opwright.bench.peers import idioms_for, with_jax
 from opwright.bench.workloads import Problem
+from opwright.core.function import declaration
+
+_INDICES = ("indices", "ids", "sources", "rows1", "rows2")
 
 
 def versions() -> dict[str, str]:
@@ -17,13 +20,14 @@ def versions() -> dict[str, str]:
 
 
 def race(function: Callable[..., Any], problem: Problem) -> Race | None:
-    idioms = (idioms_for("jax", function.__name__) or (lambda _: iter(())))(problem)
+    idioms = idioms_for("jax", function.__name__, problem)
     rivals = {f"JAX {idiom}": Contender(call, np.asarray) for idiom, call in idioms}
-    if not rivals:
+    if not rivals or problem.call(function).sized_by_data:
         return None
     arrays = [jax.tree.map(jnp.array, x) for x in problem.inputs if isinstance(x, np.ndarray | tuple)]
-    if len(arrays) > 1 and arrays[1].dtype == np.int64:
-        arrays[1] = arrays[1].astype(np.int32)  # As the rival's indices are.
+    for place, name in enumerate(list(declaration(function).inputs)[: len(arrays)]):
+        if name in _INDICES:
+            arrays[place] = arrays[place].astype(np.int32)  # As the rival's are.
     numbers = problem.inputs[len(arrays) :]
     compiled = jax.jit(
         lambda *arrays: function(*arrays, *numbers, **problem.attributes), donate_argnums=0 if problem.in_place else ()

@@ -9,7 +9,7 @@ import torch
 from opwright.arrays.torch.calls import tensors_in
 from opwright.bench.interfaces import Contender, Race, as_typed
 from opwright.bench.peers import idioms_for, with_torch
-from opwright.bench.timing import median_times
+from opwright.bench.timing import CAREFUL, median_times
 from opwright.bench.workloads import Problem
 from opwright.core.function import declaration
 from opwright.core.registry import FUNCTIONS
@@ -21,9 +21,7 @@ def versions() -> dict[str, str]:
     return {"PyTorch": with_torch.VERSION}
 
 
-def race(function: Callable[..., Any], problem: Problem) -> Race | None:
-    if not (idioms_of := idioms_for("torch", function.__name__)):
-        return None
+def race(function: Callable[..., Any], problem: Problem) -> Race:
     inputs = differentiable = with_torch.as_tensor(problem.inputs)
     if function.__name__ in FUNCTIONS:
         operator = declaration(function)
@@ -43,13 +41,13 @@ def race(function: Callable[..., Any], problem: Problem) -> Race | None:
 
         return Contender(both_ways if leaves else forward, with_torch.to_numpy)
 
-    idioms = idioms_of(problem)
-    return Race(contender(ours), {f"PyTorch {name}": contender(call) for name, call in idioms}, 2 if leaves else 1)
+    idioms = idioms_for("torch", function.__name__, problem)
+    return Race(contender(ours), {f"PyTorch {name}": contender(call) for name, call in idioms}, bool(leaves))
 
 
 def added_seconds(function: Callable[..., Any], problem: Problem) -> float:
     """How much longer a call without gradients takes on tensors than on NumPy arrays."""
     arrays, tensors = list(problem.inputs), list(with_torch.as_tensor(problem.inputs))
     calls = {"arrays": as_typed(function, arrays, problem), "tensors": as_typed(function, tensors, problem)}
-    times = median_times(calls, peers=set())
+    times = median_times(calls, CAREFUL, peers=set())
     return times["tensors"] - times["arrays"]

@@ -6,6 +6,7 @@ works on the library's own arrays, made beforehand, and returns when the result 
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
@@ -36,7 +37,14 @@ def peer(package: str) -> ModuleType:
     return import_module(f"{__name__}.with_{package}")
 
 
-def idioms_for(package: str, operator: str) -> Callable[[Problem], Idioms] | None:
-    """None if the library has no counterpart of the operator."""
+def idioms_for(package: str, operator: str, problem: Problem) -> Idioms:
+    """None at all if the library has no counterpart of the operator."""
     module = f"{suite_by_operator()[operator].__name__}.with_{package}"
-    return getattr(import_module(module), operator, None) if find_spec(module) else None
+    if find_spec(module) and (idioms := getattr(import_module(module), operator, None)):
+        with sitting_out(problem):
+            yield from idioms(problem)
+
+
+def sitting_out(problem: Problem) -> AbstractContextManager[None]:
+    """Peers refuse a dtype or a layout with errors of every kind."""
+    return suppress(Exception) if problem.drawn else nullcontext()

@@ -46,16 +46,16 @@ def adjacent_difference(problem: Problem) -> Idioms:
 def unpack(problem: Problem) -> Idioms:
     (x,) = problem.inputs
     if x.dtype.name != "complex32":
-        yield "unstack", jitted(lambda x: jnp.unstack(x, axis=1), x)
+        yield "unstack", jitted(lambda x: jnp.unstack(x, axis=problem.attributes["axis"]), x)
 
 
 def pack(problem: Problem) -> Idioms:
-    yield "stack", jitted(lambda *parts: jnp.stack(parts, 1), *problem.inputs[0])
+    yield "stack", jitted(lambda *parts: jnp.stack(parts, problem.attributes["axis"]), *problem.inputs[0])
 
 
 def gather(problem: Problem) -> Idioms:
-    x, indices = problem.inputs
-    yield "at.get", jitted(lambda x, i: x.at[i].get(mode="promise_in_bounds"), x, indices.astype(np.int32))
+    (x, indices), lead = problem.inputs, (slice(None),) * problem.attributes["axis"]
+    yield "at.get", jitted(lambda x, i: x.at[(*lead, i)].get(mode="promise_in_bounds"), x, indices.astype(np.int32))
 
 
 def avg_pool1d(problem: Problem) -> Idioms:

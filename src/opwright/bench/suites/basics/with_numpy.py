@@ -35,7 +35,7 @@ def index_add(problem: Problem) -> Idioms:
         return y
 
     # On larger inputs of higher rank it takes seconds, and is never near the fastest.
-    if x.ndim == 1 or updates.size < 1 << 23:
+    if x.ndim == 1 or updates.size < 1 << (16 if problem.drawn else 23):
         yield "add.at", add_at
     if x.ndim == 1:
         yield "bincount", lambda: (x + np.bincount(indices, updates, len(x))).astype(x.dtype)
@@ -59,22 +59,23 @@ def adjacent_difference(problem: Problem) -> Idioms:
 
 
 def unpack(problem: Problem) -> Idioms:
-    (x,) = problem.inputs
+    (x,), axis = problem.inputs, problem.attributes["axis"]
     bits = x.view(f"u{x.itemsize}") if x.dtype.kind == "c" else None
     if bits is None:
-        yield "copy", lambda: tuple([part.copy() for part in x.swapaxes(0, 1)])
-        yield "transpose", lambda: tuple(x.swapaxes(0, 1).copy())
+        yield "copy", lambda: tuple([part.copy() for part in x.swapaxes(0, axis)])
+        yield "transpose", lambda: tuple(x.swapaxes(0, axis).copy())
     else:
-        yield "copy", lambda: tuple([part.copy().view(x.dtype) for part in bits.swapaxes(0, 1)])
+        yield "copy", lambda: tuple([part.copy().view(x.dtype) for part in bits.swapaxes(0, axis)])
 
 
 def pack(problem: Problem) -> Idioms:
-    yield "stack", lambda: np.stack(problem.inputs[0], 1)
+    (parts,), axis = problem.inputs, problem.attributes["axis"]
+    yield "stack", lambda: np.stack(parts, axis)
 
 
 def gather(problem: Problem) -> Idioms:
-    x, indices = problem.inputs
-    yield "take", lambda: x.take(indices, 0)
+    (x, indices), axis = problem.inputs, problem.attributes["axis"]
+    yield "take", lambda: x.take(indices, axis)
 
 
 def avg_pool1d(problem: Problem) -> Idioms:
@@ -102,10 +103,10 @@ def avg_pool1d(problem: Problem) -> Idioms:
 
 def avg_pool1d_avg_matrix(problem: Problem) -> Idioms:
     channels_first = problem.attributes["format"] == "NCHW"
-    windows, _ = windows_of(problem, 3 if channels_first else 2)
+    (windows, _), dtype = windows_of(problem, 3 if channels_first else 2), problem.inputs[0].dtype
 
     def repeat() -> Array:
-        weights = 1 / _divisors(windows).astype(np.float32)
+        weights = 1 / _divisors(windows).astype(dtype)
         return np.tile(weights, (1, 16, 1, 1)) if channels_first else weights.repeat(16).reshape(1, 1, -1, 16)
 
     yield "repeat", repeat

@@ -32,21 +32,21 @@ def adjacent_difference(problem: Problem) -> Idioms:
 
 
 def unpack(problem: Problem) -> Idioms:
-    x = as_tensor(problem.inputs[0])
-    yield "unbind_copy", lambda: tuple(torch.unbind_copy(x, 1))
-    yield "transpose", lambda: x.transpose(0, 1).contiguous().unbind()
+    x, axis = as_tensor(problem.inputs[0]), problem.attributes["axis"]
+    yield "unbind_copy", lambda: tuple(torch.unbind_copy(x, axis))
+    yield "transpose", lambda: x.transpose(0, axis).clone(memory_format=torch.contiguous_format).unbind()
 
 
 def pack(problem: Problem) -> Idioms:
-    parts = as_tensor(problem.inputs[0])
-    yield "stack", lambda: torch.stack(parts, 1)
+    parts, axis = as_tensor(problem.inputs[0]), problem.attributes["axis"]
+    yield "stack", lambda: torch.stack(parts, axis)
 
 
 def gather(problem: Problem) -> Idioms:
-    x, indices = as_tensor(problem.inputs)
-    spread = indices.view(-1, *[1] * (x.dim() - 1)).expand(-1, *x.shape[1:])
-    yield "index_select", lambda: x.index_select(0, indices)
-    yield "gather", lambda: x.gather(0, spread)
+    (x, indices), axis = as_tensor(problem.inputs), problem.attributes["axis"]
+    spread = indices.view(-1, *[1] * (x.dim() - axis - 1)).expand(*x.shape[:axis], -1, *x.shape[axis + 1 :])
+    yield "index_select", lambda: x.index_select(axis, indices)
+    yield "gather", lambda: x.gather(axis, spread)
 
 
 def compare_and_bitpack(problem: Problem) -> Idioms:

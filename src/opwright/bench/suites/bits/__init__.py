@@ -32,9 +32,12 @@ def _words(draw: Draw, dtype: str) -> Problem:
 
 
 def _runs(draw: Draw, dtype: str, mean: int) -> tuple[Array, Array]:
+    return runs(draw, dtype, max(2, draw.width(mean)), draw.rows(1, dtype))
+
+
+def runs(draw: Draw, dtype: str, mean: int, elements: float) -> tuple[Array, Array]:
     """Values that differ from their neighbours, and geometric lengths. The lengths count towards the size."""
-    mean = max(2, draw.width(mean))
-    elements = draw.rows(1, dtype) / (1 if draw.size == "tiny" else 1 + 8 / mean / BY_NAME[dtype].size)
+    elements /= 1 if draw.size == "tiny" else 1 + 8 / mean / BY_NAME[dtype].size
     count = max(2, round(elements / mean))
     lengths = np.resize(draw.rng.geometric(1 / mean, min(count, 1_000_003)), count)
     period = {"bool": 2, "int32": count, "int64": count}.get(dtype, 199)
@@ -61,7 +64,7 @@ def _lengths(draw: Draw, mean: int) -> Problem:
     return Problem((_runs(draw, "int64", mean)[1], None))
 
 
-def _mask(draw: Draw, shape: tuple[int, ...], density: float) -> Array:
+def mask(draw: Draw, shape: tuple[int, ...], density: float) -> Array:
     count = math.prod(shape)
     return np.resize(draw.rng.random(min(count, 1_000_003)) < density, count).reshape(shape)
 
@@ -69,13 +72,13 @@ def _mask(draw: Draw, shape: tuple[int, ...], density: float) -> Array:
 def _filtered(draw: Draw, dtype: str, width: int, density: float) -> Problem:
     count = draw.rows(width if width == 1 else (width := draw.width(width)), dtype)
     x = draw.values((count, width) if width > 1 else (count,), dtype)
-    return Problem((x, _mask(draw, (count,), density)), {"axis": 0})
+    return Problem((x, mask(draw, (count,), density)), {"axis": 0})
 
 
 def _marked(draw: Draw, width: int, density: float) -> Problem:
     width = width if width == 1 else draw.width(width)
     rows = draw.rows(width, "int64" if density > 0.1 else "bool")
-    return Problem((_mask(draw, (rows, width) if width > 1 else (rows,), density),))
+    return Problem((mask(draw, (rows, width) if width > 1 else (rows,), density),))
 
 
 def _scores(draw: Draw, dtype: str, width: int, k: int) -> Problem:

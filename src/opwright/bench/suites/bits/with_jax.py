@@ -26,7 +26,7 @@ def run_length_decode(problem: Problem) -> Idioms:
     total = problem.attributes.get("size", 0)
 
     def repeat(values: Any, lengths: Any) -> Any:
-        return jnp.repeat(values, lengths, 0, total_repeat_length=total)
+        return jnp.repeat(values, lengths, problem.attributes.get("axis", 0), total_repeat_length=total)
 
     if 0 < total <= _MOST_SCANNED:
         yield "repeat", jitted(repeat, *problem.inputs)
@@ -34,7 +34,9 @@ def run_length_decode(problem: Problem) -> Idioms:
 
 def top_k(problem: Problem) -> Idioms:
     def with_wide_indices(x: Any) -> Any:
-        values, indices = lax.top_k(x, problem.attributes["k"])
+        values, indices = lax.top_k(x, problem.attributes["k"], axis=problem.attributes.get("axis", -1))
         return values, indices.astype(jnp.int64)
 
-    yield "top_k", jitted(with_wide_indices, *problem.inputs)
+    # It sorts all but float32 rows, which takes seconds on many.
+    if not problem.drawn or problem.inputs[0].size < 1 << 21:
+        yield "top_k", jitted(with_wide_indices, *problem.inputs)

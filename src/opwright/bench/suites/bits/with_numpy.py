@@ -13,7 +13,10 @@ _MOST_PAIRS = 1 << 21
 
 
 def hamming_topk(problem: Problem) -> Idioms:
-    k, unit = problem.attributes["k"], "u1" if problem.inputs[1].shape[1] % 8 else "u8"
+    k, unit = (
+        problem.attributes["k"],
+        "u1" if problem.inputs[1].shape[1] % 8 or problem.inputs[1].strides[1] > 1 else "u8",
+    )
     queries, codes = (each.view(unit) for each in problem.inputs)
     count, rows = len(codes), np.arange(len(codes))
 
@@ -53,8 +56,8 @@ def run_length_encode(problem: Problem) -> Idioms:
 
 
 def run_length_decode(problem: Problem) -> Idioms:
-    values, lengths = problem.inputs
-    yield "repeat", lambda: values.repeat(lengths, 0)
+    (values, lengths), axis = problem.inputs, problem.attributes.get("axis", 0)
+    yield "repeat", lambda: values.repeat(lengths, axis)
 
 
 def run_ids(problem: Problem) -> Idioms:
@@ -63,9 +66,10 @@ def run_ids(problem: Problem) -> Idioms:
 
 
 def compress(problem: Problem) -> Idioms:
-    x, condition = problem.inputs
-    yield "compress", lambda: x.compress(condition, 0)
-    yield "mask", lambda: x[condition]
+    (x, condition), axis = problem.inputs, problem.attributes["axis"]
+    key = (slice(None), condition) if axis else condition
+    yield "compress", lambda: x.compress(condition, axis)
+    yield "mask", lambda: x[key]
 
 
 def argwhere(problem: Problem) -> Idioms:
@@ -76,11 +80,12 @@ def argwhere(problem: Problem) -> Idioms:
 
 
 def top_k(problem: Problem) -> Idioms:
-    (x,), k = problem.inputs, problem.attributes["k"]
+    (x,), k, axis = problem.inputs, problem.attributes["k"], problem.attributes.get("axis", 1)
+    best, falling = ((*[slice(None)] * axis, each) for each in (np.s_[-k:], np.s_[::-1]))
 
     def argpartition() -> Any:
-        places = x.argpartition(-k)[:, -k:]
-        indices = np.take_along_axis(places, np.take_along_axis(x, places, 1).argsort()[:, ::-1], 1)
-        return np.take_along_axis(x, indices, 1), indices
+        places = x.argpartition(-k, axis)[best]
+        indices = np.take_along_axis(places, np.take_along_axis(x, places, axis).argsort(axis)[falling], axis)
+        return np.take_along_axis(x, indices, axis), indices
 
     yield "argpartition", argpartition

@@ -10,7 +10,7 @@ from opwright.bench.workloads import Problem
 def unpack_bits(problem: Problem) -> Idioms:
     x, dtype = as_tensor(problem.inputs[0]), getattr(torch, problem.attributes["dtype"])
     table = (torch.arange(256)[:, None] >> torch.arange(7, -1, -1) & 1).to(dtype)
-    yield "table", lambda: table.index_select(0, x.view(-1).int()).view(len(x), -1)
+    yield "table", lambda: table.index_select(0, x.reshape(-1).int()).view(len(x), -1)
 
 
 def run_length_encode(problem: Problem) -> Idioms:
@@ -20,7 +20,8 @@ def run_length_encode(problem: Problem) -> Idioms:
 
 def run_length_decode(problem: Problem) -> Idioms:
     (values, lengths), size = as_tensor(problem.inputs), problem.attributes.get("size")
-    yield "repeat_interleave", lambda: values.repeat_interleave(lengths, 0, output_size=size)
+    axis = problem.attributes.get("axis", 0)
+    yield "repeat_interleave", lambda: values.repeat_interleave(lengths, axis, output_size=size)
 
 
 def run_ids(problem: Problem) -> Idioms:
@@ -29,9 +30,10 @@ def run_ids(problem: Problem) -> Idioms:
 
 
 def compress(problem: Problem) -> Idioms:
-    x, condition = as_tensor(problem.inputs)
-    yield "mask", lambda: x[condition]
-    yield "index_select", lambda: x.index_select(0, condition.nonzero()[:, 0])
+    (x, condition), axis = as_tensor(problem.inputs), problem.attributes["axis"]
+    key = (slice(None), condition) if axis else condition
+    yield "mask", lambda: x[key]
+    yield "index_select", lambda: x.index_select(axis, condition.nonzero()[:, 0])
 
 
 def argwhere(problem: Problem) -> Idioms:
@@ -41,4 +43,5 @@ def argwhere(problem: Problem) -> Idioms:
 
 def top_k(problem: Problem) -> Idioms:
     x, k = as_tensor(problem.inputs[0]), problem.attributes["k"]
-    yield "topk", lambda: tuple(x.topk(k))
+    axis = problem.attributes.get("axis", -1)
+    yield "topk", lambda: tuple(x.topk(k, axis))

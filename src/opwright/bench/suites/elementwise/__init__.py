@@ -8,7 +8,7 @@ from opwright.bench.workloads import Draw, Problem
 from opwright.core.parameters import Array
 
 
-def _values(draw: Draw, shape: tuple[int, ...], dtype: str, bounds: tuple[float, float] | None = None) -> Array:
+def values_within(draw: Draw, shape: tuple[int, ...], dtype: str, bounds: tuple[float, float] | None = None) -> Array:
     if dtype == "bool":
         return draw.values(shape, "float32") > 0
     if bounds is None:
@@ -19,7 +19,7 @@ def _values(draw: Draw, shape: tuple[int, ...], dtype: str, bounds: tuple[float,
 def _alike(draw: Draw, dtype: str, *operands: Any) -> Problem:
     """An operand is the bounds of a tensor's values, None for normal ones, or a number."""
     shape = (draw.rows(1, dtype),)
-    return Problem(tuple(x if isinstance(x, int | float) else _values(draw, shape, dtype, x) for x in operands))
+    return Problem(tuple(x if isinstance(x, int | float) else values_within(draw, shape, dtype, x) for x in operands))
 
 
 def _with(draw: Draw, dtype: str, attributes: dict[str, Any]) -> Problem:
@@ -36,7 +36,7 @@ def _broadcast(draw: Draw, inner: tuple[int, ...], *kept: str) -> Problem:
 
 def _choice(draw: Draw, dtype: str) -> Problem:
     x1, x2 = _alike(draw, dtype, None, None).inputs
-    return Problem((_values(draw, x1.shape, "bool"), x1, x2))
+    return Problem((values_within(draw, x1.shape, "bool"), x1, x2))
 
 
 def _each(names: str, dtype: str, *operands: Any) -> dict[str, dict[str, tuple[Any, ...]]]:

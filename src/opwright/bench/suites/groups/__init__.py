@@ -35,7 +35,7 @@ def sorting(ids: Any, size: int) -> tuple[Array, Array]:
     return np.argsort(ids, kind="stable"), np.concatenate([[0], np.bincount(ids, minlength=size).cumsum()])
 
 
-def _ids(draw: Draw, count: int, per_group: float, words: str) -> tuple[Array, int]:
+def ids_for(draw: Draw, count: int, per_group: float, words: str) -> tuple[Array, int]:
     size = min(count, draw.near(count / per_group) if per_group else draw.near(64))
     ids = draw.rng.integers(size, size=count)
     if "Zipf" in words:
@@ -53,14 +53,14 @@ def _rows(
 ) -> Problem:
     width = width if width <= 16 else draw.width(width)
     count = draw.rows(width + 2, dtype, large)
-    ids, size = _ids(draw, count, per_group, words)
+    ids, size = ids_for(draw, count, per_group, words)
     values = draw.values((count, width) if width > 1 else (count,), dtype)
     return _problem(words, (values, ids), size=size, **({"reduce": reduce} if reduce else {}))
 
 
 def _inside(draw: Draw, inner: int) -> Problem:
     count = draw.width(2000)
-    ids, size = _ids(draw, count, 4, "")
+    ids, size = ids_for(draw, count, 4, "")
     values = draw.values((draw.rows(count * inner, "float32"), count, *[inner] * (inner > 1)), "float32")
     return Problem((values, ids), {"size": size, "reduce": "sum", "axis": 1})
 
@@ -73,7 +73,7 @@ def _edges(draw: Draw, reduce: str, dtype: str, width: int, degree: int, words: 
     count = draw.rows(elements + 4, dtype, min(16_000_000, 1_200_000 * 128 // elements)) * (
         4 if draw.size == "mid" else 1
     )
-    ids, size = _ids(draw, count, degree, words)
+    ids, size = ids_for(draw, count, degree, words)
     inputs = draw.values((size, *row), dtype), draw.rng.integers(size, size=count), ids
     weights = draw.values((count, heads) if heads else (count,), dtype) if "weighted" in words else None
     return _problem(words, (*inputs, weights), size=size, reduce=reduce)

@@ -38,11 +38,14 @@ def _reducer(problem: Problem, ordered: bool) -> Callable[[Any, Any, str], Any]:
     return reduce
 
 
+def _along(problem: Problem, function: Callable[[Any, Any], Any]) -> Any:
+    return jax.vmap(function, (0, None)) if problem.attributes.get("axis") else function
+
+
 def group_reduce(problem: Problem) -> Idioms:
     (values, ids), name = problem.inputs, problem.attributes["reduce"]
     reduce = _reducer(problem, in_order(ids))
-    along = jax.vmap(lambda v, i: reduce(v, i, name), (0, None)) if problem.attributes.get("axis") else None
-    yield "segments", jitted(along or (lambda v, i: reduce(v, i, name)), values, ids.astype(np.int32))
+    yield "segments", jitted(_along(problem, lambda v, i: reduce(v, i, name)), values, ids.astype(np.int32))
 
 
 def group_softmax(problem: Problem) -> Idioms:
@@ -53,7 +56,7 @@ def group_softmax(problem: Problem) -> Idioms:
         powers = jnp.exp(values - _spread(reduce(values, ids, "max"), ids))
         return powers / _spread(reduce(powers, ids, "sum"), ids)
 
-    yield "segments", jitted(softmax, values, ids.astype(np.int32))
+    yield "segments", jitted(_along(problem, softmax), values, ids.astype(np.int32))
 
 
 def gather_reduce(problem: Problem) -> Idioms:

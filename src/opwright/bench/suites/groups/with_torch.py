@@ -36,7 +36,7 @@ class _Scatters:
 
     def mean(self, values: Any) -> Any:
         counts = torch.bincount(self.ids, minlength=self.size)
-        return self.scatter(values) / counts.view(-1, *[1] * (values.dim() - 1))
+        return self.scatter(values) / counts.view(-1, *[1] * (values.dim() - self.axis - 1))
 
     def powers(self, values: Any) -> tuple[Any, Any]:
         peaks = self.scatter(values.detach(), "max")
@@ -99,7 +99,7 @@ def group_reduce(problem: Problem) -> Idioms:
 
 def group_softmax(problem: Problem) -> Idioms:
     values, ids = as_tensor(problem.inputs)
-    groups = _Scatters(ids, problem.attributes["size"])
+    groups = _Scatters(ids, problem.attributes["size"], problem.attributes.get("axis", 0))
 
     def by_scatters() -> Any:
         _, powers = groups.powers(values)

@@ -1,5 +1,7 @@
 """JAX's idioms."""
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 
 from opwright.bench.peers import Idioms
@@ -30,3 +32,13 @@ def pad(problem: Problem) -> Idioms:
 
 def slice(problem: Problem) -> Idioms:
     yield "slice", jitted(lambda x: x[key_of(problem)], *problem.inputs)
+
+
+def _by_name(name: str) -> Callable[[Problem], Idioms]:
+    def idioms(problem: Problem) -> Idioms:
+        yield name, jitted(lambda x: getattr(jnp, name)(x, *problem.attributes.values()), *problem.inputs)
+
+    return idioms
+
+
+flip, tile, broadcast_to, reshape = map(_by_name, ("flip", "tile", "broadcast_to", "reshape"))

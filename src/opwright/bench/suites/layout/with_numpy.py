@@ -44,3 +44,28 @@ def pad(problem: Problem) -> Idioms:
 def slice(problem: Problem) -> Idioms:
     (x,), key = problem.inputs, key_of(problem)
     yield "copy", lambda: x[key].copy()
+
+
+def flip(problem: Problem) -> Idioms:
+    (x,), key = problem.inputs, (*[np.s_[:]] * problem.attributes["axis"], np.s_[::-1])
+    yield "copy", lambda: x[key].copy()
+
+
+def tile(problem: Problem) -> Idioms:
+    (x,), reps = problem.inputs, problem.attributes["reps"]
+    yield "tile", lambda: np.tile(x, reps)
+
+
+def broadcast_to(problem: Problem) -> Idioms:
+    (x,), shape = problem.inputs, problem.attributes["shape"]
+
+    def assign() -> Array:
+        y = np.empty(shape, x.dtype)
+        y[...] = x
+        return y
+
+    yield "assignment", assign
+
+
+def reshape(problem: Problem) -> Idioms:
+    yield "flatten", problem.inputs[0].flatten

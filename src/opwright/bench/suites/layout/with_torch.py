@@ -9,10 +9,13 @@ from opwright.bench.peers.with_torch import as_tensor
 from opwright.bench.suites.layout.steps import key_of, steps_of, widths_of
 from opwright.bench.workloads import Problem
 
+# `contiguous` would return a view wherever the layout happens to fit.
+_DENSE = torch.contiguous_format
+
 
 def transpose(problem: Problem) -> Idioms:
     (x,), axes = as_tensor(problem.inputs), problem.attributes["axes"]
-    yield "contiguous", lambda: x.permute(axes).contiguous()
+    yield "clone", lambda: x.permute(axes).clone(memory_format=_DENSE)
 
 
 def concat(problem: Problem) -> Idioms:
@@ -31,7 +34,7 @@ def format_cast(problem: Problem) -> Idioms:
 
     def cast() -> Any:
         padded = torch.nn.functional.pad(x, pads) if any(pads) else x
-        return padded.view(steps.apart).permute(steps.axes).reshape(steps.together)[crop].contiguous()
+        return padded.reshape(steps.apart).permute(steps.axes).reshape(steps.together)[crop].contiguous()
 
     yield "permute", cast
 
@@ -44,4 +47,24 @@ def pad(problem: Problem) -> Idioms:
 
 def slice(problem: Problem) -> Idioms:
     (x,), key = as_tensor(problem.inputs), key_of(problem)
-    yield "contiguous", lambda: x[key].contiguous()
+    yield "clone", lambda: x[key].clone(memory_format=_DENSE)
+
+
+def flip(problem: Problem) -> Idioms:
+    (x,), axis = as_tensor(problem.inputs), problem.attributes["axis"]
+    yield "flip", lambda: x.flip(axis)
+
+
+def tile(problem: Problem) -> Idioms:
+    (x,), reps = as_tensor(problem.inputs), problem.attributes["reps"]
+    yield "repeat", lambda: x.repeat(reps)
+
+
+def broadcast_to(problem: Problem) -> Idioms:
+    (x,), shape = as_tensor(problem.inputs), problem.attributes["shape"]
+    yield "expand", lambda: x.expand(shape).contiguous()
+
+
+def reshape(problem: Problem) -> Idioms:
+    (x,) = as_tensor(problem.inputs)
+    yield "clone", lambda: x.clone(memory_format=_DENSE).view(-1)

@@ -47,3 +47,8 @@ def log_softmax(problem: Problem) -> Idioms:
 def matmul(problem: Problem) -> Idioms:
     x1, x2 = problem.inputs
     yield "matmul", lambda: x1 @ x2
+
+
+def sum_to(problem: Problem) -> Idioms:
+    (x,), axis = problem.inputs, problem.attributes["shape"].index(1)
+    yield "sum", lambda: x.sum(axis, keepdims=True)

@@ -25,3 +25,8 @@ argmin, argmax, cumsum, softmax, log_softmax = map(_function, ("argmin", "argmax
 def matmul(problem: Problem) -> Idioms:
     x1, x2 = as_tensor(problem.inputs)
     yield "matmul", lambda: x1 @ x2
+
+
+def sum_to(problem: Problem) -> Idioms:
+    x, shape = as_tensor(problem.inputs[0]), problem.attributes["shape"]
+    yield "sum_to_size", lambda: x.sum_to_size(shape)

@@ -51,11 +51,12 @@ class Pooled(NamedTuple):
 
 
 def pooled(problem: Problem) -> Pooled:
-    (x,), given = problem.inputs, problem.attributes
-    if "axis" in given:
+    x, given = problem.inputs[-1], problem.attributes
+    if x.ndim == 3:
         layouts = {given["axis"]: (given["ksize"], given["strides"])}
     else:
-        layouts = dict(enumerate(zip(given["ksize"], given["strides"], strict=True), 1 + (given["format"] == "NCHW")))
+        first = 2 if given.get("format") == "NCHW" or given.get("axis") == -1 else 1
+        layouts = dict(enumerate(zip(given["ksize"], given["strides"], strict=True), first))
     pads, gap = (given["pads"],) * 2, given.get("dilations", 1)
     windows = {axis: Windows.fitted(x.shape[axis], *layout, pads, gap) for axis, layout in layouts.items()}
     return Pooled(x, windows, given["pads"])

@@ -10,7 +10,7 @@ import numpy as np
 from opwright.bench.peers import Idioms
 from opwright.bench.peers.with_jax import jitted
 from opwright.bench.suites.windows import Pooled, pooled
-from opwright.bench.suites.windows.with_numpy import by_slices, divisors_of, is_global
+from opwright.bench.suites.windows.with_numpy import by_slices, divisors_of, is_global, least_of
 from opwright.bench.workloads import Problem
 
 
@@ -36,7 +36,7 @@ def _ways(given: Pooled, combine: Any, neutral: float, whole: Any) -> Iterator[t
 
 def max_pool2d(problem: Problem) -> Idioms:
     given = pooled(problem)
-    for name, way in _ways(given, jax.lax.max, -np.inf, jnp.max):
+    for name, way in _ways(given, jax.lax.max, least_of(given), jnp.max):
         yield name, jitted(way, given.x)
 
 
@@ -48,3 +48,20 @@ def avg_pool2d(problem: Problem) -> Idioms:
 
 
 max_pool1d = max_pool2d
+
+
+def _backward(problem: Problem, forward: Callable[[Any], Any]) -> Idioms:
+    yield "vjp", jitted(lambda dy, x: jax.vjp(forward, x)[1](dy)[0], *problem.inputs)
+
+
+def avg_pool2d_backward(problem: Problem) -> Idioms:
+    given = pooled(problem)
+    (_, way), divisors = next(_ways(given, jax.lax.add, 0, jnp.sum)), divisors_of(given)
+    return _backward(problem, lambda x: way(x) / divisors)
+
+
+def max_pool_backward(problem: Problem) -> Idioms:
+    return _backward(problem, next(_ways(pooled(problem), jax.lax.max, -np.inf, jnp.max))[1])
+
+
+avg_pool1d_backward = avg_pool2d_backward

@@ -27,16 +27,21 @@ def divisors_of(given: Pooled) -> Array:
     return divisors
 
 
+def least_of(given: Pooled) -> float:
+    return np.iinfo(given.x.dtype).min if given.x.dtype.kind in "iu" else -np.inf
+
+
 def is_global(given: Pooled) -> bool:
     return not given.pad and given.each("size") == given.each("width")
 
 
 def max_pool2d(problem: Problem) -> Idioms:
     given = pooled(problem)
+    least = least_of(given)
     if is_global(given):
         yield "max", lambda: given.x.max(tuple(given.windows), keepdims=True)
     else:
-        yield "slices", lambda: by_slices(given, np, np.maximum, -np.inf, given.x)
+        yield "slices", lambda: by_slices(given, np, np.maximum, least, given.x)
 
 
 def avg_pool2d(problem: Problem) -> Idioms:
