@@ -1,8 +1,7 @@
-"""The float functions keep the errors that docs/elementwise.md states, against the platform's wider functions."""
+"""The float functions keep the errors that their docstrings state, against the platform's wider functions."""
 
 import math
 import re
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -11,12 +10,12 @@ from map_samples import arguments, pairs
 from processes import run_python
 
 import opwright as ow
+from opwright.core.operator import apply_rule
+from opwright.ops import builtin_functions
 
-PAGE = (Path(__file__).parents[1] / "docs" / "elementwise.md").read_text(encoding="utf-8")
+OPERATORS = {function.__name__: ow.declaration(function) for function in builtin_functions()}
 BOUNDS = {
-    name: float(bound)
-    for bound, names in re.findall(r"(?m)^\| ([\d.]+) \| (`.*`) \|$", PAGE)
-    for name in re.findall(r"\w+", names)
+    name: float(found[1]) for name, each in OPERATORS.items() if (found := re.search(r"within ([\d.]+) ULP", each.doc))
 }
 
 
@@ -49,13 +48,24 @@ EXACT = {
 }
 
 
+def exact_function(name):
+    """For a function that NumPy lacks and that is not listed here, the declared oracle, which works in float64."""
+    operator = OPERATORS[name]
+
+    def declared(*operands):
+        call = operator.check(dict.fromkeys(operator.inputs, ow.Spec(None, "float64")))
+        return apply_rule(operator.oracle, dict(zip(operator.inputs, operands, strict=True), call=call))
+
+    return EXACT.get(name) or getattr(np, name, declared)
+
+
 def check(name, operands, wide, bound):
     """The error counts in units of the last place of the operands' dtype. Infinities, NaNs and zeros must match."""
     dtype, info = operands[0].dtype, ml_dtypes.finfo(operands[0].dtype)
     got = getattr(ow, name)(*operands)
     assert got.dtype == dtype
     with np.errstate(all="ignore"):
-        got, exact = got.astype(wide), (EXACT.get(name) or getattr(np, name))(*(x.astype(wide) for x in operands))
+        got, exact = got.astype(wide), exact_function(name)(*(x.astype(wide) for x in operands))
         exponent = np.frexp(np.maximum(abs(exact), float(info.tiny)))[1]
         errors = abs(got - exact) / np.ldexp(wide(1), exponent - info.nmant - 1)
         right = (errors <= bound) | (got == exact.astype(dtype).astype(wide)) | (np.isnan(got) & np.isnan(exact))
@@ -65,13 +75,13 @@ def check(name, operands, wide, bound):
 
 def operands_for(name, dtype, count):
     rng = np.random.default_rng(0)
-    return pairs(dtype, count, rng) if name in ("power", "atan2") else [arguments(dtype, count, rng)]
+    return pairs(dtype, count, rng) if len(OPERATORS[name].inputs) == 2 else [arguments(dtype, count, rng)]
 
 
-def test_every_inexact_elementwise_operator_is_listed():
+def test_every_inexact_elementwise_operator_states_its_bound():
     modules = {"exponentials", "trigonometric", "activations", "power"}
     named = {name for name in dir(ow) if getattr(ow, name).__module__.rpartition(".")[2] in modules}
-    assert set(BOUNDS) == named - {"relu"} | {"sqrt", "rsqrt"}
+    assert set(BOUNDS) >= named - {"relu"} | {"sqrt", "rsqrt", "log10"}
 
 
 @pytest.mark.parametrize("name", BOUNDS)
@@ -80,7 +90,7 @@ def test_float32(name):
 
 
 @pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="needs a float that is wider than float64")
-@pytest.mark.parametrize("name", BOUNDS)
+@pytest.mark.parametrize("name", [name for name in BOUNDS if name in EXACT or hasattr(np, name)])
 def test_float64(name):
     count = 200 if name in ("erf", "erfc", "gelu") else 8_000
     check(name, operands_for(name, np.float64, count), np.longdouble, BOUNDS[name])
@@ -92,7 +102,7 @@ def test_every_half(name, half):
     every = np.arange(1 << 16, dtype=np.uint16)
     operands = [every.view(half), np.random.default_rng(0).permutation(every).view(half)]
     bound = 0.5 + BOUNDS[name] * 2.0 ** (ml_dtypes.finfo(half).nmant - 23)
-    check(name, operands[: 2 if name in ("power", "atan2") else 1], np.float64, bound)
+    check(name, operands[: len(OPERATORS[name].inputs)], np.float64, bound)
 
 
 def test_the_tanh_form_of_gelu():
@@ -109,6 +119,8 @@ def test_the_tanh_form_of_gelu():
 def test_exact_answers_are_exact(dtype):
     whole = np.arange(-60, 60, dtype=dtype)
     np.testing.assert_array_equal(ow.log2(2**whole), whole)
+    tens = range(11 if dtype is np.float32 else 23)
+    assert ow.log10(np.array([float(10**each) for each in tens], dtype)).tolist() == list(tens)
     np.testing.assert_array_equal(ow.power(2, whole), 2**whole)
     np.testing.assert_array_equal(ow.rsqrt(4**whole), 2**-whole)
     np.testing.assert_array_equal(ow.power(whole, np.full_like(whole, 3)), whole * whole * whole)

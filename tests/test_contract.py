@@ -38,14 +38,15 @@ def accepted(function, name):
 
 
 def test_the_dtypes_of_each_operator():
-    assert accepted(ow.adjacent_difference, "x") == {*INTEGERS, *FLOATS, "bool"}
-    assert accepted(ow.adjacent_difference, "y") == {"int32", "int64"}
-    assert accepted(ow.unpack, "x") == {*INTEGERS, *FLOATS, "bool", "complex32", "complex64", "complex128"}
-    assert accepted(ow.index_add, "x") == {*INTEGERS, *FLOATS}
-    assert accepted(ow.index_add, "indices") == {*INTEGERS}
-    assert accepted(ow.compare_and_bitpack, "x") == {*INTEGERS, *FLOATS, "bool"}
-    assert accepted(ow.avg_pool1d, "x") == {*FLOATS}
-    assert accepted(ow.avg_pool1d_avg_matrix, "x") == {*INTEGERS[:5], "float16", "float32", "float64"}
+    """Those that the contract promises. An operator may gain more."""
+    assert accepted(ow.adjacent_difference, "x") >= {*INTEGERS, *FLOATS, "bool"}
+    assert accepted(ow.adjacent_difference, "y") >= {"int32", "int64"}
+    assert accepted(ow.unpack, "x") >= {*INTEGERS, *FLOATS, "bool", "complex32", "complex64", "complex128"}
+    assert accepted(ow.index_add, "x") >= {*INTEGERS, *FLOATS}
+    assert accepted(ow.index_add, "indices") >= {*INTEGERS}
+    assert accepted(ow.compare_and_bitpack, "x") >= {*INTEGERS, *FLOATS, "bool"}
+    assert accepted(ow.avg_pool1d, "x") >= {*FLOATS}
+    assert accepted(ow.avg_pool1d_avg_matrix, "x") >= {*INTEGERS[:5], "float16", "float32", "float64"}
 
 
 class TestErrors:

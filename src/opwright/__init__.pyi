@@ -20,6 +20,8 @@ from opwright.core.spec import Spec as Spec
 from opwright.graph.graph import Graph as Graph
 from opwright.graph.loading import load as load
 from opwright.graph.tracing import fuse as fuse
+from opwright.ops._elementwise import elementwise as elementwise
+from opwright.ops._elementwise import real_function as real_function
 from opwright.ops.activations import erf as erf
 from opwright.ops.activations import erfc as erfc
 from opwright.ops.activations import gelu as gelu
@@ -88,6 +90,7 @@ from opwright.ops.group_softmax import group_softmax as group_softmax
 from opwright.ops.hamming_topk import hamming_topk as hamming_topk
 from opwright.ops.index_add import index_add as index_add
 from opwright.ops.index_copy import index_copy as index_copy
+from opwright.ops.log10 import log10 as log10
 from opwright.ops.logic import bitwise_and as bitwise_and
 from opwright.ops.logic import bitwise_or as bitwise_or
 from opwright.ops.logic import bitwise_xor as bitwise_xor
@@ -112,6 +115,7 @@ from opwright.ops.power import power as power
 from opwright.ops.prod import prod as prod
 from opwright.ops.put_along_axis import put_along_axis as put_along_axis
 from opwright.ops.reshape import reshape as reshape
+from opwright.ops.roll import roll as roll
 from opwright.ops.rounding import astype as astype
 from opwright.ops.rounding import ceil as ceil
 from opwright.ops.rounding import floor as floor

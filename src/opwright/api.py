@@ -14,11 +14,12 @@ from opwright.graph.graph import Graph
 from opwright.graph.loading import load
 from opwright.graph.tracing import fuse
 from opwright.ops import builtin_functions
+from opwright.ops._elementwise import elementwise, real_function
 
 _TOOLS: tuple[Callable[..., object], ...] = (
     *(get_num_threads, set_num_threads, with_backend),
     *(Graph, Groups, fuse, load),
     *(OpError, ArgumentTypeError, DTypeError, IndexRangeError, ShapeError),
-    *(operator, declaration, DTypeVar, Input, Output, Spec, case, example, refused),
+    *(operator, elementwise, real_function, declaration, DTypeVar, Input, Output, Spec, case, example, refused),
 )
 PUBLIC: dict[str, object] = {item.__name__: item for item in (*builtin_functions(), *_TOOLS)}

@@ -68,7 +68,7 @@ def test_the_seed_decides_the_table_and_without_out_it_is_printed(cases):
 def test_too_few_rows_for_every_dtype_get_a_note():
     result = CliRunner().invoke(app, ["cases", "index_add", "--count", "3"])
     assert (result.exit_code, result.stdout.count("\n")) == (0, 4)
-    assert "96 dtype combinations" in result.stderr
+    assert f"{len(list(ow.declaration(ow.index_add).dtype_combinations()))} dtype combinations" in result.stderr
 
 
 @pytest.mark.parametrize("arguments", [["nothing"], ["sum", "--count", "0"], ["sum", "--out", "."]])

@@ -60,6 +60,11 @@ class DType:
         """The type in which arithmetic on this one is done."""
         return float32 if self.kind == "float" and self.size < 4 else self
 
+    @cached_property
+    def part(self) -> "DType":
+        """The type of a complex number's real and imaginary parts. Any other type is its own."""
+        return BY_NAME[f"float{4 * self.size}"] if self.kind == "complex" else self
+
     @property
     def is_integer(self) -> bool:
         return self.kind in ("int", "uint")
@@ -111,6 +116,7 @@ _GROUPS = {
     "all": tuple(BY_NAME.values()),
     "floats": tuple(row for row in BY_NAME.values() if row.kind == "float"),
     "integers": tuple(row for row in BY_NAME.values() if row.is_integer),
+    "complex": tuple(row for row in BY_NAME.values() if row.kind == "complex"),
 }
 
 

@@ -15,7 +15,7 @@ Presence = Literal["required", "optional", "dynamic"]
 class DTypeVar:
     """One choice among dtypes, shared by every tensor that names it.
 
-    `choices` lists dtypes and the groups "floats", "integers" and "all"; "all" also admits any other
+    `choices` lists dtypes and the groups "floats", "integers", "complex" and "all", which also admits any other
     fixed-width NumPy dtype. With `attribute`, that attribute makes the choice; with `rule`, an output's dtype
     follows from the inputs and attributes that the rule names. With `promotes`, inputs may differ in dtype, and
     the choice is what `promotion.promoted` makes of them.

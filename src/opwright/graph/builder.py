@@ -216,7 +216,7 @@ def evaluate(node: Node, arrays: Sequence[Any], backend: str = "cpu") -> list[An
 
 def _is_shape_arithmetic(node: Node) -> bool:
     """On a few integers every backend gives the same bits, and the reference compiles nothing."""
-    return all(x.has_sizes and x.size <= 64 and x.dtype.kind != "float" for x in (*node.inputs, *node.outputs))
+    return all(x.has_sizes and x.size <= 64 and x.dtype.part.kind != "float" for x in (*node.inputs, *node.outputs))
 
 
 def numbered(value: Value) -> str:

@@ -15,6 +15,7 @@ from opwright.graph.node import STOP, Node
 from opwright.graph.value import Value
 from opwright.loops import Gather, Loop, Map
 from opwright.loops.copy import NOWHERE, Copy, Line, Reshape
+from opwright.loops.parts import in_parts
 from opwright.scalar import element
 
 # These bound the time to compile a kernel, and its stack.
@@ -127,7 +128,7 @@ class Fusion:
 
 
 def _streamed_places(loop: Loop) -> set[int]:
-    names = {spec.name for spec in getattr(loop, "streamed", ())}
+    names = set() if in_parts(loop) else {spec.name for spec in getattr(loop, "streamed", ())}
     return {place for place, spec in enumerate(loop.inputs) if spec.name in names}
 
 

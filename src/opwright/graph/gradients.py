@@ -40,7 +40,7 @@ def checked_seed(seed: Value, target: Value) -> Value:
 
 
 def _is_smooth(value: Value) -> bool:
-    return value.dtype.kind in ("float", "complex")
+    return value.dtype.part.kind == "float"
 
 
 def pull_back(

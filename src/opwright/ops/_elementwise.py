@@ -125,15 +125,14 @@ def elementwise(
     gives: str | None = None,
     ulps: float = 0,
     domains: Mapping[str, tuple[float, float]] | None = None,
-    check: Callable[..., None] | None = None,
     cases: Sequence[Case] = (),
 ) -> Callable[[Function], Function]:
     """Declare an operator whose operands broadcast and promote together.
 
     `formula` gets them as expressions, and `oracle` as arrays, in the dtype that `works_in` makes of them. That is
     the result's too, unless `gives` names another. There is a gradient rule for each operand, or none. A float result
-    is within `ulps` units in the last place of the compute type. Test data lies in `domains`. `check` gets the
-    operands' specs and the dtype, and may refuse them. Without a random case among `cases`, a plain one is added.
+    is within `ulps` units in the last place of the compute type, which the docstring then says. Test data lies in
+    `domains`. Without a random case among `cases`, a plain one is added.
     """
 
     def declare(template: Function) -> Function:
@@ -146,8 +145,6 @@ def elementwise(
         def shape(**operands: Operand) -> Shape:
             if several:
                 check_fit(dtype_of(**operands), **operands)
-            if check:
-                check(*operands.values(), dtype_of(**operands))
             return broadcast_shape(*operands.values())
 
         def lower(y: Spec, **operands: Operand) -> Map:
@@ -160,6 +157,8 @@ def elementwise(
         def error_scale(call: Call, **operands: Any) -> Any:
             return within_ulps(ulps, exact(call, **operands), call.outputs[0].dtype)
 
+        if ulps:
+            template.__doc__ = f"{inspect.getdoc(template)}\n\nIt is within {ulps:g} ULP of the exact answer."
         draws = {name: drawn_from(name, *bounds) for name, bounds in (domains or {}).items()}
         result = variable if works_in is promoted else DTypeVar("floats", rule=dtype_of)
         rules = dict(zip(names, gradients, strict=bool(gradients)))

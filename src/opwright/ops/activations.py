@@ -134,4 +134,7 @@ def gelu(x: ArrayLike, *, approximate: Literal["none", "tanh"] = "none", out: Ar
     """x times the chance that a standard normal value is below x, and 0 at -inf.
 
     With `approximate="tanh"` that chance is (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))) / 2.
+
+    It is within 5 ULP of the exact answer. The tanh form is `x * sigmoid(z)` for a cubic z, and adds 4|z| ULP where
+    z is negative.
     """

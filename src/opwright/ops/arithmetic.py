@@ -153,7 +153,7 @@ def reciprocal(x: ArrayLike, *, out: Array | None = None) -> Array:
 
 @real_function(_sqrt, np.sqrt, lambda grad, y: ow.divide(grad, y * 2), ulps=0, domain=_POSITIVE)
 def sqrt(x: ArrayLike, *, out: Array | None = None) -> Array:
-    """The square root, correctly rounded."""
+    """The square root, correctly rounded, and so within 0.5 ULP of the exact answer."""
 
 
 @real_function(

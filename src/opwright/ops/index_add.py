@@ -13,7 +13,7 @@ from opwright.core.spec import Shape, Spec
 from opwright.loops import Scatter
 from opwright.ops.gather import axis_length, draw_indices, gather
 
-T = DTypeVar("floats integers")
+T = DTypeVar("floats integers complex")
 
 
 def _shape(x: Spec, indices: Spec, updates: Spec, axis: int, alpha: float) -> Shape:
@@ -63,6 +63,7 @@ def _updates_gradient(grad: Any, indices: Any, axis: int, alpha: float, call: Ca
     cases=[
         example([1, 2, 3], [1, 0], [10, 20], alpha=2, gives=[41, 22, 3]),
         example([[0, 0], [0, 0]], [1, 1], [[1, 2], [3, 4]], axis=1, gives=[[0, 3], [0, 7]]),
+        example([1j, 2], [0, 0], [1 + 1j, 3], alpha=2, gives=[8 + 3j, 2]),
         case((5,), (40,), (40,)),
         case((5, 3), (0,), (0, 3)),
         case((4, 0), (2,), (2, 0)),
@@ -89,6 +90,6 @@ def index_add(
 
     Duplicates accumulate. `indices` is 1-D, each in [0, axis length); a negative one is an error, since
     it is usually padding. `updates` has x's shape, but `len(indices)` along `axis`. For an integer x,
-    `alpha` is an integer. `out=x` works in place and touches only the slices named. `indices` may be a
-    `Groups`.
+    `alpha` is an integer, and otherwise real. `out=x` works in place and touches only the slices named.
+    `indices` may be a `Groups`.
     """

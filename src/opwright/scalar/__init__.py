@@ -8,9 +8,24 @@ from opwright.scalar.expression import (
     constant,
     element,
     position,
+    rarely,
     stored,
     substitute,
     where,
 )
+from opwright.scalar.functions import function
 
-__all__ = ["Expr", "apply", "bitcast", "cast", "constant", "element", "position", "stored", "substitute", "where"]
+__all__ = [
+    "Expr",
+    "apply",
+    "bitcast",
+    "cast",
+    "constant",
+    "element",
+    "function",
+    "position",
+    "rarely",
+    "stored",
+    "substitute",
+    "where",
+]

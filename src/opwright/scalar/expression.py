@@ -7,6 +7,8 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from opwright.core.dtypes import DType, as_dtype, bfloat16, bool_, float64, int64
 from opwright.core.spec import Spec
 from opwright.scalar.primitives import PRIMITIVES
@@ -29,7 +31,7 @@ class Expr:
     dtype: DType
     operands: tuple["Expr", ...] = ()
     payload: Any = None
-    """An element's (tensor, lag), a number, the half that is rounded to, or a function's name."""
+    """An element's (tensor, lag), a number, the half that is rounded to, or a function's formula."""
 
     __add__, __radd__ = _methods("add")
     __sub__, __rsub__ = _methods("subtract")
@@ -141,6 +143,11 @@ def constant(value: float, dtype: Any) -> Expr:
         return Expr("constant", row, payload=bool(value))
     low, high = row.limits
     return Expr("constant", row, payload=(int(value) - low) % (high - low + 1) + low)
+
+
+def constant_word(number: Expr) -> int:
+    """A constant's bits in a signed 64-bit word, which is how kernels get it."""
+    return int(np.array(number.payload, number.dtype.numpy).view(f"i{number.dtype.size}"))
 
 
 def cast(value: Expr, dtype: Any) -> Expr:

@@ -1,6 +1,7 @@
 """What formulas need to take floats apart and to put them together."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 
 from opwright.core.dtypes import DType, int32, int64
 from opwright.scalar.expression import Expr, Operand, apply, bitcast, constant, where
@@ -71,6 +72,12 @@ def small_float(integer: Expr, dtype: DType) -> Expr:
     """The inverse of `small_integer`."""
     offset = constant(shifter(dtype), dtype)
     return bitcast(integer + bits_of(offset), dtype) - offset
+
+
+def as_two_floats(number: Decimal, dtype: DType) -> tuple[float, float]:
+    """The nearest float, and what that leaves."""
+    nearest = dtype.round(float(number))
+    return nearest, dtype.round(float(number - Decimal(nearest)))
 
 
 def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:

@@ -1,31 +1,46 @@
 """Functions: named nodes that compiled targets expand into a formula, and that the reference leaves to NumPy."""
 
+import hashlib
 from collections.abc import Callable
-from functools import wraps
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from functools import cache, wraps
+from typing import Any
 
-from opwright.scalar.expression import Expr, Operand, alike
-
-
-class Function(NamedTuple):
-    formula: Callable[..., Expr]
-    reference: Callable[..., Any]
-    """Takes arrays, with floats widened to float64, and shares nothing with the formula."""
+from opwright.core.dtypes import DType
+from opwright.scalar.expression import Expr, Operand, Row, alike, from_rows
 
 
-FUNCTIONS: dict[str, Function] = {}
+@dataclass(frozen=True)
+class Formula:
+    """What a function's node holds. It is plain data, so a worker can compile it without its author's module."""
+
+    name: str
+    digest: str
+    """Of the rows. It goes into a variant's name, so an edited formula never meets the old machine code."""
+    rows: tuple[Row, ...] = field(compare=False, repr=False)
+
+
+REFERENCES: dict[str, Callable[..., Any]] = {}
+"""By a formula's name. Each takes arrays, with floats widened to float64, and shares nothing with the formula."""
 
 
 def function(reference: Callable[..., Any]) -> Callable[[Callable[..., Expr]], Callable[..., Expr]]:
     """Declare a formula whose operands and result have one dtype. The numbers in it are compiled in."""
 
-    def declare(formula: Callable[..., Expr]) -> Callable[..., Expr]:
-        FUNCTIONS[formula.__name__] = Function(formula, reference)
+    def declare(write: Callable[..., Expr]) -> Callable[..., Expr]:
+        name = f"{write.__module__}.{write.__qualname__}"
+        REFERENCES[name] = reference
 
-        @wraps(formula)
+        @cache
+        def formula(dtype: DType, count: int) -> Formula:
+            value = expanded(write(*(Expr("operand", dtype, payload=place) for place in range(count))))
+            rows = tuple([("literal", *row[1:]) if row[0] == "constant" else row for row in value.rows()])
+            return Formula(name, hashlib.sha256(repr(rows).encode()).hexdigest()[:16], rows)
+
+        @wraps(write)
         def call(*operands: Operand) -> Expr:
-            typed = alike(formula.__name__, *operands)
-            return Expr("function", typed[0].dtype, typed, formula.__name__)
+            typed = alike(write.__name__, *operands)
+            return Expr("function", typed[0].dtype, typed, formula(typed[0].dtype, len(typed)))
 
         return call
 
@@ -40,12 +55,4 @@ def expanded(value: Expr) -> Expr:
 def _expand(call: Expr) -> Expr:
     if call.kind != "function":
         return call
-    stand_ins = [Expr("operand", operand.dtype, payload=place) for place, operand in enumerate(call.operands)]
-
-    def bound(node: Expr) -> Expr:
-        if node.kind == "constant":
-            return Expr("literal", node.dtype, payload=node.payload)
-        operand: Expr = call.operands[node.payload] if node.kind == "operand" else node
-        return operand
-
-    return expanded(FUNCTIONS[call.payload].formula(*stand_ins)).rewritten(bound)
+    return from_rows(call.payload.rows).rewritten(lambda x: call.operands[x.payload] if x.kind == "operand" else x)

@@ -52,12 +52,18 @@ def _excess(f: Expr) -> Expr:
     return s * fma(z, polynomial(z, LOG[f.dtype.size]), -f)
 
 
+def terms(x: Expr) -> tuple[Expr, Expr, Expr]:
+    """An exact f, a small excess and a whole k, where log(x) = f + excess + k log(2) for a positive x."""
+    f, k, _ = _split(_normalised(x), x)
+    return f, _excess(f), k
+
+
 def _joined(f: Expr, k: Expr) -> Expr:
     high, low = LN2[f.dtype.size]
     return fma(k, high, f + fma(k, low, _excess(f)))
 
 
-def _with_ends(x: Expr, logarithm: Expr) -> Expr:
+def with_ends(x: Expr, logarithm: Expr) -> Expr:
     """The logarithm, mended where x is not positive and finite."""
     ends = where(equal(x, 0), -inf, where(x < 0, nan, where(x < inf, logarithm, x)))
     return rarely(is_irregular(x), ends, logarithm)
@@ -66,13 +72,13 @@ def _with_ends(x: Expr, logarithm: Expr) -> Expr:
 @function(np.log)
 def log(x: Expr) -> Expr:
     f, k, _ = _split(_normalised(x), x)
-    return _with_ends(x, _joined(f, k))
+    return with_ends(x, _joined(f, k))
 
 
 @function(np.log2)
 def log2(x: Expr) -> Expr:
-    (f, k, _), (high, low) = _split(_normalised(x), x), LOG2_E[x.dtype.size]
-    return _with_ends(x, fma(f, high, fma(_excess(f), high, f * low)) + k)
+    (f, excess, k), (high, low) = terms(x), LOG2_E[x.dtype.size]
+    return with_ends(x, fma(f, high, fma(excess, high, f * low)) + k)
 
 
 def _moderate_log1p(x: Expr, huge: Expr | None = None) -> Expr:
@@ -85,7 +91,7 @@ def _moderate_log1p(x: Expr, huge: Expr | None = None) -> Expr:
 
 @function(np.log1p)
 def log1p(x: Expr) -> Expr:
-    return _with_ends(x + 1, where(equal(x, 0), x, _moderate_log1p(x, x > 2.0**64)))
+    return with_ends(x + 1, where(equal(x, 0), x, _moderate_log1p(x, x > 2.0**64)))
 
 
 @function(lambda x: np.logaddexp(x, 0))

@@ -8,16 +8,12 @@ import numpy as np
 
 from opwright.core.operator import Call
 from opwright.core.parameters import Array
+from opwright.loops import Loop, Map, Reduce, Scan
+from opwright.loops.groups import GroupSoftmax
+from opwright.loops.reduce import Softmax
 from opwright.testing.bounds import Expected, unit_in_last_place, widen
 from opwright.testing.judge import expectations
 
-# The operators that rest on a function which devices approximate, each in its own way.
-_APPROXIMATED = frozenset(
-    """
-    divide reciprocal sqrt rsqrt power exp expm1 log log2 log1p sin cos tan asin acos atan atan2 sinh cosh tanh asinh
-    acosh atanh erf erfc sigmoid softplus gelu silu softmax log_softmax group_softmax
-    """.split()  # noqa: SIM905
-)
 # In the type that is computed in.
 _FUNCTION_ULPS = 4
 # Such a function may flush a subnormal to zero, and that may then be multiplied by the inputs.
@@ -25,53 +21,42 @@ _FLUSHED = 1 << 20
 # Errors that fall either way add up like the square root of their number. This many times that is never reached.
 _SPREAD = 8
 
-Scale = Callable[[Call, Sequence[Any], Array], Any]
+
+def _rests_on_a_function(call: Call, loop: Loop) -> bool:
+    """Whether it needs a function which devices approximate, each in its own way."""
+    if not isinstance(loop, Map):
+        return isinstance(loop, Softmax | GroupSoftmax)
+    kinds = {node.kind for node in loop.value.walk() if loop.inputs and node.dtype.kind == "float"}
+    # Our own `power` multiplies for common exponents. A function with no declared error, such as fmod, is exact.
+    inexact = call.operator.name == "power" or ("function" in kinds and call.operator.error_scale is not None)
+    return inexact or not kinds.isdisjoint(("divide", "sqrt"))
 
 
-def _summed(terms: Callable[[Call], float]) -> Scale:
-    """For a sum whose declared bound counts on our own kernels' order.
-
-    Terms of one sign get the worst case of any order. As far as they cancel, the partial sums stay small.
-    """
-
-    def scale(call: Call, inputs: Sequence[Any], exact: Array) -> Any:
-        magnitudes, count = (
-            expectations(call, [abs(each.astype(np.float64)) for each in inputs])[0].exact,
-            terms(call) + 1,
-        )
-        return np.minimum(count * magnitudes, count * abs(exact) + _SPREAD * count**0.5 * magnitudes)
-
-    return scale
+def _summed(call: Call, inputs: Sequence[Any], exact: Array, terms: int) -> Any:
+    """Terms of one sign get the worst case of any order. As far as they cancel, the partial sums stay small."""
+    magnitudes, count = expectations(call, [abs(each.astype(np.float64)) for each in inputs])[0].exact, terms + 1
+    return np.minimum(count * magnitudes, count * abs(exact) + _SPREAD * count**0.5 * magnitudes)
 
 
-def _reduced(call: Call) -> float:
-    return float(call.arguments["x"].size / max(call.outputs[0].size, 1))
-
-
-def _along_axis(call: Call) -> float:
-    x, axis = call.arguments["x"], call.arguments["axis"]
-    return float(x.size if axis is None else x.sizes[axis])
-
-
-# By operator, the error scale of the plain way to compute it, where our own way is more accurate.
-_PLAIN_SCALES: dict[str, Scale] = {
-    **dict.fromkeys(["sum", "mean", "sum_to"], _summed(_reduced)),
-    "cumsum": _summed(_along_axis),
-    "softmax": lambda call, inputs, exact: _along_axis(call) * exact,
-    "log_softmax": lambda call, inputs, exact: _along_axis(call),
+def _plain_scale(call: Call, loop: Loop, inputs: Sequence[Any], exact: Array) -> Any:
+    """The error scale of the plain way to compute it, where our own way is more accurate."""
+    if isinstance(loop, Reduce) and loop.combine == "add":
+        return _summed(call, inputs, exact, loop.terms)
+    if isinstance(loop, Scan):
+        return _summed(call, inputs, exact, loop.around[1])
+    if isinstance(loop, Softmax):
+        return loop.source.sizes[loop.axis] * (1 if loop.log else exact)
     # 1 + erf(x) and 1 + tanh(x) cancel for a negative x.
-    "gelu": lambda call, inputs, exact: 2 * _FUNCTION_ULPS * abs(widen(inputs[0])),
-}
+    return 2 * _FUNCTION_ULPS * abs(widen(inputs[0])) if call.operator.name == "gelu" else 0
 
 
 def foreign_expectations(call: Call, inputs: Sequence[Any]) -> list[Expected]:
     """For another's kernel, which sums in its own order and has its own elementary functions."""
-    name, outputs = call.operator.name, expectations(call, inputs)
-    if outputs and outputs[0].dtype.kind == "float":
-        ours = outputs[0]
-        if plain := _PLAIN_SCALES.get(name):
-            outputs[0] = replace(ours, scale=lambda: ours.scale() + plain(call, widen(tuple(inputs)), ours.exact))
-        if name in _APPROXIMATED:
+    outputs = expectations(call, inputs)
+    if outputs and outputs[0].dtype.kind == "float" and not outputs[0].moved:
+        ours, loop = outputs[0], call.lower()
+        outputs[0] = replace(ours, scale=lambda: ours.scale() + _plain_scale(call, loop, inputs, ours.exact))
+        if _rests_on_a_function(call, loop):
             outputs[0] = approximated(outputs[0])
     return outputs
 

@@ -75,6 +75,7 @@ def _narrowed(exact: Array, dtype: DType) -> Array:
 
 def unit_in_last_place(dtype: DType, values: Array) -> Array:
     """The gap between neighbours of a float type, at each of these float64 values."""
+    dtype = dtype.part
     smallest_normal = 2.0 ** (1 - dtype.max_exponent)
     units: Array = np.ldexp(1.0, np.frexp(np.maximum(abs(values), smallest_normal))[1] - dtype.precision)
     return units
@@ -83,6 +84,8 @@ def unit_in_last_place(dtype: DType, values: Array) -> Array:
 def deviations(expected: Expected, got: Array) -> Deviations:
     """Where `got`, which has the expected dtype and shape, deviates, and whether it may."""
     dtype, shape = expected.dtype, expected.exact.shape
+    if dtype.kind == "complex" and not expected.moved:
+        return _of_parts(expected, widen(got))
     got, exact = got.astype(dtype.numpy, copy=False).reshape(-1), expected.exact.reshape(-1)
     if dtype.kind == "float":
         exact, bits = exact.astype(np.float64, copy=False), UNSIGNED_BY_SIZE[dtype.size].numpy
@@ -90,7 +93,7 @@ def deviations(expected: Expected, got: Array) -> Deviations:
     else:
         got = widen(got)
         differs = (got != exact) & ~((got != got) & (exact != exact))
-        if dtype.kind == "complex" and expected.moved:
+        if dtype.kind == "complex":
             differs |= _other_bits(got.real, exact.real) | _other_bits(got.imag, exact.imag)
     places = np.flatnonzero(differs)
     got, exact = widen(got[places]), exact[places]
@@ -110,6 +113,20 @@ def deviations(expected: Expected, got: Array) -> Deviations:
     if doubtful.any():
         right |= doubtful & at_places(expected.may_overflow())
     return Deviations(places, got, exact, allowed, ~right)
+
+
+def _of_parts(expected: Expected, got: Array) -> Deviations:
+    """A complex result is right if both of its parts are."""
+    exact, allowed, wrong = expected.exact.reshape(-1), np.zeros(got.size), np.zeros(got.size, bool)
+    parts = [
+        deviations(replace(expected, dtype=expected.dtype.part, exact=part(expected.exact)), part(got))
+        for part in (np.real, np.imag)
+    ]
+    for found in parts:
+        allowed[found.places] = np.maximum(allowed[found.places], found.allowed)
+        wrong[found.places] |= found.wrong
+    places = np.union1d(*(found.places for found in parts))
+    return Deviations(places, got.reshape(-1)[places], exact[places], allowed[places], wrong[places])
 
 
 def _other_bits(got: Array, exact: Array) -> Array:

@@ -12,6 +12,7 @@ from opwright.core.operator import Call, apply_rule, specs_in
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.loops import Map
+from opwright.loops.parts import in_parts
 from opwright.testing.bounds import Deviations, Expected, deviations, widen
 
 
@@ -50,6 +51,8 @@ def judge(call: Call, inputs: Sequence[Any], result: Any) -> Mismatch | None:
 
 def expectations(call: Call, inputs: Sequence[Any]) -> list[Expected]:
     """What each output of a call on these inputs must hold."""
+    if call.operator.error_scale and call.outputs[0].dtype.kind == "complex" and in_parts(call.lower()):
+        return [_by_parts(call, inputs)]
     operator = call.operator
     with np.errstate(all="ignore"):
         widened = dict(zip(operator.inputs, map(widen, inputs), strict=True))
@@ -76,6 +79,22 @@ def expectations(call: Call, inputs: Sequence[Any]) -> list[Expected]:
 
     outputs = [(spec, _moves_bits(call, name)) for name, result in call.results.items() for spec in specs_in(result)]
     return [expected(place, *output, answer) for place, (output, answer) in enumerate(zip(outputs, exact, strict=True))]
+
+
+def _by_parts(call: Call, inputs: Sequence[Any]) -> Expected:
+    """A linear operator's oracle serves each part of its complex tensors in turn. Both get the larger bound."""
+    specs = {name: Spec(x.shape, x.dtype.part) for name, x in call.arguments.items() if isinstance(x, Spec)}
+    real, wide = call.operator.check(call.arguments | specs), widen(tuple(inputs))
+    parts = [tuple(part(x) if np.iscomplexobj(x) else x for x in wide) for part in (np.real, np.imag)]
+    exact = np.stack([expectations(real, each)[0].exact for each in parts], -1).astype(float, order="C")
+    # An infinity in one part must not loosen the other's bound.
+    finite = [expectations(real, _finite(each))[0] for each in parts]
+    return Expected(
+        call.outputs[0].dtype,
+        exact.view(np.complex128)[..., 0],
+        lambda: np.maximum(*(each.scale() for each in finite)),
+        lambda: np.logical_or(*(each.may_overflow() for each in finite)),
+    )
 
 
 def _finite(value: Any) -> Any:

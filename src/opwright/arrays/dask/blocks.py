@@ -7,6 +7,7 @@ import numpy as np
 
 from opwright.arrays.dask.chunks import spliced
 from opwright.backends import cpu
+from opwright.backends.parts import paired
 from opwright.core.dtypes import DType, as_dtype
 from opwright.core.errors import ShapeError
 from opwright.core.parameters import Array
@@ -30,6 +31,8 @@ def converted(block: Array, dtype: DType) -> Array:
     """Like `astype`, which is slow for halves. It may return the block itself."""
     if as_dtype(block.dtype) == dtype:
         return block
+    if dtype.kind == "complex":
+        return np.ascontiguousarray(converted(paired(block), dtype.part)).view(dtype.numpy)[..., 0]
     return run(Map(element(spec(block)), Spec(block.shape, dtype)), [block], block.shape, dtype)
 
 

@@ -11,7 +11,7 @@ from opwright.arrays.dask import blocks, chunks, routing
 from opwright.arrays.dask.chunks import Span
 from opwright.arrays.dask.graph import Graph, Node, in_groups
 from opwright.backends import cpu
-from opwright.core.dtypes import DType, as_dtype
+from opwright.core.dtypes import DType, as_dtype, complex32, complex64
 from opwright.core.parameters import Array
 from opwright.loops import Scatter
 
@@ -65,7 +65,7 @@ def _add(table: Array, axis: int, span: Span, scale: float, pieces: Sequence[Pie
 def _sum(axis: int, span: Span, scale: float, *pieces: Piece) -> Array:
     rows = pieces[0][1]
     # Adding -0.0 changes nothing, whereas 0.0 would change a -0.0.
-    table = np.full(chunks.spliced(rows.shape, axis, span[1] - span[0]), -0.0, _wide(rows).numpy)
+    table = np.full(chunks.spliced(rows.shape, axis, span[1] - span[0]), -np.zeros((), _wide(rows).numpy))
     return _add(table, axis, span, scale, pieces)
 
 
@@ -92,7 +92,8 @@ def _merge(axis: int, span: Span, most: int, *pieces: Piece) -> Piece:
 
 
 def _wide(block: Array) -> DType:
-    return as_dtype(block.dtype).compute
+    dtype = as_dtype(block.dtype)
+    return complex64 if dtype is complex32 else dtype.compute
 
 
 LOOPS = {Scatter: build}

@@ -7,10 +7,12 @@ from opwright.backends.cpu import plans, pool
 from opwright.backends.cpu.layout import GATHERS
 from opwright.backends.cpu.memory import allocator_for
 from opwright.backends.cpu.variants import Variant
+from opwright.backends.parts import prepared_in_parts
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.loops import Loop
 from opwright.loops.loop import implementation
+from opwright.loops.parts import in_parts
 
 SHARED_VARIANTS = [pool.ENTER, pool.SERVE, pool.JOIN_TEAM, *GATHERS]
 """The variants that serve every family."""
@@ -21,10 +23,13 @@ def allocator(spec: Spec) -> Callable[[], Array]:
 
 
 def prepare(loop: Loop, inputs: Sequence[Array], out: Array | None) -> Step:
+    if real := in_parts(loop):
+        return prepared_in_parts(prepare, real, inputs, out)
     step: Step = implementation(plans.__name__, loop).prepare(loop, inputs, out)
     return step
 
 
 def variants(loop: Loop) -> list[Variant]:
     """Every variant that a loop with these dtypes and scalar functions can get, whatever its sizes."""
+    loop = in_parts(loop) or loop
     return list(implementation(plans.__name__, loop).variants(loop))

@@ -7,12 +7,22 @@ launches on the current stream of the current device.
 
 from collections.abc import Sequence
 
+import torch
+
 from opwright.backends import Step
 from opwright.backends.cuda.layout import Tensor
+from opwright.backends.parts import on_views, views_of
 from opwright.loops import Loop
 from opwright.loops.loop import implementation
+from opwright.loops.parts import in_parts
+
+
+def _paired(tensor: Tensor) -> Tensor:
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
 
 
 def prepare(loop: Loop, inputs: Sequence[Tensor]) -> Step:
+    if real := in_parts(loop):
+        return on_views(prepare(real, views_of(inputs, _paired)), _paired)
     step: Step = implementation(__name__, loop)(loop, *inputs)
     return step

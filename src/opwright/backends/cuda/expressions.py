@@ -10,8 +10,8 @@ import triton.language as tl
 
 from opwright.backends.cuda import numbers
 from opwright.core.dtypes import DType
-from opwright.scalar.expression import Expr, together
-from opwright.scalar.formulas import expanded
+from opwright.scalar.expression import Expr, constant_word, together
+from opwright.scalar.functions import expanded
 from opwright.scalar.primitives import PRIMITIVES
 
 _scopes: dict[str, dict[str, Any]] = {}
@@ -23,7 +23,7 @@ def type_name(dtype: DType) -> str:
 
 def literal(node: Expr) -> str:
     """A number that is compiled in. It goes by its bits, which Triton neither rounds nor widens."""
-    return f"numbers.from_word(tl.full((), {numbers.word_of(node)}, tl.int64), {type_name(node.dtype)})"
+    return f"numbers.from_word(tl.full((), {constant_word(node)}, tl.int64), {type_name(node.dtype)})"
 
 
 def printed(values: Sequence[Expr], leaf: Callable[[Expr], str]) -> tuple[list[str], list[str]]:

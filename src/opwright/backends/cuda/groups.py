@@ -12,11 +12,12 @@ from opwright.backends.cuda.folds import function_of, functions_of
 from opwright.backends.cuda.indices import prepare_range_check, prepare_sort
 from opwright.backends.cuda.launch import THREADS, Launch, ceil_div, compiled_in, fitted
 from opwright.backends.cuda.layout import Tensor, as_bits, layout_of, offset, reach_of
-from opwright.backends.cuda.numbers import narrowed, torch_compute_type, widened, word_of
+from opwright.backends.cuda.numbers import narrowed, torch_compute_type, widened
 from opwright.backends.cuda.runs import Folding, prepare_runs
 from opwright.core.groups import sorting_of
 from opwright.loops.groups import GatherDot, GroupOrder, GroupReduce, GroupSoftmax
 from opwright.loops.indices import check_indices
+from opwright.scalar.expression import constant_word
 from opwright.scalar.folds import share_of
 
 _TILE = 4 * THREADS
@@ -29,7 +30,9 @@ def _prepare_reduce(loop: GroupReduce, values: Tensor, ids: Tensor, *rest: Tenso
     if loop.sources:
         refuse = partial(check_indices, indices=loop.sources, indexed=loop.values, axis=axis)
         check_sources = prepare_range_check(loop.sources, refuse, edges[0], values.size(axis))
-    folding = Folding(fold, functions_of(fold), "raw" if loop.raw else "finished", word_of(loop.filler), loop.ddof)
+    folding = Folding(
+        fold, functions_of(fold), "raw" if loop.raw else "finished", constant_word(loop.filler), loop.ddof
+    )
     model = values.new_empty(result.sizes, device="meta")
     reduce = prepare_runs(folding, model.narrow(2, 0, 1) if loop.raw else model, axis, loop.count, values, *edges)
     empty = (

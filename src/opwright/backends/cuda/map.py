@@ -19,9 +19,10 @@ from opwright.backends.cuda.launch import (
     within,
 )
 from opwright.backends.cuda.layout import Tensor, as_bits, layout_of, offset, reach_of
-from opwright.backends.cuda.numbers import narrowed, widened, word_of
+from opwright.backends.cuda.numbers import narrowed, widened
 from opwright.loops import Map
 from opwright.scalar import Expr
+from opwright.scalar.expression import constant_word
 
 _MOST_REPEATS = 4
 
@@ -109,7 +110,7 @@ def _kernel(loop: Map) -> tuple[Any, list[int]]:
         if node.kind == "position":
             return "position.to(tl.int64)"
         if node.kind == "constant":
-            constants.append(word_of(node))
+            constants.append(constant_word(node))
             return f"numbers.from_word(word{len(constants) - 1}, {type_name(node.dtype)})"
         spec, lag = node.payload
         place = places[spec.name]

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 import triton
 import triton.language as tl
@@ -10,16 +9,10 @@ from triton.language.extra import libdevice
 
 from opwright.backends.cuda.launch import INTERPRETED
 from opwright.core.dtypes import DType
-from opwright.scalar import Expr
 
 
 def torch_compute_type(dtype: DType) -> Any:
     return getattr(torch, dtype.compute.name)
-
-
-def word_of(constant: Expr) -> int:
-    """A constant's bits, for `from_word`. Triton would round a Python float to float32."""
-    return int(np.array(constant.payload, constant.dtype.numpy).view(f"i{constant.dtype.size}"))
 
 
 @triton.jit

@@ -14,10 +14,11 @@ import triton.language as tl
 from opwright.backends import Step
 from opwright.backends.cuda.launch import Launch, ceil_div, do_nothing, fitted
 from opwright.backends.cuda.layout import Tensor, layout_of, offset, reach_of
-from opwright.backends.cuda.numbers import divided, from_word, narrowed, widened, word_of
+from opwright.backends.cuda.numbers import divided, from_word, narrowed, widened
 from opwright.core.dtypes import DType, bool_, float64, int32
 from opwright.loops.reduce import Locate, Reduce
 from opwright.scalar import constant
+from opwright.scalar.expression import constant_word
 
 TILE = 1024
 _WIDEST, _MOST_STEPS = 128, 32
@@ -115,7 +116,7 @@ def _fold(
 
 def _identity(combine: str, wide: DType, truth: bool) -> int:
     low, high = (0, 1) if truth else (-math.inf, math.inf) if wide.kind == "float" else wide.limits
-    return word_of(constant({"add": 0, "multiply": 1, "minimum": high, "maximum": low}[combine], wide))
+    return constant_word(constant({"add": 0, "multiply": 1, "minimum": high, "maximum": low}[combine], wide))
 
 
 def folder(

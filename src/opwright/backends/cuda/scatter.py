@@ -4,10 +4,10 @@ from opwright.backends import Step
 from opwright.backends.cuda.folds import function_of, functions_of
 from opwright.backends.cuda.indices import prepare_sort
 from opwright.backends.cuda.layout import Tensor
-from opwright.backends.cuda.numbers import word_of
 from opwright.backends.cuda.runs import Folding, prepare_runs
 from opwright.loops import Scatter
 from opwright.scalar import constant
+from opwright.scalar.expression import constant_word
 from opwright.scalar.folds import Fold
 
 
@@ -19,7 +19,7 @@ def prepare(loop: Scatter, target: Tensor, indices: Tensor, updates: Tensor, *or
     )
     # Adding -0.0 changes nothing, whereas 0.0 would change a -0.0.
     functions = functions_of(fold)._replace(START=function_of("", [constant(-0.0, compute)]))
-    folding = Folding(fold, functions, "added", word_of(constant(loop.scale, compute)))
+    folding = Folding(fold, functions, "added", constant_word(constant(loop.scale, compute)))
     in_place, into_copy = (
         prepare_runs(folding, each, axis, len(indices), updates)
         for each in (target, target.new_empty(target.shape, device="meta"))

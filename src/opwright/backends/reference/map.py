@@ -11,7 +11,7 @@ from opwright.core.dtypes import DType
 from opwright.core.parameters import Array
 from opwright.loops import Map
 from opwright.scalar.expression import Expr, together
-from opwright.scalar.formulas import FUNCTIONS
+from opwright.scalar.functions import REFERENCES
 
 
 def _map(loop: Map, *arrays: Array) -> None:
@@ -69,7 +69,7 @@ def _computed(node: Expr, *operands: Array) -> Any:
             return np.vectorize(_fma, "O")(*(each.astype(object) for each in operands), node.dtype)
         case "function":
             wide = (each.astype(np.float64) if each.dtype.kind == "f" else each for each in operands)
-            return FUNCTIONS[node.payload].reference(*wide)
+            return REFERENCES[node.payload.name](*wide)
     return getattr(np, node.kind)(*operands)
 
 

@@ -15,7 +15,7 @@ from opwright.backends.cpu.kernels.values import (
 )
 from opwright.core.dtypes import float32, float64, int32, int64
 from opwright.scalar.expression import Expr, together
-from opwright.scalar.formulas import expanded
+from opwright.scalar.functions import expanded
 
 
 def applied(formula: Callable[..., Expr], *operands: Vector) -> Vector:

@@ -5,9 +5,9 @@ from typing import Literal, NamedTuple
 
 from opwright.backends.cpu.jobs import ceil_div
 from opwright.backends.cpu.plans import sort
-from opwright.backends.cpu.plans.map_loop import constant_word
 from opwright.core.dtypes import DType
 from opwright.loops.groups import GroupReduce
+from opwright.scalar.expression import constant_word
 from opwright.scalar.folds import Fold
 
 VALUES, IDS, SOURCES, WEIGHTS, ORDER, OFFSETS, RESULT, TABLES = range(8)

@@ -12,7 +12,7 @@ from opwright.backends.cpu.variants import Variant
 from opwright.core.dtypes import UNSIGNED_BY_SIZE
 from opwright.core.parameters import Array
 from opwright.loops import Map
-from opwright.scalar.formulas import expanded
+from opwright.scalar.functions import expanded
 
 BLOCK = 4096
 

@@ -3,12 +3,11 @@
 import math
 from typing import Literal, NamedTuple
 
-import numpy as np
-
 from opwright.backends.cpu.variants import Variant
 from opwright.core.spec import Spec
 from opwright.loops import Map
 from opwright.scalar import Expr, constant
+from opwright.scalar.expression import constant_word
 
 Mode = Literal["each", "single", "stepped", "cyclic"]
 
@@ -26,11 +25,6 @@ class Access(NamedTuple):
     mode: Mode
     length: int = 1
     """Of a run or a cycle, which is at least a vector."""
-
-
-def constant_word(constant: Expr) -> int:
-    """A constant's bits in a signed 64-bit word."""
-    return int(np.array(constant.payload, constant.dtype.numpy).view(f"i{constant.dtype.size}"))
 
 
 def period_of(sizes: tuple[int, ...], shape: tuple[int, ...]) -> int:

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 
-from opwright.backends.cpu.plans.map_loop import constant_word
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType
 from opwright.loops import Scatter
 from opwright.scalar import constant
+from opwright.scalar.expression import constant_word
 
 Run = Callable[..., int]
 """Takes the loop's inputs and the result, and returns 1 for a bad index."""
