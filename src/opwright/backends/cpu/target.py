@@ -6,20 +6,34 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+_HALF_CONVERSIONS = """
+define <8 x half> @halves(<8 x half> %x, <8 x float> %y) {
+  %wide = fpext <8 x half> %x to <8 x float>
+  %sum = fadd <8 x float> %wide, %y
+  %narrow = fptrunc <8 x float> %sum to <8 x half>
+  ret <8 x half> %narrow
+}
+"""
+
 
 @cache
 def cpu() -> tuple[str, str]:
-    """The CPU's name and features in LLVM's spelling: the host's, unless Numba's variables say otherwise."""
+    """The CPU's name and features in LLVM's spelling: the host's, unless Numba's variables say otherwise.
+
+    As in Numba, a name alone only tunes the code, except that "generic" has no features.
+    """
     name = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
     features = os.environ.get("NUMBA_CPU_FEATURES")
     if features is None:
-        features = "" if name == "generic" else llvm.get_host_cpu_features().flatten()
+        # LLVM also calls a host that it does not know "generic".
+        features = "" if os.environ.get("NUMBA_CPU_NAME") == "generic" else llvm.get_host_cpu_features().flatten()
     return name, features
 
 
+@cache
 def converts_float16() -> bool:
     """Whether the CPU has instructions for it. Without them LLVM would call a library that is not loaded."""
-    return llvm.get_process_triple().startswith(("aarch64", "arm64")) or "+f16c" in cpu()[1].split(",")
+    return "__extendhfsf2" not in machine().emit_assembly(llvm.parse_assembly(_HALF_CONVERSIONS))
 
 
 def machine() -> Any:
