@@ -2,12 +2,15 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 
 def start_python(source, **environment):
+    """It can import the modules of this folder."""
+    path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parent)]))
     return subprocess.Popen(
         [sys.executable, "-c", textwrap.dedent(source)],
-        env=os.environ | {name: str(value) for name, value in environment.items()},
+        env=os.environ | {"PYTHONPATH": path} | {name: str(value) for name, value in environment.items()},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

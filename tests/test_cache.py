@@ -1,5 +1,6 @@
 """Whatever the state of the kernel cache, a call gives the right answer."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -7,11 +8,12 @@ import pytest
 from processes import output_of, run_python, start_python
 
 import opwright
+from opwright.backends.cpu import cache as disk
 
 CALL = """
 import sys, opwright as ow
-result = ow.adjacent_difference([1, 1, 2]).tolist()
-print(result, "compiled" if {"numba", "opwright.backends.cpu.compiler"} & set(sys.modules) else "loaded")
+result = ow.adjacent_difference([1.0, 1.0, 2.0]).tolist()
+print(result, "compiled" if "opwright.backends.cpu.compiler" in sys.modules else "loaded")
 """
 
 
@@ -27,7 +29,7 @@ def cache(filled, tmp_path):
     return shutil.copytree(filled, tmp_path / "cache")
 
 
-def test_a_warm_cache_needs_no_numba(cache):
+def test_a_warm_cache_needs_no_compiler(cache):
     assert run_python(CALL, OPWRIGHT_CACHE_DIR=cache) == "[0, 0, 1] loaded"
 
 
@@ -51,12 +53,53 @@ def test_a_damaged_entry_is_replaced(cache, damage):
 def test_a_change_to_a_helper_is_never_served_stale(cache, tmp_path):
     package = shutil.copytree(Path(opwright.__file__).parent, tmp_path / "edited" / "opwright")
     table = package / "scalar" / "primitives.py"
-    table.write_text(table.read_text().replace('"not_equal": _comparison("!=")', '"not_equal": _comparison("==")'))
+    table.write_text(table.read_text() + 'PRIMITIVES["not_equal"].llvm["float"] = "fcmp_ordered =="')
     assert run_python(CALL, OPWRIGHT_CACHE_DIR=cache, PYTHONPATH=package.parent) == "[0, 1, 0] compiled"
 
 
-def test_code_for_one_cpu_is_not_served_to_another(cache):
-    assert run_python(CALL, OPWRIGHT_CACHE_DIR=cache, NUMBA_CPU_NAME="generic") == "[0, 0, 1] compiled"
+@pytest.mark.parametrize(
+    "other",
+    [
+        "os.environ['NUMBA_CPU_FEATURES'] = '+other'",
+        "llvm.get_host_cpu_name = lambda: 'other'",
+        "features = llvm.get_host_cpu_features(); features.popitem(); llvm.get_host_cpu_features = lambda: features",
+        "llvm.get_process_triple = lambda: 'riscv64-unknown-linux-gnu'",
+        "llvmlite.__version__ += '.1'",
+        "os.environ['NUMBA_BOUNDSCHECK'] = str(1 - int(os.environ.get('NUMBA_BOUNDSCHECK') or 0))",
+    ],
+    ids=["chosen features", "host's name", "host's features", "architecture", "LLVM", "bounds checks"],
+)
+def test_code_for_one_target_is_not_served_to_another(filled, other):
+    if other.startswith(("llvm.get_host", "features")) and {"NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES"} & set(os.environ):
+        pytest.skip("the host is not the target")
+    source = f"""
+        import os, llvmlite, llvmlite.binding as llvm
+        {other}
+        from opwright.backends.cpu.pool import ENTER
+        print(ENTER.is_cached())
+    """
+    assert list(filled.glob("pool.enter-*"))
+    assert run_python(source, OPWRIGHT_CACHE_DIR=filled) == "False"
+
+
+def test_a_full_disk_leaves_nothing_behind(tmp_path):
+    """The limit fails a write partway, as a full disk does."""
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
+    assert run_python(limit + CALL, OPWRIGHT_CACHE_DIR=tmp_path, PYTHONDONTWRITEBYTECODE=1) == "[0, 0, 1] compiled"
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_entries_used_least_lately_make_room(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPWRIGHT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(disk, "MOST_BYTES", 250)
+    keys = [f"map.each_vector-{number:032x}" for number in (1, 2, 3, 256)]
+    # Each name, with when it was last read and written.
+    files = {keys[0]: (9, 1), keys[1]: (2, 2), keys[2]: (1, 8), f"{keys[1]}.{0:016x}": (3, 3), "notes.txt": (1, 1)}
+    for name, times in files.items():
+        (tmp_path / name).write_bytes(bytes(100))
+        os.utime(tmp_path / name, times)
+    disk.write(keys[3], b"code")
+    assert {path.name for path in tmp_path.iterdir()} == {keys[0], keys[2], keys[3], "notes.txt"}
 
 
 def test_a_cache_that_cannot_be_written(cache, tmp_path):

@@ -71,8 +71,8 @@ def _compile(variants: list["Variant"]) -> None:
     from opwright.backends.cpu.threads import get_num_threads
     from opwright.backends.cpu.variants import Variant
 
-    # A process has to import Numba first, which pays only with a few variants to do.
-    workers = min(get_num_threads(), len(variants) // 4)
+    # Starting a process takes as long as several variants do.
+    workers = min(get_num_threads(), len(variants) // 8)
     pool = ProcessPoolExecutor(max(workers, 1), get_context("spawn"))
     try:
         done = (pool.map if workers > 1 else map)(Variant.machine_code, variants)

@@ -1,4 +1,4 @@
-"""The tuned CPU backend. `plans` chooses a variant and divides the work; `kernels` holds the Numba source."""
+"""The tuned CPU backend. `plans` chooses a variant and divides the work; `kernels` holds their source."""
 
 from collections.abc import Callable, Sequence
 

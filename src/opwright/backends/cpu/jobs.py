@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opwright.backends.cpu import pool
+from opwright.backends.cpu import bounds, pool
 from opwright.backends.cpu.memory import allocator_for
 from opwright.backends.cpu.threads import get_num_threads
-from opwright.backends.cpu.variants import Variant
+from opwright.backends.cpu.variants import CHECKS_BOUNDS, Variant
 from opwright.core.parameters import Array
 
 Job = Callable[..., int]
@@ -98,7 +98,10 @@ def job(variant: Variant, sizes: Sequence[int | Array | None], *, blocks: int, w
     tables = [size for size in sizes if isinstance(size, np.ndarray)]
     numbers = [size.ctypes.data if isinstance(size, np.ndarray) else size or 0 for size in sizes]
     # The tables take the place of the function's module, only so that they live as long as it does.
-    run: Job = _new_builtin(_method_definition(), np.array([*header, *numbers], np.int64), tables)
+    words = np.array([*header, *numbers], np.int64)
+    run: Job = _new_builtin(_method_definition(), words, tables)
+    if CHECKS_BOUNDS:
+        run = bounds.checked(run, words=words, tables=tables)
     if not scratch:
         return run
     new_scratch = allocator_for((threads * scratch + 64,), np.dtype(np.uint8))

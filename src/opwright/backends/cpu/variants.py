@@ -1,6 +1,6 @@
 """Variants: kernels with their dtypes and structural constants fixed, compiled on first use.
 
-A variant is plain machine code, so loading one from the cache needs LLVM's linker but not Numba.
+A variant is plain machine code, so loading one from the cache needs only LLVM's linker.
 """
 
 import ctypes
@@ -8,6 +8,7 @@ import gc
 import hashlib
 import os
 import re
+import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +19,9 @@ from typing import Any, NamedTuple
 from opwright.backends.cpu import cache as disk
 
 _PACKAGE = Path(__file__).parents[2]
-_SOURCES = ("backends/cpu/**/*.py", "scalar/*.py", "core/dtypes.py")
+_SOURCES = ("backends/cpu/**/*.py", "scalar/*.py", "loops/runs.py", "core/dtypes.py")
+
+CHECKS_BOUNDS = os.environ.get("NUMBA_BOUNDSCHECK", "").strip() not in ("", "0")
 
 _addresses: dict["Variant", int] = {}
 _lock = threading.RLock()
@@ -42,7 +45,7 @@ class Variant(NamedTuple):
 
     def machine_code(self) -> bytes:
         """An object file whose one function is named `self.key`."""
-        with _lock:
+        with _lock, _interrupt_deferred():
             code = disk.read(self.key)
             if code is None:
                 if _read_sources() != _SOURCES_AT_IMPORT:
@@ -58,9 +61,13 @@ class Variant(NamedTuple):
     def address(self) -> int:
         if (address := _addresses.get(self)) is not None:
             return address
-        import llvmlite.binding as llvm
+        with _lock, _interrupt_deferred():
+            import llvmlite.binding as llvm
 
-        with _lock:
+            if CHECKS_BOUNDS and not self.builder.startswith("bounds."):
+                from opwright.backends.cpu import bounds
+
+                bounds.link()
             if self not in _addresses:
                 _engine().add_object_file(llvm.ObjectFileRef.from_data(self.machine_code()))
                 _engine().finalize_object()
@@ -69,8 +76,26 @@ class Variant(NamedTuple):
 
 
 @contextmanager
+def _interrupt_deferred() -> Iterator[None]:
+    """Ctrl-C takes effect on leaving. Within llvmlite it could leave a lock held, or be lost in a finaliser."""
+    handler, caught = signal.getsignal(signal.SIGINT), []
+    try:
+        if callable(handler):
+            signal.signal(signal.SIGINT, lambda *details: caught.append(details))
+    except ValueError:
+        handler = None  # This is not the main thread, which alone is interrupted.
+    try:
+        yield
+    finally:
+        if callable(handler):
+            signal.signal(signal.SIGINT, handler)
+            if caught:
+                handler(*caught[0])
+
+
+@contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Numba makes so many objects that collecting garbage meanwhile would take a fifth of its time."""
+    """Emitting makes many objects and no garbage until it ends, so collecting meanwhile would only cost time."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -110,13 +135,14 @@ def _source_digest(kernel_module: str) -> str:
 
 @cache
 def _environment() -> str:
-    """All else that machine code depends on: LLVM, the CPU and Python's object layout."""
-    import llvmlite
+    """All else that machine code depends on: LLVM, the CPU, the checks and Python's object layout."""
+    with _lock, _interrupt_deferred():
+        import llvmlite
 
-    from opwright.backends.cpu.target import cpu
+        from opwright.backends.cpu.target import cpu
 
-    target = llvmlite.__version__, llvmlite.binding.get_process_triple(), cpu()
-    return repr((target, object.__basicsize__, tuple.__basicsize__))
+        target = llvmlite.__version__, llvmlite.binding.get_process_triple(), cpu()
+    return repr((target, CHECKS_BOUNDS, object.__basicsize__, tuple.__basicsize__))
 
 
 @cache

@@ -44,7 +44,7 @@ def _definitions(file: str) -> dict[int, ast.FunctionDef]:
     for each in statements:
         statements += getattr(each, "body", []) + getattr(each, "orelse", [])
         if isinstance(each, ast.FunctionDef):
-            found[min(node.lineno for node in (each, *each.decorator_list))] = each
+            found[each.decorator_list[0].lineno if each.decorator_list else each.lineno] = each
     return found
 
 
