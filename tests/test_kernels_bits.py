@@ -46,7 +46,7 @@ def test_unpack_bits(rng):
     check(rng, ow.unpack_bits, x, dtype=pick(rng, names("integers floats bool")))
 
 
-@pytest.mark.parametrize("widths", [(8, 16, 32), (1, 3, 12, 31, 33, 42), (43, 128, 170), (171, 1020, 1021)], ids=str)
+@pytest.mark.parametrize("widths", [(4, 8, 16, 32), (1, 3, 12, 31, 33, 42), (43, 128, 170), (171, 1020, 1021)], ids=str)
 @quick
 @given(randoms)
 def test_hamming_topk(widths, rng):
@@ -88,8 +88,10 @@ def test_every_nonzero_byte_is_true():
 @quick
 @given(randoms)
 def test_run_length_decode(rng):
-    outer, inner = pick(rng, [(1, 1), (1, 1), (3, 1), (1, 2), (2, 3)])
+    outer, inner = pick(rng, [(1, 1), (1, 1), (3, 1), (1, 2), (2, 3), (3000, 1)])
     lengths = run_lengths(rng, size_up_to(rng, 50_000))
+    if outer > 1 and (outer > 3 or rng.random() < 0.5):
+        lengths = lengths[: 30_000 // outer] % 4
     if rng.random() < 0.1:
         lengths, inner = lengths[:9] % 5, 9000
     dtype = pick(rng, names("integers"))
@@ -124,8 +126,8 @@ def test_a_run_longer_than_int32_counts():
 @quick
 @given(randoms)
 def test_compress(rng):
-    outer, inner = pick(rng, [(1, 1), (1, 1), (3, 1), (1, 2), (2, 3), (1, 700)])
-    x = values(rng, (outer, size_up_to(rng, 200_000 // inner), inner), pick(rng, names("all")))
+    outer, inner = pick(rng, [(1, 1), (1, 1), (3, 1), (1, 2), (2, 3), (1, 700), (3000, 1), (900, 3)])
+    x = values(rng, (outer, size_up_to(rng, 200_000 // inner // outer), inner), pick(rng, names("all")))
     axis = pick(rng, [None, 1])
     condition = rng.random(x.shape if axis is None else x.shape[1]) < pick(rng, [0, 0.001, 0.02, 0.5, 1])
     check(rng, ow.compress, x, condition, axis=axis)
@@ -144,7 +146,7 @@ def test_argwhere(rng):
 @quick
 @given(randoms)
 def test_top_k(rng):
-    outer, inner = pick(rng, [(1, 1), (1, 1), (40, 1), (2, 3)])
+    outer, inner = pick(rng, [(1, 1), (1, 1), (40, 1), (2, 3), (1001, 1), (50, 11), (2, 101)])
     length, dtype = size_up_to(rng, 200_000 // outer // inner), pick(rng, names("integers floats"))
     x = values(rng, (outer, length, inner), dtype)
     if rng.random() < 0.3:  # Ties, at the ends of the range too.

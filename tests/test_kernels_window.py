@@ -94,6 +94,26 @@ def test_small_windows(dtype, rng):
     check(rng, function, x, **attributes, dilations=pick(rng, [1, 1, 2]))
 
 
+@pytest.mark.exhaustive(dtype=["float16", "float64", "uint8", "int64"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16", "float64", "uint8", "int64"])
+@fewer
+@given(randoms)
+def test_small_planes(dtype, rng):
+    x = values(rng, (size_up_to(rng, 700, 8), 1, size_up_to(rng, 12), size_up_to(rng, 9)), dtype)
+    x = pick(rng, [x, rng.choice(x.ravel()[:4], x.shape)])
+    size = size_up_to(rng, 4), size_up_to(rng, 4)
+    attributes = {"ksize": size, "strides": (size_up_to(rng, 3), 2), "dilations": pick(rng, [1, 1, 2])}
+    attributes |= {"pads": tuple(int(rng.integers(each)) for each in np.repeat(size, 2))}
+    pooled = has_windows(ow.max_pool2d, x, **attributes)
+    assume(pooled and pooled.sizes[-1] <= 5)
+    calls, dy = [(ow.max_pool2d,), (ow.max_pool_indices,)], values(rng, pooled.sizes, dtype)
+    if "float" in dtype:
+        calls += [(ow.avg_pool2d,), (ow.avg_pool2d_backward, dy), (ow.max_pool_backward, dy)]
+        calls += [(ow.max_pool_take, values(rng, x.shape, dtype))]
+    function, *inputs = pick(rng, calls)
+    check(rng, function, *inputs, x, **attributes)
+
+
 @pytest.mark.parametrize("function", [ow.max_pool2d, ow.avg_pool2d])
 @pytest.mark.parametrize("plane", [(7, 7), (16, 16)])
 def test_whole_planes(function, plane):

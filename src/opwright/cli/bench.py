@@ -116,7 +116,7 @@ def _interfaces(asked: list[Interface] | None, *, sweep: bool) -> tuple[list[str
     """Their names, and the peers' versions. Unless it was asked for, one that is not installed is left out."""
     from opwright.bench.interfaces import interface_named
 
-    names, versions = [], {}
+    names, versions = [], dict[str, str]()
     for each in asked or (list(Interface)[:-1] if sweep else [Interface.numpy]):
         try:
             versions |= interface_named(each).versions()

@@ -25,7 +25,7 @@ from opwright.backends.cpu.kernels.simd import counting, divide, join, least, lo
 from opwright.backends.cpu.kernels.values import Pointer, Vector, select
 from opwright.backends.cpu.plans.best import LANES
 from opwright.backends.cpu.plans.hamming import PLANE_CODES, PLANES_AT_ONCE, STATE_BYTES, VECTOR_BYTES, Sizes
-from opwright.core.dtypes import int32, int64, uint8, uint16, uint64
+from opwright.core.dtypes import UNSIGNED_BY_SIZE, int32, int64, uint8, uint16, uint64
 
 _WORDS = VECTOR_BYTES // 8
 _COUNT, _BOUND, _PLANES, _ONES = range(4)
@@ -89,9 +89,13 @@ def _distances(counts: tuple[Vector, ...]) -> Vector:
 
 @macro
 def _narrow_distances(codes: Pointer, query: Pointer, width: int) -> Vector:
-    """For eight codes of one or two words."""
-    words = width // 8 or 1
+    """For eight codes of up to two words."""
+    words = width // 8
     prefetch(codes, 2048, LANES * width)
+    if not words:
+        unit = UNSIGNED_BY_SIZE[width]
+        differing = load(view(codes, unit), LANES) ^ splat(load(view(query, unit), 1), unit, LANES)
+        return convert(set_bits(differing), int32)
     asked = load(view(query, uint64), words).shuffle([lane % words for lane in range(_WORDS)])
     counts = convert(join([set_bits(_words(codes + part * VECTOR_BYTES) ^ asked) for part in range(2 * words)]), int32)
     return counts if words == 1 else counts.shuffle(range(0, 16, 2)) + counts.shuffle(range(1, 16, 2))
@@ -195,7 +199,7 @@ def _nothing(*arguments: Any) -> None:
 
 
 def search(fixed: int, levels: int) -> Callable[..., int]:
-    """`fixed` is the width, if that is 1, 2 or 4 words, or 0. `levels` is 0 for a search without planes."""
+    """`fixed` is the width, if that is a power of 2 up to a vector, or 0. `levels` is 0 for a search without planes."""
     compare_rows = _compare_rows(fixed)
     prepare_planes, compare_planes = (_prepare_planes, _compare_planes(levels)) if levels else (_nothing, _nothing)
 

@@ -1,12 +1,13 @@
 """The kernels that repeat values by their lengths. `plans/repeat.py` describes the table of offsets."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from opwright.backends.cpu.kernels.bit_counts import reduced
 from opwright.backends.cpu.kernels.convert import convert
 from opwright.backends.cpu.kernels.copy import copy_bytes
 from opwright.backends.cpu.kernels.frame import read, scratch, sizes, tensor
+from opwright.backends.cpu.kernels.listed import Rows, copy_listed
 from opwright.backends.cpu.kernels.macros import macro, stack_array, subroutine
 from opwright.backends.cpu.kernels.offsets import add_up
 from opwright.backends.cpu.kernels.simd import (
@@ -25,8 +26,8 @@ from opwright.backends.cpu.kernels.simd import (
 )
 from opwright.backends.cpu.kernels.values import Pointer, Vector
 from opwright.backends.cpu.plans.repeat import BLOCK, TILE_BYTES, CountSizes, FillSizes
-from opwright.backends.cpu.plans.sized import ADDS_UP, COUNTS
-from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int64, uint8
+from opwright.backends.cpu.plans.sized import ADDS_UP, COUNTS, SPAN_BYTES
+from opwright.core.dtypes import DType, int64, uint8
 from opwright.loops.runs import MOST_REPEATS
 
 _STORE_BYTES = 64
@@ -78,62 +79,101 @@ def _run_at(position: int, lengths: Pointer, table: Pointer, size: FillSizes) ->
     return run, begin
 
 
-def fill(length: DType, fixed: int, numbers: bool) -> Callable[..., int]:
-    """`fixed` is the bytes in a slice, or 0 for any. With `numbers`, each run's value is its number.
+class _Row(NamedTuple):
+    values: Pointer
+    origin: Any
+    buffer: Pointer
 
-    Slices of a fixed size are stored a whole vector at a time, and later runs cover the excess. A tile goes through a
-    buffer if what follows it is not this thread's, or to be streamed.
+
+@subroutine
+def _fill_tile(
+    filled: Pointer, count: int, run: int, at: int, lengths: Pointer, size: FillSizes, row: _Row | None
+) -> tuple[int, int]:
+    """From the run that begins at `at`, which is not positive. Gives the last run and where that begins, or -1.
+
+    With no `row`, a run's value is its number. A whole vector is stored at a time, and later runs cover the excess.
     """
-    unit = UNSIGNED_BY_SIZE[fixed or 1]
-    lanes, batch = _STORE_BYTES // unit.size, BLOCK if fixed else 1
+    lanes = _STORE_BYTES // filled.dtype.size
+    while run < size.runs:
+        unread = least(run + BLOCK, size.runs)
+        if row is not None:
+            values = read(row.values, size.layout, row.origin + run, unread - run, row.buffer) + -run
+        while run < unread:
+            place, end = most(at, 0), at + lengths[run]
+            value = splat(run if row is None else load(values + run, 1), filled.dtype, lanes)
+            store(filled + place, value)
+            if place + lanes < end:
+                for later in range(place + lanes & -lanes // 2, least(end, count), lanes):
+                    store(filled + later, value)
+            if end >= count:
+                return run, at
+            at, run = end, run + 1
+    return -1, 0
+
+
+def _buffer(unit: DType) -> Pointer:
+    return pointer(address_of(stack_array(uint8, _BUFFER_BYTES)) + 31 & -32, unit)
+
+
+def _turns(size: FillSizes, first: Any, last: Any, count: Any) -> tuple[Any, Any]:
+    return divide(count * first, size.parts)[0], divide(count * last, size.parts)[0]
+
+
+def fill(length: DType, unit: DType, numbers: bool) -> Callable[..., int]:
+    """For slices of one `unit`. A tile goes through a buffer if it streams, or what follows is not this thread's."""
+    lanes, tile = _STORE_BYTES // unit.size, TILE_BYTES // unit.size
 
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, lengths, table = sizes(call, FillSizes), tensor(call, 0, length), tensor(call, 1, int64)
-        buffer, values = pointer(address_of(stack_array(uint8, _BUFFER_BYTES)) + 31 & -32, unit), tensor(call, 2, unit)
-        total, units, tile = table[0], 1 if fixed else size.piece, most(1, divide(TILE_BYTES, most(1, size.piece))[0])
+        buffer, total, current, run, begin = _buffer(unit), table[0], -1, 0, 0
         tiles = divide(total + tile - 1, tile)[0]
-        turn = divide(size.outer * tiles * first, size.parts)[0]
-        last_turn = divide(size.outer * tiles * last, size.parts)[0]
-        current, run, begin, unread = -1, 0, 0, 0
-        while turn < last_turn:
+        first_turn, last_turn = _turns(size, first, last, size.outer * tiles)
+        for turn in range(first_turn, last_turn):
             outer, number = divide(turn, tiles)
             start = number * tile
             if outer != current:
                 run, begin = _run_at(start, lengths, table, size)
-                current, unread = outer, run
-            count, at = least(tile, total - start), begin - start
-            target = tensor(call, 3, uint8) + (outer * total + start) * size.piece
-            buffered = size.streaming or turn + 1 == last_turn or start + count + lanes > total
-            filled = buffer if buffered else view(target, unit)
-            while True:
-                if run == unread:
-                    if run == size.runs:
-                        return 1
-                    unread, origin = least(run + batch, size.runs), (outer * size.runs + run) * units
-                    if not numbers:
-                        span = (unread - run) * units
-                        values = read(tensor(call, 2, unit), size.layout, origin, span, scratch(call, worker, unit))
-                        values = values + -run * units
-                place, end = most(at, 0), at + lengths[run]
-                if fixed:
-                    value = splat(run, unit, lanes) if numbers else splat(load(values + run, 1), unit, lanes)
-                    store(filled + place, value)
-                    if place + lanes < end:
-                        place = place + lanes & -lanes // 2
-                        while place < least(end, count):
-                            store(filled + place, value)
-                            place += lanes
-                else:
-                    while place < least(end, count):
-                        copy_bytes(target + place * units, view(values, uint8) + run * units, units, 0)
-                        place += 1
-                if end >= count:
-                    break
-                at, run = end, run + 1
-            if fixed and buffered:
-                copy_bytes(target, view(buffer, uint8), count * fixed, size.streaming)
-            begin, turn = start + at, turn + 1
+            count, target = least(tile, total - start), tensor(call, 3, unit) + (outer * total + start)
+            buffered = size.streaming > 0 or turn + 1 == last_turn or start + count + lanes > total
+            row = None if numbers else _Row(tensor(call, 2, unit), outer * size.runs, scratch(call, worker, unit))
+            run, at = _fill_tile(buffer if buffered else target, count, run, begin - start, lengths, size, row)
+            if run < 0:
+                return 1
+            if buffered:
+                copy_bytes(view(target, uint8), view(buffer, uint8), count * unit.size, size.streaming)
+            current, begin = outer, start + at
         finish_streams(size.streaming)
+        return 0
+
+    return kernel
+
+
+def fill_listed(length: DType, fixed: int) -> Callable[..., int]:
+    """List the run of each position of a tile, then copy. `fixed` is the bytes in a slice, or 0 for any."""
+
+    def kernel(call: int, first: int, last: int, worker: int) -> int:
+        size, lengths, table = sizes(call, FillSizes), tensor(call, 0, length), tensor(call, 1, int64)
+        places, total, piece, listed, run, begin = _buffer(int64), table[0], fixed or size.piece, -2, 0, 0
+        tile = least(TILE_BYTES // 8, most(1, divide(SPAN_BYTES, most(1, piece))[0]))
+        tiles = divide(total + tile - 1, tile)[0]
+        # Rows share a list, so short ones go together.
+        rows = most(1, divide(SPAN_BYTES // 4, most(1, most(total, size.runs) * piece))[0])
+        groups = divide(size.outer + rows - 1, rows)[0]
+        first_turn, last_turn = _turns(size, first, last, tiles * groups)
+        for turn in range(first_turn, last_turn):
+            number, group = divide(turn, groups)
+            start, outer = number * tile, group * rows
+            count = least(tile, total - start)
+            if number != listed:
+                if number != listed + 1:
+                    run, begin = _run_at(start, lengths, table, size)
+                run, at = _fill_tile(places, count, run, begin - start, lengths, size, None)
+                if run < 0:
+                    return 1
+                listed, begin = number, start + at
+            source = tensor(call, 2, uint8), size.layout, scratch(call, worker, uint8), piece
+            given = Rows(*source, outer * size.runs, least(rows, size.outer - outer), size.runs, total)
+            copy_listed(tensor(call, 3, uint8) + (outer * total + start) * piece, given, places, count)
         return 0
 
     return kernel

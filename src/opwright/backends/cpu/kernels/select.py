@@ -5,8 +5,8 @@ from typing import Any
 
 from opwright.backends.cpu.kernels.bit_counts import lowest_bit, set_bits
 from opwright.backends.cpu.kernels.convert import convert
-from opwright.backends.cpu.kernels.copy import copy_bytes
 from opwright.backends.cpu.kernels.frame import own_words, read, scratch, sizes, tensor
+from opwright.backends.cpu.kernels.listed import Rows, copy_listed
 from opwright.backends.cpu.kernels.macros import macro, stack_array, subroutine
 from opwright.backends.cpu.kernels.offsets import add_up
 from opwright.backends.cpu.kernels.simd import divide, lane_mask, least, load, pointer, prefetch, splat, store, view
@@ -110,55 +110,36 @@ def _put_gaps(lengths: Pointer, places: Pointer) -> None:
     store(lengths, convert(load(places + 1, 8) - load(places, 8), int64))
 
 
-@macro
-def _put_elements(target: Pointer, source: Pointer, places: Pointer) -> None:
-    for each in range(8):
-        target[each] = source[places[each]]
+@subroutine
+def _put_lengths(lengths: Pointer, places: Pointer, count: int, end: int) -> None:
+    done = 0
+    while done + 8 < count:
+        _put_gaps(lengths + done, places + done)
+        done += 8
+    for each in range(done, count):
+        lengths[each] = (places[each + 1] if each + 1 < count else end) - places[each]
 
 
-def write_elements(dtype: DType) -> Callable[..., int]:
+def write(fixed: int) -> Callable[..., int]:
+    """`fixed` is the bytes in a slice, or 0 for any."""
+
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, table, places = sizes(call, WriteSizes), tensor(call, 0, int64), stack_array(uint16, _PLACES)
-        for turn in range(first, last):
-            outer, block = divide(turn, size.blocks)
-            count, start, offset = _list_marks(table, size, block, places), block * BLOCK, table[block + 1]
-            if count:
-                span = outer * size.positions + start, least(BLOCK, size.positions - start)
-                source = read(tensor(call, 1, dtype), size.layout, span[0], span[1], scratch(call, worker, dtype))
-                values, done = tensor(call, 2, dtype) + (outer * table[0] + offset), 0
-                lengths = tensor(call, 2 + size.with_lengths, int64) + offset
-                while done + 8 < count:
-                    prefetch(source + places[done], 2048)
-                    _put_elements(values + done, source, places + done)
-                    if size.with_lengths:
-                        _put_gaps(lengths + done, places + done)
-                    done += 8
-                while done < count:
-                    values[done] = source[places[done]]
-                    if size.with_lengths:
-                        end = places[done + 1] if done + 1 < count else _next_mark(table, size, block) - start
-                        lengths[done] = end - places[done]
-                    done += 1
-        return 0
-
-    return kernel
-
-
-def write_slices() -> Callable[..., int]:
-    def kernel(call: int, first: int, last: int, worker: int) -> int:
-        size, table, places = sizes(call, WriteSizes), tensor(call, 0, int64), stack_array(uint16, _PLACES)
-        listed, count, buffer = -1, 0, scratch(call, worker, uint8)
+        listed, count, piece, total = -1, 0, fixed or size.piece, table[0]
         for turn in range(first, last):
             rest, part = divide(turn, size.parts)
-            outer, block = divide(rest, size.blocks)
+            group, block = divide(rest, size.blocks)
             if block != listed:
                 listed, count = block, _list_marks(table, size, block, places)
-            start, offset = outer * size.positions + block * BLOCK, outer * table[0] + table[block + 1]
-            for each in range(divide(count * part, size.parts)[0], divide(count * (part + 1), size.parts)[0]):
-                values = read(
-                    tensor(call, 1, uint8), size.layout, (start + places[each]) * size.piece, size.piece, buffer
-                )
-                copy_bytes(tensor(call, 2, uint8) + (offset + each) * size.piece, values, size.piece, 0)
+            low, high = divide(count * part, size.parts)[0], divide(count * (part + 1), size.parts)[0]
+            if low < high:
+                outer, start, offset = group * size.tile_rows, block * BLOCK, table[block + 1]
+                source = tensor(call, 1, uint8), size.layout, scratch(call, worker, uint8), piece
+                rows = outer * size.positions + start, least(size.tile_rows, size.outer - outer), size.positions, total
+                target = tensor(call, 2, uint8) + (outer * total + offset + low) * piece
+                copy_listed(target, Rows(*source, *rows), places + low, high - low)
+                if fixed and size.with_lengths:
+                    _put_lengths(tensor(call, 3, int64) + offset, places, count, _next_mark(table, size, block) - start)
         return 0
 
     return kernel

@@ -14,17 +14,20 @@ from opwright.backends.cpu.plans.top_k import STEP, TILE, FetchSizes, SearchSize
 from opwright.core.dtypes import BY_NAME, DType, int64
 
 
-@macro
-def _keys(source: Pointer, lanes: int, floats: int, flip: Any, infinity: Any) -> Vector:
+def keys_from(elements: Vector, floats: int, flip: Any, infinity: Any) -> Vector:
     """As wide as the elements."""
-    if lanes == STEP:
-        prefetch(source, 2048, lanes * source.dtype.size)
-    signed = BY_NAME[f"int{8 * source.dtype.size}"]
-    bits = load(view(source, signed), lanes)
+    signed, lanes = BY_NAME[f"int{8 * elements.dtype.size}"], elements.lanes
+    bits = elements.bitcast(signed)
     if floats:
         magnitude, limit = bits & signed.limits[1], splat(infinity, signed, lanes)
         bits = select(magnitude > limit, limit + 1, select(bits < 0, -magnitude, magnitude))
     return bits ^ splat(flip, signed, lanes)
+
+
+def _keys(source: Pointer, lanes: int, floats: int, flip: Any, infinity: Any) -> Vector:
+    if lanes == STEP:
+        prefetch(source, 2048, lanes * source.dtype.size)
+    return keys_from(load(source, lanes), floats, flip, infinity)
 
 
 @macro

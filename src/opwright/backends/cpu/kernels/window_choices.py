@@ -5,38 +5,16 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from opwright.backends.cpu.kernels.convert import convert
-from opwright.backends.cpu.kernels.flow import Variable, Word, chosen, each, when
+from opwright.backends.cpu.kernels.flow import Word, chosen, each, when
 from opwright.backends.cpu.kernels.frame import own_words, read, record, scratch, sizes, tensor
-from opwright.backends.cpu.kernels.simd import address_of, divide, least, load, most, store, view, within
-from opwright.backends.cpu.kernels.values import WORD, Emitted, Pointer, builder, word
-from opwright.backends.cpu.kernels.window_terms import load_ranks, padding_at
-from opwright.backends.cpu.kernels.window_tiles import Pooler, Tile, ceil_divide, clipped
+from opwright.backends.cpu.kernels.simd import address_of, divide, least, load, store, view, within
+from opwright.backends.cpu.kernels.values import WORD, Emitted, Pointer, builder, literal
+from opwright.backends.cpu.kernels.window_search import searched
+from opwright.backends.cpu.kernels.window_terms import padding_at
+from opwright.backends.cpu.kernels.window_tiles import Pooler, Tile, ceil_divide
 from opwright.backends.cpu.plans.choices import Regions
 from opwright.backends.cpu.plans.planes import Sizes, signed_like
-from opwright.core.dtypes import DType, int64
-
-
-def _searched(x: Pointer, size: Any, space: Pointer, tile: Tile) -> Pointer:
-    """Tap by tap, for elements or positions too wide to share a word. Totals are complements of positions."""
-    totals, frame, spare = space + size.totals, tile.plane * size.plane_length, view(space + size.spare, x.dtype)
-    with each(0, tile.planes * tile.rows) as line:
-        plane, row = divide(line, tile.rows)
-        top = (tile.row + row * size.period) * size.row_stride - size.top
-        top, rows = clipped(top, size.row_size, size.row_dilation, size.height)
-        with each(0, tile.windows) as window:
-            left, taps = clipped((tile.window + window) * size.stride - size.left, size.size, size.dilation, size.width)
-            corner = plane * size.plane_length + top * size.row_length + left * size.inner + tile.column
-            with each(0, tile.columns) as column:
-                best, found = Variable(int64.limits[0]), Variable(corner + column)
-                with each(0, rows) as row, each(0, taps) as tap:
-                    position = (
-                        corner + column + row * size.row_dilation * size.row_length + tap * size.dilation * size.inner
-                    )
-                    ranks = convert(load_ranks(read(x, size.layout, frame + position, 1, spare), 1, size.code), int64)
-                    rank: Word = word(0).having(builder().extract_element(ranks.ir, WORD(0)))
-                    found.value, best.value = chosen(rank > best.value, position, found.value), most(rank, best.value)
-                totals[line * size.totals_pitch + window * size.tile_columns + column] = ~found.value
-    return totals
+from opwright.core.dtypes import DType, float64, int64
 
 
 def _copy(target: Pointer, source: Pointer | None, length: Word) -> None:
@@ -44,6 +22,12 @@ def _copy(target: Pointer, source: Pointer | None, length: Word) -> None:
     for start, stop, lanes in ((0, length & -16, 16), (length & -16, length, 1)):
         with each(start, stop, lanes) as done:
             store(target + done, padding_at(target, lanes) if source is None else load(source + done, lanes))
+
+
+def _quotient(value: Word, divisor: Word) -> Word:
+    """Exact below 2^50. The reciprocal leaves the loop, and an integer division would take most of its time."""
+    reciprocal = literal(1, float64, 0) / convert(divisor, float64)
+    return value.having(builder().fptosi(((convert(value, float64) + 0.5) * reciprocal).ir, WORD))
 
 
 class _Region(NamedTuple):
@@ -84,10 +68,10 @@ class _Region(NamedTuple):
             store(tensor(self.call, 2, bits) + (result + nth), load(value, 1))
 
     def locate(self, totals: Pointer, result: Word, length: Word) -> None:
+        own = self.own
         for nth, place in self._chosen(totals, length):
-            tensor(self.call, 1, int64)[result + nth] = divide(
-                divide(place, self.own.plane_length)[1], self.own.channels
-            )[0]
+            inside = place - _quotient(place, own.plane_length) * own.plane_length
+            tensor(self.call, 1, int64)[result + nth] = _quotient(inside, own.channels)
 
 
 def choose(action: str, dtype: DType, method: str, stride: int) -> Emitted:
@@ -98,7 +82,7 @@ def choose(action: str, dtype: DType, method: str, stride: int) -> Emitted:
         own, x = record(address_of(own_words(call) + len(Sizes._fields)), Regions), tensor(call, 0, dtype)
         space = scratch(call, worker, int64)
         pooler = Pooler("argmax", (method, stride), x, size, space)
-        search, mask = (partial(_searched, x, size, space), -1) if method == "taps" else (pooler.totals, 0xFFFF_FFFF)
+        search, mask = (partial(searched, x, size, space), -1) if method == "taps" else (pooler.totals, 0xFFFF_FFFF)
         with each(first, last) as block:
             group, part = divide(block, own.parts)
             plane, low = group * size.tile_planes, part * own.part_length

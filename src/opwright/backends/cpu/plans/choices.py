@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from opwright.backends import Step
 from opwright.backends.cpu.jobs import ceil_div, job, round_up
 from opwright.backends.cpu.layout import layout_of
+from opwright.backends.cpu.plans import small_planes
 from opwright.backends.cpu.plans.planes import METHODS, ordered_like, planes_of, tiled
 from opwright.backends.cpu.variants import Variant
 from opwright.core.parameters import Array
@@ -45,12 +46,15 @@ def _variant(loop: WindowLoop, method: tuple[str, int]) -> Variant:
 
 
 def variants(loop: WindowLoop) -> list[Variant]:
-    return [_variant(loop, method) for method in [("taps", 0), *METHODS * (loop.source.dtype.size < 8)]]
+    methods = [("taps", 0), *METHODS * (loop.source.dtype.size < 8)]
+    return [small_planes.variant(loop), *(_variant(loop, method) for method in methods)]
 
 
 def prepare(loop: WindowLoop, inputs: Sequence[Array], out: Array | None) -> Step:
     if not loop.source.size:
         return lambda *arrays: None
+    if small_planes.suits(loop):
+        return small_planes.prepare(loop, inputs)
     planes, dtype = planes_of(loop), loop.source.dtype
     sizes, method = tiled(planes, dtype, 8)
     if dtype.size == 8 or sizes.tile_planes * sizes.plane_length > _NARROW_POSITIONS:

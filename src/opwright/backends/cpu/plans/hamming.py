@@ -26,7 +26,7 @@ PLANE_CODES = 8 * VECTOR_BYTES
 PLANES_AT_ONCE = 32
 STATE_BYTES = 32
 
-_FIXED_WIDTHS = (8, 16, 32)
+_FIXED_WIDTHS = (2, 4, 8, 16, 32)
 _LEVELS = {42: 8, 170: 10, 1020: 13}
 """For codes up to this many bytes, the bits in a count, which stays within three quarters of a code's bits."""
 _LEAST_PLANE_QUERIES = 4

@@ -9,7 +9,7 @@ import numpy as np
 from opwright.backends import Step
 from opwright.backends.cpu.jobs import ceil_div, job, should_stream
 from opwright.backends.cpu.layout import layout_of
-from opwright.backends.cpu.plans import Planner, choices, spread, unrolled, window
+from opwright.backends.cpu.plans import Planner, choices, small_planes, spread, unrolled, window
 from opwright.backends.cpu.plans.planes import (
     METHODS,
     Sizes,
@@ -107,6 +107,8 @@ def _planner(general: Callable[..., Step], plain: Planner | None = None) -> Plan
         widths = math.prod(each.width for each in loop.windows) if isinstance(loop, WindowSpread) else 1
         if not loop.outer * widths * loop.inner:
             return lambda *arrays: None
+        if small_planes.suits(loop):
+            return small_planes.prepare(loop, inputs)
         if variant := _unrolled(loop):
             return unrolled.prepare(variant, loop.source.dtype, planes_of(loop), inputs[0])
         if plain and (windows := on_one_axis(loop)) and windows.is_plain:
@@ -118,7 +120,7 @@ def _planner(general: Callable[..., Step], plain: Planner | None = None) -> Plan
     def variants(loop: WindowLoop) -> list[Variant]:
         """There is no end of unrolled ones, which compile in a moment, so only this loop's own is listed."""
         others = [*filter(None, [_unrolled(loop)]), *(plain.variants(loop) if plain else ())]
-        return [*(_variant(loop, method) for method in METHODS), *others]
+        return [*(_variant(loop, method) for method in METHODS), small_planes.variant(loop), *others]
 
     return Planner(prepare, variants)
 

@@ -13,7 +13,7 @@ from opwright.backends.cpu.jobs import Job, ceil_div, job, should_stream, thread
 from opwright.backends.cpu.layout import layout_of
 from opwright.backends.cpu.memory import allocator_for
 from opwright.backends.cpu.plans import Planner
-from opwright.backends.cpu.plans.sized import counting_job, writing_job
+from opwright.backends.cpu.plans.sized import SPAN_BYTES, counting_job, writing_job
 from opwright.backends.cpu.variants import Variant
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int32, int64
 from opwright.core.parameters import Array
@@ -23,6 +23,8 @@ BLOCK = 256
 TILE_BYTES = 8 << 10
 
 _PARTS_PER_THREAD = 8
+# Below these, copying each element of several rows from a list is quicker than storing vectors.
+_SHORT_ROW, _SHORT_RUN = 64, 4
 
 
 class CountSizes(NamedTuple):
@@ -50,15 +52,18 @@ def _count_variant(loop: Repeat) -> Variant:
     return Variant("repeat.count", (_length_dtype(loop),))
 
 
-def _fill_variant(loop: Repeat, piece: int) -> Variant:
-    return Variant("repeat.fill", (_length_dtype(loop), piece if piece in UNSIGNED_BY_SIZE else 0, loop.values is None))
+def _fill_variant(loop: Repeat, piece: int, listed: bool) -> Variant:
+    if listed or piece not in UNSIGNED_BY_SIZE:
+        return Variant("repeat.fill_listed", (_length_dtype(loop), piece if piece in UNSIGNED_BY_SIZE else 0))
+    return Variant("repeat.fill", (_length_dtype(loop), UNSIGNED_BY_SIZE[piece], loop.values is None))
 
 
 def variants(loop: Repeat) -> list[Variant]:
-    pieces = (
-        [8] if loop.values is None else [p for p in (0, *UNSIGNED_BY_SIZE) if p % (loop.values.dtype.size or 1) == 0]
-    )
-    return [_count_variant(loop), *(_fill_variant(loop, piece) for piece in pieces)]
+    if loop.values is None:
+        return [_count_variant(loop), _fill_variant(loop, 8, False)]
+    pieces = [piece for piece in (0, *UNSIGNED_BY_SIZE) if piece % (loop.values.dtype.size or 1) == 0]
+    fills = {_fill_variant(loop, piece, listed): None for piece in pieces for listed in (False, True)}
+    return [_count_variant(loop), *fills]
 
 
 def prepare(loop: Repeat, inputs: Sequence[Array], out: Array | None) -> Step:
@@ -73,11 +78,11 @@ def prepare(loop: Repeat, inputs: Sequence[Array], out: Array | None) -> Step:
         work = outer * (total * piece + runs * (piece + 32))
         parts = 1 if threads_for(work) == 1 else _PARTS_PER_THREAD * threads_for(work)
         return job(
-            _fill_variant(loop, piece),
+            _fill_variant(loop, piece, outer > 1 and total < _SHORT_ROW + _SHORT_RUN * runs),
             [layout, runs, blocks, outer, piece, parts, should_stream(outer * total * piece)],
             blocks=parts if piece else 0,
             work=work,
-            scratch=0 if layout is None else max(piece, 8 * BLOCK),
+            scratch=0 if layout is None else max(piece, SPAN_BYTES),
         )
 
     size = loop.size

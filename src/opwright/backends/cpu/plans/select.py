@@ -13,7 +13,7 @@ from opwright.backends.cpu.jobs import Job, ceil_div, job
 from opwright.backends.cpu.layout import layout_of
 from opwright.backends.cpu.memory import allocator_for
 from opwright.backends.cpu.plans import Planner
-from opwright.backends.cpu.plans.sized import counting_job, writing_job
+from opwright.backends.cpu.plans.sized import SPAN_BYTES, counting_job, writing_job
 from opwright.backends.cpu.variants import Variant
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, bool_
 from opwright.core.parameters import Array
@@ -49,6 +49,9 @@ class WriteSizes(NamedTuple):
     parts: int
     """Into how many turns the slices of a block are divided."""
     with_lengths: int
+    outer: int
+    tile_rows: int
+    """A turn takes several rows if they are short."""
 
 
 def _mark_variant(source: Spec, changes: bool) -> Variant:
@@ -59,9 +62,7 @@ def _mark_variant(source: Spec, changes: bool) -> Variant:
 
 
 def _write_variant(piece: int) -> Variant:
-    if piece in UNSIGNED_BY_SIZE:
-        return Variant("select.write_elements", (UNSIGNED_BY_SIZE[piece],))
-    return Variant("select.write_slices")
+    return Variant("select.write", (piece if piece in UNSIGNED_BY_SIZE else 0,))
 
 
 def _blocks(source: Spec) -> int:
@@ -89,14 +90,14 @@ def _selecting(marked: Spec, array: Array, changes: bool, write: Step) -> Step:
 
 def _copying(array: Array, marked: Spec, outer: int, piece: int, with_lengths: bool) -> Callable[[int], Job]:
     layout, blocks = layout_of(array), _blocks(marked)
-    elements = piece in UNSIGNED_BY_SIZE
-    parts = 1 if elements else min(BLOCK, max(1, min(BLOCK, marked.size) * piece // _TILE_BYTES))
+    parts = min(BLOCK, max(1, min(BLOCK, marked.size) * piece // _TILE_BYTES))
+    rows = max(1, _TILE_BYTES // max(1, marked.size * piece)) if blocks == 1 else 1
     return lambda count: job(
         _write_variant(piece),
-        [layout, _SET_PLACES, marked.size, blocks, piece, parts, with_lengths],
-        blocks=outer * blocks * parts if piece else 0,
-        work=outer * (count * (2 * piece + 16) + marked.size // 8),
-        scratch=0 if layout is None else piece * (BLOCK if elements else 1),
+        [layout, _SET_PLACES, marked.size, blocks, piece, parts, with_lengths, outer, rows],
+        blocks=ceil_div(outer, rows) * blocks * parts if piece and count else 0,
+        work=outer * (count * (2 * piece + 16) + 64) + marked.size // 8,
+        scratch=0 if layout is None else max(piece, SPAN_BYTES),
     )
 
 
@@ -114,7 +115,7 @@ def _prepare_compress(loop: Compress, inputs: Sequence[Array], out: Array | None
 
 def _prepare_locate(loop: Coordinates, inputs: Sequence[Array], out: Array | None) -> Step:
     condition, rank, blocks = loop.condition, len(loop.condition.sizes), _blocks(loop.condition)
-    sizes = [None, _SET_PLACES, condition.size, blocks, rank, 1, False, *condition.sizes[::-1]]
+    sizes = [None, _SET_PLACES, condition.size, blocks, rank, 1, False, 1, 1, *condition.sizes[::-1]]
 
     def plan(count: int) -> Job:
         return job(_COORDINATES, sizes, blocks=blocks if rank else 0, work=16 * rank * count + condition.size // 8)

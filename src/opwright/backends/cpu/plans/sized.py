@@ -14,6 +14,9 @@ from opwright.core.spec import Spec
 COUNTS, ADDS_UP = 1, 2
 """The flags in a counting kernel's first size: count each block, and turn the counts into offsets."""
 
+SPAN_BYTES = 64 << 10
+"""The most of an input that is not dense which `kernels/listed.py` gathers at once."""
+
 _COUNTS_REMEMBERED = 64
 _ORDINARY_COUNT = 1 << 16
 """Smaller results are spared a check that would cost as much as making them."""

@@ -1,4 +1,7 @@
-"""Planning a top-k: search rows of keys as `best.py` describes, rank what is found, and fetch the elements."""
+"""Planning a top-k: search rows of keys as `best.py` describes, rank what is found, and fetch the elements.
+
+Short rows, and columns that lie side by side, go through `kernels/top_k_short.py` instead.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opwright.backends import Step
-from opwright.backends.cpu.jobs import ceil_div, job, threads_for
+from opwright.backends.cpu.jobs import ceil_div, job, round_up, threads_for
 from opwright.backends.cpu.layout import layout_of
 from opwright.backends.cpu.memory import allocator_for
 from opwright.backends.cpu.plans import Planner, best
@@ -18,6 +21,11 @@ from opwright.loops.select import TopK
 TILE = 4096
 STEP = 32
 """Elements are tested this many at a time."""
+MOST_INSERTED = 64
+
+_SHORT_ROW, _SHORT_COLUMN = 256, 4096
+_MOST_INSERTIONS, _FEW_INSERTIONS = 32 << 10, 2048
+_TILE_COLUMNS = 32
 
 
 class SearchSizes(NamedTuple):
@@ -27,6 +35,19 @@ class SearchSizes(NamedTuple):
     capacity: int
     room: int
     shares: int
+    flip: int
+    infinity: int
+
+
+class ShortSizes(NamedTuple):
+    layout: int
+    outer: int
+    length: int
+    inner: int
+    k: int
+    tile_outers: int
+    tile_columns: int
+    column_tiles: int
     flip: int
     infinity: int
 
@@ -48,16 +69,36 @@ def variants(loop: TopK) -> list[Variant]:
         Variant("top_k.search", (bits, _key(loop), floats)),
         Variant("top_k.fetch", (bits,)),
         best.rank_variant(_key(loop)),
+        Variant("top_k_short.search", (bits, _key(loop), floats)),
     ]
+
+
+def _by_insertion(loop: TopK, source: Array) -> Step | None:
+    (outer, length, inner), k, item = loop.source.around(loop.axis), loop.k, loop.source.dtype.size
+    most = _MOST_INSERTIONS if outer * inner >= best.LANES // 2 else _FEW_INSERTIONS
+    if k > MOST_INSERTED or length * k > most or length > (_SHORT_ROW if inner < best.LANES else _SHORT_COLUMN):
+        return None
+    columns = inner if length * inner <= TILE or inner < 2 * _TILE_COLUMNS else _TILE_COLUMNS
+    outers = min(outer, round_up(ceil_div(TILE, length * inner), best.LANES // inner or 1)) if columns == inner else 1
+    tiles, layout = ceil_div(inner, columns), layout_of(source)
+    return job(
+        variants(loop)[-1],
+        [layout, outer, length, inner, k, outers, columns, tiles, loop.key_flip, loop.infinity_bits],
+        blocks=ceil_div(outer, outers) * tiles,
+        work=outer * inner * (length * (16 + 4 * k) + 64 * k),
+        scratch=0 if layout is None else outers * length * columns * item,
+    )
 
 
 def prepare(loop: TopK, inputs: Sequence[Array], out: Array | None) -> Step:
     (outer, length, inner), dtype, key, k = loop.source.around(loop.axis), loop.source.dtype, _key(loop), loop.k
     if not (rows := outer * inner) * k:
         return lambda *arrays: None
+    if short := _by_insertion(loop, inputs[0]):
+        return short
     layout, work = layout_of(np.moveaxis(inputs[0], loop.axis, -1)), rows * (4 * length + 512 * k)
     shares, capacity = best.shares_for(length, k, ceil_div(threads_for(work), rows)), best.capacity(k) + STEP
-    room, (searching, fetching, _) = best.room_for(capacity + STEP), variants(loop)
+    room, (searching, fetching, *_) = best.room_for(capacity + STEP), variants(loop)
     search = job(
         searching,
         [layout, length, k, capacity, room, shares, loop.key_flip, loop.infinity_bits],

@@ -48,7 +48,7 @@ _POSITIVE, _UNIT = (1, 9), (-0.99, 0.99)
 REGIMES: dict[str, dict[str, tuple[Any, ...]]] = {
     **_each("negative abs sign square floor ceil trunc round isnan isinf isfinite relu", "float32", None),
     **_each("exp expm1 sin cos tan atan sinh cosh tanh asinh sigmoid softplus silu erf erfc gelu", "float32", None),
-    **_each("reciprocal sqrt rsqrt log log2 log1p acosh", "float32", _POSITIVE),
+    **_each("reciprocal sqrt rsqrt log log2 log10 log1p acosh", "float32", _POSITIVE),
     **_each("asin acos atanh", "float32", _UNIT),
     **_each("add subtract multiply minimum maximum atan2", "float32", None, None),
     **_each("equal not_equal less less_equal greater greater_equal", "float32", None, None),

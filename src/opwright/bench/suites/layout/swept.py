@@ -32,6 +32,8 @@ def _joined(draw: RandomDraw) -> Problem:
 def _cast(draw: RandomDraw) -> Problem:
     plain = {"first": "ND", "middle": "NCHW", "last": "NHWC"}[draw.position]
     c0 = 32 if draw.dtype.endswith("int8") else 16
+    blocked: tuple[int, ...]
+    whole: tuple[int, ...]
     if plain == "ND":
         across, down = draw.sizes(2, draw.elements() / 16 / c0)
         name, blocked, whole = "FRACTAL_NZ", (across, down, 16, c0), (16 * down, c0 * across)
@@ -39,7 +41,7 @@ def _cast(draw: RandomDraw) -> Problem:
         n, c1, h, w = draw.sizes(4, draw.elements() / c0)
         name, blocked = "NC1HWC0", (n, c1, h, w, c0)
         channels = c1 * c0 - draw.one_of(0, draw.between(1, c0 - 1))
-        whole = (n, channels, h, w) if plain == "NCHW" else (n, h, w, channels)  # type: ignore[assignment]
+        whole = (n, channels, h, w) if plain == "NCHW" else (n, h, w, channels)
     if draw.one_of(True, False):
         return Problem((draw.data(whole),), {"source": plain, "target": name})
     return Problem((draw.data(blocked),), {"source": name, "target": plain, "shape": whole})
@@ -62,6 +64,11 @@ def _sliced(draw: RandomDraw) -> Problem:
 
 def _flipped(draw: RandomDraw) -> Problem:
     return Problem((draw.data(draw.shape()),), {"axis": draw.axis})
+
+
+def _rolled(draw: RandomDraw) -> Problem:
+    shape = draw.shape()
+    return Problem((draw.data(shape),), {"shift": draw.between(1, shape[draw.axis] - 1), "axis": draw.axis})
 
 
 def _tiled(draw: RandomDraw) -> Problem:
@@ -89,6 +96,7 @@ SWEPT: dict[str, tuple[Any, ...]] = {
     "pad": (_padded, NUMBERS),
     "slice": (_sliced, NUMBERS),
     "flip": (_flipped, NUMBERS),
+    "roll": (_rolled, NUMBERS),
     "tile": (_tiled, NUMBERS),
     "broadcast_to": (_stretched, NUMBERS),
     "reshape": (_flattened, NUMBERS),

@@ -41,4 +41,4 @@ def _by_name(name: str) -> Callable[[Problem], Idioms]:
     return idioms
 
 
-flip, tile, broadcast_to, reshape = map(_by_name, ("flip", "tile", "broadcast_to", "reshape"))
+flip, roll, tile, broadcast_to, reshape = map(_by_name, ("flip", "roll", "tile", "broadcast_to", "reshape"))

@@ -51,6 +51,12 @@ def flip(problem: Problem) -> Idioms:
     yield "copy", lambda: x[key].copy()
 
 
+def roll(problem: Problem) -> Idioms:
+    (x,), shift, axis = problem.inputs, problem.attributes["shift"], problem.attributes["axis"]
+    end, start = ((*[np.s_[:]] * axis, each) for each in (np.s_[-shift:], np.s_[:-shift]))
+    yield "concatenate", lambda: np.concatenate((x[end], x[start]), axis)
+
+
 def tile(problem: Problem) -> Idioms:
     (x,), reps = problem.inputs, problem.attributes["reps"]
     yield "tile", lambda: np.tile(x, reps)

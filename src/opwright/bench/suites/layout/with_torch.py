@@ -55,6 +55,11 @@ def flip(problem: Problem) -> Idioms:
     yield "flip", lambda: x.flip(axis)
 
 
+def roll(problem: Problem) -> Idioms:
+    (x,), shift, axis = as_tensor(problem.inputs), problem.attributes["shift"], problem.attributes["axis"]
+    yield "roll", lambda: x.roll(shift, axis)
+
+
 def tile(problem: Problem) -> Idioms:
     (x,), reps = as_tensor(problem.inputs), problem.attributes["reps"]
     yield "repeat", lambda: x.repeat(reps)
