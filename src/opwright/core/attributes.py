@@ -97,15 +97,15 @@ class Attribute:
         if isinstance(value, np.ndarray) and value.ndim <= 1 and value.size <= _LONGEST_ARRAY:
             value = value.tolist()
         match self.kind:
-            case "int" if _is_integer(value):
+            case "int" if is_integer(value):
                 return int(value)
-            case "ints" if isinstance(value, tuple | list) and all(map(_is_integer, value)):
+            case "ints" if isinstance(value, tuple | list) and all(map(is_integer, value)):
                 return tuple(map(int, value))
-            case "ints" if self.takes_one and _is_integer(value):
+            case "ints" if self.takes_one and is_integer(value):
                 return (int(value),) * (self.length or 1)
             case "float":
                 return as_number(value)
-            case "bool" if isinstance(value, bool | np.bool_) or (_is_integer(value) and value in (0, 1)):
+            case "bool" if isinstance(value, bool | np.bool_) or (is_integer(value) and value in (0, 1)):
                 return bool(value)
             case "str" if isinstance(value, str):
                 return str(value)
@@ -117,7 +117,7 @@ class Attribute:
         return None
 
 
-def _is_integer(value: object) -> bool:
+def is_integer(value: object) -> bool:
     return isinstance(value, int | np.integer) and not isinstance(value, bool | np.timedelta64)
 
 

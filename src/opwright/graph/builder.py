@@ -9,6 +9,7 @@ import numpy as np
 
 from opwright.arrays.coercion import plain_array
 from opwright.arrays.ndarray import with_backend
+from opwright.core.attributes import is_integer
 from opwright.core.dtypes import as_dtype
 from opwright.core.errors import DTypeError, OpError, ShapeError
 from opwright.core.operator import Operator
@@ -50,7 +51,7 @@ class Builder:
         except (TypeError, ValueError):
             raise DTypeError("dtype", f"is {dtype!r}", "a dtype or its name") from None
         self._check_unused(name)
-        (value,) = self._append(Node(None, label=name), [spec]).outputs
+        (value,) = self.append(Node(None, label=name), [spec]).outputs
         self.inputs[name] = self.names[name] = value
         return value
 
@@ -69,7 +70,7 @@ class Builder:
     def shared_constant(self, array: Array) -> Value:
         """An array that nobody will change."""
         node = Node(None, contents=[array], is_constant=True, label=self._label)
-        return self._append(node, [Spec(array.shape, array.dtype)]).outputs[0]
+        return self.append(node, [Spec(array.shape, array.dtype)]).outputs[0]
 
     def stop_gradient(self, value: Value) -> Value:
         """The same value, through which no gradient flows."""
@@ -116,7 +117,7 @@ class Builder:
         attributes |= {name: call.arguments[name] for name in operator.attributes}
         node = Node(operator, tuple(inputs), tuple(counts), attributes, self._label, call=call)
         node.is_constant = all(each.node.is_constant for each in inputs)
-        node = self._append_once(node, call.outputs)
+        node = self.append(node, call.outputs)
         if node.is_constant and not all(each.has_sizes for each in node.outputs):
             self.fold(node.outputs[0])
         return call.structured(node.outputs)
@@ -136,7 +137,7 @@ class Builder:
             awaits = tuple(each for each in inputs if each in behind and not each.node.is_constant)
             self._forget_after(start)
             node = Node(macro, tuple(inputs), (), dict(attributes), self._label, awaits=awaits)
-            return self._append_once(node, outputs).outputs
+            return self.append(node, outputs).outputs
         if (got := [each.dtype for each in results]) != (expected := [spec.dtype for spec in outputs]):
             raise DTypeError("the outputs", f"have dtypes {got}", f"{expected}, as declared")
         return results
@@ -173,18 +174,19 @@ class Builder:
                 array.flags.writeable, each.spec = False, Spec(array.shape, each.dtype)
         return cast(Sequence[Array], value.node.contents)[value.index]
 
-    def _append(self, node: Node, outputs: Sequence[Spec]) -> Node:
+    def append(self, node: Node, outputs: Sequence[Spec]) -> Node:
+        """The node, or else an equal call that the graph has already."""
+        # Attributes go by their text, since 0.0 equals -0.0, and 1 equals 1.0.
+        identity = node.op, tuple(map(id, node.inputs)), node.counts, repr(node.attributes)
+        if node.op is not None and (earlier := self._by_identity.setdefault(identity, node)) is not node:
+            return earlier
         node.number = len(self.nodes)
         node.outputs = tuple(Value(cast(Any, self), node, place, spec) for place, spec in enumerate(outputs))
         self.nodes.append(node)
         return node
 
-    def _append_once(self, node: Node, outputs: Sequence[Spec]) -> Node:
-        # Attributes go by their text, since 0.0 equals -0.0, and 1 equals 1.0.
-        identity = node.op, tuple(map(id, node.inputs)), node.counts, repr(node.attributes)
-        if identity not in self._by_identity:
-            self._by_identity[identity] = self._append(node, outputs)
-        return self._by_identity[identity]
+    def value_at(self, place: tuple[int, int]) -> Value:
+        return self.nodes[place[0]].outputs[place[1]]
 
     def _forget_after(self, count: int) -> None:
         del self.nodes[count:]
@@ -223,5 +225,5 @@ def numbered(value: Value) -> str:
     return f"%{value.node.number}" + (f".{value.index}" if len(value.node.outputs) > 1 else "")
 
 
-def _is_size(size: object) -> bool:
-    return size is None or (isinstance(size, int | np.integer) and not isinstance(size, bool) and int(size) >= 0)
+def _is_size(size: Any) -> bool:
+    return size is None or (is_integer(size) and size >= 0)

@@ -8,7 +8,7 @@ from typing import Any, overload
 
 from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.handlers import keep_plan
-from opwright.graph import drawing, gradients, indexing  # noqa: F401 (a saved graph may name its macro)
+from opwright.graph import drawing, gradients, indexing, pickling  # noqa: F401 (a saved graph may name its macro)
 from opwright.graph.builder import Builder
 from opwright.graph.feeds import checked_feeds
 from opwright.graph.runner import Runner
@@ -107,6 +107,9 @@ class Graph(Builder):
     def save(self, path: str | PathLike[str]) -> None:
         """Write the graph's outputs, and all that they depend on, as an ONNX model that `load` reads back."""
         import_module("opwright.models.saving").save(self, path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickling.restored, (type(self), pickling.state_of(self))
 
     def __str__(self) -> str:
         return drawing.as_text(self)

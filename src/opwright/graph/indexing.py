@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from opwright.core.attributes import INTEGER_LIMIT, is_integer
 from opwright.core.errors import DTypeError, IndexRangeError, ShapeError
 from opwright.core.registry import FUNCTIONS
 from opwright.core.spec import Spec
@@ -14,7 +15,6 @@ from opwright.graph.value import Value
 
 # A macro's attributes are plain, so each item of a key is its kind, and a start, a stop and a step.
 _INTEGER, _SLICE, _NEW_AXIS, _ELLIPSIS = range(4)
-_FAR = 1 << 56
 
 
 def indexed(x: Value, key: Any) -> Any:
@@ -28,25 +28,21 @@ def indexed(x: Value, key: Any) -> Any:
 def _encoded(item: Any) -> tuple[int, int, int, int]:
     if item is None or item is ...:
         return _NEW_AXIS if item is None else _ELLIPSIS, 0, 0, 0
-    if isinstance(item, slice) and all(map(_is_integer, {item.start, item.stop, item.step} - {None})):
+    if isinstance(item, slice) and all(map(is_integer, {item.start, item.stop, item.step} - {None})):
         if (step := 1 if item.step is None else int(item.step)) == 0:
             raise ShapeError("the index", "has a step of 0", "any other step")
-        ends = (0, _FAR) if step > 0 else (-1, -_FAR)
+        ends = (0, INTEGER_LIMIT) if step > 0 else (-1, -INTEGER_LIMIT)
         start, stop = (
             end if given is None else given for given, end in zip((item.start, item.stop), ends, strict=True)
         )
         return _SLICE, _clamped(start), _clamped(stop), _clamped(step)
-    if _is_integer(item):
+    if is_integer(item):
         return _INTEGER, _clamped(item), 0, 0
     raise DTypeError("the index", f"holds {item!r}", "integers, slices, None and ..., or one tensor; or use gather")
 
 
-def _is_integer(item: Any) -> bool:
-    return isinstance(item, int | np.integer) and not isinstance(item, bool)
-
-
 def _clamped(number: Any) -> int:
-    return max(-_FAR, min(operator.index(number), _FAR))
+    return max(-INTEGER_LIMIT, min(operator.index(number), INTEGER_LIMIT))
 
 
 def _resolved(shape: Sequence[int | None], key: Sequence[int]) -> list[tuple[Any, slice | None]]:
@@ -57,14 +53,14 @@ def _resolved(shape: Sequence[int | None], key: Sequence[int]) -> list[tuple[Any
     if spare < 0 or kinds.count(_ELLIPSIS) > 1:
         raise IndexRangeError("the index", "has too many items", f"at most {len(shape)} axes, and one ...")
     place = kinds.index(_ELLIPSIS) if _ELLIPSIS in kinds else len(items)
-    items[place : place + 1] = [(_SLICE, 0, _FAR, 1)] * spare
+    items[place : place + 1] = [(_SLICE, 0, INTEGER_LIMIT, 1)] * spare
     sizes, resolved = iter(shape), list[tuple[Any, slice | None]]()
     for kind, start, stop, step in items:
         size = 1 if kind == _NEW_AXIS else next(sizes)
         if kind == _INTEGER:
             if size is not None and not -size <= start < size:
                 raise IndexRangeError("the index", f"holds {start}", f"{-size} to {size - 1}")
-            resolved.append(((), slice(start, start + 1 or _FAR, 1)))
+            resolved.append(((), slice(start, start + 1 or INTEGER_LIMIT, 1)))
         elif kind == _SLICE:
             resolved.append((size and len(range(size)[start:stop:step]), slice(start, stop, step)))
         else:

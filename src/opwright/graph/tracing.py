@@ -92,10 +92,21 @@ class Fused(Generic[Parameters, Result]):
         return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> Any:
-        """By name where `@fuse` has taken the function's."""
-        module = sys.modules.get(self.__module__)
-        name = getattr(self, "__qualname__", "")
-        return name if getattr(module, name, None) is self else (Fused, (self._function,))
+        return _unpickled, (self._portable,)
+
+    @functools.cached_property
+    def _portable(self) -> Any:
+        """Where `@fuse` has taken the function's name, a copy whose name leads here.
+
+        pickle then sends that name, and cloudpickle the code of a function in a script or a notebook.
+        """
+        own = self._function
+        if not isinstance(own, types.FunctionType) or _named(own, own.__qualname__) is not self:
+            return own
+        copy = types.FunctionType(own.__code__, own.__globals__, own.__name__, own.__defaults__, own.__closure__)
+        copy.__kwdefaults__, copy.__module__ = own.__kwdefaults__, own.__module__
+        copy.__qualname__ = f"{own.__qualname__}._portable"
+        return copy
 
     def graph(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Graph:
         """The graph for arguments like these, to print or to save."""
@@ -134,6 +145,20 @@ class Fused(Generic[Parameters, Result]):
         for place, value in enumerate(outputs):
             graph.output(value, f"y{place}")
         return graph, Runner(inputs, outputs), results
+
+
+def _named(function: Any, path: str) -> Any:
+    """What has this dotted name in the function's module, if anything."""
+    module: Any = sys.modules.get(function.__module__)
+    return functools.reduce(lambda owner, name: getattr(owner, name, None), path.split("."), module)
+
+
+def _unpickled(function: Any) -> Any:
+    """The module's own object if it has one, with the traces that it has made."""
+    path = getattr(function, "__qualname__", "")
+    if path.endswith("._portable") and _named(function, path) is function:
+        return _named(function, path.removesuffix("._portable"))
+    return Fused(function)
 
 
 def _is_compiling() -> bool:

@@ -73,6 +73,14 @@ class Value:
             raise NotYetKnownError(self, "rank")
         return len(self.shape)
 
+    @property
+    def place(self) -> tuple[int, int]:
+        return self.node.number, self.index
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its graph goes with it."""
+        return type(self.graph).value_at, (self.graph, self.place)
+
     def known(self) -> Array:
         """The contents, which must follow from constants alone."""
         return self.graph.fold(self)
