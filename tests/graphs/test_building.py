@@ -9,6 +9,8 @@ import pytest
 
 import opwright as ow
 from opwright.arrays.ndarray import with_backend
+from opwright.graph.builder import Builder
+from opwright.models.compose.checks import checked
 
 
 @pytest.fixture
@@ -178,3 +180,25 @@ def test_a_seed_of_the_wrong_shape_is_refused_once_sizes_are_known(graph):
     assert graph.run({x: [0, 0]})["slope"].tolist() == [-1, -2]
     with pytest.raises(ow.ShapeError, match=r"grad has shape \(2,\)"):
         graph.run({x: [0]})
+
+
+def test_planning_a_series_of_checks_takes_steps_in_proportion(monkeypatch):
+    def replays(checks):
+        graph, counted = ow.Graph(), []
+        y = x = graph.input("x", (None,), "int32")
+        for number in range(checks):
+            y = checked(y, ow.all(y < 1000), f"step {number} is small") + x
+            if number == 2:
+                graph.output(y, "early")
+        graph.output(y, "y")
+        graph.output(x, "same")
+        with monkeypatch.context() as patch:
+            patch.setattr(Builder, "replay", lambda *given, replay=Builder.replay: counted.append(1) or replay(*given))
+            results = graph.run({x: (feed := np.array([1, 2], np.int32))}, backend="reference")
+        assert [each.tolist() for each in results.values()] == [[4, 8], [checks + 1, 2 * checks + 2], [1, 2]]
+        assert not np.shares_memory(results["same"], feed)
+        with pytest.raises(ow.ShapeError, match="step 9 is small"):
+            graph.run({x: [0, 100]}, backend="reference")
+        return len(counted)
+
+    assert replays(80) < 5 * replays(20)

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 from opwright.core.errors import ShapeError
@@ -10,6 +12,7 @@ from opwright.core.spec import Spec
 from opwright.graph.builder import Builder
 from opwright.graph.engines import Engine, Run, engine_for
 from opwright.graph.feeds import spec_of
+from opwright.graph.legs import cuts
 from opwright.graph.node import STOP, Macro, Node, ancestry
 from opwright.graph.schedule import schedule
 from opwright.graph.value import Value
@@ -26,8 +29,10 @@ class Runner:
         fuse: bool = True,
         backend: str = "cpu",
         fixed: Collection[Value] = frozenset(),
+        fresh: bool = True,
     ) -> None:
         self.inputs, self.outputs, self.fuse, self.backend = inputs, outputs, fuse, backend
+        self.fresh = fresh
         given = set(inputs)
         # A graph keeps what the CPU has folded. Another backend folds for itself, since its bits may differ.
         nodes = ancestry(outputs, lambda each: each in given or (each.node.is_constant and backend == "cpu"))
@@ -82,26 +87,29 @@ class Runner:
         inputs, outputs, _ = self._specialised(specs, contents)
         early, late = _split(outputs)
         if not late:
-            return engine.compile(inputs, outputs, fuse=self.fuse, fresh=True)
+            return engine.compile(inputs, outputs, fuse=self.fuse, fresh=self.fresh)
         handed = _handed_over(early, late, outputs)
         awaited = {each for node in late for each in node.awaits}
         if awaited.isdisjoint(handed) and all(each.has_sizes or each.node.is_input for each in handed):
             raise ShapeError("an array", "has unknown sizes", "known ones; call compute_chunk_sizes() first")
         first = engine.compile(inputs, handed, fuse=self.fuse, fresh=False)
-        rest = Runner(handed, outputs, fuse=self.fuse, backend=self.backend, fixed=awaited)
-        return _Staged(first, rest)
+        leg = partial(Runner, fuse=self.fuse, backend=self.backend, fixed=awaited)
+        ends = [handed, *cuts(late, outputs)]
+        between = [leg(start, end, fresh=False) for start, end in pairwise(ends)]
+        return _Staged([first, *between], leg(ends[-1], outputs, fresh=self.fresh))
 
 
 @dataclass(frozen=True)
 class _Staged:
-    first: Run
+    first: Sequence[Run]
     rest: Runner
 
     def __call__(self, arrays: Sequence[Any]) -> list[Any]:
         """A loop, so that many stages need no deep stack, and each lets go of the one before."""
         run: Run = self
         while isinstance(run, _Staged):
-            arrays = run.first(arrays)
+            for each in run.first:
+                arrays = each(arrays)
             run = run.rest.run_for(arrays)
         return run(arrays)
 
