@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from opwright.backends import Step
-from opwright.backends.cpu import plans, pool
+from opwright.backends.cpu import bounds, plans, pool
 from opwright.backends.cpu.layout import GATHERS
 from opwright.backends.cpu.memory import allocator_for
 from opwright.backends.cpu.variants import Variant
@@ -14,7 +14,7 @@ from opwright.loops import Loop
 from opwright.loops.loop import implementation
 from opwright.loops.parts import in_parts
 
-SHARED_VARIANTS = [pool.ENTER, pool.SERVE, pool.JOIN_TEAM, *GATHERS]
+SHARED_VARIANTS = [pool.ENTER, pool.SERVE, pool.JOIN_TEAM, *GATHERS, *bounds.HELPERS.values()]
 """The variants that serve every family."""
 
 

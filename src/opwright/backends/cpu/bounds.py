@@ -15,11 +15,12 @@ from typing import NamedTuple
 import numpy as np
 
 from opwright.backends.cpu.threads import MOST_THREADS
-from opwright.backends.cpu.variants import Variant
+from opwright.backends.cpu.variants import CHECKS_BOUNDS, Variant
 
 SYMBOL = "opwright_bounds"
 STACK_SLOTS = 64 * MOST_THREADS
 SINK_BYTES = 1 << 16
+HELPERS = {name: Variant(f"bounds.{name}") for name in ("allows", "hold", "release")} if CHECKS_BOUNDS else {}
 
 
 class Word(IntEnum):
@@ -62,8 +63,8 @@ def link() -> None:
     import llvmlite.binding as llvm
 
     llvm.add_symbol(SYMBOL, ctypes.addressof(_table()))
-    for name in ("allows", "hold", "release"):
-        llvm.add_symbol(f"{SYMBOL}_{name}", Variant(f"bounds.{name}").address())
+    for name, helper in HELPERS.items():
+        llvm.add_symbol(f"{SYMBOL}_{name}", helper.address())
 
 
 def _extents_in(value: object, name: str) -> Iterator[_Extent]:

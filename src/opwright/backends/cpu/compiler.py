@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -47,6 +48,10 @@ def _optimise(module: Any, target: Any) -> None:
     options.loop_vectorization = options.loop_unrolling = options.loop_interleaving = options.slp_vectorization = False
     with llvm.create_pass_builder(target, options) as passes, passes.getModulePassManager() as manager:
         manager.run(module, passes)
+        # In llvmlite 0.50 another base class hides this method, so closing the manager would leak it.
+        with suppress(AttributeError):
+            llvm.NewPassManager._dispose(manager)
+            manager.detach()
 
 
 def _source(kernel: Kernel, builder: str, symbol: str, target: Any) -> str:
