@@ -11,6 +11,7 @@ import numpy as np
 
 from opwright.arrays.coercion import coerce_inputs, plain_array
 from opwright.backends import cpu
+from opwright.backends.cpu.replay import Learner
 from opwright.core.dtypes import as_dtype
 from opwright.core.errors import DTypeError, OpError, ShapeError
 from opwright.core.function import Function, Plan, build_function, declaration
@@ -23,6 +24,7 @@ BACKENDS = ("cpu", "reference")
 
 # The most that one small output can keep alive.
 _SHARED_BYTES = 256 << 10
+_FEWEST_SHARED = 16
 
 
 def backend_named(name: str) -> ModuleType:
@@ -34,10 +36,13 @@ def backend_named(name: str) -> ModuleType:
 @functools.cache
 def with_backend(function: Function, backend: str) -> Function:
     """An operator's function for NumPy arrays, on the "cpu" or the "reference" backend."""
-    handler = functools.partial(call, backend=backend_named(backend))
-    return cast(
-        Function, functools.update_wrapper(build_function(declaration(function), handler), function, updated=())
-    )
+    chosen = _on_backend(declaration(function), backend_named(backend))
+    return cast(Function, functools.update_wrapper(chosen, function, updated=()))
+
+
+@functools.cache
+def _on_backend(operator: Operator, backend: ModuleType) -> Callable[..., Any]:
+    return build_function(operator, functools.partial(call, backend=backend))
 
 
 def spec_of(value: Any, name: str = "") -> Any:
@@ -51,15 +56,20 @@ def call(
     operator: Operator, arguments: dict[str, Any], remember: Callable[[Plan], None], backend: ModuleType = cpu
 ) -> Any:
     inputs = coerce_inputs(operator, arguments)
-    checked = operator.check(arguments | {name: spec_of(value, name) for name, value in inputs.items()})
     given = arguments.get("out")
-    out = None if given is None else _checked_out(given, checked.outputs[0])
+    out = None if given is None else plain_array("out", given, "a NumPy array")
+    # A plan serves later calls without coercion, so it is kept for the arrays that coercion gives.
+    if out is not given or not all(_unchanged(arguments[name], value) for name, value in inputs.items()):
+        result = _on_backend(operator, backend)(**arguments | inputs | ({} if out is None else {"out": out}))
+        return result if given is None else given
+    checked = operator.check(arguments | {name: spec_of(value, name) for name, value in inputs.items()})
+    if out is not None:
+        _check_out(out, checked.outputs[0])
     plan = plan_for(checked, tuple(inputs.values()), out, backend)
-    # A later call skips coercion, so only calls that needed none can share a plan.
-    if out is given and all(_unchanged(arguments[name], value) for name, value in inputs.items()):
-        remember(plan)
-    result = plan(out, *inputs.values())
-    return result if given is None else given
+    if backend is cpu:
+        vars(plan)["learn"] = Learner()
+    remember(plan)
+    return plan(out, *inputs.values())
 
 
 def _unchanged(given: Any, coerced: Any) -> bool:
@@ -68,15 +78,13 @@ def _unchanged(given: Any, coerced: Any) -> bool:
     return given is coerced or not isinstance(coerced, np.ndarray)
 
 
-def _checked_out(given: Any, result: Spec) -> Array:
-    out = plain_array("out", given, "a NumPy array")
+def _check_out(out: Array, result: Spec) -> None:
     if as_dtype(out.dtype) != result.dtype:
         raise DTypeError("out", f"has dtype {out.dtype}", f"the result's, {result.dtype}")
     if out.shape != result.shape:
         raise ShapeError("out", f"has shape {out.shape}", f"the result's, {result.shape}")
     if out.size and not out.flags.forc and overlaps_itself(out):
         raise ShapeError("out", "has elements that share memory", "an array with a place for each element")
-    return out
 
 
 def overlaps_itself(array: Array) -> bool:
@@ -217,10 +225,10 @@ def _allocator(checked: Call, backend: ModuleType) -> Callable[[], Any]:
         return lambda: tuple([make() for make in in_order])
     (spec,), count = makers, len(outputs)
     share = min(count, max(1, _SHARED_BYTES // max(1, spec.nbytes)))
-    if share == 1 or not spec.sizes:
+    if share == 1 or count < _FEWEST_SHARED or not spec.sizes:
         make = makers[spec]
         return lambda: tuple([make() for _ in range(count)])
-    # Small outputs are cut from shared blocks, which costs less than allocating each.
+    # Many small outputs are cut from shared blocks, which costs less than allocating each.
     counts = [share] * (count // share) + [count % share] * bool(count % share)
     blocks = {each: _aligned_rows(each, spec, backend) for each in set(counts)}
     if len(counts) == 1:

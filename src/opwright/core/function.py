@@ -1,8 +1,10 @@
 """The `@operator` decorator, which turns a signature and its rules into the function that users call."""
 
+import builtins
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -145,6 +147,7 @@ def build_function(
     """A function with the operator's signature, for which a repeated call is one look-up and a launch.
 
     It is written out as source, since binding `*args, **kwargs` would take longer than a small kernel.
+    A plan for NumPy arrays may have `learn`, which gives a function that does both in machine code.
     Calls with a `Groups` go to `twin`, which by default has the same handler.
     """
     plans = handlers.new_plan_cache()
@@ -157,6 +160,11 @@ def build_function(
             error.operator = declared.name
             raise
 
+    def repeat(plan: Plan, given: tuple[Any, ...], attributes: tuple[Any, ...]) -> Any:
+        if (learn := getattr(plan, "learn", None)) and (replay := learn(plans, plan, given, attributes)):
+            scope["_replay"] = replay
+        return plan(*given)
+
     parameters = declared.signature.parameters
     keywords = [name for name in parameters if name not in declared.inputs]
     first, tensor = next(iter(declared.inputs.items()))
@@ -165,8 +173,16 @@ def build_function(
     elif tensor.number and len(declared.inputs) > 1:
         first = f"({list(declared.inputs)[1]} if {first}.__class__ in (int, float) else {first})"
     groups = _handing_over_groups(declared, first, keywords)
+    given = ", ".join(["out" if declared.takes_out else "None", *declared.inputs])
+    attributes = "".join(f"{name}, " for name in declared.attributes)
+    replaying, repeating = "", f"_plan({given})"
+    if keys is _NUMPY_KEYS:
+        replaying = f"""
+    if ({_has_ndarray(declared)}) and (_result := _replay({given}, {attributes})) is not None:
+        return _result"""
+        repeating = f"_repeat(_plan, ({given}), ({attributes}))"
     source = f"""
-def {declared.name}({", ".join([*declared.inputs, *(["*"] if keywords else []), *keywords])}):{groups}
+def function({", ".join([*declared.inputs, *(["*"] if keywords else []), *keywords])}):{replaying}{groups}
     _key = _plan = None
     if type({first}) in _types{" and (_now := _state()) is not None" if keys.state else ""}:
         try:
@@ -178,25 +194,46 @@ def {declared.name}({", ".join([*declared.inputs, *(["*"] if keywords else []), 
         return _shortcut({", ".join([*declared.inputs, *(f"{name}={name}" for name in keywords)])})
     if _plan is None:
         return _plan_and_run(_key, {{{", ".join(f"{name!r}: {name}" for name in parameters)}}})
-    return _plan({"out" if declared.takes_out else "None"}, {", ".join(declared.inputs)})
+    return {repeating}
 """
     scope: dict[str, Any] = {
+        "__builtins__": vars(builtins),
         "_find": plans.get,
         "_plan_and_run": plan_and_run,
         "_types": keys.types,
         "_state": keys.state,
+        "_shortcuts": {},
+        "_repeat": repeat,
+        "_replay": lambda *_: None,
+        "_ndarray": np.ndarray,
     }
-    scope["_shortcuts"] = {}
     if sortable_inputs(declared):
         twin = twin or build_function(twin_of(declared), handler, keys)
-        scope |= {"_twin": twin, "_SortedIds": SortedIds, "_OpError": OpError}
-    exec(compile(source, f"<operator {declared.name}>", "exec"), scope)
-    function: Callable[..., Any] = scope[declared.name]
+        scope |= {"_twin": twin, "_SortedIds": SortedIds, "_OpError": OpError, "_name": declared.name}
+    # Each function has a copy of the code, since CPython and `torch.compile` both keep what they learn there.
+    name = declared.name
+    code = _compiled(source).replace(co_name=name, co_qualname=name, co_filename=f"<operator {name}>")
+    function = FunctionType(code, scope)
     defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
     function.__defaults__ = tuple(defaults[name] for name in declared.inputs if name in defaults)
     function.__kwdefaults__ = {name: defaults[name] for name in keywords if name in defaults}
     vars(function)["operator"] = declared
     return function
+
+
+@functools.cache
+def _compiled(source: str) -> CodeType:
+    """The code of the one function in the source. Many operators have the same."""
+    return next(each for each in compile(source, "", "exec").co_consts if isinstance(each, CodeType))
+
+
+def _has_ndarray(declared: Operator) -> str:
+    """Source for a quick test that keeps other frameworks' tracers away from the replayer."""
+    (first, tensor), *others = declared.inputs.items()
+    if tensor.presence == "dynamic":
+        return f"type({first}) in (list, tuple) and {first} and type({first}[0]) is _ndarray"
+    names = [first, others[0][0]] if tensor.number and others else [first]
+    return " or ".join(f"type({name}) is _ndarray" for name in names)
 
 
 def _handing_over_groups(declared: Operator, first: str, keywords: list[str]) -> str:
@@ -213,7 +250,7 @@ def _handing_over_groups(declared: Operator, first: str, keywords: list[str]) ->
         lines.append(f"        {name}, {order}, {offsets} = {name}._beside({first})")
     arguments = ", ".join([*twin_of(declared).inputs, *(f"{name}={name}" for name in keywords)])
     lines += ["    try:", f"        return _twin({arguments})", "    except _OpError as _error:"]
-    lines += [f"        _error.operator = {declared.name!r}", "        raise"]
+    lines += ["        _error.operator = _name", "        raise"]
     return "".join(f"\n    {line}" for line in lines)
 
 

@@ -23,7 +23,7 @@ class Framework(NamedTuple):
 
 
 _FRAMEWORKS: dict[str, Framework] = {}
-_PLANS_KEPT = 1024
+_PLANS_KEPT = 2048
 _PLAN_CACHES: list[dict[object, object]] = []
 _settings = object()
 

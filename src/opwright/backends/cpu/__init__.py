@@ -6,6 +6,7 @@ from opwright.backends import Step
 from opwright.backends.cpu import bounds, plans, pool
 from opwright.backends.cpu.layout import GATHERS
 from opwright.backends.cpu.memory import allocator_for
+from opwright.backends.cpu.replay import REPLAY
 from opwright.backends.cpu.variants import Variant
 from opwright.backends.parts import prepared_in_parts
 from opwright.core.parameters import Array
@@ -14,7 +15,7 @@ from opwright.loops import Loop
 from opwright.loops.loop import implementation
 from opwright.loops.parts import in_parts
 
-SHARED_VARIANTS = [pool.ENTER, pool.SERVE, pool.JOIN_TEAM, *GATHERS, *bounds.HELPERS.values()]
+SHARED_VARIANTS = [pool.ENTER, pool.SERVE, pool.JOIN_TEAM, REPLAY, *GATHERS, *bounds.HELPERS.values()]
 """The variants that serve every family."""
 
 

@@ -3,18 +3,16 @@
 A kernel is `kernel(call, first, last, worker)`: it does blocks `first` to `last` and returns 0, or 1 for
 bad data. Through `call` it finds its arrays, its scratch, and the job's words: a `Header`, then its own sizes.
 
-A job is a built-in function whose machine code is `kernels/pool.py`'s `enter`. It reads the arrays' data
+A job launches a built-in function whose machine code is `kernels/pool.py`'s `enter`. That reads the arrays' data
 pointers by itself, since fetching them in Python, or a call through ctypes, costs more than a small kernel.
 """
 
-import ctypes
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from opwright.backends.cpu import bounds, pool
+from opwright.backends.cpu import bounds, cpython, pool, rehearsal
 from opwright.backends.cpu.memory import allocator_for
 from opwright.backends.cpu.threads import get_num_threads
 from opwright.backends.cpu.variants import CHECKS_BOUNDS, Variant
@@ -32,14 +30,14 @@ STREAMING_BYTES = 24 << 20
 # Giving up the GIL can mean a long wait to get it back, which work smaller than this does not repay.
 _BYTES_WITHOUT_GIL = 32 << 10
 
-_METH_VARARGS = 1
-_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)(
-    ("PyCFunction_NewEx", ctypes.pythonapi)
-)
+# Python handles signals only between launches, so a job with more work than this, about 0.3 s, gets several.
+BYTES_PER_LAUNCH = 4 << 30
+_MOST_LAUNCHES = 1024
 
 
 class Header(NamedTuple):
     kernel: int
+    first: int
     blocks: int
     blocks_per_turn: int
     threads: int
@@ -48,15 +46,6 @@ class Header(NamedTuple):
     releases_gil: int
     follows_openmp: int
     pool: int
-
-
-class _MethodDefinition(ctypes.Structure):
-    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
-
-
-@cache
-def _method_definition() -> int:
-    return pool.address_for_good(_MethodDefinition(b"job", pool.ENTER.address(), _METH_VARARGS, None))
 
 
 def threads_for(work: int) -> int:
@@ -84,25 +73,40 @@ def job(variant: Variant, sizes: Sequence[int | Array | None], *, blocks: int, w
     """
     threads = min(threads_for(work), blocks) or 1
     scratch = round_up(scratch, 128)
-    turn = ceil_div(blocks, threads * _TURNS_PER_THREAD)
-    header = (
-        variant.address(),
-        blocks,
-        turn,
-        threads,
-        scratch,
-        work > _BYTES_WITHOUT_GIL,
-        threads > 1 and pool.openmp.get() is not None,
-        pool.state_for(threads),
-    )
+    new_scratch = allocator_for((threads * scratch + 64,), np.dtype(np.uint8)) if scratch else None
     tables = [size for size in sizes if isinstance(size, np.ndarray)]
     numbers = [size.ctypes.data if isinstance(size, np.ndarray) else size or 0 for size in sizes]
-    # The tables take the place of the function's module, only so that they live as long as it does.
-    words = np.array([*header, *numbers], np.int64)
-    run: Job = _new_builtin(_method_definition(), words, tables)
-    if CHECKS_BOUNDS:
-        run = bounds.checked(run, words=words, tables=tables)
-    if not scratch:
-        return run
-    new_scratch = allocator_for((threads * scratch + 64,), np.dtype(np.uint8))
-    return lambda *arrays: run(*arrays, new_scratch())
+    follows_openmp = threads > 1 and pool.openmp.get() is not None
+    manner = threads, scratch, work > _BYTES_WITHOUT_GIL, follows_openmp, pool.state_for(threads)
+
+    def over(first: int, count: int) -> Job:
+        header = variant.address(), first, count, ceil_div(count, threads * _TURNS_PER_THREAD), *manner
+        launch = cpython.builtin(pool.ENTER, words := np.array([*header, *numbers], np.int64), tables)
+        return _launching(bounds.checked(launch, words=words, tables=tables) if CHECKS_BOUNDS else launch, new_scratch)
+
+    whole = over(0, blocks)
+    if work <= BYTES_PER_LAUNCH or blocks <= threads:
+        return whole
+    share = round_up(ceil_div(blocks, min(ceil_div(work, BYTES_PER_LAUNCH), _MOST_LAUNCHES)), threads)
+    return _interruptible(whole, [over(first, min(share, blocks - first)) for first in range(0, blocks, share)])
+
+
+def _launching(launch: Job, new_scratch: Callable[[], Array] | None) -> Job:
+    def run(*arrays: Array) -> int:
+        if new_scratch is not None:
+            arrays = (*arrays, new_scratch())
+        if rehearsal.under_way and (noting := rehearsal.behind(arrays)):
+            return noting.job(launch, arrays)
+        return launch(*arrays)
+
+    return run
+
+
+def _interruptible(whole: Job, parts: Sequence[Job]) -> Job:
+    def run(*arrays: Array) -> int:
+        # An interrupt would leave an array that is updated in place neither as it was nor finished.
+        if any(np.may_share_memory(each, arrays[-1]) for each in arrays[:-1]):
+            return whole(*arrays)
+        return any(part(*arrays) for part in parts)
+
+    return run

@@ -11,11 +11,11 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
+from opwright.backends.cpu import rehearsal
 from opwright.core.parameters import Array
 
 _SMALLEST = 128 << 10
@@ -113,9 +113,21 @@ os.register_at_fork(after_in_child=forget_blocks)
 
 def allocator_for(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], Array]:
     size = math.prod(shape) * dtype.itemsize
-    if not _SMALLEST <= size <= _MOST_REMEMBERED:
-        return partial(np.empty, shape, dtype)
+
+    def small() -> Any:
+        if rehearsal.under_way and (noting := rehearsal.asking()):
+            return noting.note(rehearsal.Kind.NEW, dtype, shape)
+        return np.empty(shape, dtype)
+
+    if size < _SMALLEST:
+        return small
     # Sixteen sizes for each power of two, so that results of nearly the same size share blocks.
     spacing = 1 << size.bit_length() - 5
     rounded = -(-size // spacing) * spacing
-    return lambda: _recycler.take(shape, dtype, rounded)
+
+    def large() -> Any:
+        if rehearsal.under_way and (noting := rehearsal.asking()):
+            return noting.note(rehearsal.Kind.CALL, large)
+        return _recycler.take(shape, dtype, rounded) if size <= _MOST_REMEMBERED else np.empty(shape, dtype)
+
+    return large

@@ -13,6 +13,7 @@ from contextvars import ContextVar
 from enum import IntEnum
 from typing import Any
 
+from opwright.backends.cpu.cpython import address_for_good, address_of_function
 from opwright.backends.cpu.threads import MOST_THREADS
 from opwright.backends.cpu.variants import Variant
 from opwright.core.handlers import forget_plans
@@ -60,12 +61,6 @@ _start_thread = ctypes.PYFUNCTYPE(ctypes.c_long, ctypes.c_void_p, ctypes.c_void_
 )
 
 
-def address_for_good(data: Any) -> int:
-    """The address of data that is never freed, since native code may use it while the interpreter shuts down."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(data))
-    return ctypes.addressof(data)
-
-
 class _Pool:
     def __init__(self, *, forked: bool) -> None:
         self.forked = forked
@@ -89,7 +84,7 @@ class _Pool:
 
     def point_to(self, functions: dict[Word, Any]) -> None:
         for word, function in functions.items():
-            self.state[word] = ctypes.cast(function, ctypes.c_void_p).value or 0
+            self.state[word] = address_of_function(function)
 
     def grow(self, threads: int) -> None:
         serve = SERVE.address()

@@ -7,6 +7,7 @@ from llvmlite import ir
 
 from opwright.backends.cpu.jobs import Header
 from opwright.backends.cpu.kernels.macros import macro, stack_array
+from opwright.backends.cpu.kernels.objects import data_of
 from opwright.backends.cpu.kernels.simd import address_of, pointer
 from opwright.backends.cpu.kernels.values import WORD, Pointer, builder, word
 from opwright.core.dtypes import DType, int64
@@ -14,26 +15,20 @@ from opwright.core.dtypes import DType, int64
 Sizes = TypeVar("Sizes", bound=tuple[int, ...])
 
 
-_WORDS, _ARRAYS, _SCRATCH = range(3)
-
-# Every compiled extension has these offsets built in, through PyArray_DATA, Py_SIZE and PyTuple_GET_ITEM.
+_WORDS, _OBJECTS, _SCRATCH = range(3)
 
 
-def _data_address(array: int) -> int:
-    return pointer(array + object.__basicsize__, int64)[0]
-
-
-def _tuple_item(items: int, place: int) -> int:
-    return pointer(items + tuple.__basicsize__, int64)[place]
-
-
-@macro
-def new_call(words: int, arrays: int) -> Any:
+def new_call(words: int, objects: int, count: int) -> Any:
     """A call, on the stack, from the Python objects that a job is given."""
-    call, count = stack_array(int64, 3), pointer(arrays + object.__basicsize__, int64)[0]
-    call[_WORDS], call[_ARRAYS] = _data_address(words), arrays
-    call[_SCRATCH] = _data_address(_tuple_item(arrays, count - 1)) + 63 & -64
+    call = stack_array(int64, 3)
+    call[_WORDS], call[_OBJECTS] = data_of(words), objects
+    call[_SCRATCH] = data_of(pointer(objects, int64)[count - 1]) + 63 & -64
     return address_of(call)
+
+
+def objects_of(call: int) -> Any:
+    """The address of the call's arrays, as a row of Python objects."""
+    return pointer(call, int64)[_OBJECTS]
 
 
 def own_words(call: int) -> Pointer:
@@ -49,7 +44,7 @@ def record(address: int, kind: Callable[..., Sizes]) -> Sizes:
 @macro
 def held_array(objects: int, place: int, dtype: DType) -> Pointer:
     """The data of one of the arrays in a row of Python objects."""
-    return pointer(_data_address(pointer(objects, int64)[place]), dtype)
+    return pointer(data_of(pointer(objects, int64)[place]), dtype)
 
 
 @macro
@@ -64,7 +59,7 @@ def sizes(call: int, kind: Callable[..., Sizes]) -> Sizes:
 
 @macro
 def tensor(call: int, place: int, dtype: DType) -> Pointer:
-    return pointer(_data_address(_tuple_item(pointer(call, int64)[_ARRAYS], place)), dtype)
+    return held_array(objects_of(call), place, dtype)
 
 
 @macro

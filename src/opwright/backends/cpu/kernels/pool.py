@@ -77,19 +77,19 @@ def _take_turns(state: Pointer, worker: int) -> None:
 
 @subroutine
 def _part_start(job: Header, part: int) -> int:
-    return divide(job.blocks * part, job.threads)[0]
+    return job.first + divide(job.blocks * part, job.threads)[0]
 
 
 def enter() -> Callable[..., int]:
-    def kernel(words: int, arrays: int) -> int:
-        """CPython calls this with a job's `self` and its tuple of arguments."""
-        call = new_call(words, arrays)
+    def kernel(words: int, arrays: int, count: int) -> int:
+        """CPython calls this with a job's words and its arguments."""
+        call = new_call(words, arrays, count)
         job = header(call)
         state = pointer(job.pool, int64)
         python = _call(state[DROP_GIL]) if job.releases_gil else 0
         threads = least(job.threads, _call(state[TEAM_SIZE]) & 0xFFFF_FFFF) if job.follows_openmp else job.threads
         if threads == 1 or _swap(state, TAKEN, 1):
-            status = _run(state, call, 0, job.blocks, 0)
+            status = _run(state, call, job.first, job.first + job.blocks, 0)
         else:
             state[CALL], state[STATUS], state[JOINED] = call, 0, 0
             for part in range(job.threads):

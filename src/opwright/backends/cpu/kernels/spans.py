@@ -5,7 +5,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from opwright.backends.cpu.kernels.frame import _ARRAYS, call_function, held_array, record, sizes, tensor
+from opwright.backends.cpu.kernels.frame import call_function, held_array, objects_of, record, sizes, tensor
 from opwright.backends.cpu.kernels.macros import macro, stack_array
 from opwright.backends.cpu.kernels.simd import (
     address_of,
@@ -109,7 +109,7 @@ def evaluate() -> Callable[..., int]:
 @macro
 def _compute(call: int, start: int, length: int, target: Pointer) -> None:
     """Bytes of the result, from the job's own arrays."""
-    layout, objects = sizes(call, Sizes).program, pointer(call, int64)[_ARRAYS] + tuple.__basicsize__
+    layout, objects = sizes(call, Sizes).program, objects_of(call)
     call_function(pointer(layout, int64)[0], layout, objects, start, 1, 0, length, target)
 
 

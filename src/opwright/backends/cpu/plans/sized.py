@@ -5,7 +5,7 @@ from contextvars import copy_context
 from functools import cache, lru_cache, partial
 from operator import call
 
-from opwright.backends.cpu.jobs import Job, job, threads_for
+from opwright.backends.cpu.jobs import BYTES_PER_LAUNCH, Job, job, threads_for
 from opwright.backends.cpu.memory import allocator_for
 from opwright.backends.cpu.variants import Variant
 from opwright.core.parameters import Array
@@ -23,9 +23,9 @@ _ORDINARY_COUNT = 1 << 16
 
 
 def counting_job(variant: Variant, sizes: Sequence[int | Array | None], *, blocks: int, work: int, scratch: int) -> Job:
-    """Both phases. One thread needs no pause between them."""
+    """Both phases. One launch on one thread needs no pause between them."""
     plan = partial(job, variant, blocks=blocks, work=work, scratch=scratch)
-    if threads_for(work) == 1:
+    if threads_for(work) == 1 and work <= BYTES_PER_LAUNCH:
         return plan([COUNTS | ADDS_UP, *sizes])
     count, add_up = plan([COUNTS, *sizes]), job(variant, [ADDS_UP, *sizes], blocks=1, work=16 * blocks)
     return lambda *arrays: count(*arrays) or add_up(*arrays)

@@ -1,0 +1,144 @@
+"""A replayer's code: from a call's arguments to their signature, and from that signature's script to the result."""
+
+from collections.abc import Callable
+from typing import Any
+
+from opwright.backends.cpu.cpython import Api
+from opwright.backends.cpu.kernels import objects
+from opwright.backends.cpu.kernels.frame import call_function, record
+from opwright.backends.cpu.kernels.macros import stack_array, subroutine
+from opwright.backends.cpu.kernels.simd import address_of, least, most, pointer
+from opwright.backends.cpu.kernels.values import Pointer
+from opwright.backends.cpu.rehearsal import Kind
+from opwright.backends.cpu.replay import MOST_VALUES, SIGNATURE_WORDS, Script, Step
+from opwright.core.dtypes import int32, int64
+
+NEW, CALL, JOB, ITEM, DROP = map(int, Kind)
+
+# A sequence's words, and those of one array of NumPy's highest rank.
+_LONGEST_ITEM = 2 + 2 + 2 * 64
+_IS_OUT = 1 << 8
+
+
+@subroutine
+def _bounds(array: int) -> tuple[Any, Any]:
+    low = objects.data_of(array)
+    high = low + objects.item_size(array)
+    for axis in range(objects.rank_of(array)):
+        reach = (objects.shape_of(array)[axis] - 1) * objects.strides_of(array)[axis]
+        low, high = low + least(reach, 0), high + most(reach, 0)
+    return low, high
+
+
+@subroutine
+def _items(api: Api, sequence: int) -> Pointer:
+    return objects.list_items(sequence) if objects.type_of(sequence) == api.list_type else objects.tuple_items(sequence)
+
+
+@subroutine
+def _sign(api: Api, arguments: Pointer, count: int, words: Pointer) -> Any:
+    """Write a call's signature and return its length; or 0 if it is too long, or `out` is not simply writeable.
+
+    The first word for a value is the address of its type, or for an array of its dtype, and says what follows.
+    """
+    out, low, high, end, overflow = arguments[0], 0, 0, 0, stack_array(int32, 1)
+    if objects.type_of(out) == api.ndarray:
+        if not objects.is_writeable(out):
+            return 0
+        low, high = _bounds(out)
+    for place in range(count):
+        items, length, kind = arguments + place, 1, objects.type_of(arguments[place])
+        if end + _LONGEST_ITEM > SIGNATURE_WORDS:
+            return 0
+        if kind == api.list_type or kind == api.tuple_type:
+            items, length = _items(api, arguments[place]), objects.length_of(arguments[place])
+            words[end], words[end + 1], end = kind | 1, length, end + 2
+        for number in range(length):
+            item = items[number]
+            kind, detail, rank = objects.type_of(item), item, 0
+            if end + _LONGEST_ITEM > SIGNATURE_WORDS:
+                return 0
+            if kind == api.ndarray:
+                kind, rank = objects.dtype_of(item), objects.rank_of(item)
+                detail = rank | _IS_OUT if item == out else rank
+                if high and item != out:
+                    start, stop = _bounds(item)
+                    if start < high and low < stop:
+                        return 0
+            elif kind == api.float_type:
+                detail = objects.float_bits(item)
+            elif kind == api.int_type:
+                detail = call_function(api.PyLong_AsLongLongAndOverflow, item, overflow)
+                if overflow[0]:
+                    return 0
+            words[end], words[end + 1], end = kind, detail, end + 2
+            for axis in range(rank):
+                words[end], words[end + 1], end = objects.shape_of(item)[axis], objects.strides_of(item)[axis], end + 2
+    return end
+
+
+@subroutine
+def _follow(api: Api, words: Pointer, arguments: Pointer) -> Any:
+    """The result; or 0 with an exception set; or None, if a job did not return 0. `values` own what actions make."""
+    script, at = record(address_of(words), Script), words + len(Script._fields)
+    values, given, launched = stack_array(int64, MOST_VALUES), stack_array(int64, MOST_VALUES), False
+    for number in range(script.values):
+        values[number] = arguments[number] if number < script.arguments else 0
+    result = values[script.result]
+    for _ in range(script.actions):
+        step, numbers = record(address_of(at), Step), at + len(Step._fields)
+        at, made = numbers + step.numbers, 0
+        if step.kind == DROP:
+            call_function(api.Py_DecRef, values[step.target])
+            values[step.target] = 0
+            continue
+        if step.kind == NEW:
+            call_function(api.Py_IncRef, step.subject)  # The array takes this reference.
+            made = call_function(api.PyArray_NewFromDescr, api.ndarray, step.subject, step.numbers, numbers, 0, 0, 0, 0)
+        elif step.kind == ITEM:
+            made = _items(api, values[numbers[0]])[numbers[1]]
+            call_function(api.Py_IncRef, made)
+        elif not launched or not call_function(api.PyErr_CheckSignals) & 1:
+            for place in range(step.numbers):
+                given[place] = values[numbers[place]]
+            made = call_function(api.PyObject_Vectorcall, step.subject, given, step.numbers, 0)
+            launched = True
+        values[step.target] = made
+        if not made or (step.kind == JOB and made != api.zero):
+            result = api.none if made else 0
+            break
+        result = values[script.result]
+    call_function(api.Py_IncRef, result)
+    for number in range(script.arguments, script.values):
+        call_function(api.Py_DecRef, values[number])
+    return result
+
+
+def replay() -> Callable[..., int]:
+    def kernel(subject: int, arguments: int, count: int) -> Any:
+        api, scripts = record(objects.data_of(objects.tuple_items(subject)[0]), Api), objects.tuple_items(subject)[1]
+        words, entry = stack_array(int64, SIGNATURE_WORDS), 0
+        length = _sign(api, pointer(arguments, int64), count, words)
+        if length:
+            signature = call_function(api.PyBytes_FromStringAndSize, words, 8 * length)
+            if not signature or scripts == api.none:
+                return signature
+            entry = call_function(api.PyDict_GetItemWithError, scripts, signature)
+            call_function(api.Py_DecRef, signature)
+        if not entry:
+            call_function(api.Py_IncRef, api.none)
+            return api.none
+        # Once a job lets go of the GIL, another thread may forget the script.
+        call_function(api.Py_IncRef, entry)
+        words = pointer(objects.data_of(objects.tuple_items(entry)[0]), int64)
+        script = record(address_of(words), Script)
+        result = _follow(api, words, pointer(arguments, int64)) if script.actions else 0
+        if result == api.none or not script.actions:
+            call_function(api.Py_DecRef, result)
+            result = call_function(api.PyObject_Vectorcall, script.plan, arguments, script.arguments, 0)
+            if result:  # The data was not bad: this plan has more than one way, and must choose for itself.
+                words[Script._fields.index("actions")] = 0
+        call_function(api.Py_DecRef, entry)
+        return result
+
+    return kernel
