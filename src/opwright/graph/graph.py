@@ -6,11 +6,14 @@ from importlib import import_module
 from os import PathLike
 from typing import Any, overload
 
+import numpy as np
+
 from opwright.core.errors import DTypeError, ShapeError
-from opwright.core.handlers import keep_plan
+from opwright.core.handlers import keep_plan, settings
 from opwright.graph import drawing, gradients, indexing, pickling  # noqa: F401 (a saved graph may name its macro)
 from opwright.graph.builder import Builder
 from opwright.graph.feeds import checked_feeds
+from opwright.graph.replays import Replays
 from opwright.graph.runner import Runner
 from opwright.graph.value import Value
 
@@ -23,6 +26,7 @@ class Graph(Builder):
         self.outputs: dict[str, Value] = {}
         """What a run returns by default, and what a saved model gives."""
         self._runners: dict[Any, Any] = {}
+        self._replays = Replays()
 
     def output(self, value: Value, name: str) -> Value:
         """Name a value, and make it one of the graph's outputs."""
@@ -53,14 +57,20 @@ class Graph(Builder):
 
         `feeds` has an array for each input that they depend on. Fusion changes no bit of a result.
         """
-        if not isinstance(feeds, Mapping | None):
+        if type(feeds) is not dict and not isinstance(feeds, Mapping | None):
             raise DTypeError("feeds", f"is a {type(feeds).__name__}", "a dict from names or values to arrays")
-        asked = self._asked(outputs)
+        asked, keys, arrays = self._asked(outputs), tuple(feeds or ()), tuple(feeds.values() if feeds else ())
+        if results := self._replays.replay(None, arrays, keys, asked, fuse, backend, settings()):
+            return dict(zip(asked, results))  # noqa: B905 (it would take 0.2 us)
         fed = {self.find(key, "feeds"): array for key, array in (feeds or {}).items()}
         if len(fed) < len(feeds or {}):
             raise ShapeError("feeds", f"has two names for one value among {list(feeds or {})}", "one array for each")
         runner = self._runner([self.find(key, "outputs") for key in asked], list(fed), fuse, backend)
-        return dict(zip(asked, runner(checked_feeds(fed)), strict=True))
+        run = runner.run_for(checked := checked_feeds(fed))
+        found = dict(zip(asked, run(checked), strict=True))
+        if backend == "cpu" and all(type(each) is np.ndarray for each in arrays):
+            self._replays.learn(run, lambda _, arrays: tuple(run(arrays)), arrays, keys, asked, fuse, backend)
+        return found
 
     def explain(self, outputs: Sequence[str | Value] | None = None) -> str:
         """The kernels that a run launches, with the nodes that each fuses. The inputs' sizes must be known."""
@@ -68,7 +78,7 @@ class Graph(Builder):
         return self._runner(wanted, list(self.inputs.values()), True, "cpu").explain(drawing.names_in(self))
 
     def _asked(self, outputs: Sequence[str | Value] | None) -> Sequence[str | Value]:
-        if isinstance(outputs, str | Value):
+        if isinstance(outputs, (str, Value)):
             return [outputs]
         if outputs is None and not self.outputs:
             raise ShapeError("outputs", "is None", "names or values, since graph.output has marked none")

@@ -7,7 +7,7 @@ import types
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from enum import Enum
-from typing import Any, Generic, ParamSpec, TypeVar, cast
+from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from opwright.core.errors import DTypeError
 from opwright.core.groups import SortedIds
 from opwright.graph.feeds import spec_of
 from opwright.graph.graph import Graph
+from opwright.graph.replays import Replays
 from opwright.graph.runner import Runner
 from opwright.graph.value import Value
 
@@ -26,6 +27,8 @@ Result = TypeVar("Result")
 
 # Any other result could hide graph values, and would be one object for all calls.
 _PLAIN = types.NoneType, numbers.Number, str, bytes, range, Enum, type, DType, np.dtype
+# Arguments of any other type might change, or hold arrays.
+_REPLAYED = frozenset((np.ndarray, int, float, bool, str, types.NoneType))
 
 
 class _Slot:
@@ -75,18 +78,14 @@ class Fused(Generic[Parameters, Result]):
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._traces: dict[Any, Any] = {}
-        self._on_ndarrays: dict[Any, Any] = {}
+        self._replays = Replays()
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        arrays: Any = args
-        if kwargs or set(map(type, arrays)) != {np.ndarray}:
-            return cast(Result, self._call(args, kwargs))
-        key = handlers.settings(), *[(each.dtype, each.shape, each.strides) for each in arrays]
-        if (plan := self._on_ndarrays.get(key)) is None:
-            _, runner, results = self._traced(args, kwargs, [])
-            handlers.keep_plan(self._on_ndarrays, key, plan := (runner.run_for(arrays), results))
-        run, results = plan
-        return cast(Result, run(arrays)[0] if results is _Slot else _filled(results, iter(run(arrays))))
+        given = (*args, *kwargs.values()) if kwargs else args
+        result: Result | None = None
+        if given and type(given[0]) is np.ndarray:
+            result = self._replays.replay(None, given, tuple(kwargs) if kwargs else (), handlers.settings())
+        return self._call(args, kwargs) if result is None else result
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -120,7 +119,16 @@ class Fused(Generic[Parameters, Result]):
         if any(type(each) is Value for each in tensors):
             return self._function(*args, **kwargs)
         _, runner, results = self._trace_for(form, tensors)
-        return _filled(results, iter(runner(tensors)))
+        run, given = runner.run_for(tensors), (*args, *kwargs.values())
+        result = _filled(results, iter(run(tensors)))
+        if given and type(given[0]) is np.ndarray and _REPLAYED.issuperset(map(type, given)):
+
+            def plan(_: None, given: Any) -> Any:
+                return _filled(results, iter(run([given[place] for place in places])))
+
+            places = [place for place, each in enumerate(given) if type(each) is np.ndarray]
+            self._replays.learn(run, plan, given, tuple(kwargs))
+        return result
 
     def _traced(self, args: Any, kwargs: Any, tensors: list[Any]) -> tuple[Graph, Runner, Any]:
         return self._trace_for(_form((args, kwargs), tensors), tensors)

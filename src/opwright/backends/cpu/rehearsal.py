@@ -18,6 +18,8 @@ import numpy as np
 under_way: dict[int, "Rehearsal"] = {}
 """By thread. It is nearly always empty, so jobs and allocators look no further."""
 
+COUNTED = -1
+
 
 def _after_fork() -> None:
     for thread in under_way.keys() - {threading.get_ident()}:
@@ -37,6 +39,9 @@ class Kind(IntEnum):
     ITEM = 3
     """Take an item from a list or a tuple. The numbers are those of the value and of the item."""
     DROP = 4
+    CONSTANT = 5
+    COUNT = 6
+    """Read the first word of a value, which must lie between two bounds. It then stands for `COUNTED` in shapes."""
 
 
 class Action(NamedTuple):
@@ -108,16 +113,18 @@ class Rehearsal:
         self.values += 1
         return StandIn(self, self.values - 1)
 
-    def _number_of(self, value: Any) -> int:
+    def _number_of(self, value: Any, *, read: bool = False) -> int:
         if type(value) is tuple or (type(value) is np.ndarray and value.dtype == object):
             maker = _as_tuple if type(value) is tuple else _as_objects
-            value = self.note(Kind.CALL, maker, [self._number_of(each) for each in value])
+            value = self.note(Kind.CALL, maker, [self._number_of(each, read=read) for each in value])
+        elif read and type(value) is np.ndarray and not value.flags.writeable:
+            value = self.note(Kind.CONSTANT, value)
         if type(value) is not StandIn or value.rehearsal is not self:
             raise TypeError("Python may have written to an array that is not a stand-in")
         return value.number
 
     def job(self, launch: Callable[..., int], arrays: Sequence[Any]) -> int:
-        self.note(Kind.JOB, launch, [self._number_of(each) for each in arrays])
+        self.note(Kind.JOB, launch, [self._number_of(each, read=True) for each in arrays])
         return 0
 
 
@@ -131,6 +138,14 @@ def asking() -> Rehearsal | None:
             return rehearsal
         frame = frame.f_back
     return None
+
+
+def first_word(table: Any, least: int, most: int) -> int:
+    """What a job has counted. A replay goes on only if that is within these bounds."""
+    if type(table) is not StandIn:
+        return int(table.item(0))
+    table.rehearsal.note(Kind.COUNT, None, [table.number, least, most])
+    return least if least == most else COUNTED
 
 
 def behind(arrays: Sequence[Any]) -> Rehearsal | None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from opwright.backends.cpu import cpython
 from opwright.backends.cpu.rehearsal import Action, Kind, Rehearsal, under_way
-from opwright.backends.cpu.variants import Variant
+from opwright.backends.cpu.variants import CHECKS_BOUNDS, Variant
 from opwright.core.function import Plan
 from opwright.core.handlers import keep_plan
 
@@ -73,7 +73,7 @@ class Learner:
         self, scripts: dict[object, object], plan: Plan, given: Sequence[Any], attributes: Sequence[Any]
     ) -> Callable[..., Any] | None:
         """Add a script for `plan(*given)`, and return a replayer. The first that is given is `out`."""
-        if not self.left or under_way or cpython.api() is None:
+        if not self.left or under_way or CHECKS_BOUNDS or cpython.api() is None:
             return None
         self.left -= 1
         signature, known = _signer()(*given, *attributes), _known_by_address(given, attributes)
@@ -108,8 +108,8 @@ def _with_drops(rehearsal: Rehearsal) -> list[Action]:
     large = {each.target for each in rehearsal.actions if each.kind == Kind.CALL} - {rehearsal.result}
     backwards: list[Action] = []
     for action in reversed(rehearsal.actions):
-        if action.kind != Kind.NEW:
-            backwards += [Action(Kind.DROP, number) for number in large.intersection(action.numbers)]
-            large.difference_update(action.numbers)
+        read = action.numbers[: {Kind.CALL: None, Kind.JOB: None, Kind.COUNT: 1}.get(action.kind, 0)]
+        backwards += [Action(Kind.DROP, number) for number in large.intersection(read)]
+        large.difference_update(read)
         backwards.append(action)
     return backwards[::-1]

@@ -9,11 +9,11 @@ from opwright.backends.cpu.kernels.frame import call_function, record
 from opwright.backends.cpu.kernels.macros import stack_array, subroutine
 from opwright.backends.cpu.kernels.simd import address_of, least, most, pointer
 from opwright.backends.cpu.kernels.values import Pointer
-from opwright.backends.cpu.rehearsal import Kind
+from opwright.backends.cpu.rehearsal import COUNTED, Kind
 from opwright.backends.cpu.replay import MOST_VALUES, SIGNATURE_WORDS, Script, Step
 from opwright.core.dtypes import int32, int64
 
-NEW, CALL, JOB, ITEM, DROP = map(int, Kind)
+NEW, CALL, JOB, ITEM, DROP, CONSTANT, COUNT = map(int, Kind)
 
 # A sequence's words, and those of one array of NumPy's highest rank.
 _LONGEST_ITEM = 2 + 2 + 2 * 64
@@ -78,39 +78,58 @@ def _sign(api: Api, arguments: Pointer, count: int, words: Pointer) -> Any:
 
 
 @subroutine
-def _follow(api: Api, words: Pointer, arguments: Pointer) -> Any:
-    """The result; or 0 with an exception set; or None, if a job did not return 0. `values` own what actions make."""
-    script, at = record(address_of(words), Script), words + len(Script._fields)
-    values, given, launched = stack_array(int64, MOST_VALUES), stack_array(int64, MOST_VALUES), False
-    for number in range(script.values):
-        values[number] = arguments[number] if number < script.arguments else 0
-    result = values[script.result]
+def _made(api: Api, step: Step, numbers: Pointer, values: Pointer, counted: int) -> Any:
+    """A new reference to the value that an action makes; or 0, with an exception set."""
+    given = stack_array(int64, MOST_VALUES)
+    if step.kind == CALL or step.kind == JOB:
+        for place in range(step.numbers):
+            given[place] = values[numbers[place]]
+        return call_function(api.PyObject_Vectorcall, step.subject, given, step.numbers, 0)
+    held = _items(api, values[numbers[0]])[numbers[1]] if step.kind == ITEM else step.subject
+    call_function(api.Py_IncRef, held)
+    if step.kind != NEW:
+        return held
+    for axis in range(step.numbers):
+        given[axis] = counted if numbers[axis] == COUNTED else numbers[axis]
+    # The array takes over the reference to its dtype.
+    return call_function(api.PyArray_NewFromDescr, api.ndarray, held, step.numbers, given, 0, 0, 0, 0)
+
+
+@subroutine
+def _act(api: Api, script: Script, at: Pointer, values: Pointer) -> Any:
+    """The result; or 0, with an exception set; or None, if the data has taken another way than the rehearsal's."""
+    counted, launched = 0, False
     for _ in range(script.actions):
         step, numbers = record(address_of(at), Step), at + len(Step._fields)
-        at, made = numbers + step.numbers, 0
+        at = numbers + step.numbers
         if step.kind == DROP:
             call_function(api.Py_DecRef, values[step.target])
             values[step.target] = 0
-            continue
-        if step.kind == NEW:
-            call_function(api.Py_IncRef, step.subject)  # The array takes this reference.
-            made = call_function(api.PyArray_NewFromDescr, api.ndarray, step.subject, step.numbers, numbers, 0, 0, 0, 0)
-        elif step.kind == ITEM:
-            made = _items(api, values[numbers[0]])[numbers[1]]
-            call_function(api.Py_IncRef, made)
-        elif not launched or not call_function(api.PyErr_CheckSignals) & 1:
-            for place in range(step.numbers):
-                given[place] = values[numbers[place]]
-            made = call_function(api.PyObject_Vectorcall, step.subject, given, step.numbers, 0)
-            launched = True
-        values[step.target] = made
-        if not made or (step.kind == JOB and made != api.zero):
-            result = api.none if made else 0
-            break
-        result = values[script.result]
+        elif step.kind == COUNT:
+            counted = pointer(objects.data_of(values[numbers[0]]), int64)[0]
+            if not numbers[1] <= counted <= numbers[2]:
+                return api.none
+        else:
+            if launched and step.kind == JOB and call_function(api.PyErr_CheckSignals) & 1:
+                return 0
+            values[step.target] = made = _made(api, step, numbers, values, counted)
+            if not made or (step.kind == JOB and made != api.zero):
+                return api.none if made else 0
+            launched = launched or step.kind == JOB
+    return values[script.result]
+
+
+@subroutine
+def _follow(api: Api, words: Pointer, arguments: Pointer) -> Any:
+    """A new reference to what `_act` gives."""
+    script, values = record(address_of(words), Script), stack_array(int64, MOST_VALUES)
+    for number in range(script.values):
+        values[number] = arguments[number] if number < script.arguments else 0
+    result = _act(api, script, words + len(Script._fields), values)
     call_function(api.Py_IncRef, result)
     for number in range(script.arguments, script.values):
-        call_function(api.Py_DecRef, values[number])
+        if values[number]:
+            call_function(api.Py_DecRef, values[number])
     return result
 
 

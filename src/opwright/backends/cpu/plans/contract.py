@@ -1,6 +1,7 @@
 """Matrix products, through NumPy's BLAS."""
 
 from collections.abc import Callable, Sequence
+from contextvars import Context
 from functools import partial
 
 import numpy as np
@@ -20,6 +21,10 @@ from opwright.scalar import element
 
 # With a shorter side than this for each limb, NumPy's plain loop for integers beats converting them.
 _LEAST_SIDE = 32
+
+# Entering `np.errstate` for each call would cost as much as a small product.
+_WITHOUT_WARNINGS = Context()
+_WITHOUT_WARNINGS.run(np.seterr, all="ignore")
 
 
 def _conversion(source: Spec, dtype: DType) -> Map:
@@ -79,10 +84,14 @@ def prepare(loop: MatrixProduct, inputs: Sequence[Array], out: Array | None) -> 
     dtype, (swap_left, swap_right), multiply = loop.result.dtype, loop.transposed, _multiplier(loop)
     to_left, to_right = (_converter(*pair, dtype.compute) for pair in zip(loop.inputs, inputs, strict=True))
 
-    @np.errstate(all="ignore")
-    def step(left: Array, right: Array, out: Array) -> None:
+    def product(left: Array, right: Array, out: Array) -> None:
         left, right = to_left(left), to_right(right)
         multiply(left.mT if swap_left else left, right.mT if swap_right else right, out)
+
+    as_given = not any(loop.transposed) and to_left is to_right is np.asarray
+
+    def step(left: Array, right: Array, out: Array) -> None:
+        _WITHOUT_WARNINGS.copy().run(multiply if as_given else product, left, right, out)
 
     if dtype == dtype.compute:
         return step

@@ -14,6 +14,7 @@ from opwright.backends.cpu.layout import layout_of
 from opwright.backends.cpu.memory import allocator_for
 from opwright.backends.cpu.plans import Planner
 from opwright.backends.cpu.plans.sized import SPAN_BYTES, counting_job, writing_job
+from opwright.backends.cpu.rehearsal import first_word
 from opwright.backends.cpu.variants import Variant
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int32, int64
 from opwright.core.parameters import Array
@@ -93,9 +94,9 @@ def prepare(loop: Repeat, inputs: Sequence[Array], out: Array | None) -> Step:
         lengths, table = arrays[place] if ready else arrays[place].astype(dtype, order="C"), new_table()
         if not count(lengths, table):
             if size is None:
-                if outputs := write(table.item(0), lengths, table, arrays[0]):
+                if outputs := write(table, lengths, table, arrays[0]):
                     return outputs
-            elif table.item(0) == size and not write(lengths, table, arrays[0], arrays[-1]):
+            elif first_word(table, size, size) == size and not write(lengths, table, arrays[0], arrays[-1]):
                 return None
         loop.check_total(loop.total(arrays[place]))
         raise RuntimeError(f"{loop.lengths.name} changed during the call")

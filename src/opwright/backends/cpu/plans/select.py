@@ -83,7 +83,7 @@ def _selecting(marked: Spec, array: Array, changes: bool, write: Step) -> Step:
 
     def step(*inputs: Array) -> object:
         mark(inputs[-1], table := new_table())
-        return write(table.item(0), table, inputs[0])
+        return write(table, table, inputs[0])
 
     return step
 

@@ -7,6 +7,7 @@ from operator import call
 
 from opwright.backends.cpu.jobs import BYTES_PER_LAUNCH, Job, job, threads_for
 from opwright.backends.cpu.memory import allocator_for
+from opwright.backends.cpu.rehearsal import COUNTED, first_word
 from opwright.backends.cpu.variants import Variant
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
@@ -20,6 +21,8 @@ SPAN_BYTES = 64 << 10
 _COUNTS_REMEMBERED = 64
 _ORDINARY_COUNT = 1 << 16
 """Smaller results are spared a check that would cost as much as making them."""
+# A replay has one job for every count, so it serves only results that are too small for a second thread.
+_MOST_REPLAYED, _REPLAYED_BYTES = 2048, 16 << 10
 
 
 def counting_job(variant: Variant, sizes: Sequence[int | Array | None], *, blocks: int, work: int, scratch: int) -> Job:
@@ -32,7 +35,7 @@ def counting_job(variant: Variant, sizes: Sequence[int | Array | None], *, block
 
 
 def writing_job(plan: Callable[[int], Job], *results: Callable[[int], Spec]) -> Callable[..., tuple[Array, ...] | None]:
-    """A function of a count and the inputs. It makes the outputs and runs a job, and gives None if that fails.
+    """A function of a table that starts with the count, and of the inputs. It gives the outputs, or None for bad data.
 
     `plan` makes the job for a rough count, once for each power of two. `results` give the outputs' specs for a count.
     """
@@ -49,10 +52,12 @@ def writing_job(plan: Callable[[int], Job], *results: Callable[[int], Spec]) -> 
         if count > _ORDINARY_COUNT:
             results[0](count).check_possible()
         allocators = [allocator_for((*before, count, *after), dtype) for before, after, dtype in forms]
-        return planned(count.bit_length()), allocators
+        return planned((replayed if count == COUNTED else count).bit_length()), allocators
 
-    def write(count: int, *inputs: Array) -> tuple[Array, ...] | None:
-        run, allocators = prepared(count)
+    replayed = min(_MOST_REPLAYED, _REPLAYED_BYTES // max(1, *(result(1).nbytes for result in results)))
+
+    def write(table: Array, *inputs: Array) -> tuple[Array, ...] | None:
+        run, allocators = prepared(first_word(table, 0, replayed))
         outputs = tuple(map(call, allocators))
         return None if run(*inputs, *outputs) else outputs
 

@@ -1,0 +1,238 @@
+"""Repeated calls, which machine code serves from the third on."""
+
+import contextlib
+import gc
+import re
+import signal
+import sys
+import threading
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+from declared import cases, drawn
+
+import opwright as ow
+from opwright.backends.cpu import cpython, jobs, rehearsal
+from opwright.backends.cpu.memory import allocator_for
+from opwright.backends.cpu.variants import CHECKS_BOUNDS
+from opwright.core.handlers import forget_plans
+from opwright.testing.judge import flatten
+
+pytestmark = pytest.mark.skipif(CHECKS_BOUNDS, reason="checked jobs are not replayed")
+
+X = np.arange(24, dtype=np.float32).reshape(4, 6)
+ROWS = np.array([3, 0, 3, 1], np.int32)
+
+
+def learned(call):
+    call(), call()
+    return call
+
+
+def python_functions_run_by(call):
+    names = []
+    sys.setprofile(lambda frame, event, _: names.append(frame.f_code.co_name) if event == "call" else None)
+    try:
+        call()
+    finally:
+        sys.setprofile(None)
+    return [name for name in names[1:] if not name.startswith("_as_")]
+
+
+def in_place():
+    total = np.zeros_like(X)
+    return lambda: ow.index_add(total, ROWS, X, out=total)
+
+
+CALLS = {
+    "add": lambda: ow.add(2.0, X),
+    "gather": lambda: ow.gather(X, ROWS),
+    "index_add": in_place(),
+    "unpack": lambda: ow.unpack(X, axis=1),
+    "pack": lambda: ow.pack([X, X]),
+    "compress": lambda: ow.compress(X[0], X[0] > 2),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_repeated_call_runs_no_python_but_its_own_function(name):
+    assert python_functions_run_by(learned(CALLS[name])) == [name]
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("function", "case"), cases())
+def test_a_replay_on_new_data_equals_the_plan(function, case):
+    def run(seed):
+        _, inputs, attributes = drawn(function, case, seed=seed)
+        return [(y.dtype, y.shape, y.tobytes()) for y in flatten(function(*inputs, **attributes))]
+
+    forget_plans()
+    planned = run(1)
+    run(0)
+    assert run(1) == planned
+
+
+def test_every_difference_between_calls_is_seen():
+    square = X[:, :4].copy()
+    calls = [
+        *[(x, 2) for x in (X, X.reshape(6, 4), X.ravel(), X.view(np.int32), X.view(">f4"), square, square.T)],
+        *[(X, number) for number in (0.0, -0.0, 3, 2**70, True, np.float64(0.1), np.float64(0.2))],
+    ]
+    for x, number in calls * 3:
+        with np.errstate(all="ignore"):
+            expected = np.multiply(x, number)
+        found = ow.multiply(x, number)
+        assert (found.dtype, found.shape, found.tobytes()) == (expected.dtype, expected.shape, expected.tobytes())
+
+
+@pytest.mark.parametrize("kind", [list, np.array, type("Sizes", (list,), {})])
+def test_an_attribute_that_changes_in_place_is_read_again(kind):
+    shape = kind([2, 12])
+    call = learned(lambda: ow.reshape(X, shape=shape))
+    shape[:] = 3, 8
+    assert call().shape == (3, 8)
+
+
+def test_a_dtype_that_is_freed_is_not_taken_for_another_at_its_address():
+    for width in (2, 4, 8) * 5:
+        x = np.arange(48, dtype=np.uint8).view(f"V{width}")[:3]
+        assert learned(lambda x=x: ow.flip(x, axis=0))().tobytes() == x[::-1].tobytes()
+        del x
+
+
+def test_out_is_checked_each_time():
+    memory = np.arange(200, dtype=np.float32)
+    apart, frozen = np.empty(100, np.float32), np.empty(100, np.float32)
+    frozen.flags.writeable = False
+    learned(lambda: ow.flip(memory[:100], axis=0, out=apart))
+    with pytest.raises(ow.ShapeError, match="read-only"):
+        ow.flip(memory[:100], axis=0, out=frozen)
+    for start in (99, 1, 0) * 2:
+        source, expected = memory[:100], memory[99::-1].copy()
+        out = memory[start : start + 100] if start else source
+        assert ow.flip(source, axis=0, out=out) is out
+        np.testing.assert_array_equal(out, expected)
+
+
+def test_bad_data_raises_before_any_write_and_costs_later_calls_nothing():
+    total, rows = np.zeros_like(X), ROWS.copy()
+    call = learned(lambda: ow.index_add(total, rows, X, out=total))
+    before, rows[-1] = total.copy(), 4
+    with pytest.raises(ow.IndexRangeError, match="index_add"):
+        call()
+    np.testing.assert_array_equal(total, before)
+    rows[-1] = 1
+    assert python_functions_run_by(call) == ["index_add"]
+
+
+def test_counts_beyond_a_replay_and_totals_that_differ_go_to_the_plan():
+    values = np.arange(5000, dtype=np.float32)
+    for kept in (3, 3, 0, 17, 5000, 4):
+        np.testing.assert_array_equal(ow.compress(values, values < kept), values[:kept])
+    lengths = np.array([1, 2, 3], np.int32)
+    call = learned(lambda: ow.run_length_decode(values[:3], lengths, size=6))
+    lengths[0] = 2
+    with pytest.raises(ow.OpError):
+        call()
+
+
+def test_references_and_memory_stay_level():
+    def counts_after_many():
+        for _ in range(500):
+            for call in CALLS.values():
+                call()
+            with contextlib.suppress(ow.IndexRangeError):
+                ow.gather(X, ROWS + 9)
+        return np.array([*map(sys.getrefcount, (X, ROWS, X.dtype, None, 0)), tracemalloc.get_traced_memory()[0] // 64])
+
+    gc.disable()
+    tracemalloc.start()
+    try:
+        assert abs(counts_after_many() - counts_after_many()).max() < 250
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+
+
+def test_plans_may_be_forgotten_while_other_threads_replay():
+    x, wrong = np.arange(1 << 14, dtype=np.float32), []
+    threads = [
+        threading.Thread(target=lambda: wrong.extend(1 for _ in range(300) if ow.add(x, x)[-1] != 2 * x[-1]))
+        for _ in range(3)
+    ]
+    for thread in threads:
+        thread.start()
+    while any(thread.is_alive() for thread in threads):
+        forget_plans()
+        threads[0].join(1e-4)
+    assert not wrong
+
+
+def test_a_call_that_interrupts_a_rehearsal_is_a_real_one():
+    def handler(_):
+        found.append(ow.add(X, X))
+        return X
+
+    found = []
+    with pytest.raises(TypeError, match="not a stand-in"):
+        rehearsal.Rehearsal(handler, [None])
+    np.testing.assert_array_equal(found[0], 2 * X)
+    assert allocator_for((2,), X.dtype)().shape == (2,)
+
+
+def test_fused_functions_and_graphs_are_replayed():
+    scale = np.arange(6, dtype=np.float32)
+    fused = ow.fuse(lambda x, *, power: (ow.sum(x * scale, axis=1) + power, x + power))
+    assert python_functions_run_by(learned(lambda: fused(X, power=1))) == ["__call__", "settings"]
+    for power in (1, 2, 1):
+        total, shifted = fused(X + 1, power=power)
+        np.testing.assert_array_equal(total, (X + 1) @ scale + power)
+        np.testing.assert_array_equal(shifted, X + 1 + power)
+    graph = ow.Graph()
+    graph.output(graph.input("a", X.shape, "float32") - graph.input("b", X.shape, "float32"), "y")
+    for first, second, sign in [("a", "b", 1), ("b", "a", -1)] * 2:
+        np.testing.assert_array_equal(graph.run({first: 2 * X, second: X})["y"], sign * X)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_signal_ends_a_long_job_unless_it_works_in_place(monkeypatch, threads):
+    def interrupting(variant, *details, builtin=cpython.builtin):
+        real = builtin(variant, *details)
+
+        def launch(*arrays):
+            status = real(*arrays)
+            if armed:
+                signal.raise_signal(signal.SIGINT)
+            return status
+
+        return launch if variant == jobs.pool.ENTER else real
+
+    monkeypatch.setattr(jobs, "BYTES_PER_LAUNCH", 1 << 20)
+    monkeypatch.setattr(cpython, "builtin", interrupting)
+    ow.set_num_threads(threads)
+    x, out, armed = np.ones(1 << 19, np.float32), np.zeros(1 << 19, np.float32), False
+    assert (ow.add(x, x) == 2).all()
+    armed = True
+    for target in (out, out, out, x):
+        with pytest.raises(KeyboardInterrupt):
+            ow.add(x, x, out=target)
+    assert (out[0], out[-1]) == (2, 0)
+    assert (x == 2).all()
+
+
+def test_numpys_headers_say_what_the_kernels_assume():
+    def header(name):
+        return re.sub(r"/\*.*?\*/", "", Path(np.get_include(), "numpy", name).read_text(), flags=re.DOTALL)
+
+    def fields(struct):
+        return re.findall(r"(\w+);", header("ndarraytypes.h").partition(f"struct {struct} {{")[2])
+
+    assert int(re.search(r"NPY_ABI_VERSION (\w+)", header("_numpyconfig.h"))[1], 16) == cpython._NUMPY_ABI
+    table = dict(re.findall(r"#define (\w+) \\\n.*\n\s*PyArray_API\[(\d+)\]", header("__multiarray_api.h")))
+    assert int(table["PyArray_NewFromDescr"]) == cpython._NEW_FROM_DESCR
+    assert int(table["PyArray_GetNDArrayCVersion"]) == cpython._ABI_OF_NUMPY
+    assert fields("tagPyArrayObject_fields")[:7] == ["data", "nd", "dimensions", "strides", "base", "descr", "flags"]
+    assert " ".join(fields("_PyArray_Descr")[:8]) == "typeobj kind type byteorder _former_flags type_num flags elsize"
+    assert re.search(r"NPY_ARRAY_WRITEABLE\s+0x0400", header("ndarraytypes.h"))
