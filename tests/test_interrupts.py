@@ -22,13 +22,13 @@ def first_call():
 
 
 def events_in_first_call(interrupt_at=None):
-    """For each Python function that starts or ends, its file."""
-    files = []
+    """A line for each Python function that starts or ends."""
+    events = []
 
     def profile(frame, event, argument):
         if event in ("call", "return"):
-            files.append(frame.f_code.co_filename)
-            if len(files) == interrupt_at:
+            events.append(f"{event} {frame.f_code.co_qualname} {frame.f_code.co_filename}")
+            if len(events) == interrupt_at:
                 signal.raise_signal(signal.SIGINT)
 
     sys.setprofile(profile)
@@ -36,7 +36,7 @@ def events_in_first_call(interrupt_at=None):
         first_call()
     finally:
         sys.setprofile(None)
-    return files
+    return events
 
 
 def check_interrupted(moment, folder):
@@ -68,22 +68,22 @@ def in_a_fork(folder, function):
 
 
 def check_moments(root, places, each):
-    """Interrupt at `each` moments, evenly spread, within the files whose names contain each of the places."""
+    """Interrupt at `each` moments, evenly spread, among the events that mention each of the places."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
     log = Path(root, "events")
     for run in ("writes bytecode", "is counted"):
         in_a_fork(Path(root, run), lambda: log.write_text("\n".join(events_in_first_call())))
-    files = log.read_text().splitlines()
+    events = log.read_text().splitlines()
     for (number, place), turn in itertools.product(enumerate(places), range(each)):
-        moments = [moment for moment, file in enumerate(files, 1) if place in file]
+        moments = [moment for moment, event in enumerate(events, 1) if place in event]
         moment, folder = moments[len(moments) * (2 * turn + 1) // (2 * each)], Path(root, f"{number}-{turn}")
         in_a_fork(folder, lambda moment=moment, folder=folder: check_interrupted(moment, folder))
 
 
 def test_ctrl_c_in_a_first_call(tmp_path, exhaustive):
-    places = ["binding/ffi.py", "cpu/cache.py"]
+    places = ["call _LLVMLock.__exit__", "call ObjectRef.__del__"]
     if exhaustive:
-        places += ["binding/executionengine.py", "llvmlite/ir", "cpu/variants.py", "cpu/jobs.py", "cpu/pool.py"]
+        places += ["llvmlite/binding", "llvmlite/ir", "cpu/cache.py", "cpu/variants.py", "cpu/jobs.py", "cpu/pool.py"]
     source = f"""
         import opwright, test_interrupts
         opwright.unpack_bits
