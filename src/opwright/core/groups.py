@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 
 from opwright.core.errors import ShapeError
-from opwright.core.operator import Operator, Rule, apply_rule, parameter_names
+from opwright.core.operator import Operator, Rule, apply_rule, naming, parameter_names
 from opwright.core.parameters import DTypeVar, Input
 from opwright.core.spec import Spec
 from opwright.core.transforms import Chosen
@@ -135,8 +135,5 @@ def _given_sorted_ids(rule: Rule, sortable: tuple[str, ...]) -> Rule:
                 arguments[name] = SortedIds(arguments[name], order, offsets, offsets.shape[0] - 1)
         return rule(**arguments)
 
-    names = [*own, *(extra for name in named for extra in extra_names(name))]
-    parameters = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
-    rest = [inspect.Parameter("rest", inspect.Parameter.VAR_KEYWORD)] * takes_rest
-    vars(with_sorted_ids)["__signature__"] = inspect.Signature(parameters + rest)
-    return with_sorted_ids
+    extras = (extra for name in named for extra in extra_names(name))
+    return naming(with_sorted_ids, [*own, *extras], takes_rest=takes_rest)

@@ -26,6 +26,14 @@ def parameter_names(rule: Rule) -> tuple[tuple[str, ...], bool]:
     return names, len(names) < len(parameters)
 
 
+def naming(rule: Rule, names: Sequence[str], *, takes_rest: bool = False) -> Rule:
+    """A rule that takes `**arguments`, made to name these."""
+    parameters = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in dict.fromkeys(names)]
+    rest = [inspect.Parameter("rest", inspect.Parameter.VAR_KEYWORD)] * takes_rest
+    vars(rule)["__signature__"] = inspect.Signature(parameters + rest)
+    return rule
+
+
 def apply_rule(rule: Rule, arguments: Mapping[str, Any]) -> Any:
     """Call a rule with those arguments that it names."""
     names, takes_rest = parameter_names(rule)

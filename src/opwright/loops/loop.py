@@ -1,6 +1,7 @@
 """What every loop has, and how a backend's code for it is found."""
 
 import pkgutil
+from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from typing import Any, Protocol
@@ -12,6 +13,21 @@ class Loop(Protocol):
     @property
     def inputs(self) -> tuple[Spec, ...]:
         """The tensors that it reads, in the order in which a step takes them."""
+
+
+@dataclass(frozen=True)
+class OverSource:
+    """A loop with one input, which it streams."""
+
+    source: Spec
+
+    @property
+    def inputs(self) -> tuple[Spec, ...]:
+        return (self.source,)
+
+    @property
+    def streamed(self) -> tuple[Spec, ...]:
+        return self.inputs
 
 
 def implementation(package: str, loop: Loop) -> Any:

@@ -5,25 +5,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from opwright.core.spec import Spec
+from opwright.loops.loop import OverSource
 
 Combine = Literal["add", "multiply", "minimum", "maximum"]
 
 
 @dataclass(frozen=True)
-class _OverSource:
-    source: Spec
-
-    @property
-    def inputs(self) -> tuple[Spec, ...]:
-        return (self.source,)
-
-    @property
-    def streamed(self) -> tuple[Spec, ...]:
-        return self.inputs
-
-
-@dataclass(frozen=True)
-class Reduce(_OverSource):
+class Reduce(OverSource):
     """The elements along `axes`, which are sorted and not negative, converted to the result's type and combined.
 
     For a bool result, "maximum" therefore means any and "minimum" all. Only the result's size matters, not its shape.
@@ -40,7 +28,7 @@ class Reduce(_OverSource):
 
 
 @dataclass(frozen=True)
-class Locate(_OverSource):
+class Locate(OverSource):
     """The first place of the extreme, or of a NaN, as int64. `axes` are one, or all of them taken in C order."""
 
     axes: tuple[int, ...]
@@ -48,7 +36,7 @@ class Locate(_OverSource):
 
 
 @dataclass(frozen=True)
-class Scan(_OverSource):
+class Scan(OverSource):
     """Running sums along `axis`, which is not negative, or through all elements in C order if it is None."""
 
     result: Spec
@@ -62,7 +50,7 @@ class Scan(_OverSource):
 
 
 @dataclass(frozen=True)
-class Softmax(_OverSource):
+class Softmax(OverSource):
     """Exponentials over their sum along `axis`, which is not negative, or the logarithms of those."""
 
     axis: int

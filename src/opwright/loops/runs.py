@@ -7,24 +7,15 @@ import numpy as np
 from opwright.core.errors import ShapeError
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
+from opwright.loops.loop import OverSource
 
 # More than any memory holds, and few enough that thousands of such lengths add up within 64 bits.
 MOST_REPEATS = 1 << 48
 
 
 @dataclass(frozen=True)
-class FindRuns:
+class FindRuns(OverSource):
     """The first element and the int64 length of each run of equal elements, in C order. The data sets their number."""
-
-    source: Spec
-
-    @property
-    def inputs(self) -> tuple[Spec, ...]:
-        return (self.source,)
-
-    @property
-    def streamed(self) -> tuple[Spec, ...]:
-        return self.inputs
 
 
 @dataclass(frozen=True)

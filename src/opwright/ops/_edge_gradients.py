@@ -1,16 +1,13 @@
 """The gradients of `gather_reduce`. Those of sum, mean, min and max make nothing larger than x or the result."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from opwright.core.groups import plain_ids
 from opwright.core.operator import Call, Rule
 from opwright.core.spec import Spec
-from opwright.ops._elementwise import ow
+from opwright.ops._gradients import Zeros, counting_dtype, flat, ow
 from opwright.ops._group_gradients import Grouping, of_entries
-
-Zeros = Callable[[Spec], Any]
 
 
 def _grouping(ids: Any, call: Call) -> Grouping:
@@ -50,15 +47,15 @@ def _of_extreme(name: str) -> Rule:
         edges, grad = ow.maximum(found, 0), groups.widened(grad).reshape((size, inner))
         columns = ow.cumsum(ow.add(zeros(Spec((inner,), "int32")), 1), axis=0, exclusive=True)
         rows = ow.gather(plain_ids(sources), edges)
-        rows = ow.astype(rows, dtype="int32" if call.arguments["x"].size < 1 << 31 else "int64")
+        rows = ow.astype(rows, dtype=counting_dtype(call.arguments["x"].size))
         factors, places = {"x": x, "weights": weights}, {"x": ow.add(ow.multiply(rows, inner), columns)}
         if weights is not None:
             heads = math.prod(call.arguments["weights"].sizes[1:])
             places["weights"] = ow.add(ow.multiply(edges, heads), ow.floor_divide(columns, inner // heads))
             other = "x" if name == "weights" else "weights"
             grad = ow.multiply(grad, ow.gather(factors[other].reshape((call.arguments[other].size,)), places[other]))
-        terms, flat = ow.where(ow.less(found, 0), 0, grad), (size * inner,)
-        return ow.group_reduce(terms.reshape(flat), places[name].reshape(flat), size=wanted.size).reshape(wanted.sizes)
+        terms, line = ow.where(ow.less(found, 0), 0, grad), (size * inner,)
+        return ow.group_reduce(terms.reshape(line), places[name].reshape(line), size=wanted.size).reshape(wanted.sizes)
 
     return rule
 
@@ -80,16 +77,12 @@ def _by_edges(name: str) -> Rule:
     return rule
 
 
-def _nothing(name: str) -> Rule:
-    return lambda call, zeros: zeros(call.arguments[name])
-
-
 _RULES: dict[str, dict[str, Rule]] = {
     name: {
         **dict.fromkeys(("sum", "mean"), of_sum),
         **dict.fromkeys(("min", "max"), _of_extreme(name)),
         **dict.fromkeys(("prod", "var", "logsumexp"), _by_edges(name)),
-        **dict.fromkeys(("count", "argmin", "argmax"), _nothing(name)),
+        **dict.fromkeys(("count", "argmin", "argmax"), flat(name)),
     }
     for name, of_sum in (("x", _x_of_sum), ("weights", _weights_of_sum))
 }

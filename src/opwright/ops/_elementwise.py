@@ -1,8 +1,7 @@
-"""What elementwise operators share: broadcasting, promotion, weak numbers, and gradients that undo a broadcast."""
+"""What elementwise operators share: broadcasting, promotion, weak numbers, and their short declaration."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -11,12 +10,13 @@ from opwright.core.cases import Case, case
 from opwright.core.dtypes import DType, float16
 from opwright.core.errors import ShapeError
 from opwright.core.function import Function, operator
-from opwright.core.operator import Call, Rule, parameter_names
+from opwright.core.operator import Call, Rule
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.promotion import promoted
 from opwright.core.spec import Shape, Spec
 from opwright.core.transforms import BROADCASTING
 from opwright.loops import Map
+from opwright.ops._gradients import summed_back
 from opwright.scalar import Expr, cast, constant, element
 
 Operand = Spec | float
@@ -24,9 +24,6 @@ Operand = Spec | float
 REAL = "floats integers bool"
 LENGTH = (37,)
 """The shape of most cases: a whole vector and a tail."""
-
-ow: Any = import_module("opwright")
-"""For gradient rules, which call operators of any file."""
 
 
 def broadcast_shape(*operands: Operand | None) -> Shape:
@@ -77,34 +74,6 @@ def as_oracle_operand(value: Any, dtype: DType) -> Any:
 def within_ulps(ulps: Any, exact: Any, dtype: DType) -> Any:
     """As an error scale. A unit in the last place is up to two roundings, and near zero it is the least subnormal."""
     return 2 * ulps * np.maximum(abs(exact), np.finfo(dtype.compute.numpy).tiny)
-
-
-def as_computed(value: Any, call: Call) -> Any:
-    """For a gradient rule: an operand as the operator saw it, where its own dtype would wrap or overflow."""
-    dtype = call.outputs[0].dtype.compute
-    if isinstance(value, int | float):
-        return float(value)
-    same = all(each.dtype == dtype for each in call.arguments.values() if isinstance(each, Spec))
-    return value if same else ow.astype(value, dtype=dtype.name)
-
-
-def summed_back(name: str, rule: Rule) -> Rule:
-    """A rule whose result has the output's shape, as one for the input that was broadcast to it."""
-    names = parameter_names(rule)[0]
-
-    def gradient(**known: Any) -> Any:
-        whole, call = rule(**{each: known[each] for each in names}), known["call"]
-        shape = call.arguments[name].sizes
-        return whole if tuple(whole.shape) == shape else ow.sum_to(whole, shape=shape)
-
-    parameters = [inspect.Parameter(each, inspect.Parameter.KEYWORD_ONLY) for each in dict.fromkeys([*names, "call"])]
-    vars(gradient)["__signature__"] = inspect.Signature(parameters)
-    return gradient
-
-
-def flat(name: str) -> Rule:
-    """The gradient of a step function."""
-    return lambda call, zeros: zeros(call.arguments[name])
 
 
 def drawn_from(name: str, low: float, high: float) -> Rule:

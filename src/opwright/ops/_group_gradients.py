@@ -1,13 +1,13 @@
 """The gradients of `group_reduce`. Halves are widened first, so that each gradient is rounded once."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from opwright.core.operator import Call, Rule
 from opwright.core.spec import Spec
-from opwright.ops._elementwise import ow
+from opwright.ops._gradients import Zeros, flat, ow, products_of_others
+from opwright.scalar.folds import GIVE_INTEGERS
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,9 @@ class Grouping:
     def spread(self, results: Any) -> Any:
         return ow.gather(results, self.ids, axis=self.axis)
 
+    def over_all(self, values: Any, reduce: str) -> Any:
+        return self.spread(self.reduce(values, reduce))
+
     def widened(self, tensor: Any) -> Any:
         dtype = self.entries.dtype
         return tensor if dtype == dtype.compute else ow.astype(tensor, dtype=dtype.compute.name)
@@ -40,7 +43,7 @@ class Grouping:
     def as_float(self, tensor: Any) -> Any:
         return ow.astype(tensor, dtype=self.entries.dtype.compute.name)
 
-    def counts(self, zeros: Callable[[Spec], Any]) -> Any:
+    def counts(self, zeros: Zeros) -> Any:
         """Each group's number of entries, shaped to broadcast over the results."""
         sizes = self.entries.sizes
         line = [length if axis == self.axis % len(sizes) else 1 for axis, length in enumerate(sizes)]
@@ -54,7 +57,7 @@ def _sum(grad: Any, ids: Any, call: Call) -> Any:
     return Grouping.of(ids, call).spread(grad)
 
 
-def _mean(grad: Any, ids: Any, call: Call, zeros: Callable[[Spec], Any]) -> Any:
+def _mean(grad: Any, ids: Any, call: Call, zeros: Zeros) -> Any:
     groups = Grouping.of(ids, call)
     return groups.spread(groups.narrowed(groups.averaged(grad, groups.counts(zeros))))
 
@@ -87,33 +90,21 @@ def of_entries(groups: Grouping, grad: Any, values: Any, reduce: str, skip_nan: 
         deviations = ow.subtract(values, groups.spread(groups.reduce(values, "mean", skip_nan)))
         spread = ow.multiply(spread, ow.multiply(cleaned(deviations, 0), 2))
     elif reduce == "prod":
-        spread = ow.multiply(spread, _products_of_others(groups, cleaned(values, 1)))
+        spread = ow.multiply(
+            spread, products_of_others(cleaned(values, 1), groups.entries.dtype.compute, groups.over_all)
+        )
     elif reduce == "logsumexp":
         shares = ow.group_softmax(cleaned(values, -math.inf), groups.ids, size=groups.size, axis=groups.axis)
         spread = ow.multiply(spread, cleaned(shares, 0))
     return groups.narrowed(cleaned(spread, 0))
 
 
-def _products_of_others(groups: Grouping, values: Any) -> Any:
-    is_zero = ow.equal(values, 0)
-
-    def over_others(terms: Any) -> Any:
-        return ow.subtract(groups.spread(groups.reduce(terms)), terms)
-
-    factors, other_zeros = ow.where(is_zero, 1, values), over_others(groups.as_float(is_zero))
-    # A lone zero among the others stays a factor, so that second derivatives see it.
-    lone_zero = ow.where(ow.equal(other_zeros, 1), over_others(ow.where(is_zero, values, 0)), 0)
-    others = ow.divide(groups.spread(groups.reduce(factors, "prod")), factors)
-    return ow.multiply(others, ow.where(ow.equal(other_zeros, 0), 1, lone_zero))
-
-
-def _none(call: Call, zeros: Callable[[Spec], Any]) -> Any:
-    return zeros(call.arguments["values"])
+_NONE = flat("values")
 
 
 def rule_for(reduce: str, skip_nan: bool) -> Rule:
     """Sums and means keep no values for the backward pass, unless they must find the NaNs."""
-    rules: dict[str, Rule] = {"min": _extreme, "max": _extreme, "count": _none, "argmin": _none, "argmax": _none}
+    rules: dict[str, Rule] = {"min": _extreme, "max": _extreme, **dict.fromkeys(GIVE_INTEGERS, _NONE)}
     if not skip_nan:
         rules |= {"sum": _sum, "mean": _mean}
     return rules.get(reduce, _from_values)

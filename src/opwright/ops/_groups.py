@@ -10,7 +10,7 @@ from opwright.core.dtypes import DType
 from opwright.core.errors import ArgumentTypeError, ShapeError
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Spec
-from opwright.ops.gather import draw_below
+from opwright.ops._indexing import draw_below
 
 
 def ids_input() -> Input:

@@ -1,14 +1,12 @@
 """What the layout operators share."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from opwright.core.attributes import INTEGER_LIMIT
 from opwright.core.errors import ShapeError
 from opwright.core.spec import Shape, Spec
 from opwright.loops.copy import Box, Copy, Track
-from opwright.ops._elementwise import ow
 
 MOST_AXES = 64
 
@@ -37,13 +35,3 @@ def possible(shape: Sequence[int | None], cause: str) -> Shape:
 
 def one_box(x: Spec, y: Spec, tracks: Sequence[Track]) -> Copy:
     return Copy((x,), (y,), (Box(tuple(tracks)),))
-
-
-def counting_dtype(count: int) -> str:
-    return "int32" if count < 1 << 31 else "int64"
-
-
-def counting(count: int, zeros: Callable[[Spec], Any]) -> Any:
-    """For gradient rules: 0, 1, 2 and so on, as a tensor of the caller's framework."""
-    ones = ow.logical_not(zeros(Spec((count,), "bool")))
-    return ow.astype(ow.cumsum(ones, axis=0, exclusive=True), dtype=counting_dtype(count))

@@ -1,12 +1,11 @@
 """What the pooling operators share: the forms of their attributes, and the shapes and loops that follow."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from opwright.core.attributes import INTEGER_LIMIT, NonNegative, Positive
 from opwright.core.errors import ShapeError
-from opwright.core.operator import Call
 from opwright.core.spec import Shape, Spec
 from opwright.loops.window import Windows
 
@@ -107,8 +106,3 @@ def along_one(axis: int, ksize: int, strides: int | None, dilations: int = 1, **
 
 def along_two(format: str, **rest: Any) -> Pooling:
     return along_any(LAST_POOLED_AXIS[format], **rest)
-
-
-def no_gradient(call: Call, zeros: Callable[[Spec], Any]) -> Any:
-    """For an x that only chooses the maxima: a small change of it changes nothing."""
-    return zeros(call.arguments["x"])

@@ -10,6 +10,7 @@ from opwright.core.errors import ShapeError
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
 from opwright.core.spec import Shape, Spec
+from opwright.ops._layout import distinct_axes
 
 Axes = tuple[int, ...] | None
 
@@ -33,10 +34,7 @@ def axes_of(x: Spec, axis: Axes | int) -> tuple[int, ...]:
     named = (axis,) if isinstance(axis, int) else axis
     for each in named:
         x.length(each)
-    axes = tuple(sorted({each % len(x.sizes) for each in named}))
-    if len(axes) < len(named):
-        raise ShapeError("axis", f"is {axis}", "each axis at most once")
-    return axes
+    return tuple(sorted(distinct_axes(x, named, "axis")))
 
 
 def terms_of(x: Spec, axis: Axes) -> int:

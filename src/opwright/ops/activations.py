@@ -11,7 +11,8 @@ from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
 from opwright.core.spec import Spec
 from opwright.loops import Map
-from opwright.ops._elementwise import LENGTH, REAL, elementwise, floating, ow, real_function, typed, within_ulps
+from opwright.ops._elementwise import LENGTH, REAL, elementwise, floating, real_function, typed, within_ulps
+from opwright.ops._gradients import ow
 from opwright.scalar import exponential, gaussian, logarithm
 from opwright.scalar.floats import at_least, fma
 

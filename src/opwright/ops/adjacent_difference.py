@@ -26,12 +26,12 @@ def _oracle(x: Array) -> Array:
     return flags
 
 
-def _draw_runs(rng: np.random.Generator, x: Spec) -> Array:
+def draw_runs(rng: np.random.Generator, x: Spec) -> Array:
     return np.asarray(rng.integers(0, 2, x.sizes).cumsum() % 5).reshape(x.sizes).astype(x.dtype.numpy)
 
 
 @operator(
-    inputs={"x": Input(DTypeVar("integers floats bool"), draw=_draw_runs)},
+    inputs={"x": Input(DTypeVar("integers floats bool"), draw=draw_runs)},
     outputs={"y": DTypeVar("int32 int64", attribute="y_dtype")},
     shape=_shape,
     lower=_lower,

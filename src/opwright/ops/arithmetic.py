@@ -9,7 +9,8 @@ from opwright.core.dtypes import DType, float64
 from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.parameters import Array
 from opwright.core.promotion import promoted
-from opwright.ops._elementwise import LENGTH, REAL, Operand, elementwise, flat, ow, real_function
+from opwright.ops._elementwise import LENGTH, REAL, Operand, elementwise, real_function
+from opwright.ops._gradients import flat, ow
 from opwright.scalar import cast, division, where
 from opwright.scalar.floats import isnan
 from opwright.scalar.floats import sqrt as _sqrt

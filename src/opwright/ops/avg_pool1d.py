@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,16 +9,16 @@ from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
-from opwright.core.spec import Spec
 from opwright.loops.window import WindowMean
 from opwright.ops import _pooling_oracles as oracles
+from opwright.ops._gradients import Zeros
 from opwright.ops._pooling import Ends, along_one
 from opwright.ops.avg_pool1d_backward import avg_pool1d_backward
 
 T = DTypeVar("floats")
 
 
-def _gradient(grad: Any, call: Call, zeros: Callable[[Spec], Any], **attributes: Any) -> Any:
+def _gradient(grad: Any, call: Call, zeros: Zeros, **attributes: Any) -> Any:
     return avg_pool1d_backward(grad, zeros(call.arguments["x"]), **attributes)
 
 

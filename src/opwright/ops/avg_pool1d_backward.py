@@ -9,15 +9,14 @@ from opwright.core.function import operator
 from opwright.core.parameters import Array, DTypeVar
 from opwright.loops.window import WindowSpread
 from opwright.ops import _pooling_oracles as oracles
+from opwright.ops._gradients import ow
 from opwright.ops._pooling import Ends, along_one
 
 T = DTypeVar("floats")
 
 
 def _gradient(grad: Any, **attributes: Any) -> Any:
-    from opwright.ops.avg_pool1d import avg_pool1d  # Each is the other's gradient.
-
-    return avg_pool1d(grad, **attributes)
+    return ow.avg_pool1d(grad, **attributes)
 
 
 @operator(

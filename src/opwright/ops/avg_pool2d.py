@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -8,16 +7,16 @@ from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
-from opwright.core.spec import Spec
 from opwright.loops.window import WindowMean
 from opwright.ops import _pooling_oracles as oracles
+from opwright.ops._gradients import Zeros
 from opwright.ops._pooling import Format, Pads, Pair, along_two
 from opwright.ops.avg_pool2d_backward import avg_pool2d_backward
 
 T = DTypeVar("floats")
 
 
-def _gradient(grad: Any, call: Call, zeros: Callable[[Spec], Any], **attributes: Any) -> Any:
+def _gradient(grad: Any, call: Call, zeros: Zeros, **attributes: Any) -> Any:
     return avg_pool2d_backward(grad, zeros(call.arguments["x"]), **attributes)
 
 

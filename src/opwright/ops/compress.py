@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -10,7 +9,7 @@ from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
 from opwright.core.spec import Shape, Spec
 from opwright.loops.select import Compress
-from opwright.ops._elementwise import ow
+from opwright.ops._gradients import Zeros, ow
 
 T = DTypeVar("all")
 
@@ -31,7 +30,7 @@ def _oracle(x: Array, condition: Array, axis: int | None) -> Any:
     return x[condition] if axis is None else x.swapaxes(0, axis)[condition].swapaxes(0, axis)
 
 
-def _gradient(grad: Any, condition: Any, axis: int | None, call: Call, zeros: Callable[[Spec], Any]) -> Any:
+def _gradient(grad: Any, condition: Any, axis: int | None, call: Call, zeros: Zeros) -> Any:
     """Each slice takes its own of `grad`, or the zeros put before those. No size here depends on the data."""
     x, kept = call.arguments["x"], condition.reshape((-1,))
     blank = zeros(Spec(call.outputs[0].replacing(axis or 0, 1), x.dtype))

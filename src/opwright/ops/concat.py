@@ -11,6 +11,7 @@ from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Shape, Spec
 from opwright.loops.copy import Concat
+from opwright.ops._gradients import ow
 
 T = DTypeVar("all")
 
@@ -25,9 +26,7 @@ def _shape(xs: tuple[Spec, ...], axis: int) -> Shape:
 
 
 def _gradient(grad: Any, axis: int, call: Call) -> Any:
-    from opwright.ops.split import split  # Each is the other's gradient.
-
-    return split(grad, sizes=tuple(x.sizes[axis] for x in call.arguments["xs"]), axis=axis)
+    return ow.split(grad, sizes=tuple(x.sizes[axis] for x in call.arguments["xs"]), axis=axis)
 
 
 @operator(

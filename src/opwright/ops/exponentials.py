@@ -6,7 +6,8 @@ from numpy.typing import ArrayLike
 
 from opwright.core.cases import example
 from opwright.core.parameters import Array
-from opwright.ops._elementwise import ow, real_function
+from opwright.ops._elementwise import real_function
+from opwright.ops._gradients import ow
 from opwright.scalar import exponential, logarithm
 
 

@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,8 @@ from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Shape, Spec
 from opwright.loops import Gather
+from opwright.ops._gradients import Zeros, ow
+from opwright.ops._indexing import axis_length, draw_indices
 
 T = DTypeVar("all")
 
@@ -30,26 +31,11 @@ def _oracle(x: Array, indices: Array, axis: int) -> Any:
     return x[place]
 
 
-def _gradient(grad: Any, indices: Any, axis: int, call: Call, zeros: Callable[[Spec], Any]) -> Any:
-    from opwright.ops.index_add import index_add  # Each is the other's gradient.
-
+def _gradient(grad: Any, indices: Any, axis: int, call: Call, zeros: Zeros) -> Any:
     x, named = call.arguments["x"], call.arguments["indices"]
     if len(named.sizes) != 1:
         indices, grad = indices.reshape((named.size,)), grad.reshape(x.replacing(axis, named.size))
-    return index_add(zeros(x), indices, grad, axis=axis)
-
-
-def draw_below(rng: np.random.Generator, bound: int, indices: Spec) -> Array:
-    bound = min(bound, indices.dtype.limits[1] + 1)
-    return np.asarray(rng.integers(0, max(bound, 1), indices.sizes), indices.dtype.numpy)
-
-
-def draw_indices(rng: np.random.Generator, x: Spec, indices: Spec, axis: int) -> Array:
-    return draw_below(rng, x.sizes[axis], indices)
-
-
-def axis_length(x: Spec, axis: int) -> int | None:
-    return x.length(axis)
+    return ow.index_add(zeros(x), indices, grad, axis=axis)
 
 
 @operator(

@@ -12,7 +12,7 @@ from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Shape, Spec
 from opwright.loops.groups import GatherDot
-from opwright.ops.gather import draw_below
+from opwright.ops._indexing import draw_below
 from opwright.ops.gather_reduce import gather_reduce
 
 T = DTypeVar("floats")

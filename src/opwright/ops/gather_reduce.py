@@ -15,7 +15,7 @@ from opwright.core.transforms import Chosen
 from opwright.loops.groups import GroupReduce, reduced_dtype
 from opwright.ops import _groups
 from opwright.ops._edge_gradients import rule_for
-from opwright.ops.gather import draw_below
+from opwright.ops._indexing import draw_below
 from opwright.scalar.folds import Reduction
 
 T = DTypeVar("floats")

@@ -9,7 +9,7 @@ from opwright.core.function import operator
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Shape, Spec
 from opwright.loops.groups import GroupOrder
-from opwright.ops.gather import draw_below
+from opwright.ops._indexing import draw_below
 
 POSITIONS = DTypeVar("int32 int64", attribute="y_dtype")
 

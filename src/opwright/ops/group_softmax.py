@@ -14,7 +14,7 @@ from opwright.core.parameters import Array, DTypeVar
 from opwright.core.spec import Shape, Spec
 from opwright.loops.groups import GroupSoftmax
 from opwright.ops import _groups
-from opwright.ops._elementwise import ow
+from opwright.ops._gradients import ow
 from opwright.ops._group_gradients import Grouping
 
 T = DTypeVar("floats")

@@ -11,7 +11,9 @@ from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Shape, Spec
 from opwright.loops import Scatter
-from opwright.ops.gather import axis_length, draw_indices, gather
+from opwright.ops._gradients import scaled
+from opwright.ops._indexing import axis_length, draw_indices, shape_of_updated
+from opwright.ops.gather import gather
 
 T = DTypeVar("floats integers complex")
 
@@ -19,10 +21,7 @@ T = DTypeVar("floats integers complex")
 def _shape(x: Spec, indices: Spec, updates: Spec, axis: int, alpha: float) -> Shape:
     if x.dtype.is_integer and alpha % 1 != 0:
         raise ArgumentTypeError("alpha", f"is {alpha}", f"an integer, since x has dtype {x.dtype}")
-    (count,) = indices.with_rank(1)
-    expected = (updates if x.shape is None else x).replacing(axis, count)
-    known = updates.matching(expected, f"x's shape, with len(indices) along axis {axis}")
-    return Spec(known, x.dtype, updates.name).replacing(axis, x.length(axis))
+    return shape_of_updated(x, indices, updates, axis)
 
 
 def _lower(x: Spec, indices: Spec, updates: Spec, axis: int, alpha: float) -> Scatter:
@@ -46,9 +45,7 @@ def _error_scale(x: Array, indices: Array, updates: Array, axis: int, alpha: flo
 
 def _updates_gradient(grad: Any, indices: Any, axis: int, alpha: float, call: Call) -> Any:
     slices = gather(grad, indices, axis=axis)
-    # JAX would round a Python number to a half's precision and range first.
-    factor = np.float32(alpha) if call.outputs[0].dtype.size == 2 else float(alpha)
-    return slices if alpha == 1 else slices * factor
+    return slices if alpha == 1 else scaled(slices, alpha, call.outputs[0].dtype)
 
 
 @operator(

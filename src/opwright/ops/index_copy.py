@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -8,18 +7,12 @@ from opwright.core.errors import IndexRangeError, ShapeError
 from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar, Input
-from opwright.core.spec import Shape, Spec
 from opwright.loops.along import PutAlong
-from opwright.ops.gather import draw_indices
+from opwright.ops._gradients import Zeros
+from opwright.ops._indexing import draw_indices, shape_of_updated
 from opwright.ops.put_along_axis import surviving
 
 T = DTypeVar("all")
-
-
-def _shape(x: Spec, indices: Spec, updates: Spec, axis: int) -> Shape:
-    expected = (updates if x.shape is None else x).replacing(axis, *indices.with_rank(1))
-    known = updates.matching(expected, f"x's shape, with len(indices) along axis {axis}")
-    return Spec(known, x.dtype, updates.name).replacing(axis, x.length(axis))
 
 
 def _oracle(x: Array, indices: Array, updates: Array, axis: int) -> Array:
@@ -29,14 +22,14 @@ def _oracle(x: Array, indices: Array, updates: Array, axis: int) -> Array:
     return y
 
 
-def _x_gradient(grad: Any, indices: Any, axis: int, call: Call, zeros: Callable[[Spec], Any]) -> Any:
+def _x_gradient(grad: Any, indices: Any, axis: int, call: Call, zeros: Zeros) -> Any:
     return index_copy(grad, indices, zeros(call.arguments["updates"]), axis=axis)
 
 
 @operator(
     inputs={"x": T, "indices": Input(DTypeVar("integers"), draw=draw_indices), "updates": T},
     outputs={"y": T},
-    shape=_shape,
+    shape=shape_of_updated,
     lower=lambda x, indices, updates, axis: PutAlong(x, indices, updates, axis % len(x.sizes)),
     oracle=_oracle,
     gradients={"x": _x_gradient, "updates": surviving},

@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike
 
 from opwright.core.cases import example
 from opwright.core.parameters import Array
-from opwright.ops._elementwise import ow, real_function
+from opwright.ops._elementwise import real_function
+from opwright.ops._gradients import ow
 from opwright.scalar import Expr, function, logarithm
 from opwright.scalar.floats import as_two_floats, fma
 

@@ -10,7 +10,8 @@ from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
 from opwright.loops.window import WindowPut
 from opwright.ops import _pooling_oracles as oracles
-from opwright.ops._pooling import Pads, PerAxis, along_any, no_gradient
+from opwright.ops._gradients import flat
+from opwright.ops._pooling import Pads, PerAxis, along_any
 from opwright.ops.max_pool_take import max_pool_take
 
 T = DTypeVar("floats")
@@ -33,7 +34,7 @@ def _gradient(grad: Any, x: Any, **attributes: Any) -> Any:
     lower=lambda dy, x, dx, **given: WindowPut(x, *along_any(**given).over(x), dy),
     oracle=lambda dy, x, call, **given: oracles.put(dy, x, along_any(**given)),
     error_scale=_error_scale,
-    gradients={"dy": _gradient, "x": no_gradient},
+    gradients={"dy": _gradient, "x": flat("x")},
     batched=["dy", "x"],
     cases=[
         example([1.0, 2.0, 4.0], [3.0, 5.0, 5.0, 1.0], ksize=2, strides=1, gives=[0, 3, 4, 0]),

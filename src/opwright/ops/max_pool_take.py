@@ -9,7 +9,8 @@ from opwright.core.parameters import Array, DTypeVar
 from opwright.core.spec import Shape, Spec
 from opwright.loops.window import WindowTake
 from opwright.ops import _pooling_oracles as oracles
-from opwright.ops._pooling import Pads, PerAxis, along_any, no_gradient
+from opwright.ops._gradients import flat, ow
+from opwright.ops._pooling import Pads, PerAxis, along_any
 
 T = DTypeVar("floats")
 
@@ -19,9 +20,7 @@ def _shape(values: Spec, x: Spec, **given: Any) -> Shape:
 
 
 def _gradient(grad: Any, x: Any, **attributes: Any) -> Any:
-    from opwright.ops.max_pool_backward import max_pool_backward  # Each is the other's gradient.
-
-    return max_pool_backward(grad, x, **attributes)
+    return ow.max_pool_backward(grad, x, **attributes)
 
 
 @operator(
@@ -30,7 +29,7 @@ def _gradient(grad: Any, x: Any, **attributes: Any) -> Any:
     shape=_shape,
     lower=lambda values, x, y, **given: WindowTake(x, *along_any(**given).over(x), values),
     oracle=lambda values, x, call, **given: oracles.taken(values, x, along_any(**given)),
-    gradients={"values": _gradient, "x": no_gradient},
+    gradients={"values": _gradient, "x": flat("x")},
     batched=["values", "x"],
     cases=[
         example([1.0, 2.0, 3.0, 4.0], [9.0, 5.0, 5.0, 7.0], ksize=2, gives=[1, 4]),

@@ -11,6 +11,7 @@ from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
 from opwright.core.spec import Spec
 from opwright.loops.reduce import Reduce
+from opwright.ops._gradients import scaled
 from opwright.ops._reducing import REAL, Axes, axes_of, reduced_shape, summing_error, terms_of, with_axes_kept
 from opwright.ops.broadcast_to import broadcast_to
 
@@ -33,9 +34,7 @@ def _error_scale(x: Array, axis: Axes, keepdims: bool, call: Call) -> Any:
 
 def _gradient(grad: Any, axis: Axes, call: Call) -> Any:
     x = call.arguments["x"]
-    share = 1 / max(terms_of(x, axis), 1)
-    # JAX would round a Python number to a half's precision and range first.
-    return broadcast_to(with_axes_kept(grad, call) * (np.float32(share) if x.dtype.size == 2 else share), shape=x.sizes)
+    return broadcast_to(scaled(with_axes_kept(grad, call), 1 / max(terms_of(x, axis), 1), x.dtype), shape=x.sizes)
 
 
 @operator(

@@ -10,6 +10,7 @@ from opwright.core.function import operator
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Shape, Spec
 from opwright.loops import Stack
+from opwright.ops._gradients import ow
 
 T = DTypeVar("all")
 
@@ -35,9 +36,7 @@ def _oracle(xs: tuple[Array, ...], axis: int) -> Array:
 
 
 def _gradient(grad: Any, axis: int) -> Any:
-    from opwright.ops.unpack import unpack  # Each is the other's gradient.
-
-    return unpack(grad, axis=axis)
+    return ow.unpack(grad, axis=axis)
 
 
 @operator(

@@ -1,5 +1,5 @@
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -13,7 +13,8 @@ from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
 from opwright.core.spec import Shape, Spec
 from opwright.loops.copy import NOWHERE, Box, Copy, Line, Track, whole_tracks
-from opwright.ops._layout import counting, distinct_axes, possible
+from opwright.ops._gradients import Zeros, counting
+from opwright.ops._layout import distinct_axes, possible
 from opwright.ops.index_add import index_add
 
 T = DTypeVar("all")
@@ -136,7 +137,7 @@ def _oracle(x: Array, pads: tuple[int, ...], mode: Any, value: float, axes: tupl
 
 
 def _gradient(
-    grad: Any, pads: tuple[int, ...], mode: Mode, axes: tuple[int, ...] | None, call: Call, zeros: Callable[[Spec], Any]
+    grad: Any, pads: tuple[int, ...], mode: Mode, axes: tuple[int, ...] | None, call: Call, zeros: Zeros
 ) -> Any:
     if mode == "constant":
         return pad(grad, pads=tuple(-each for each in pads), axes=axes)

@@ -18,16 +18,14 @@ from opwright.loops import Map
 from opwright.ops._elementwise import (
     LENGTH,
     Operand,
-    as_computed,
     as_oracle_operand,
     broadcast_shape,
     check_fit,
     drawn_from,
-    ow,
-    summed_back,
     typed,
     within_ulps,
 )
+from opwright.ops._gradients import as_computed, ow, summed_back
 from opwright.scalar import Expr, integers, logarithm, where
 from opwright.scalar.floats import equal, sqrt
 

@@ -10,7 +10,7 @@ from opwright.core.operator import Call
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.loops.reduce import Reduce
-from opwright.ops._elementwise import ow
+from opwright.ops._gradients import ow, products_of_others
 from opwright.ops._reducing import REAL, SUMMED, Axes, axes_of, reduced_shape, terms_of, with_axes_kept
 from opwright.ops.sum import sum
 
@@ -24,18 +24,13 @@ def _error_scale(x: Array, axis: Axes, keepdims: bool, call: Call) -> Any:
 
 
 def _gradient(grad: Any, x: Any, axis: Axes, call: Call) -> Any:
-    """Each element gets the product of the others, with those that are 0 set aside so that none is divided by."""
     dtype = call.outputs[0].dtype
     x = x if dtype == dtype.compute else ow.astype(x, dtype=dtype.compute.name)
-    is_zero = ow.equal(x, 0)
-    nonzero, zeros = ow.where(is_zero, 1, x), ow.where(is_zero, x, 0)
-    others = ow.divide(prod(nonzero, axis=axis, keepdims=True), nonzero)
-    other_zeros = ow.subtract(sum(is_zero, axis=axis, keepdims=True), is_zero)
-    # This is 0, but has the derivative of the one other zero, which second derivatives need.
-    lone_zero = ow.where(ow.equal(other_zeros, 1), ow.subtract(sum(zeros, axis=axis, keepdims=True), zeros), 0)
-    return ow.multiply(
-        with_axes_kept(grad, call), ow.multiply(others, ow.where(ow.equal(other_zeros, 0), 1, lone_zero))
-    )
+
+    def over_all(terms: Any, reduce: str) -> Any:
+        return (prod if reduce == "prod" else sum)(terms, axis=axis, keepdims=True)
+
+    return ow.multiply(with_axes_kept(grad, call), products_of_others(x, dtype.compute, over_all))
 
 
 @operator(

@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,8 @@ from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Shape, Spec
 from opwright.loops.along import PutAlong
-from opwright.ops._elementwise import ow
-from opwright.ops._layout import counting, counting_dtype
-from opwright.ops.gather import draw_indices
+from opwright.ops._gradients import Zeros, counting, counting_dtype, ow
+from opwright.ops._indexing import draw_indices
 from opwright.ops.take_along_axis import take_along_axis
 
 T = DTypeVar("all")
@@ -35,7 +33,7 @@ def _oracle(x: Array, indices: Array, updates: Array, axis: int) -> Array:
     return y
 
 
-def surviving(grad: Any, indices: Any, axis: int, call: Call, zeros: Callable[[Spec], Any]) -> Any:
+def surviving(grad: Any, indices: Any, axis: int, call: Call, zeros: Zeros) -> Any:
     """The gradient of updates: `grad` at their indices, and zero for those that a later one overwrote."""
     loop = call.lower()
     indices, lines = indices.reshape(loop.index_sizes), Spec(loop.index_sizes, "int32")
@@ -45,7 +43,7 @@ def surviving(grad: Any, indices: Any, axis: int, call: Call, zeros: Callable[[S
     return ow.where(ow.equal(last, turns), take_along_axis(grad, indices, axis=axis), 0)
 
 
-def _x_gradient(grad: Any, indices: Any, axis: int, call: Call, zeros: Callable[[Spec], Any]) -> Any:
+def _x_gradient(grad: Any, indices: Any, axis: int, call: Call, zeros: Zeros) -> Any:
     return put_along_axis(grad, indices, zeros(call.arguments["updates"]), axis=axis)
 
 

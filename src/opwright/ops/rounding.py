@@ -10,7 +10,8 @@ from opwright.core.errors import ArgumentTypeError
 from opwright.core.function import Function, operator
 from opwright.core.parameters import Array, DTypeVar
 from opwright.loops import Map
-from opwright.ops._elementwise import LENGTH, REAL, elementwise, flat
+from opwright.ops._elementwise import LENGTH, REAL, elementwise
+from opwright.ops._gradients import flat
 from opwright.scalar import apply, element
 
 

@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -11,6 +10,7 @@ from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Shape, Spec
 from opwright.loops.runs import Repeat
+from opwright.ops._gradients import Zeros
 from opwright.ops.index_add import index_add
 from opwright.ops.run_ids import draw_lengths, ids_of_runs, run_ids
 
@@ -30,7 +30,7 @@ def _oracle(values: Array, lengths: Array, axis: int) -> Array:
     return values.take(ids_of_runs(lengths), axis)
 
 
-def _gradient(grad: Any, lengths: Any, axis: int, call: Call, zeros: Callable[[Spec], Any]) -> Any:
+def _gradient(grad: Any, lengths: Any, axis: int, call: Call, zeros: Zeros) -> Any:
     # A compiler's symbol for the total can stand in a shape, but not in an attribute.
     total = call.outputs[0].length(axis)
     ids = run_ids(lengths, None if total is None else zeros(Spec((total,), "bool")))

@@ -9,6 +9,7 @@ from opwright.core.function import operator
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Shape, Spec
 from opwright.loops.runs import FindRuns
+from opwright.ops.adjacent_difference import draw_runs
 
 T = DTypeVar("integers floats bool")
 
@@ -28,12 +29,8 @@ def _oracle(x: Array) -> tuple[Array, Array]:
     return flat[changes], np.bincount(changes.cumsum() - 1)
 
 
-def _draw_runs(rng: np.random.Generator, x: Spec) -> Array:
-    return np.asarray(rng.integers(0, 2, x.size).cumsum() % 5).reshape(x.sizes).astype(x.dtype.numpy)
-
-
 @operator(
-    inputs={"x": Input(T, draw=_draw_runs)},
+    inputs={"x": Input(T, draw=draw_runs)},
     outputs={"values": T, "lengths": DTypeVar("int64")},
     shape=_shape,
     lower=_lower,

@@ -22,10 +22,9 @@ from opwright.ops._elementwise import (
     broadcast_shape,
     check_fit,
     elementwise,
-    ow,
-    summed_back,
     typed,
 )
+from opwright.ops._gradients import ow, summed_back
 from opwright.scalar import Expr
 from opwright.scalar.floats import at_least, at_most, isnan
 

@@ -11,7 +11,7 @@ from opwright.core.function import operator
 from opwright.core.parameters import Array, DTypeVar
 from opwright.core.spec import Shape, Spec
 from opwright.loops.reduce import Softmax
-from opwright.ops._elementwise import ow
+from opwright.ops._gradients import ow
 from opwright.ops._reducing import summing_error
 from opwright.ops.sum import sum
 

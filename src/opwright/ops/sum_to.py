@@ -11,6 +11,7 @@ from opwright.core.operator import Call
 from opwright.core.parameters import Array
 from opwright.core.spec import Shape, Spec
 from opwright.loops.reduce import Reduce
+from opwright.ops._gradients import ow
 from opwright.ops._reducing import REAL, SUMMED, summing_error
 
 
@@ -37,9 +38,7 @@ def _error_scale(x: Array, shape: tuple[int, ...], call: Call) -> Any:
 
 
 def _gradient(grad: Any, call: Call) -> Any:
-    from opwright.ops.broadcast_to import broadcast_to  # Each is the other's gradient.
-
-    return broadcast_to(grad, shape=call.arguments["x"].sizes)
+    return ow.broadcast_to(grad, shape=call.arguments["x"].sizes)
 
 
 @operator(

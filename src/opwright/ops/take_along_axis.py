@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,9 @@ from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Shape, Spec
 from opwright.loops.along import TakeAlong
-from opwright.ops._layout import counting, possible
-from opwright.ops.gather import draw_indices
+from opwright.ops._gradients import Zeros, counting
+from opwright.ops._indexing import draw_indices
+from opwright.ops._layout import possible
 from opwright.ops.index_add import index_add
 
 T = DTypeVar("all")
@@ -39,7 +39,7 @@ def _oracle(x: Array, indices: Array, axis: int, call: Call) -> Any:
     return x[tuple(places)]
 
 
-def _gradient(grad: Any, indices: Any, axis: int, call: Call, zeros: Callable[[Spec], Any]) -> Any:
+def _gradient(grad: Any, indices: Any, axis: int, call: Call, zeros: Zeros) -> Any:
     x, flat = call.arguments["x"], (call.outputs[0].size,)
     origins = take_along_axis(counting(x.size, zeros).reshape(x.sizes), indices, axis=axis)
     return index_add(zeros(Spec((x.size,), x.dtype)), origins.reshape(flat), grad.reshape(flat)).reshape(x.sizes)

@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from math import nan
 from typing import Any
 
@@ -13,7 +12,7 @@ from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
 from opwright.core.spec import Shape, Spec
 from opwright.loops.select import TopK
-from opwright.ops._elementwise import ow
+from opwright.ops._gradients import Zeros, ow
 
 T = DTypeVar("floats integers")
 
@@ -35,7 +34,7 @@ def _oracle(x: Array, k: int, axis: int, largest: bool) -> tuple[Array, Array]:
     return np.take_along_axis(x, order, axis), order
 
 
-def _gradient(grad: Any, indices: Any, axis: int, call: Call, zeros: Callable[[Spec], Any]) -> Any:
+def _gradient(grad: Any, indices: Any, axis: int, call: Call, zeros: Zeros) -> Any:
     return ow.put_along_axis(zeros(call.arguments["x"]), indices, grad[0], axis=axis)
 
 

@@ -6,7 +6,8 @@ from numpy.typing import ArrayLike
 
 from opwright.core.operator import Call
 from opwright.core.parameters import Array
-from opwright.ops._elementwise import REAL, as_computed, elementwise, floating, ow, real_function
+from opwright.ops._elementwise import REAL, elementwise, floating, real_function
+from opwright.ops._gradients import as_computed, ow
 from opwright.scalar import trigonometry
 
 
