@@ -181,6 +181,7 @@ def test_unknown_sizes_broadcast():
         (lambda x: ow.power(x, np.array([2, 0, 1], np.uint8)), [-4, 0, 1]),
         (lambda x: ow.power(np.zeros(3), ow.abs(x)), [0, 0, 0]),
         (lambda x: ow.atan2(x, 0), [0, 0, 0]),
+        (lambda x: ow.silu(ow.where(ow.equal(x, 0), x, x + np.array([-np.inf, 0, np.inf]))), [0, 0.5, 1]),
         (lambda x: ow.gelu(x * 1e200), [0, 0.5e200, 1e200]),
     ],
 )
@@ -190,3 +191,18 @@ def test_gradients_at_corners(function, expected):
     (gradient,) = graph.gradients(ow.sum(function(x)), [x])
     (got,) = graph.run({"x": np.array([-2.0, 0, 2])}, outputs=[gradient]).values()
     np.testing.assert_allclose(got, expected)
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "x", "slope"),
+    [
+        (ow.asinh, "bfloat16", [0, -1024, 2.0**100], [1, 2.0**-10, 2.0**-100]),
+        (ow.acosh, "bfloat16", [1.25, 1024, 2.0**100, np.inf], [4 / 3, 2.0**-10, 2.0**-100, 0]),
+        (ow.atan, "float16", [512], [2.0**-18]),
+    ],
+)
+def test_a_halfs_gradient_far_from_zero_is_rounded_once(function, dtype, x, slope):
+    graph = ow.Graph()
+    value = graph.input("x", (len(x),), dtype)
+    graph.output(graph.gradients(function(value), value), "slope")
+    assert graph.run({"x": x}, backend="reference")["slope"].tolist() == list(map(BY_NAME[dtype].round, slope))

@@ -48,7 +48,14 @@ def test_dtypes_and_shapes_are_inferred(graph):
         (lambda x: x[0, 0, 0], IndexError, "too many"),
         (lambda x: x[0.5], ow.DTypeError, "integers, slices"),
         (lambda x: x.graph.input("x"), ow.ShapeError, "names nothing else"),
-        (lambda x: x.graph.input("y", (-1, 2)), ow.ShapeError, "each None, 0 or more"),
+        (lambda x: x.graph.input("y", (-1, 2)), ow.ShapeError, "each None, or 0 to 2"),
+        (lambda x: x.graph.input("y", (2**70,)), ow.ShapeError, "each None, or 0 to 2"),
+        (lambda x: x.graph.constant(np.array([300]), "int8"), ow.DTypeError, "fit the dtype"),
+        (lambda x: x.graph.constant(np.array([np.nan]), "int8"), ow.DTypeError, "fit the dtype"),
+        (lambda x: x.graph.constant(np.array([1j]), "float32"), ow.DTypeError, "complex"),
+        (lambda x: x.graph.constant([np.ma.array([1], mask=[1])]), ow.DTypeError, "masked"),
+        (lambda x: x.reshape(None, 2), ow.ShapeError, "shape is"),
+        (lambda x: x[[1] :], ow.DTypeError, "integers, slices"),
         (lambda x: x.graph.input("y", (), "real"), ow.DTypeError, "a dtype or its name"),
         (lambda x: x.graph.constant([[1], [1, 2]]), ow.DTypeError, "equal rows"),
         (lambda x: x.graph.constant(300, "int8"), ow.DTypeError, "fit the dtype"),
@@ -60,6 +67,10 @@ def test_dtypes_and_shapes_are_inferred(graph):
 def test_a_mistake_is_raised_where_it_is_made(graph, mistake, error, words):
     with pytest.raises(error, match=words):
         mistake(graph.input("x", (None, 4)))
+
+
+def test_a_list_of_large_integers_stays_exact(graph):
+    assert graph.constant([1, 2**63 + 1]).known().tolist() == [1, 2**63 + 1]
 
 
 def test_a_run_answers_under_the_keys_asked_for(graph):

@@ -109,10 +109,10 @@ class Attribute:
                 return bool(value)
             case "str" if isinstance(value, str):
                 return str(value)
-            case "dtype":
+            case "dtype" if value is not None:
                 try:
                     return as_dtype(value)
-                except (TypeError, ValueError):
+                except (SyntaxError, TypeError, ValueError):
                     return None
         return None
 

@@ -10,6 +10,7 @@ from opwright.core.errors import ShapeError
 Shape = tuple[int | None, ...] | None
 """None stands for an unknown size, or in place of the tuple for an unknown rank."""
 
+MOST_AXES = 64
 _MOST_BYTES = 1 << 60
 
 
@@ -37,6 +38,8 @@ class Spec:
 
     def check_possible(self) -> None:
         """Refuse a result that no memory could hold. An empty axis does not excuse the others, as in NumPy."""
+        if len(self.sizes) > MOST_AXES:
+            raise ShapeError("the result", f"would have rank {len(self.sizes)}", f"at most {MOST_AXES} axes")
         if math.prod(size or 1 for size in self.sizes) * self.dtype.size > _MOST_BYTES:
             raise ShapeError("the result", f"would have shape {self.shape}", "at most 2**60 bytes")
 

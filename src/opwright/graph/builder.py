@@ -7,10 +7,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from opwright.arrays.coercion import plain_array
+from opwright.arrays.coercion import as_array, plain_array
 from opwright.arrays.ndarray import with_backend
-from opwright.core.attributes import is_integer
-from opwright.core.dtypes import as_dtype
+from opwright.core.attributes import INTEGER_LIMIT, is_integer
+from opwright.core.dtypes import DType, as_dtype
 from opwright.core.errors import DTypeError, OpError, ShapeError
 from opwright.core.operator import Operator
 from opwright.core.parameters import Array
@@ -45,10 +45,10 @@ class Builder:
     def input(self, name: str, shape: Sequence[int | None] | None = None, dtype: Any = "float32") -> Value:
         """A tensor that each run is fed. A size may be None, and so may the shape if even the rank is unknown."""
         if not isinstance(shape, tuple | list | None) or not all(map(_is_size, shape or ())):
-            raise ShapeError("shape", f"is {shape!r}", "None, or a tuple of sizes that are each None, 0 or more")
+            raise ShapeError("shape", f"is {shape!r}", "None, or a tuple of sizes that are each None, or 0 to 2**56")
         try:
             spec = Spec(shape and tuple(size and int(size) for size in shape), dtype)  # type: ignore[arg-type]
-        except (TypeError, ValueError):
+        except (SyntaxError, TypeError, ValueError):
             raise DTypeError("dtype", f"is {dtype!r}", "a dtype or its name") from None
         self._check_unused(name)
         (value,) = self.append(Node(None, label=name), [spec]).outputs
@@ -59,8 +59,9 @@ class Builder:
         """A copy of an array, a list or a number."""
         given = plain_array("value", value, "") if isinstance(value, np.ndarray) else value
         try:
-            array = np.asarray(given, None if dtype is None else as_dtype(dtype).numpy)
-        except (OverflowError, TypeError, ValueError) as error:
+            array = as_array("value", given) if isinstance(given, list | tuple) else np.asarray(given)
+            array = array if dtype is None else _converted(array, as_dtype(dtype))
+        except (OverflowError, SyntaxError, TypeError, ValueError) as error:
             raise DTypeError("value", f"makes no array ({error})", "numbers in equal rows that fit the dtype") from None
         if array.dtype.hasobject:
             raise DTypeError("value", "holds Python objects", "an array, a list of numbers or a number")
@@ -216,6 +217,18 @@ def evaluate(node: Node, arrays: Sequence[Any], backend: str = "cpu") -> list[An
         raise
 
 
+def _converted(array: Array, dtype: DType) -> Array:
+    """NumPy's cast would wrap integers, make one of a NaN, and drop imaginary parts."""
+    distinct = without_repeats(array)
+    if array.dtype.kind == "c" and dtype.kind != "complex":
+        raise TypeError("it is complex")
+    if dtype.is_integer and array.size:
+        low, high = dtype.limits
+        if not low <= int(distinct.min()) <= int(distinct.max()) <= high:
+            raise OverflowError(f"it is outside the range of {dtype}")
+    return np.broadcast_to(distinct.astype(dtype.numpy, copy=False), array.shape)
+
+
 def _is_shape_arithmetic(node: Node) -> bool:
     """On a few integers every backend gives the same bits, and the reference compiles nothing."""
     return all(x.has_sizes and x.size <= 64 and x.dtype.part.kind != "float" for x in (*node.inputs, *node.outputs))
@@ -226,4 +239,4 @@ def numbered(value: Value) -> str:
 
 
 def _is_size(size: Any) -> bool:
-    return size is None or (is_integer(size) and size >= 0)
+    return size is None or (is_integer(size) and 0 <= size <= INTEGER_LIMIT)

@@ -28,7 +28,7 @@ def indexed(x: Value, key: Any) -> Any:
 def _encoded(item: Any) -> tuple[int, int, int, int]:
     if item is None or item is ...:
         return _NEW_AXIS if item is None else _ELLIPSIS, 0, 0, 0
-    if isinstance(item, slice) and all(map(is_integer, {item.start, item.stop, item.step} - {None})):
+    if isinstance(item, slice) and all(x is None or is_integer(x) for x in (item.start, item.stop, item.step)):
         if (step := 1 if item.step is None else int(item.step)) == 0:
             raise ShapeError("the index", "has a step of 0", "any other step")
         ends = (0, INTEGER_LIMIT) if step > 0 else (-1, -INTEGER_LIMIT)

@@ -1,14 +1,13 @@
 """A tensor in a graph, with Python's operators."""
 
 import math
-import operator
 from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from opwright.core import handlers
 from opwright.core.dtypes import DType
-from opwright.core.errors import DTypeError, ShapeError
+from opwright.core.errors import DTypeError
 from opwright.core.parameters import Array
 from opwright.core.registry import FUNCTIONS
 from opwright.core.spec import Shape, Spec
@@ -161,10 +160,7 @@ class Value:
         return _call("astype", self, dtype=dtype)
 
     def reshape(self, *shape: Any) -> "Value":
-        sizes = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
-        if None in sizes:
-            raise ShapeError("shape", f"is {sizes}", "known sizes, and at most one -1")
-        return _call("reshape", self, shape=tuple(map(operator.index, sizes)))
+        return _call("reshape", self, shape=shape[0] if len(shape) == 1 else shape)
 
     @property
     def T(self) -> "Value":

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import DType, float32, float64
 from opwright.core.operator import Call, Rule, naming, parameter_names
 from opwright.core.spec import Spec
 
@@ -37,14 +37,14 @@ def as_computed(value: Any, call: Call) -> Any:
     """An operand as the operator saw it, where its own dtype would wrap or overflow."""
     dtype = call.outputs[0].dtype.compute
     if isinstance(value, int | float):
-        return float(value)
+        return float64.round(value)
     same = all(each.dtype == dtype for each in call.arguments.values() if isinstance(each, Spec))
     return value if same else ow.astype(value, dtype=dtype.name)
 
 
 def scaled(tensor: Any, factor: float, dtype: DType) -> Any:
     # JAX would round a Python number to a half's precision and range first.
-    return tensor * (np.float32(factor) if dtype.size == 2 else float(factor))
+    return tensor * (np.float32(float32.round(factor)) if dtype.size == 2 else float64.round(factor))
 
 
 def counting_dtype(count: int) -> str:

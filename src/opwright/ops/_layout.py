@@ -5,10 +5,8 @@ from collections.abc import Sequence
 
 from opwright.core.attributes import INTEGER_LIMIT
 from opwright.core.errors import ShapeError
-from opwright.core.spec import Shape, Spec
+from opwright.core.spec import MOST_AXES, Shape, Spec
 from opwright.loops.copy import Box, Copy, Track
-
-MOST_AXES = 64
 
 
 def distinct_axes(x: Spec, axes: Sequence[int], name: str = "axes") -> tuple[int, ...]:

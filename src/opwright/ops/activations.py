@@ -58,12 +58,12 @@ def softplus(x: ArrayLike, *, out: Array | None = None) -> Array:
     """log(1 + exp(x)), which does not overflow."""
 
 
-@real_function(
-    lambda x: exponential.gated(x, x),
-    lambda x: _times_logistic(x, x),
-    lambda grad, x: grad * _gated_slope(x, x, 1),
-    ulps=4,
-)
+def _silu_gradient(grad: Any, x: Any) -> Any:
+    x = ow.clip(x, -800, 800)  # Past this the slope is 0 or 1, and an infinity would make it NaN.
+    return grad * _gated_slope(x, x, 1)
+
+
+@real_function(lambda x: exponential.gated(x, x), lambda x: _times_logistic(x, x), _silu_gradient, ulps=4)
 def silu(x: ArrayLike, *, out: Array | None = None) -> Array:
     """x * sigmoid(x), and 0 at -inf."""
 

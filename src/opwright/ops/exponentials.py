@@ -1,13 +1,16 @@
 import math
+from collections.abc import Callable
 from math import inf, nan
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from opwright.core.cases import example
+from opwright.core.operator import Call, Rule
 from opwright.core.parameters import Array
 from opwright.ops._elementwise import real_function
-from opwright.ops._gradients import ow
+from opwright.ops._gradients import as_computed, ow
 from opwright.scalar import exponential, logarithm
 
 
@@ -63,12 +66,25 @@ def tanh(x: ArrayLike, *, out: Array | None = None) -> Array:
     """The hyperbolic tangent."""
 
 
-@real_function(logarithm.asinh, np.arcsinh, lambda grad, y: ow.divide(grad, ow.cosh(y)), ulps=3)
+def _area_gradient(square: Callable[[Any], Any]) -> Rule:
+    """For the slope 1 / sqrt(square(x)), which is 1 / |x| long before the square would overflow."""
+
+    def gradient(grad: Any, x: Any, call: Call) -> Any:
+        x, far = as_computed(x, call), 2.0**30
+        beyond = ow.where(ow.greater(ow.abs(x), far), ow.abs(x) * (1 / far), 1)
+        return ow.multiply(grad, ow.divide(ow.rsqrt(square(ow.clip(x, -far, far))), beyond))
+
+    return gradient
+
+
+@real_function(logarithm.asinh, np.arcsinh, _area_gradient(lambda x: ow.add(x * x, 1)), ulps=3)
 def asinh(x: ArrayLike, *, out: Array | None = None) -> Array:
     """The inverse of `sinh`."""
 
 
-@real_function(logarithm.acosh, np.arccosh, lambda grad, y: ow.divide(grad, ow.sinh(y)), ulps=3, domain=(1.1, 9))
+@real_function(
+    logarithm.acosh, np.arccosh, _area_gradient(lambda x: ow.subtract(x, 1) * ow.add(x, 1)), ulps=3, domain=(1.1, 9)
+)
 def acosh(x: ArrayLike, *, out: Array | None = None) -> Array:
     """The inverse of `cosh`, for x of 1 or more."""
 

@@ -10,7 +10,7 @@ from opwright.core.function import operator
 from opwright.core.groups import SortedIds
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar, Input
-from opwright.core.spec import Shape, Spec
+from opwright.core.spec import MOST_AXES, Shape, Spec
 from opwright.loops.groups import GatherDot
 from opwright.ops._indexing import draw_below
 from opwright.ops.gather_reduce import gather_reduce
@@ -22,7 +22,7 @@ def _shape(x1: Spec, rows1: Spec, x2: Spec, rows2: Spec, keep: int) -> Shape:
     edges = rows2.matching(rows1.with_rank(1), "rows1's")
     shape = x2.matching(x1.replacing(0, x2.length(0)), "rows like those of x1")
     if shape is None or edges is None:
-        return (None,) * min(1 + keep, 64)
+        return (None,) * min(1 + keep, MOST_AXES)
     if keep >= len(shape):
         raise ShapeError("keep", f"is {keep}", f"at most the rank of a row, {len(shape) - 1}")
     return *edges, *shape[1 : 1 + keep]

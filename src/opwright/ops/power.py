@@ -70,7 +70,7 @@ def _oracle(x1: Any, x2: Any, call: Call) -> Any:
 def _base_gradient(grad: Any, x1: Any, x2: Any, call: Call) -> Any:
     """An exponent of 0 gives 0 even at a base of 0."""
     if isinstance(x2, int | float):
-        return grad * (ow.power(x1, x2 - 1 if x2 else 0) * float(x2))
+        return grad * (ow.power(x1, x2 - 1 if x2 else 0) * as_computed(x2, call))
     x2 = as_computed(x2, call)
     return grad * (ow.power(x1, ow.where(ow.equal(x2, 0), 0, ow.subtract(x2, 1))) * x2)
 

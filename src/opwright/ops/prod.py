@@ -54,5 +54,6 @@ def prod(
 ) -> Array:
     """The product of x over `axis`: one axis, several, or all of them by default.
 
-    Dtypes are those of `sum`, and integers wrap. The product of nothing is 1.
+    Dtypes are those of `sum`, and integers wrap. The product of nothing is 1. The gradient divides the product by
+    each element, so it is lost where the product overflows or underflows.
     """

@@ -42,7 +42,12 @@ def acos(x: ArrayLike, *, out: Array | None = None) -> Array:
     """The angle from 0 to pi whose cosine is x."""
 
 
-@real_function(trigonometry.atan, np.arctan, lambda grad, x: ow.divide(grad, ow.add(x * x, 1)), ulps=2)
+@real_function(
+    trigonometry.atan,
+    np.arctan,
+    lambda grad, x, call: ow.divide(grad, ow.add(ow.square(as_computed(x, call)), 1)),
+    ulps=2,
+)
 def atan(x: ArrayLike, *, out: Array | None = None) -> Array:
     """The angle from -pi/2 to pi/2 whose tangent is x."""
 
