@@ -1,0 +1,20 @@
+"""An operator in a file of your own. `opwright --import examples.my_operator ops log_sigmoid` describes it."""
+
+import numpy as np
+
+import opwright as ow
+from opwright.scalar import function, logarithm
+
+
+def exact(x):
+    return -np.logaddexp(0, -x)
+
+
+@function(exact)
+def formula(x):
+    return -logarithm.softplus(-x)
+
+
+@ow.real_function(formula, exact, lambda grad, x: grad * ow.sigmoid(ow.negative(x)), ulps=3)
+def log_sigmoid(x, *, out=None):
+    """log(sigmoid(x)), which stays finite where the sigmoid underflows."""
