@@ -1,4 +1,7 @@
-"""An operator in a file of your own. `opwright --import examples.my_operator ops log_sigmoid` describes it."""
+"""An operator in a file of your own.
+
+PYTHONPATH=examples opwright --import my_operator ops log_sigmoid
+"""
 
 import numpy as np
 

@@ -45,6 +45,7 @@ from opwright.ops.arithmetic import sign as sign
 from opwright.ops.arithmetic import sqrt as sqrt
 from opwright.ops.arithmetic import square as square
 from opwright.ops.arithmetic import subtract as subtract
+from opwright.ops.astype import astype as astype
 from opwright.ops.avg_pool1d import avg_pool1d as avg_pool1d
 from opwright.ops.avg_pool1d_avg_matrix import avg_pool1d_avg_matrix as avg_pool1d_avg_matrix
 from opwright.ops.avg_pool1d_backward import avg_pool1d_backward as avg_pool1d_backward
@@ -116,7 +117,6 @@ from opwright.ops.prod import prod as prod
 from opwright.ops.put_along_axis import put_along_axis as put_along_axis
 from opwright.ops.reshape import reshape as reshape
 from opwright.ops.roll import roll as roll
-from opwright.ops.rounding import astype as astype
 from opwright.ops.rounding import ceil as ceil
 from opwright.ops.rounding import floor as floor
 from opwright.ops.rounding import round as round

@@ -10,8 +10,8 @@ from opwright.arrays.coercion import as_array
 from opwright.core.errors import DTypeError, OpError, ShapeError
 from opwright.core.groups import SortedIds
 from opwright.core.parameters import Array
+from opwright.ops.astype import astype
 from opwright.ops.group_order import group_order
-from opwright.ops.rounding import astype
 
 Tensors = tuple[Any, Any, Any]
 

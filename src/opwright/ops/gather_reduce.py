@@ -13,6 +13,7 @@ from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Shape, Spec
 from opwright.core.transforms import Chosen
 from opwright.loops.groups import GroupReduce, reduced_dtype
+from opwright.ops import _group_oracles as oracles
 from opwright.ops import _groups
 from opwright.ops._edge_gradients import rule_for
 from opwright.ops._indexing import draw_below
@@ -50,13 +51,13 @@ def _messages(x: Array, sources: Array, weights: Array | None, call: Call) -> Ar
 def _oracle(
     x: Array, sources: Array, ids: Array, weights: Array | None, size: int, reduce: str, fill: float | None, call: Call
 ) -> Array:
-    return _groups.exact(_messages(x, sources, weights, call), ids, size, reduce, fill, False, 0)
+    return oracles.exact(_messages(x, sources, weights, call), ids, size, reduce, fill, False, 0)
 
 
 def _error_scale(
     x: Array, sources: Array, ids: Array, weights: Array | None, size: int, reduce: str, call: Call
 ) -> Array:
-    return _groups.error_scale(_messages(x, sources, weights, call), ids, size, reduce, False, 0)
+    return oracles.error_scale(_messages(x, sources, weights, call), ids, size, reduce, False, 0)
 
 
 def _gradient(name: str) -> Chosen:

@@ -12,6 +12,7 @@ from opwright.core.parameters import Array, DTypeVar
 from opwright.core.spec import Shape, Spec
 from opwright.core.transforms import Chosen
 from opwright.loops.groups import GroupReduce, reduced_dtype
+from opwright.ops import _group_oracles as oracles
 from opwright.ops import _groups
 from opwright.ops._group_gradients import rule_for
 from opwright.scalar.folds import Reduction
@@ -32,11 +33,11 @@ def _lower(
 def _oracle(
     values: Array, ids: Array, size: int, reduce: str, axis: int, fill: float | None, skip_nan: bool, ddof: int
 ) -> Array:
-    return _groups.exact(values.swapaxes(0, axis), ids, size, reduce, fill, skip_nan, ddof).swapaxes(0, axis)
+    return oracles.exact(values.swapaxes(0, axis), ids, size, reduce, fill, skip_nan, ddof).swapaxes(0, axis)
 
 
 def _error_scale(values: Array, ids: Array, size: int, reduce: str, axis: int, skip_nan: bool, ddof: int) -> Array:
-    return _groups.error_scale(values.swapaxes(0, axis), ids, size, reduce, skip_nan, ddof).swapaxes(0, axis)
+    return oracles.error_scale(values.swapaxes(0, axis), ids, size, reduce, skip_nan, ddof).swapaxes(0, axis)
 
 
 _VALUES, _IDS, _NAN = [3.0, 1.0, 3.0, 8.0], [2, 2, 2, 0], math.nan

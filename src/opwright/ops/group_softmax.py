@@ -13,6 +13,7 @@ from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
 from opwright.core.spec import Shape, Spec
 from opwright.loops.groups import GroupSoftmax
+from opwright.ops import _group_oracles as oracles
 from opwright.ops import _groups
 from opwright.ops._gradients import ow
 from opwright.ops._group_gradients import Grouping
@@ -32,17 +33,17 @@ def _lower(values: Spec, ids: Spec, size: int, axis: int) -> GroupSoftmax:
 
 def _gaps(values: Array, ids: Array, size: int, axis: int) -> Array:
     entries = values.swapaxes(0, axis)
-    return np.asarray(entries - _groups.by_group(np.maximum, -np.inf, entries, ids, size)[ids])
+    return np.asarray(entries - oracles.by_group(np.maximum, -np.inf, entries, ids, size)[ids])
 
 
 def _oracle(values: Array, ids: Array, size: int, axis: int) -> Array:
     powers = np.exp(_gaps(values, ids, size, axis))
-    return np.asarray(powers / _groups.by_group(np.add, 0, powers, ids, size)[ids]).swapaxes(0, axis)
+    return np.asarray(powers / oracles.by_group(np.add, 0, powers, ids, size)[ids]).swapaxes(0, axis)
 
 
 def _error_scale(values: Array, ids: Array, size: int, axis: int) -> Array:
     gaps = np.nan_to_num(_gaps(values, ids, size, axis), neginf=0)
-    roundings = 4 * _groups.by_group(np.add, 1, np.ones(gaps.shape), ids, size)[ids] - gaps
+    roundings = 4 * oracles.by_group(np.add, 1, np.ones(gaps.shape), ids, size)[ids] - gaps
     return np.asarray(roundings.swapaxes(0, axis) * np.nan_to_num(_oracle(values, ids, size, axis)))
 
 
