@@ -14,10 +14,12 @@ import pytest
 from declared import cases, drawn
 
 import opwright as ow
+from opwright.arrays import numbers
 from opwright.backends.cpu import cpython, jobs, rehearsal
 from opwright.backends.cpu.memory import allocator_for
 from opwright.backends.cpu.variants import CHECKS_BOUNDS
 from opwright.core.handlers import forget_plans
+from opwright.ops import builtin_functions
 from opwright.testing.judge import flatten
 
 pytestmark = pytest.mark.skipif(CHECKS_BOUNDS, reason="checked jobs are not replayed")
@@ -236,3 +238,33 @@ def test_numpys_headers_say_what_the_kernels_assume():
     assert fields("tagPyArrayObject_fields")[:7] == ["data", "nd", "dimensions", "strides", "base", "descr", "flags"]
     assert " ".join(fields("_PyArray_Descr")[:8]) == "typeobj kind type byteorder _former_flags type_num flags elsize"
     assert re.search(r"NPY_ARRAY_WRITEABLE\s+0x0400", header("ndarraytypes.h"))
+
+
+def with_changing_numbers():
+    for function in builtin_functions():
+        inputs = ow.declaration(function).inputs
+        for name in (name for name, each in inputs.items() if each.as_tensor):
+            for dtype in inputs[name].dtype.choices:
+                usual = (function.__name__, name, dtype.name) in [("multiply", "x2", "float16"), ("less", "x1", "int8")]
+                marks = () if usual else pytest.mark.exhaustive
+                if dtype.name in ("float16", "bfloat16", "float64", "int8", "uint64"):
+                    yield pytest.param(function, name, dtype, id=f"{function.__name__}-{name}-{dtype}", marks=marks)
+
+
+@pytest.mark.parametrize(("function", "name", "dtype"), list(with_changing_numbers()))
+def test_changing_numbers_share_a_plan_and_give_the_same_bits(function, name, dtype, monkeypatch):
+    x = np.arange(-20, 20).astype(dtype.numpy)
+    given = {each: x > 3 if each == "condition" else x for each in ow.declaration(function).inputs}
+
+    def results():
+        forget_plans()
+        numbers._met.clear()
+        for number in (0, 1, 3, 100, -7, 2049, 2**64 - 1, 0.1, -0.0, 1e-7, 7e4, -np.inf, np.nan):
+            with contextlib.suppress(ow.OpError):
+                y = function(**given | {name: number})
+                yield number, y.dtype, y.tobytes()
+
+    planned = list(results())
+    monkeypatch.setattr(numbers, "_FEW", 0)
+    assert list(results()) == planned
+    assert "plan_for" not in python_functions_run_by(lambda: function(**given | {name: 55}))

@@ -75,6 +75,8 @@ def _kind_of(value: object) -> str:
 
 def _with_one_dtype(variable: DTypeVar, group: dict[str, Any], dtype_of: DTypeOf) -> dict[str, Any]:
     """Lists have no dtype of their own, so they take that of the arrays that they must match."""
+    if all(type(value) is np.ndarray for value in group.values()):
+        return group
     arrays = {name: as_array(name, value, dtype_of) for name, value in group.items() if dtype_of(value) is None}
     untyped = [name for name in arrays if not isinstance(group[name], np.ndarray | np.generic)]
     if not untyped or any(arrays[name].dtype.kind not in "biufc" for name in untyped):

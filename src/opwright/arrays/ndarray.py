@@ -10,6 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from opwright.arrays.coercion import coerce_inputs, plain_array
+from opwright.arrays.numbers import changing_numbers
 from opwright.backends import cpu
 from opwright.backends.cpu.replay import Learner
 from opwright.core.dtypes import as_dtype
@@ -55,6 +56,8 @@ def spec_of(value: Any, name: str = "") -> Any:
 def call(
     operator: Operator, arguments: dict[str, Any], remember: Callable[[Plan], None], backend: ModuleType = cpu
 ) -> Any:
+    if backend is cpu and (numbers := changing_numbers(operator, arguments)):
+        return _on_backend(operator, backend)(**arguments | numbers)
     inputs = coerce_inputs(operator, arguments)
     given = arguments.get("out")
     out = None if given is None else plain_array("out", given, "a NumPy array")

@@ -50,6 +50,9 @@ class Input:
     """An optional input may be None; a dynamic one is a sequence of tensors."""
     number: bool = False
     """Whether a Python number may stand for the tensor. Rules then get the number itself."""
+    as_tensor: bool = False
+    """Whether such a number, beside tensors of a dtype that can take it, gives just what a 0-d tensor of that dtype
+    would. Calls whose numbers keep changing can then share a plan."""
     draw: Callable[..., Array] | None = None
     """Makes valid test data where uniform values would not do. A rule that may also name `rng`."""
     groups: Callable[..., int | None] | None = None

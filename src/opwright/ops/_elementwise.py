@@ -134,7 +134,7 @@ def elementwise(
         # Integers reach a float function through a cast, so one of their types stands for all.
         plain = case(*[LENGTH] * len(names)).only(dtypes if works_in is promoted else "floats int16")
         return operator(
-            inputs={name: Input(variable, number=several, draw=draws.get(name)) for name in names},
+            inputs={name: Input(variable, number=several, as_tensor=several, draw=draws.get(name)) for name in names},
             outputs={"y": DTypeVar(gives) if gives else result},
             shape=shape,
             lower=lower,

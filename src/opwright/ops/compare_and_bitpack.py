@@ -55,7 +55,7 @@ def _oracle(x: Array, threshold: Array | float, call: Call) -> Array:
 
 
 @operator(
-    inputs={"x": T, "threshold": Input(T, number=True)},
+    inputs={"x": T, "threshold": Input(T, number=True, as_tensor=True)},
     outputs={"y": DTypeVar("uint8")},
     shape=_shape,
     lower=_lower,

@@ -64,7 +64,7 @@ def _comparison(holds: Relation, cases: Sequence[Case] = ()) -> Callable[[Functi
 
     variable = DTypeVar(REAL, promotes=True)
     return lambda template: operator(
-        inputs={name: Input(variable, number=True, draw=_few_values(name)) for name in ("x1", "x2")},
+        inputs={name: Input(variable, number=True, as_tensor=True, draw=_few_values(name)) for name in ("x1", "x2")},
         outputs={"y": DTypeVar("bool")},
         shape=lambda x1, x2: broadcast_shape(x1, x2),
         lower=lambda x1, x2, y: Map(_compared(template.__name__, holds, x1, x2), y),

@@ -78,7 +78,7 @@ def _where_oracle(condition: Array, x1: Any, x2: Any, call: Call) -> Any:
 
 
 @operator(
-    inputs={"condition": DTypeVar("bool"), "x1": Input(T, number=True), "x2": Input(T, number=True)},
+    inputs={"condition": DTypeVar("bool"), **dict.fromkeys(["x1", "x2"], Input(T, number=True, as_tensor=True))},
     outputs={"y": T},
     shape=_where_shape,
     lower=lambda condition, x1, x2, y: Map(
@@ -140,7 +140,7 @@ def _high_gradient(grad: Any, x: Any, low: Any, high: Any) -> Any:
 
 
 @operator(
-    inputs={"x": T, **dict.fromkeys(["low", "high"], Input(T, presence="optional", number=True))},
+    inputs={"x": T, **dict.fromkeys(["low", "high"], Input(T, presence="optional", number=True, as_tensor=True))},
     outputs={"y": T},
     shape=_clip_shape,
     lower=_clip_lower,

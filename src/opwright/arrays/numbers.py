@@ -1,0 +1,52 @@
+"""Numbers that change from call to call, such as a learning rate.
+
+A plan has its numbers built in, and making one takes as long as hundreds of small calls. So once an operator has met
+many numbers, a new one goes in as a 0-d array, for which one plan serves.
+"""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from opwright.core.dtypes import DType, as_dtype
+from opwright.core.operator import Operator
+from opwright.core.parameters import Array
+
+# The arrays take another kernel variant, which a few numbers do not repay.
+_FEW = 16
+_MOST_REMEMBERED = 256
+
+_met: dict[tuple[Operator, DType], set[object]] = defaultdict(set)
+
+
+def changing_numbers(operator: Operator, arguments: dict[str, Any]) -> dict[str, Array]:
+    """Arrays to pass in place of a call's numbers. There are none if the numbers deserve a plan, or need one."""
+    inputs = operator.inputs
+    numbers = {
+        name: arguments[name] for name in inputs if inputs[name].as_tensor and type(arguments[name]) in (int, float)
+    }
+    if not numbers:
+        return {}
+    variable = inputs[next(iter(numbers))].dtype
+    beside = [arguments[name] for name in inputs if inputs[name].dtype is variable and name not in numbers]
+    dtypes = {each.dtype if type(each) is np.ndarray else None for each in beside if each is not None}
+    if len(dtypes) != 1 or None in dtypes or any(inputs[name].dtype is not variable for name in numbers):
+        return {}
+    dtype, values = as_dtype(dtypes.pop()), tuple(numbers.values())
+    if values in (met := _met[operator, dtype]) or not all(_fits(value, dtype) for value in values):
+        return {}
+    if len(met) >= _MOST_REMEMBERED:
+        _met[operator, dtype] = met = set(range(_FEW))  # It has still met many.
+    met.add(values)
+    if len(met) <= _FEW:
+        return {}
+    rounded = dtype.round if dtype.kind == "float" else int
+    return {name: np.array(rounded(number), dtype.numpy) for name, number in numbers.items()}
+
+
+def _fits(number: float, dtype: DType) -> bool:
+    if dtype.kind == "float":
+        return type(number) is int or not math.isnan(number)
+    return dtype.is_integer and type(number) is int and dtype.limits[0] <= number <= dtype.limits[1]
