@@ -84,6 +84,18 @@ def _reversed(array, fences):
     return fences.copy(array[backward])[backward]
 
 
+def scrambled(rng, array, fences):
+    """With its axes in any order in memory, each of which may have a step, a direction and a margin."""
+    order = rng.permutation(array.ndim) if rng.random() < 0.7 else np.arange(array.ndim)
+    steps = rng.choice([1, -1, 2, 3, 4, -5], array.ndim, p=[0.8, 0.07, 0.05, 0.03, 0.03, 0.02])
+    cuts = [slice(margin, None) for margin in rng.choice([0, 1, 3], array.ndim, p=[0.8, 0.1, 0.1])]
+    sizes = [max(0, (array.shape[axis] - 1) * abs(step) + 1) for axis, step in zip(order, steps, strict=True)]
+    whole = fences.empty([int(size + cut.start) for size, cut in zip(sizes, cuts, strict=True)], array.dtype)
+    view = whole[(..., *cuts)][(..., *(slice(None, None, step) for step in steps))].transpose(np.argsort(order))
+    view[...] = array
+    return view
+
+
 def _read_only(array, fences):
     copy = fences.copy(array)
     copy.flags.writeable = False

@@ -62,6 +62,11 @@ class Map:
         *leading, width = self.result.sizes or (1,)
         return (*leading, width * 8 if self.pack_bits else width)
 
+    @property
+    def log_bits(self) -> int:
+        """A position takes 2 ** this bits of the result."""
+        return 0 if self.pack_bits else self.result.dtype.size.bit_length() + 2
+
     @cached_property
     def stored(self) -> Expr:
         """What a position holds, as a reader of the result would find it."""

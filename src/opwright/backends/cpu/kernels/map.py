@@ -1,6 +1,7 @@
 """A map's inner loop. Each expression is a variant, so it is emitted without Numba and kept small.
 
-`spans.py` calls it on whole vectors, with each operand in one of the forms of `plans/map_loop.py`.
+`spans.py` calls it on whole vectors, and `map_planes.py` on rows of a vector or more, with
+ each operand in one of the forms of `plans/map_loop.py`.
 """
 
 from collections.abc import Sequence
@@ -8,7 +9,10 @@ from typing import Any
 
 from opwright.backends.cpu.kernels.convert import convert, narrow, widen
 from opwright.backends.cpu.kernels.expressions import evaluate, unless
+from opwright.backends.cpu.kernels.flow import Word, chosen, each, when
+from opwright.backends.cpu.kernels.macros import stack_array
 from opwright.backends.cpu.kernels.simd import (
+    address_of,
     counting,
     from_bits,
     join,
@@ -16,8 +20,8 @@ from opwright.backends.cpu.kernels.simd import (
     pointer,
     prefetch,
     splat,
+    store,
     stream,
-    view,
 )
 from opwright.backends.cpu.kernels.values import (
     Emitted,
@@ -52,9 +56,9 @@ _UPPER_HALF = 0xFFFF_0000
 class _Cursor:
     """An operand's place: an element's number, and for runs how many positions the current one has left."""
 
-    def __init__(self, words: Pointer, dtype: DType, mode: Mode, lanes: int) -> None:
+    def __init__(self, words: Pointer, dtype: DType, mode: Mode, lanes: int, row: Word) -> None:
         self.dtype, self.mode, self.lanes = dtype, mode, lanes
-        self.base = pointer(words[0], UNSIGNED_BY_SIZE[dtype.size])
+        self.base = pointer(words[0] + row * words[3], UNSIGNED_BY_SIZE[dtype.size])
         phase, self.length = words[1], words[2]
         self.first = (
             (word(0), self.length - phase) if mode == "stepped" else (phase if mode == "cyclic" else word(0),) * 2
@@ -89,38 +93,62 @@ def each_vector(
     rows: Sequence[Row], reads: Sequence[tuple[DType, Mode]], dtype: DType, packed: bool, lanes: int
 ) -> Emitted:
     """In the rows, the payload of an element is its number among `reads`, and that of a constant its own number."""
-    expression = _with_quick_roundings(from_rows(rows), [each for each, _ in reads])
+    expression = _with_quick_roundings(from_rows(rows), [source for source, _ in reads])
     # With bfloat16 alone, the even lanes go before the odd ones, and so need no shuffles in or out.
-    paired = all(each == bfloat16 for each, _ in [*reads, (dtype, "")]) and all(row[0] != "position" for row in rows)
+    paired = all(kind == bfloat16 for kind, _ in [*reads, (dtype, "")]) and all(row[0] != "position" for row in rows)
     if expression.kind == "rounded" and expression.payload == dtype != bfloat16:
         expression = expression.operands[0]
 
-    def emit(cursors: int, constants: int, target: int, start: int, count: int, streaming: int) -> None:
-        operands = [
-            _Cursor(pointer(cursors, int64) + CURSOR_WORDS * number, *read, lanes) for number, read in enumerate(reads)
-        ]
+    def emit(
+        cursors: Word,
+        constants: Word,
+        target: Word,
+        start: Word,
+        count: Word,
+        streaming: Word,
+        lines: Word,
+        pitch: Word,
+        columns: Word,
+    ) -> None:
         numbers = {
             node.payload: from_bits(pointer(constants, int64)[node.payload], node.dtype, lanes)
             for node in expression.walk()
             if node.kind == "constant"
         }
 
-        def turn(done: Any, *state: Vector) -> list[Vector]:
-            found = [each.read(done, *state[2 * number : 2 * number + 2]) for number, each in enumerate(operands)]
+        def size_of(positions: Word) -> Word:
+            return positions >> 3 if packed else positions * dtype.size
 
-            def leaf(node: Expr) -> Vector:
-                if node.kind == "element":
-                    return _value(found[node.payload][0], reads[node.payload][0], paired)
-                if node.kind == "position":
-                    return splat(done + start, int64, lanes) + counting(lanes, int64)
-                return numbers[node.payload]
+        def run(line: Word, begin: Word, end: Word, results: Word) -> None:
+            words = pointer(cursors, int64)
+            operands = [_Cursor(words + CURSOR_WORDS * number, *read, lanes, line) for number, read in enumerate(reads)]
 
-            (value,) = evaluate([expression], leaf, lanes)
-            bits = _packed(value) if packed else _bits(value, dtype, paired)
-            stream(view(pointer(target, dtype) + (done >> 3 if packed else done), bits.dtype), bits, streaming)
-            return [done + lanes, *(each for _, *following in found for each in following)]
+            def turn(done: Word, *state: Vector) -> list[Vector]:
+                found = [one.read(done, *state[2 * number : 2 * number + 2]) for number, one in enumerate(operands)]
 
-        repeat_while(lambda done, *_: done < count, turn, word(0), *(each for c in operands for each in c.first))
+                def leaf(node: Expr) -> Vector:
+                    if node.kind == "element":
+                        return _value(found[node.payload][0], reads[node.payload][0], paired)
+                    if node.kind == "position":
+                        return splat(done + start + line * columns, int64, lanes) + counting(lanes, int64)
+                    return numbers[node.payload]
+
+                (value,) = evaluate([expression], leaf, lanes)
+                bits = _packed(value) if packed else _bits(value, dtype, paired)
+                stream(pointer(results + size_of(done), bits.dtype), bits, streaming)
+                return [done + lanes, *(part for _, *following in found for part in following)]
+
+            repeat_while(lambda done, *_: done < end, turn, begin, *(part for one in operands for part in one.first))
+
+        # A last vector that overlaps the one before is computed first and stored last, since it may be in place.
+        spare, whole, last = stack_array(uint8, size_of(lanes)), count & -lanes, count - lanes
+        with each(0, lines) as line:
+            own = target + line * pitch
+            with each(chosen(whole < count, 0, 1), 2) as part:
+                aside = address_of(spare) - size_of(last)
+                run(line, *(chosen(part < 1, *pair) for pair in ((last, 0), (count, whole), (aside, own))))
+            with when(whole < count):
+                store(pointer(own + size_of(last), uint8), load_bits(spare, size_of(lanes)))
 
     return Emitted(emit)
 

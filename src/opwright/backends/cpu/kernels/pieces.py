@@ -17,8 +17,8 @@ def _move(target: int, source: int, size: int) -> None:
 
 
 @macro
-def _move_swapped(target: int, source: int, size: int) -> None:
-    store(pointer(target, uint8), load(pointer(source, uint8), size).shuffle(range(size)[::-1]))
+def _move_swapped(target: int, source: int, size: int, unit: int) -> None:
+    store(pointer(target, uint8), load(pointer(source, uint8), size).shuffle([at ^ unit - 1 for at in range(size)]))
 
 
 @macro
@@ -129,8 +129,11 @@ def swapped(unit: int) -> Callable[..., int]:
                     source + row * plane.outer_source + place * plane.inner_source,
                 )
                 done = 0
+                while done + 32 <= piece:
+                    _move_swapped(to + done, at + done, 32, unit)
+                    done += 32
                 while done < piece:
-                    _move_swapped(to + done, at + done, unit)
+                    _move_swapped(to + done, at + done, unit, unit)
                     done += unit
         return 0
 

@@ -150,28 +150,25 @@ def _pick(target: int, source: int, dtype: DType, step: int) -> None:
     store(pointer(target, dtype), load(pointer(source, dtype) + first, loaded).shuffle([at - first for at in places]))
 
 
-def step(dtype: DType) -> Callable[..., int]:
-    """For a target that is contiguous along the inner loop, where the source steps by -1, 0 or 2 elements."""
+def step(dtype: DType, stride: int) -> Callable[..., int]:
+    """For a target that is contiguous along the inner loop, where the source steps by a few elements."""
     width, lanes = dtype.size, 32 // dtype.size
+    # A vector of every other element reads past its last, so the row's last is copied by itself.
+    spared, consumed = int(stride > 1), 32 * abs(stride)
 
     def mover(target: int, source: int, inner: int, outer: int, piece: int, words: int) -> int:
-        plane = record(words, Plane)
-        # A vector of every other element reads one past its last, so the row's last is copied by itself.
-        end = inner - 1
+        plane, end = record(words, Plane), inner - spared
         while outer:
             done = 0
-            while done < end:
+            while lanes <= end and done < end:
                 done = least(done, end - lanes)
-                to, at = target + done * width, source + done * plane.inner_source
-                prefetch(pointer(at + 32 * lanes * plane.inner_source, uint8))
-                if plane.inner_source < 0:
-                    _pick(to, at, dtype, -1)
-                elif plane.inner_source:
-                    _pick(to, at, dtype, 2)
-                else:
-                    _pick(to, at, dtype, 0)
+                at = source + done * (stride * width)
+                prefetch(pointer(at, uint8), plane.source_ahead, consumed)
+                _pick(target + done * width, at, dtype, stride)
                 done += lanes
-            store(pointer(target + end * width, dtype), load(pointer(source + end * plane.inner_source, dtype), 1))
+            while done < inner:
+                store(pointer(target, dtype) + done, load(pointer(source, dtype) + done * stride, 1))
+                done += 1
             target, source, outer = target + plane.outer_target, source + plane.outer_source, outer - 1
         return 0
 

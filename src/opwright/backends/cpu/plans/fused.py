@@ -12,7 +12,7 @@ import numpy as np
 from opwright.backends import Step, cpu
 from opwright.backends.cpu.layout import computed, held, layout_of
 from opwright.backends.cpu.plans import Planner, scatter_gathered, sort
-from opwright.backends.cpu.plans.map_program import map_layout
+from opwright.backends.cpu.plans.map_program import map_layout, transposed_operands, without_repeats
 from opwright.backends.cpu.variants import Variant
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
@@ -70,7 +70,9 @@ def _operand(spec: Spec, producer: Loop | None, arrays: Iterator[Array]) -> tupl
     models, takes = _operands(producer, arrays)
     inner = producer.loop if isinstance(producer, Fused) else producer
     assert isinstance(inner, Map)
-    return computed(spec, map_layout(inner, models)), lambda arrays: held([take(arrays) for take in takes])
+    inner, plain = without_repeats(inner, models)
+    grain = next(iter(transposed_operands(inner, plain).values()), None) if not inner.pack_bits else None
+    return computed(spec, map_layout(inner, plain), grain=grain), lambda arrays: held([take(arrays) for take in takes])
 
 
 def prepare(loop: Fused, inputs: Sequence[Array], out: Array | None) -> Step:

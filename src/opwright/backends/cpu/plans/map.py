@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from opwright.backends import Step
 from opwright.backends.cpu.jobs import ceil_div, job, should_stream
-from opwright.backends.cpu.plans import Planner
+from opwright.backends.cpu.plans import Planner, map_tiles
 from opwright.backends.cpu.plans.map_loop import InnerLoop
-from opwright.backends.cpu.plans.map_program import EVALUATE, expander, map_layout
+from opwright.backends.cpu.plans.map_planes import EVALUATE_PLANES
+from opwright.backends.cpu.plans.map_program import EVALUATE, expander, map_layout, transposed_operands, without_repeats
+from opwright.backends.cpu.plans.movers import FEWEST_SHUFFLED
 from opwright.backends.cpu.variants import Variant
 from opwright.core.dtypes import UNSIGNED_BY_SIZE
 from opwright.core.parameters import Array
@@ -40,7 +42,15 @@ def _driver(loop: Map) -> Variant:
 
 def variants(loop: Map) -> list[Variant]:
     expanders = [expander(spec.dtype) for spec in loop.inputs if loop.broadcasts(spec)]
-    return [InnerLoop(loop).variant, EVALUATE, _driver(loop), *expanders]
+    return [
+        InnerLoop(loop).variant,
+        EVALUATE,
+        EVALUATE_PLANES,
+        _driver(loop),
+        map_tiles.GATHERING,
+        map_tiles.TURNING,
+        *expanders,
+    ]
 
 
 def work_of(loop: Map) -> int:
@@ -57,10 +67,19 @@ def _operations(loop: Map) -> int:
 def prepare(loop: Map, inputs: Sequence[Array], out: Array | None) -> Step:
     if not loop.result.size:
         return lambda *arrays: None
-    bits = 1 if loop.pack_bits else 8 * loop.result.dtype.size
+    loop, inputs = without_repeats(loop, inputs)
+    bits = 1 << loop.log_bits
     # In place, each line has just been read into the cache.
     streaming = should_stream(loop.result.nbytes) and loop.repeat == (1, 1) and all(out is not x for x in inputs)
     streaming = streaming and _operations(loop) <= _MOST_STREAMED_OPERATIONS
+    transposed = transposed_operands(loop, inputs)
+    if (
+        transposed
+        and loop.size >= FEWEST_SHUFFLED
+        and loop.repeat == (1, 1)
+        and not any(grain.pitch * bits % 8 for grain in transposed.values())
+    ):
+        return map_tiles.prepare(loop, inputs, transposed, streaming, work_of(loop))
     layout = map_layout(loop, inputs, streaming=streaming)
     sizes = len(inputs), BLOCK * bits // 8, loop.size * bits // 8, *loop.repeat
     return job(_driver(loop), [layout, *sizes], blocks=ceil_div(loop.size, BLOCK), work=work_of(loop))

@@ -14,6 +14,10 @@ from opwright.loops.copy import Stride
 _REACHES = (1, 2, 4, 8, 16, 32, 64)
 LONGEST_SHORT = 2 * _REACHES[-1]
 _GROUPS = (2, 3, 4)
+_STEPS = (-1, 0, 2, 3, 4)
+# Below this, vectors save less time than a call takes, so they are not worth a variant.
+FEWEST_SHUFFLED = 128
+SHORT_LOOP = 8
 
 
 class Shuffle(NamedTuple):
@@ -29,7 +33,8 @@ class _Shuffles(NamedTuple):
     """From the largest down."""
     weaves: dict[int, Shuffle]
     separations: dict[int, Shuffle]
-    stepping: Shuffle
+    steps: dict[int, Shuffle]
+    """By the source's stride."""
 
 
 @cache
@@ -43,7 +48,7 @@ def _shuffles(piece: int) -> _Shuffles:
         [Shuffle(mover("transpose", side, count), side, side * count) for side, count in squares],
         {group: Shuffle(mover("weave", group), lanes, group) for group in _GROUPS if group < lanes},
         {group: Shuffle(mover("separate", group), group, lanes) for group in _GROUPS if 2 * group < lanes},
-        Shuffle(mover("step"), lanes + 1, 1),
+        {step * piece: Shuffle(mover("step", step), lanes + 1, 1) for step in _STEPS},
     )
 
 
@@ -61,7 +66,7 @@ def movers(width: int) -> list[Variant]:
     shuffles = [
         one
         for each in sets
-        for one in (*each.squares, *each.weaves.values(), *each.separations.values(), each.stepping)
+        for one in (*each.squares, *each.weaves.values(), *each.separations.values(), *each.steps.values())
     ]
     plain = [plain_mover(max(piece, width)) for piece in (*_REACHES, LONGEST_SHORT + 1)]
     swapped = [plain_mover(width, unit) for unit in (2, 4, 8) if width in (unit, 2 * unit)]
@@ -88,6 +93,6 @@ def shuffle_for(piece: int, axes: Sequence[Stride], *, only_squares: bool = Fals
             choices += [shuffles.weaves.get(columns.size)] * (near.target == columns.size * piece)
             choices += [shuffles.separations.get(near.size)] * (columns.source == near.size * piece)
         choices += shuffles.squares
-    elif not place and not only_squares and columns.source in (-piece, 0, 2 * piece):
-        choices.append(shuffles.stepping)
+    elif not place and not only_squares:
+        choices.append(shuffles.steps.get(columns.source))
     return next((each for each in choices if each and near.size >= each.inner and columns.size >= each.outer), None)

@@ -6,7 +6,15 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from opwright.backends.cpu.jobs import ceil_div
-from opwright.backends.cpu.plans.movers import LONGEST_SHORT, Shuffle, nearest, plain_mover, shuffle_for
+from opwright.backends.cpu.plans.movers import (
+    FEWEST_SHUFFLED,
+    LONGEST_SHORT,
+    SHORT_LOOP,
+    Shuffle,
+    nearest,
+    plain_mover,
+    shuffle_for,
+)
 from opwright.backends.cpu.variants import Variant
 from opwright.loops.copy import Stride
 
@@ -16,9 +24,6 @@ _LARGEST_TILE = 256 << 10
 # Memory, unlike a cache, delivers its full rate only in runs about this long.
 _RUN = 1024
 _LINE = 64
-# Below this, vectors save less time than a call takes, so they are not worth a variant.
-_FEWEST_SHUFFLED = 128
-_SHORT_LOOP = 8
 _WIDE_PIECE = 16
 _UNIT = Stride(1, 0, 0)
 
@@ -84,7 +89,7 @@ class Layout(NamedTuple):
     """As in a `Plane`, along the first axis."""
 
 
-def _crowded(pitch: int) -> bool:
+def crowded(pitch: int) -> bool:
     """Whether rows this far apart compete for a few sets of a cache."""
     return pitch % 2048 == 0
 
@@ -101,7 +106,7 @@ def _extents(axes: list[Stride], piece: int, budget: int, near: int, streaming: 
         extents[near] = _extent(size, max(4, (_RUN if piece < _WIDE_PIECE else 2 * _RUN) // piece))
         budget = max(budget, min(extents[near] * _RUN, _LARGEST_TILE))
     elif near:
-        run = 2 * _LINE if _crowded(axes[near].target) else 4 * _LINE
+        run = 4 * _LINE
         extents[near] = _extent(size, max(4, run // piece))
         if piece >= _WIDE_PIECE and axes[0].size * piece <= run:
             # Each column is a pass over the tile's target, which should stay in the first cache.
@@ -130,7 +135,7 @@ def _ahead(
     if shuffle and shuffle.outer > 1:
         if rows <= 2 * shuffle.outer:
             return tile[0], _LINE
-        if _crowded(outer.source) and not streaming:
+        if crowded(outer.source) and not streaming:
             return 0, 0  # What is prefetched would only push out what is in use.
         return shuffle.outer * outer.source, _LINE * (streaming or count == inner.size)
     if piece * count * rows < TILE_BYTES // 4:
@@ -141,15 +146,15 @@ def _ahead(
 
 
 def _staged(direct: Tiling, piece: int, columns: Digit, rows: Digit, row_stride: int) -> Tiling:
-    """Pieces too short to stream by themselves are first gathered into runs that are not."""
+    """Pieces too short to stream by themselves, or bound for crowded rows, are first gathered into runs."""
     pitch = columns.longest * piece
     joined = columns.tiles == 1 and row_stride == pitch
     # Transposed bytes would need too large a tile to make long runs on both sides.
-    if pitch * (rows.longest if joined else 1) < (_RUN if piece == 1 else SHORTEST_STREAMED):
+    if pitch * (rows.longest if joined else 1) < (_RUN if piece == 1 and direct.plane.streaming else SHORTEST_STREAMED):
         return direct
     inner, outer = (piece, pitch) if columns.role == Role.INNER else (pitch, piece)
     plane = direct.plane._replace(inner_target=inner, outer_target=outer, target_ahead=0, streaming=0)
-    flush = Plane(pitch, row_stride, target_ahead=0 if joined else 2 * row_stride, streaming=1)
+    flush = Plane(pitch, row_stride, target_ahead=0 if joined else 2 * row_stride, streaming=direct.plane.streaming)
     return direct._replace(plane=plane, flush=flush, staged_rows=rows.role, scratch=pitch * rows.longest)
 
 
@@ -161,7 +166,7 @@ def tiling(box: Layout, budget: int, streaming: bool) -> Tiling:
         piece *= axes.pop(0).size
     axes += [_UNIT] * (3 - len(axes))
     near, shuffle = nearest(axes) if piece < _RUN else 0, None
-    if box.live or (math.prod(axis.size for axis in box.axes) >= _FEWEST_SHUFFLED and not box.swapped_unit):
+    if box.live or (math.prod(axis.size for axis in box.axes) >= FEWEST_SHUFFLED and not box.swapped_unit):
         shuffle = shuffle_for(piece, axes, only_squares=box.live > 0)
     extents = _extents(axes, piece, budget, near, streaming)
     if box.live:
@@ -169,7 +174,7 @@ def tiling(box: Layout, budget: int, streaming: bool) -> Tiling:
 
     # The loops go to the source's and the target's innermost axes, or where those are short, to the longest.
     longest = sorted(range(len(axes)), key=lambda place: -extents[place])
-    too_short = not shuffle and extents[near] < _SHORT_LOOP and piece < _WIDE_PIECE
+    too_short = not shuffle and extents[near] < SHORT_LOOP and piece < _WIDE_PIECE
     order = longest if too_short else list(dict.fromkeys([near, 0, *longest]))
     digits = [_digit(axis, 1, Role.NONE) for axis in axes]
     least = (*shuffle[1:], 1) if shuffle else (1, 1, 1)
@@ -189,7 +194,13 @@ def tiling(box: Layout, budget: int, streaming: bool) -> Tiling:
     plane = Plane(*inner[1:], *outer[1:], *ahead, streaming, box.live)
     mover = shuffle.mover if shuffle else plain_mover(piece, box.swapped_unit)
     direct = Tiling(mover, [in_piece, *kept], planes, plane)
-    if streaming and piece < (_RUN if near else SHORTEST_STREAMED) and axes[0].target == piece and 0 in order[:2]:
+    clashes = shuffle and near and crowded(axes[near].target) and extents[near] > SHORT_LOOP
+    if (
+        (streaming or clashes)
+        and piece < (_RUN if near else SHORTEST_STREAMED)
+        and axes[0].target == piece
+        and 0 in order[:2]
+    ):
         across = order[1] if order[0] == 0 else order[0]
         return _staged(direct, piece, digits[0], digits[across], axes[across].target)
     return direct

@@ -1,0 +1,97 @@
+"""Cutting a map with transposed operands into tiles, so that each cache line that is fetched is used whole.
+
+Either those operands are gathered a tile at a time, or the tile is computed in their order and then turned.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from opwright.backends.cpu.jobs import Job, ceil_div, job, round_up, should_stream
+from opwright.backends.cpu.layout import Grain, memory_strides, turning
+from opwright.backends.cpu.plans.map_program import map_layout, tile_positions
+from opwright.backends.cpu.plans.tiles import crowded
+from opwright.backends.cpu.variants import Variant
+from opwright.core.parameters import Array
+from opwright.core.spec import Spec
+from opwright.loops import Map
+from opwright.scalar import element, substitute
+
+GATHERING, TURNING = Variant("map_tiles.gathering"), Variant("map_tiles.turning")
+
+# A gathered tile takes so many lines, and a turned one so many bytes of each line of the result's buffer.
+_GATHERED_LINES, _TURNED_RUN = 64, 2048
+_CACHED_POSITIONS, _TURNED_BYTES = 32 << 10, 256 << 10
+
+
+class Tiles(NamedTuple):
+    """The result as planes shaped (lines, columns), where a transposed operand lies along the lines."""
+
+    planes: int
+    lines: int
+    columns: int
+    tile_planes: int
+    tile_lines: int
+    tile_columns: int
+    line_tiles: int
+    column_tiles: int
+    inputs: int = 0
+    log_bits: int = 0
+    program: Any = None
+    turn: Any = None
+
+    @property
+    def blocks(self) -> int:
+        return ceil_div(self.planes, self.tile_planes) * self.line_tiles * self.column_tiles
+
+
+def _even(size: int, most: int, multiple: int) -> int:
+    return min(most, round_up(ceil_div(size, ceil_div(size, most)), multiple))
+
+
+def _tiles(loop: Map, grain: Grain, run: int, room: int) -> Tiles:
+    """Of about `run` lines and at most `room` positions."""
+    columns, lines = grain
+    tile_lines = _even(lines, min(lines, run, max(1, room // 128)), 32)
+    if tile_lines * columns <= room:
+        tile_lines, tile_columns = _even(lines, min(lines, room // columns), 32), columns
+    else:
+        # An odd number of cache lines spreads the rows of a buffer over the cache's sets.
+        tile_columns = max(1, room // tile_lines // 64 - 1 | 1) * 64
+    extents = max(1, room // (lines * columns)), tile_lines, tile_columns
+    counts = ceil_div(lines, tile_lines), ceil_div(columns, tile_columns)
+    return Tiles(loop.size // (lines * columns), lines, columns, *extents, *counts, len(loop.inputs), loop.log_bits)
+
+
+def _along_grain(loop: Map, inputs: Sequence[Array], grain: Grain) -> tuple[Map, list[Array]] | None:
+    """The map with its lines as the last axes, if it can be computed in another order."""
+    shape = loop.shape
+    if loop.lag or loop.pack_bits or any(node.kind == "position" for node in loop.value.walk()):
+        return None
+    if any(memory_strides(x) is None or (x.size == loop.size and x.shape != shape) for x in inputs):
+        return None
+    order = sorted(range(len(shape)), key=lambda axis: grain.pitch <= math.prod(shape[axis + 1 :]) < math.prod(grain))
+    arrays = [x if x.size == 1 else x[(None,) * (len(shape) - x.ndim)].transpose(order) for x in inputs]
+    pairs = zip(loop.inputs, arrays, strict=True)
+    value = substitute(loop.value, {spec.name: element(Spec(x.shape, spec.dtype, spec.name)) for spec, x in pairs})
+    return replace(loop, value=value, result=Spec([shape[axis] for axis in order], loop.result.dtype)), arrays
+
+
+def prepare(loop: Map, inputs: Sequence[Array], transposed: dict[str, Grain], streaming: bool, work: int) -> Job:
+    widths = {spec.name: spec.dtype.size for spec in loop.inputs if spec.size == loop.size}
+    narrowest, size = min(transposed, key=widths.__getitem__), loop.result.dtype.size
+    grain = transposed[narrowest]
+    # Turning the result spares the operands that lie along its grain, and costs the others.
+    spared = sum(width if transposed.get(name) == grain else -width for name, width in widths.items())
+    turns = (spared > size or spared == size == 1) and not (streaming or crowded(grain.pitch * size))
+    if turns and (turned := _along_grain(loop, inputs, grain)):
+        tiles = _tiles(loop, grain, _TURNED_RUN // size, _TURNED_BYTES // size)
+        program = map_layout(*turned, most_columns=grain.lines if tiles.line_tiles > 1 else loop.size)
+        tiles = tiles._replace(program=program, turn=turning(grain, size))
+        return job(TURNING, tiles, blocks=tiles.blocks, work=work, scratch=min(_TURNED_BYTES, loop.result.nbytes))
+    room = tile_positions(loop, transposed)
+    cached = not should_stream(2 * loop.size * widths[narrowest])
+    tiles = _tiles(loop, grain, _GATHERED_LINES, min(room, _CACHED_POSITIONS) if cached else room)
+    tiles = tiles._replace(program=map_layout(loop, inputs, streaming=streaming, spread=True))
+    return job(GATHERING, tiles, blocks=tiles.blocks, work=work)
