@@ -15,7 +15,7 @@ Mode = Literal["each", "single", "stepped", "cyclic"]
 CURSOR_WORDS = 4
 """The loop gets each operand's address, its phase in a run or a cycle, the length of that, and its rows' pitch."""
 
-FEWEST_LANES = 8
+_FEWEST_LANES = 8
 # A longer cycle would not stay in the first-level cache.
 _MOST_CYCLE_BYTES = 16 << 10
 
@@ -58,21 +58,22 @@ def _access(loop: Map, spec: Spec, lanes: int) -> Access:
 class InnerLoop:
     """A map's variant, in whose expression elements and constants are numbers, and what those stand for."""
 
-    def __init__(self, loop: Map, columns: int = 0, constant_along: Container[str] = ()) -> None:
-        """Given `columns`, the loop takes lines that long, along which an operand is contiguous or else constant."""
+    def __init__(self, loop: Map, constant_along: Container[str] | None = None) -> None:
+        """Given `constant_along`, the loop takes lines along which those operands are constant, and others dense."""
         self.reads: dict[tuple[str, int], int] = {}
         self.constants: list[int] = []
         rows = loop.stored.rows(self._number)
         widest = max(loop.result.dtype.size, *(row[1].size for row in rows))
         self.lanes = (64 if widest <= 2 else 32) if widest < 8 or loop.pack_bits else 16
         # A shorter vector is better than spelling out an operand's runs in a buffer.
-        runs = [columns] if columns else [run for spec in loop.inputs if (run := _run_of(loop, spec)) >= FEWEST_LANES]
-        self.lanes = min([self.lanes, *(1 << run.bit_length() - 1 for run in runs)])
+        runs = [run for spec in loop.inputs if (run := _run_of(loop, spec)) >= _FEWEST_LANES]
+        if constant_along is None:
+            self.lanes = min([self.lanes, *(1 << run.bit_length() - 1 for run in runs)])
         specs = {spec.name: spec for spec in loop.inputs}
         self.accesses = [
-            Access("single" if name in constant_along else "each")
-            if columns
-            else _access(loop, specs[name], self.lanes)
+            _access(loop, specs[name], self.lanes)
+            if constant_along is None
+            else Access("single" if name in constant_along else "each")
             for name, _ in self.reads
         ]
         reads = tuple(

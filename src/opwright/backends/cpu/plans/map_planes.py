@@ -7,7 +7,7 @@ import numpy as np
 
 from opwright.backends.cpu.jobs import round_up
 from opwright.backends.cpu.layout import axis_table, holding, memory_strides
-from opwright.backends.cpu.plans.map_loop import FEWEST_LANES, InnerLoop
+from opwright.backends.cpu.plans.map_loop import InnerLoop
 from opwright.backends.cpu.variants import Variant
 from opwright.core.parameters import Array
 from opwright.loops import Map
@@ -76,13 +76,15 @@ def planes_layout(loop: Map, inputs: Sequence[Array], most_columns: int) -> Arra
         return None
     strides = [each for array in inputs if (each := _strides_over(loop.shape, array)) is not None]
     axes = _joint_axes(loop.shape, strides, most_columns) if len(strides) == len(inputs) else []
-    if len(axes) < 2 or axes[0].size < FEWEST_LANES or axes[0].size * axes[1].size < _LEAST_PLANE:
+    if len(axes) < 2 or axes[0].size * axes[1].size < _LEAST_PLANE:
         return None
     columns, steps = axes[0]
     if any(step not in (0, array.itemsize) for step, array in zip(steps, inputs, strict=True)):
         return None
     names = [spec.name for spec in loop.inputs]
-    inner = InnerLoop(loop, columns, constant_along={name for name, step in zip(names, steps, strict=True) if not step})
+    inner = InnerLoop(loop, {name for name, step in zip(names, steps, strict=True) if not step})
+    if columns < inner.lanes:
+        return None
     # A line's last vector overlaps the one before. That work is worth repeating only to save a cheap map a gather.
     if 8 * round_up(columns, inner.lanes) > 9 * columns and (
         all(array.flags.c_contiguous for array in inputs) or any(node.kind == "function" for node in loop.value.walk())
