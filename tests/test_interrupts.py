@@ -50,6 +50,7 @@ def check_interrupted(moment, folder):
     thread = threading.Thread(target=lambda: results.append(first_call()), daemon=True)
     thread.start()
     thread.join(120)
+    assert not thread.is_alive()
     assert results == [first_call()] == [[1, 0, 1, 0, 0, 0, 0, 1]]
 
 
