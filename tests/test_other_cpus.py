@@ -30,6 +30,7 @@ TARGETS = {
     "F16C taken away": (X86, "haswell", "+f16c,-avx"),
 }
 QUICK = ("gelu", "floor", "softmax")
+FUSE_IF_THEY_CAN = ("gather_dot", "gather_reduce")
 DTYPES = ("float16", "float32", "bfloat16", "float64", "int8", "uint64")
 
 
@@ -76,8 +77,10 @@ def test_kernels_need_only_the_c_library(target, exhaustive):
     assert run_python(source, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features, NUMBA_BOUNDSCHECK=0) == "compiled"
 
 
-def digests(exhaustive):
+def digests(exhaustive, with_fma):
     for function, call, inputs, attributes in calls(exhaustive):
+        if not with_fma and function.__name__ in FUSE_IF_THEY_CAN:
+            continue
         results = [np.asarray(each) for each in flatten(function(*inputs, **attributes))]
         # Which NaN an operation gives is the CPU's choice.
         bits = b"".join(np.where(each != each, np.ones((), each.dtype), each).tobytes() for each in results)
@@ -89,6 +92,8 @@ def digests(exhaustive):
 def test_the_same_bits_on_a_lesser_cpu(name, features, exhaustive):
     if features and not (platform.machine() == "x86_64" and llvm.get_host_cpu_features()["avx2"]):
         pytest.skip("this CPU could not run the code")
-    source = f"import test_other_cpus; print(*test_other_cpus.digests({exhaustive}), sep={os.linesep!r})"
+    source = (
+        f"import test_other_cpus; print(*test_other_cpus.digests({exhaustive}, {bool(features)}), sep={os.linesep!r})"
+    )
     there = run_python(source, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features)
-    assert sorted(there.splitlines()) == sorted(digests(exhaustive))
+    assert sorted(there.splitlines()) == sorted(digests(exhaustive, bool(features)))
