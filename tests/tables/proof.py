@@ -101,6 +101,9 @@ def scattered(sums, indices, terms, how):
 
 
 def index_add(how, x, indices, updates, axis=0, alpha=1):
+    if "complex" in x.dtype.name:
+        pairs = [each[..., None].copy().view(f"f{x.itemsize // 2}") for each in (x, updates)]
+        return index_add(how, pairs[0], indices, pairs[1], axis % x.ndim, alpha).copy().view(x.dtype)[..., 0]
     sums, terms = (np.moveaxis(widened(each, how), axis, 0).copy() for each in (x, updates))
     alpha = terms.dtype.type(alpha) if is_float(x) else np.int64(alpha).astype(terms.dtype)
     indices = (indices.astype(np.int64) + (how == "off by one")) % max(len(sums), 1)
@@ -174,6 +177,8 @@ KERNELS = {
 
 def with_one_wrong_element(y, rng):
     """An integer's lowest bit is flipped. A float is moved by a twentieth of the largest, or made finite."""
+    if "complex" in y.dtype.name:
+        return with_one_wrong_element(y[..., None].copy().view(f"f{y.itemsize // 2}"), rng).view(y.dtype)[..., 0]
     flat, place = y.flatten(), rng.integers(max(y.size, 1))
     if y.size and is_float(y):
         wide = flat.astype(np.float64)

@@ -2,6 +2,7 @@
 
 import inspect
 import reprlib
+import sys
 from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -84,6 +85,8 @@ class Attribute:
         integers = {"int": (result,), "ints": result}.get(self.kind, ())
         if any(abs(item) > INTEGER_LIMIT for item in integers):
             raise ShapeError(self.name, "is too large", f"{self.expected}, within 2**56")
+        if self.kind == "float" and isinstance(result, int) and abs(result) > sys.float_info.max:
+            raise ShapeError(self.name, "is too large", f"{self.expected}, within the range of float64")
         if (
             any(item < self.minimum for item in integers)
             or (self.length is not None and len(integers) != self.length)

@@ -71,6 +71,7 @@ def _updates_gradient(grad: Any, indices: Any, axis: int, alpha: float, call: Ca
         refused([1, 2, 3], [0.0], [1], raises=DTypeError),
         refused([1, 2, 3], [[0]], [1], raises=ShapeError),
         refused([1, 2, 3], [0], [1, 1], raises=ShapeError),
+        refused([1.0], [0], [1.0], alpha=10**400, raises=ShapeError),
         refused([1, 2, 3], [0], [1], alpha=0.5, raises=ArgumentTypeError),
     ],
 )

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opwright.core.cases import case, example, refused
-from opwright.core.dtypes import float64
 from opwright.core.errors import ArgumentTypeError, ShapeError
 from opwright.core.function import operator
 from opwright.core.operator import Call
@@ -41,7 +40,7 @@ def _bits(x: Spec, value: float) -> bytes:
         return bytes(dtype.size)
     if dtype.kind in ("float", "complex"):
         with np.errstate(over="ignore"):
-            return np.array((dtype if dtype.kind == "float" else float64).round(value)).astype(dtype.numpy).tobytes()
+            return np.array(dtype.part.round(value)).astype(dtype.numpy).tobytes()
     low, high = dtype.limits if dtype.is_integer else (0, int(dtype.kind == "bool"))
     if not low <= value <= high or value % 1:
         expected = f"an integer from {low} to {high}" if high else "0"
@@ -164,6 +163,7 @@ def _gradient(
         example([1, 2, 3], pads=(2, 1), mode="symmetric", gives=[2, 1, 1, 2, 3, 3]),
         example([1, 2, 3], pads=(2, 1), mode="wrap", gives=[2, 3, 1, 2, 3, 1]),
         case((2, 3, 9), pads=(1, 2, -1, 1), axes=(-1, 1), value=1),
+        case((3,), pads=1, value=0.1).only("float64 complex"),
         case((3, 4), pads=(1, 0, 2, 9), mode="reflect"),
         refused([[1, 2]], pads=(1, 1), raises=ShapeError),
         refused([1, 2], pads=(-2, 1), mode="edge", raises=ShapeError),

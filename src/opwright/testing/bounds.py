@@ -84,7 +84,7 @@ def unit_in_last_place(dtype: DType, values: Array) -> Array:
 def deviations(expected: Expected, got: Array) -> Deviations:
     """Where `got`, which has the expected dtype and shape, deviates, and whether it may."""
     dtype, shape = expected.dtype, expected.exact.shape
-    if dtype.kind == "complex" and not expected.moved:
+    if dtype.kind == "complex":
         return _of_parts(expected, widen(got))
     got, exact = got.astype(dtype.numpy, copy=False).reshape(-1), expected.exact.reshape(-1)
     if dtype.kind == "float":
@@ -93,8 +93,6 @@ def deviations(expected: Expected, got: Array) -> Deviations:
     else:
         got = widen(got)
         differs = (got != exact) & ~((got != got) & (exact != exact))
-        if dtype.kind == "complex":
-            differs |= _other_bits(got.real, exact.real) | _other_bits(got.imag, exact.imag)
     places = np.flatnonzero(differs)
     got, exact = widen(got[places]), exact[places]
     if dtype.kind != "float" or not places.size:
