@@ -138,6 +138,20 @@ def rounding(dtype):
     assert host(cuda.run(call, dense([x]), None))[0].tobytes() == expected.tobytes()
 
 
+def half_products_are_summed_widely():
+    """cuBLAS reads these settings as it is called."""
+    blas, seen = torch.backends.cuda.matmul, []
+
+    def note(*_, out):
+        seen.append((blas.allow_fp16_reduced_precision_reduction, blas.allow_bf16_reduced_precision_reduction))
+
+    with mock.patch.object(torch, "matmul", note):
+        for dtype in ("float16", "bfloat16", "float32"):
+            arrays = [np.ones((2, 2), ow.Spec((), dtype).dtype.numpy)] * 2
+            cuda.run(call_of(ow.matmul, *arrays), dense(arrays), None)
+    assert seen == [(False, True), (True, False), (True, True)]
+
+
 def overlapping_out():
     x = np.array([1, 2, 3])
     tensor, arrays = dense(x), (x, np.array([1, 2, 0]), x)

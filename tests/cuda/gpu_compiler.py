@@ -3,19 +3,27 @@
 import re
 import subprocess
 import tempfile
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from itertools import cycle
 from types import SimpleNamespace
 from unittest import mock
 
+import numpy as np
 import torch
 import triton
 from gpu_memory import wide_offsets
 from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
 
+import opwright as ow
 from opwright.arrays import cuda
-from opwright.arrays.torch_dtypes import torch_dtype
+from opwright.arrays.torch_dtypes import from_numpy, torch_dtype
 from opwright.backends.cuda import launch
+from opwright.core.cases import Example, Refusal
 from opwright.core.spec import Spec
+from opwright.testing.data import call_for, covering_combinations, draw_input
+from opwright.testing.judge import flatten
 
 triton.runtime.driver.set_active(
     SimpleNamespace(
@@ -53,3 +61,70 @@ def compiled(scenario, wide=False):
     with mock.patch.object(launch.Launch, "__call__", compile_only), wide_offsets() if wide else nullcontext():
         cuda.run(call, tuple(_blank(call.arguments[name]) for name in call.operator.inputs), None)
     return [(each.name, each.asm["ptx"], _resources(each)) for each in dict.fromkeys(kernels)]
+
+
+class _Translated(Exception):
+    """Ends a compilation after Triton's front end, which takes a small part of its time."""
+
+
+_modules = {}
+
+
+def _translated(call):
+    """Triton's IR for each kernel of a call."""
+    modules, make_ir, rng = [], ASTSource.make_ir, np.random.default_rng(0)
+
+    def front_end(source, *arguments):
+        if source.hash() not in _modules:
+            _modules[source.hash()] = str(make_ir(source, *arguments))
+        modules.append(_modules[source.hash()])
+        raise _Translated
+
+    def translate_only(self, *leading):
+        with suppress(_Translated):
+            self.kernel.warmup(*leading, *self.arguments, grid=self.grid, **self.options)
+        # Answers that lead to all later launches.
+        for tensor in flatten(leading):
+            if isinstance(tensor, torch.Tensor):
+                tensor.zero_()
+        if self.kernel.__name__ in ("_survey", "_count_marks"):
+            leading[-1][1] = 1
+
+    def tensors(value):
+        if isinstance(value, tuple):
+            return tuple(map(tensors, value))
+        return from_numpy(value.copy()) if isinstance(value, np.ndarray) else value
+
+    with (
+        mock.patch.object(launch.Launch, "__call__", translate_only),
+        mock.patch.object(ASTSource, "make_ir", front_end),
+    ):
+        cuda.run(call, tensors(tuple(draw_input(rng, call, name) for name in call.operator.inputs)), None)
+    return modules
+
+
+def _with_ones(shapes, sizes):
+    if isinstance(shapes, tuple) and all(type(size) is int for size in shapes):
+        return tuple(1 if size in sizes else size for size in shapes)
+    return type(shapes)(_with_ones(each, sizes) for each in shapes) if isinstance(shapes, list | tuple) else shapes
+
+
+def translates_with_sizes_of_one(name):
+    """The compiler makes a constant of any argument that is 1, and the interpreter does not."""
+    operator, kernels = ow.declaration(getattr(ow, name)), 0
+    for turn, case in enumerate(each for each in operator.cases if not isinstance(each, Example | Refusal)):
+        dtypes = covering_combinations(operator, case)
+        dtypes = cycle(dtypes[turn:] + dtypes[:turn])
+        specs = flatten(tuple(call_for(operator, case, next(dtypes)).arguments.values()))
+        sizes = sorted({size for spec in specs if isinstance(spec, Spec) for size in spec.sizes})
+        for ones in [[], *([size] for size in sizes), sizes]:
+            with suppress(ow.OpError):
+                inputs = tuple(_with_ones(each, ones) for each in case.inputs)
+                kernels += len(_translated(call_for(operator, replace(case, inputs=inputs), next(dtypes))))
+    return kernels
+
+
+def printed_functions(scenario):
+    """How many of the functions that are printed from expressions a call's one kernel has."""
+    (module,) = _translated(scenario.call())
+    return len(re.findall(r"tt.func private @\S*cuda.expressions", module))

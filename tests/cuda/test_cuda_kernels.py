@@ -36,6 +36,10 @@ def test_results_are_rounded_once(device, dtype):
     device("rounding", dtype)
 
 
+def test_half_products_are_summed_widely(device):
+    device("half_products_are_summed_widely")
+
+
 @pytest.mark.parametrize("check", ["untouched_slices", "overlapping_out", "lazy_views", "far_offsets"])
 def test_memory(device, check):
     device(check)

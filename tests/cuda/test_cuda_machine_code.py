@@ -3,7 +3,9 @@
 import re
 
 import pytest
-from gpu_scenarios import LARGE, SCENARIOS
+from gpu_scenarios import LARGE, SCENARIOS, Scenario
+
+from opwright.ops import builtin_functions
 
 # Atomics, fused multiply-adds, approximate division, and flushing tiny values to zero.
 FORBIDDEN = re.compile(r"\b(?:atom|red|fma)\.\S*|\S*\.(?:approx|full|ftz)\b")
@@ -36,3 +38,13 @@ def test_aligned_rows_move_as_vectors(compiler, scenario):
 @pytest.mark.parametrize("scenario", WIDE, ids=str)
 def test_with_64_bit_offsets(compiler, scenario):
     check(compiler("compiled", scenario, True))
+
+
+def test_two_printed_functions_with_arguments_of_one_shape_stay_two(compiler):
+    assert compiler("printed_functions", Scenario("log_softmax", "float32", ((5, 1),))) == 2
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", [each.__name__ for each in builtin_functions() if each.__name__ != "matmul"])
+def test_declared_cases_translate_where_sizes_are_one(compiler, name):
+    assert compiler("translates_with_sizes_of_one", name)

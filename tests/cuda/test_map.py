@@ -40,6 +40,7 @@ def test_float64_becomes_a_half_with_one_rounding(device, half):
 PLAIN = [
     SCENARIOS[0],
     Scenario("round", "float32", ((4096,),)),
+    Scenario("floor", "float32", ((4096,),)),
     Scenario("power", "int8", ((4096,), (4096,))),
     Scenario("popcount", "int16", ((4096,),)),
     Scenario("logical_not", "bool", ((4096,),)),
@@ -65,4 +66,5 @@ def test_a_formula_compiles_for_sm_90(compiler, scenario):
     ((_, ptx, _),) = compiler("compiled", scenario)
     assert ".target sm_90" in ptx
     assert "fma.rn" in ptx
-    assert scenario.operator in ("tan", "remainder") or not re.search(r"\.(approx|full|ftz)\b", ptx)
+    assert scenario.operator in ("tan", "remainder") or not re.search(r"\.(approx|full)\b", ptx)
+    assert not re.search(r"(?<!approx)\.ftz\b", ptx)

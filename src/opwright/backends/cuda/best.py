@@ -13,7 +13,7 @@ import torch
 import triton
 import triton.language as tl
 
-from opwright.backends.cuda.launch import Launch, ceil_div, fitted
+from opwright.backends.cuda.launch import Launch, ceil_div, fitted, tiles_in
 from opwright.backends.cuda.layout import Tensor
 
 _MOST_KEYS = 1 << 22
@@ -30,7 +30,7 @@ def tile_of(
     INDEX: tl.constexpr,
 ) -> tl.tuple:
     """This program's rows, its first column, and the places of its keys: all `count`, or the chosen groups'."""
-    program, row_tiles = tl.program_id(0).to(INDEX), (rows + ROWS - 1) // ROWS
+    program, row_tiles = tl.program_id(0).to(INDEX), tiles_in(rows, ROWS)
     row, start = (program % row_tiles * ROWS + tl.arange(0, ROWS))[:, None], program // row_tiles * BLOCK
     place = start + tl.arange(0, BLOCK)[None, :]
     if chosen is not None:
@@ -54,7 +54,7 @@ def store_keys(
     keys = tl.where(inside, keys, tl.full((), (1 << keys.dtype.primitive_bitwidth - 1) - 1, keys.dtype))
     if FOLD > 1:
         keys = tl.min(tl.reshape(keys, (keys.shape[0], keys.shape[1] // FOLD, FOLD)), 2)
-    column, columns = start // FOLD + tl.arange(0, keys.shape[1])[None, :], (count + FOLD - 1) // FOLD
+    column, columns = start // FOLD + tl.arange(0, keys.shape[1])[None, :], tiles_in(count, FOLD)
     tl.store(out + row * columns + column, keys, (row < rows) & (column < columns))
 
 

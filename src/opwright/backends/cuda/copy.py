@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from opwright.backends import Step
-from opwright.backends.cuda.launch import Launch, ceil_div, compiled_in, fitted, within
+from opwright.backends.cuda.launch import Launch, ceil_div, compiled_in, fitted, tiles_in, within
 from opwright.backends.cuda.layout import Tensor, as_bits, reach_of
 from opwright.backends.cuda.move import prepare_stack, prepare_unstack, tile_size
 from opwright.loops.copy import (
@@ -46,7 +46,7 @@ def _copy_box(
 
     An axis is a size and two strides. With no source, the fill is `even` and `odd` in turn.
     """
-    program, groups = tl.program_id(0).to(INDEX), (rows[0] + ROWS - 1) // ROWS
+    program, groups = tl.program_id(0).to(INDEX), tiles_in(rows[0], ROWS)
     row, start = program % groups * ROWS, program // groups * BLOCK
     places, across = start + tl.arange(0, BLOCK), row + tl.arange(0, ROWS)
     if (start + BLOCK <= size) & (row + ROWS <= rows[0]):

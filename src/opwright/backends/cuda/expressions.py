@@ -59,9 +59,11 @@ def defined(source: str, **names: Any) -> dict[str, Any]:
     """What printed source defines. It sees `triton`, `tl`, `numbers` and these names, and is run only once."""
     if source not in _scopes:
         # Triton reads a function's text through `inspect`, which looks in this cache.
-        name = f"<opwright {hashlib.sha256(source.encode()).hexdigest()[:16]}>"
+        digest = hashlib.sha256(source.encode()).hexdigest()[:16]
+        name = f"<opwright {digest}>"
         linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
-        scope = {"__name__": __name__, "triton": triton, "tl": tl, "numbers": numbers, **names}
+        # Its compiler takes two functions for one if their modules, names and arguments' types are the same.
+        scope = {"__name__": f"{__name__}_{digest}", "triton": triton, "tl": tl, "numbers": numbers, **names}
         exec(compile(source, name, "exec"), scope)
         _scopes[source] = scope
     return _scopes[source]

@@ -19,6 +19,10 @@ MOST_NARROW = 1 << 30
 # in, so that rows of 2, 4 or 8 still load as vectors and rows of 3 divide by a constant.
 _MOST_COMPILED_IN = 8
 
+# A fused multiply-add rounds once where the other backends round twice. By default, floor, ceil and libdevice's
+# functions take a subnormal float32 for zero.
+_OPTIONS = {"num_warps": THREADS // 32, "enable_fp_fusion": False, "enable_reflect_ftz": False}
+
 
 def ceil_div(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)
@@ -55,8 +59,7 @@ class Launch:
     def __init__(self, kernel: Any, programs: int, *arguments: Any, reach: int, **constants: Any) -> None:
         self.kernel, self.grid, self.arguments = kernel, (programs,), arguments
         index = tl.int32 if max([reach, *_integers(arguments)]) <= MOST_NARROW else tl.int64
-        # A fused multiply-add rounds once where the other backends round twice.
-        self.options = constants | {"INDEX": index, "num_warps": THREADS // 32, "enable_fp_fusion": False}
+        self.options = constants | _OPTIONS | {"INDEX": index}
 
     def __call__(self, *leading: Any) -> None:
         if INTERPRETED:
@@ -64,6 +67,12 @@ class Launch:
                 self.kernel[self.grid](*leading, *self.arguments, **self.options)
         else:
             self.kernel[self.grid](*leading, *self.arguments, **self.options)
+
+
+@triton.jit
+def tiles_in(count: tl.tensor, SIDE: tl.constexpr) -> tl.tensor:
+    """For a count of 1 or more. An argument below 2**31 is an int32 whatever INDEX is, so `tl.cdiv` could overflow."""
+    return (count - 1) // SIDE + 1
 
 
 @triton.jit

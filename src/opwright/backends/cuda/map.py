@@ -16,6 +16,7 @@ from opwright.backends.cuda.launch import (
     compiled_in,
     do_nothing,
     fitted,
+    tiles_in,
     within,
 )
 from opwright.backends.cuda.layout import Tensor, as_bits, layout_of, offset, reach_of
@@ -56,7 +57,7 @@ def _fill(
 ) -> None:
     """Fill BLOCK places in each of REPEATS rows. `sizes` has the rows, their length, and the places per position."""
     program = tl.program_id(0).to(INDEX)
-    groups = (sizes[0] + REPEATS - 1) // REPEATS
+    groups = tiles_in(sizes[0], REPEATS)
     rows = program % groups * REPEATS + tl.arange(0, REPEATS)
     start = program // groups * BLOCK
     if start + BLOCK <= sizes[1]:

@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 
 from opwright.backends import Step
-from opwright.backends.cuda.launch import Launch, ceil_div, do_nothing, fitted
+from opwright.backends.cuda.launch import Launch, ceil_div, do_nothing, fitted, tiles_in
 from opwright.backends.cuda.layout import Tensor, layout_of, offset, reach_of
 from opwright.backends.cuda.numbers import divided, from_word, narrowed, widened
 from opwright.core.dtypes import DType, bool_, float64, int32
@@ -80,7 +80,7 @@ def _fold(
     INDEX: tl.constexpr,
 ) -> None:
     """The targets are shaped (segments, results). With `tops`, the terms are exp(x - top), but for the top itself."""
-    program, tiles = tl.program_id(0).to(INDEX), (results + RESULTS - 1) // RESULTS
+    program, tiles = tl.program_id(0).to(INDEX), tiles_in(results, RESULTS)
     segment, result = program // tiles, (program % tiles * RESULTS + tl.arange(0, RESULTS))[:, None]
     first, wanted = (segment * STEPS * TERMS + tl.arange(0, TERMS))[None, :], result < results
     identity = tl.broadcast_to(from_word(tl.full((), IDENTITY, tl.int64), WIDE), (RESULTS, TERMS))

@@ -14,7 +14,7 @@ import triton
 import triton.language as tl
 
 from opwright.backends.cuda.folds import Functions
-from opwright.backends.cuda.launch import THREADS, VECTOR_BYTES, Launch, ceil_div, compiled_in, fitted
+from opwright.backends.cuda.launch import THREADS, VECTOR_BYTES, Launch, ceil_div, compiled_in, fitted, tiles_in
 from opwright.backends.cuda.layout import Tensor, offset, reach_of, slice_layout
 from opwright.backends.cuda.numbers import from_word, narrowed, torch_compute_type, widened
 from opwright.scalar.folds import Fold
@@ -81,10 +81,10 @@ def _fold_runs(
     `edges` has the number of rows, the strides of the sources and the weights, and the columns for each weight.
     """
     program = tl.program_id(0).to(INDEX)
-    tiles = (count + CHUNKS * CHUNK - 1) // (CHUNKS * CHUNK)
+    tiles = tiles_in(count, CHUNKS * CHUNK)
     chunk = (program % tiles * CHUNKS + tl.arange(0, CHUNKS))[:, None]
     column = (program // tiles * COLUMNS + tl.arange(0, COLUMNS))[None, :]
-    inside, start = column < columns, chunk * CHUNK
+    inside, start, row_length = column < columns, chunk * CHUNK, tl.cast(columns, INDEX)
     target += offset(column, target_layout)
     values += offset(column, value_layout)
 
@@ -109,7 +109,7 @@ def _fold_runs(
             if MERGES:
                 value: tl.tuple = ()
                 for field in tl.static_range(len(empty)):
-                    bits = tl.load(values + row * value_stride + field * columns, present)
+                    bits = tl.load(values + row * value_stride + field * row_length, present)
                     value += (bits.to(empty[field].dtype, bitcast=True),)
             else:
                 term = widened(tl.load(values + row * value_stride, present)).to(COMPUTE)
@@ -125,7 +125,7 @@ def _fold_runs(
             named, value, ends, slot, owned, old = loaded[each]
             total = _chosen(named >= 0, MERGE(total, value) if MERGES else STEP(total, value[0], value[1]), total)
             if ENDING == "raw":
-                _store_fields(slot, inner, total, owned)
+                _store_fields(slot, tl.cast(inner, INDEX), total, owned)
             elif ENDING == "added":
                 tl.store(slot, narrowed((widened(old) + total[0]), old.dtype), owned)
             else:
@@ -138,9 +138,9 @@ def _fold_runs(
         if program < tiles:
             tl.store(next_keys + 2 * chunk - 1, entering, (start > 0) & (start < count))
             tl.store(next_keys + 2 * chunk, leaving, start + CHUNK < count)
-        pitch = len(empty) * columns
-        _store_fields(next_values + (2 * chunk - 1) * pitch + column, columns, head, (entering >= 0) & inside)
-        _store_fields(next_values + 2 * chunk * pitch + column, columns, total, (leaving >= 0) & inside)
+        pitch = len(empty) * row_length
+        _store_fields(next_values + (2 * chunk - 1) * pitch + column, row_length, head, (entering >= 0) & inside)
+        _store_fields(next_values + 2 * chunk * pitch + column, row_length, total, (leaving >= 0) & inside)
 
 
 class Folding(NamedTuple):

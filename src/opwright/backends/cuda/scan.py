@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 
 from opwright.backends import Step
-from opwright.backends.cuda.launch import Launch, ceil_div, compiled_in, do_nothing, fitted
+from opwright.backends.cuda.launch import Launch, ceil_div, compiled_in, do_nothing, fitted, tiles_in
 from opwright.backends.cuda.layout import Tensor, layout_of, offset, reach_of
 from opwright.backends.cuda.numbers import narrowed, neutral, widened
 from opwright.backends.cuda.reduce import in_pairs, tile_for
@@ -53,7 +53,7 @@ def _scan(
     INDEX: tl.constexpr,
 ) -> None:
     """Starts and totals are shaped (segments, lines), with the segments in the order of the scan."""
-    program, tiles = tl.program_id(0).to(INDEX), (lines + LINES - 1) // LINES
+    program, tiles = tl.program_id(0).to(INDEX), tiles_in(lines, LINES)
     segment, line = program // tiles, (program % tiles * LINES + tl.arange(0, LINES))[:, None]
     wanted, origin, lane = line < lines, offset(line, line_layout), tl.arange(0, TERMS)[None, :]
     carry = tl.broadcast_to(tl.zeros((), WIDE) if EXCLUSIVE else neutral(WIDE), (LINES, 1))

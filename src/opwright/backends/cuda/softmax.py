@@ -10,7 +10,7 @@ import triton.language as tl
 
 from opwright.backends import Step
 from opwright.backends.cuda.expressions import defined, literal, printed
-from opwright.backends.cuda.launch import Launch, ceil_div, compiled_in, do_nothing, fitted
+from opwright.backends.cuda.launch import Launch, ceil_div, compiled_in, do_nothing, fitted, tiles_in
 from opwright.backends.cuda.layout import Tensor, offset, reach_of, slice_layout
 from opwright.backends.cuda.numbers import divided, narrowed, torch_compute_type, widened
 from opwright.backends.cuda.reduce import TILE, first_extreme, folder, in_pairs, tile_for
@@ -47,7 +47,7 @@ def _softmax(
     INDEX: tl.constexpr,
 ) -> None:
     """A line's rest is its sum of exp(x - top), without the 1 of the top itself, which would swamp the others."""
-    program, tiles = tl.program_id(0).to(INDEX), (lines + LINES - 1) // LINES
+    program, tiles = tl.program_id(0).to(INDEX), tiles_in(lines, LINES)
     line = (program % tiles * LINES + tl.arange(0, LINES))[:, None]
     term = (program // tiles * TERMS + tl.arange(0, TERMS))[None, :]
     inside = (line < lines) & (term < length)

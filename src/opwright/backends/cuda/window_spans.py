@@ -3,6 +3,7 @@
 import triton
 import triton.language as tl
 
+from opwright.backends.cuda.launch import tiles_in
 from opwright.backends.cuda.layout import offset
 from opwright.backends.cuda.numbers import divided, narrowed, widened
 
@@ -93,7 +94,7 @@ def total_spans(
     of GROUP outputs. Terms are divided by the divisors `shares`, and results by `means`.
     """
     lane = (tl.program_id(0).to(INDEX) * BLOCK + tl.arange(0, BLOCK))[:, None]
-    groups = (count + GROUP - 1) // GROUP
+    groups = tiles_in(count, GROUP)
     column, group, row = lane % inner, lane // inner % groups, lane // inner // groups
     inside, line = row < outer, source + offset(row, outer_layout) + offset(column, inner_layout)
 

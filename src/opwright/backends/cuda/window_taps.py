@@ -31,7 +31,7 @@ def _taps_inside(number: tl.tensor, axis: tl.tuple) -> tl.tuple:
     """The position of a window's first tap that is no padding, and how many there are."""
     skipped = _taps_before(number, axis[_LEFT], axis)
     first = number * axis[_STRIDE] + skipped * axis[_DILATION] - axis[_LEFT]
-    return first, _taps_before(number, axis[_LEFT] + axis[_WIDTH], axis) - skipped
+    return first, _taps_before(number, tl.cast(axis[_LEFT], number.dtype) + axis[_WIDTH], axis) - skipped
 
 
 @triton.jit
