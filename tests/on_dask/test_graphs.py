@@ -48,6 +48,12 @@ def test_equal_calls_share_their_tasks_and_others_do_not():
     assert [y.tolist() for y in dask.compute(*results)] == [[1], [2], [3], [1]]
 
 
+def test_a_square_array_and_its_transpose_are_not_taken_for_equal():
+    x, square = da.zeros((2, 2), dtype=np.float32), np.float32([[1, 2], [3, 4]])
+    plain, transposed = dask.compute(ow.add(x, square), ow.add(x, square.T))
+    assert (plain.tolist(), transposed.tolist()) == ([[1, 2], [3, 4]], [[1, 3], [2, 4]])
+
+
 def test_tasks_grow_little_faster_than_chunks():
     x, indices = da.zeros(500_000, dtype=np.float32, chunks=1000), da.zeros(500_000, dtype=np.int32, chunks=1000)
     for y in (ow.index_add(x, indices, x), ow.gather(x, indices)):

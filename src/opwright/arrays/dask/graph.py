@@ -100,7 +100,9 @@ class Source:
 class Graph:
     def __init__(self, call: Call, arrays: dict[str, Any]) -> None:
         self.call, self.arrays = call, arrays
-        self._token = tokenize(repr(call.lower()), call.outputs, arrays)
+        # Dask hashes a NumPy array in the order of its memory, so a square one and its transpose would pass for equal.
+        strides = [each.strides for each in arrays.values() if isinstance(each, np.ndarray)]
+        self._token = tokenize(repr(call.lower()), call.outputs, arrays, strides)
         self._tasks: dict[Any, Task] = {}
         self._sources: list[Source] = []
 
