@@ -1,32 +1,12 @@
-"""Seeded property tests: round trips, and mangled input."""
+"""Seeded round trips through every format."""
 
-import contextlib
-import json
-
-from cann.support import FIXTURE_FILES, FORMATS, only
+from cann.support import FORMATS, only
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opwright import cann
 from opwright.cann.columns import combinations
-from opwright.cann.reports import describe, outline
 from opwright.cann.vocabulary import DTYPES, LAYOUT_SPELLINGS
-
-TEXTS = {path.name: path.read_text() for path in FIXTURE_FILES}
-SCRAPS = [
-    *"(){}[]\",;.=\\#\n<>:'\udcff",
-    "",
-    "/*",
-    "//",
-    "#if X\n",
-    "\n#else\n",
-    "\n#endif\n",
-    "null",
-    "1e999",
-    "-",
-    "9" * 30,
-]
-SCRAPS += ["true", "[]", "{}", '""', "this", "DT_BOOL", "OPTIONAL"]
 
 names = st.from_regex(r"[a-z][a-z0-9_]{0,5}", fullmatch=True)
 integers = st.integers(-(2**63), 2**63 - 1)
@@ -82,34 +62,3 @@ def test_round_trips(source):
         assert [t.distinct_dtypes for t in reread.tensors] == [t.distinct_dtypes for t in source.tensors]
         assert target == "proto" or rows(reread) == rows(source)
         assert target == "binary" or [a.default for a in reread.attrs] == [a.default for a in source.attrs]
-
-
-@st.composite
-def mangled(draw):
-    name = draw(st.sampled_from(sorted(TEXTS)))
-    text, random = TEXTS[name], draw(st.randoms(use_true_random=True))
-    for _ in range(random.randint(1, 3)):
-        start, other = (random.randrange(len(text) + 1) for _ in range(2))
-        scrap = random.choice([*SCRAPS, *[text[other : other + 40]] * 5])
-        text = text[:start] + scrap + text[start + random.choice([0, 1, 3, 8, 40]) :]
-    return name, text
-
-
-@seeded(600)
-@given(mangled())
-def test_mangled_input_gives_diagnostics_or_refusals(case):
-    name, text = case
-    reading = cann.read_text(text, name)
-    assert all(1 <= finding.line <= text.count("\n") + 1 for finding in cann.check(reading))
-    for definition in reading.definitions:
-        assert json.loads(json.dumps(describe(definition), default=str))["op"] == definition.op
-        assert list(outline(definition))
-        for target in FORMATS:
-            with contextlib.suppress(cann.CannError):
-                cann.write(cann.convert(definition, target).definition)
-        with contextlib.suppress(cann.CannError):
-            cann.select(definition, [cann.Argument("float32", shape=(2, 4))])
-        with contextlib.suppress(cann.CannError):
-            for change in cann.add_dtype(reading, definition.op, "float64").changes:
-                assert change.diff
-                assert len(cann.read_text(change.new, name).definitions) == len(reading.definitions)

@@ -56,6 +56,7 @@ def test_type_expression(written, dtypes, rules):
         ("Int, -3", -3),
         ("int, 0x10L", 16),
         ("Int, DT_INT64", 9),
+        ("Int, -9223372036854775807 / 2", -(2**62) + 1),
         ("Float, 1", 1.0),
         ("Float, 1e-5f", 1e-5),
         ("Bool, 0", False),
@@ -253,3 +254,17 @@ def test_reading_needs_no_numpy():
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
     assert "opwright.cann.checker" in imported
     assert "numpy" not in imported
+
+
+@pytest.mark.parametrize(("rest", "names"), [("#endif", ["x"]), ("#else\n{new}\n#endif", ["new", "x"])])
+def test_a_block_that_is_switched_off_inside_a_definition(rest, names):
+    for wrap, clause in ((prototype, ".INPUT({}, DT_BOOL)"), (op_class, 'this->Input("{}");')):
+        old, new, x = map(clause.format, ("old", "new", "x"))
+        definition = only(wrap(f"#if 0\n{old}\n{rest.format(new=new)}\n{x}"))
+        assert ([tensor.name for tensor in definition.inputs], definition.builds) == (names, ())
+
+
+def test_half_a_surrogate_pair_is_not_written():
+    definition = only('[{"op": "A", "input_desc": [{"name": "\\ud800", "type": ["float"]}]}]')
+    with pytest.raises(cann.CannError, match="cannot hold"):
+        cann.write(cann.convert(definition, "ini").definition)

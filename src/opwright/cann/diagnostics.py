@@ -7,6 +7,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
+from opwright.core.text import printable
+
 Severity = Literal["error", "warning"]
 
 
@@ -33,11 +35,6 @@ class Diagnostic:
 
 def errors_in(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
     return [diagnostic for diagnostic in diagnostics if diagnostic.severity == "error"]
-
-
-def printable(text: str) -> str:
-    """One line that a terminal shows as it is."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 @lru_cache(maxsize=1024)

@@ -1,5 +1,6 @@
 """Turns definitions into text."""
 
+import re
 from collections.abc import Callable, Sequence
 
 from opwright.cann.diagnostics import CannError
@@ -14,6 +15,8 @@ _WRITERS: dict[Format, Callable[[Sequence[Definition]], str]] = {
     "ini": ini.write,
     "msopgen": msopgen.write,
 }
+# JSON can spell half of a surrogate pair. The others in that range stand for bytes that are not UTF-8.
+_UNENCODABLE = re.compile("[\ud800-\udc7f\udd00-\udfff]")
 
 
 def write(*definitions: Definition) -> str:
@@ -23,7 +26,7 @@ def write(*definitions: Definition) -> str:
     file_format = definitions[0].format
     text = _WRITERS[file_format](definitions)
     # This is also what keeps a name or a string from turning into code.
-    reread = read_text(text).definitions
+    reread = read_text(_UNENCODABLE.sub("\ufffd", text)).definitions
     if reread != list(definitions):
         op = next((d.op for d, again in zip(definitions, [*reread, None], strict=False) if d != again), "the file")
         raise CannError(f"{op} has a name or a value that the {file_format} format cannot hold")

@@ -9,6 +9,8 @@ from typing import Annotated, Literal
 
 import typer
 
+from opwright.core.text import printable
+
 app = typer.Typer(no_args_is_help=True, help="Read, check, generate and edit CANN's operator definition files.")
 
 Paths = Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files or folders.", readable=False)]
@@ -21,8 +23,6 @@ _PARTLY_READ = ("unreadable", "not-read")
 
 
 def _say(lines: Iterable[object], *, err: bool = False) -> None:
-    from opwright.cann.diagnostics import printable
-
     typer.echo("".join(f"{printable(str(line))}\n" for line in lines), nl=False, err=err)
 
 

@@ -20,6 +20,7 @@ _NOT_CODE = re.compile(
 _QUOTED_TEXT = re.compile(_QUOTED)
 _BRACKET_OR_COMMA = re.compile(rf"{_QUOTED}|[][(){{}},]")
 _CONDITIONAL = re.compile(r"^[ \t]*+#[ \t]*+(ifdef|ifndef|if|elif|else|endif)\b(.*)", re.MULTILINE)
+_EMPTY_BLOCK = re.compile(r"^[ \t]*+#[ \t]*+if[ \t]++0\s++#[ \t]*+endif\b", re.MULTILINE)
 _DEFINE = re.compile(r"^[ \t]*+#[ \t]*+define[ \t]++(\w*+).*", re.MULTILINE)
 _TRUE_BY_DEFAULT = re.compile(r"1|!\s*defined\s*\(?\s*\w+\s*\)?")
 
@@ -59,7 +60,10 @@ def code_of(source: Source) -> Fragment:
         return found[0] if found[0][0] in "\"'" else " " * len(found[0])
 
     whole = Fragment(_NOT_CODE.sub(blanked, source.text).replace("\r", "\n"), 0)
-    return whole.blanking([b.body for group in _groups(whole, strict=False) for b in group if b.test == "0"])
+    # A body's last line break stays, or the directive after it would join the `#if`.
+    dead = [b.body for group in _groups(whole, strict=False) for b in group if b.test == "0"]
+    live = whole.blanking([Span(start, end - 1) for start, end in dead if start < end])
+    return live.blanking([Span(*found.span()) for found in _EMPTY_BLOCK.finditer(live.text)]) if dead else live
 
 
 def without_macros(source: Source, code: Fragment, *signs: re.Pattern[str]) -> Fragment:

@@ -6,6 +6,7 @@ import math
 import operator
 import re
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 from opwright.cann.formats.cpp_text import NAME, STRING
@@ -25,7 +26,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
-    ast.Div: lambda a, b: int(a / b) if isinstance(a + b, int) else a / b,
+    ast.Div: lambda a, b: int(Fraction(a, b)) if isinstance(a + b, int) else a / b,
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
 }
