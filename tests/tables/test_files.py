@@ -150,6 +150,19 @@ def test_some_inputs_may_come_from_files_in_another_folder(run, table, tmp_path)
     assert run(table(row | {"OutTensorFile": "sub/x.npy"}), "--files", tmp_path / "data").statuses == ["passed"]
 
 
+def test_a_last_blank_leaves_an_output_to_the_oracle(run, table, tmp_path):
+    X.tofile(tmp_path / "x.bin")
+    X[0].tofile(tmp_path / "first.bin")
+    row = NEGATIVE | {"OpName": "unpack", "InTensorFile": "x.bin"}
+    ran = run(table(*(row | {"OutTensorFile": files} for files in ("first.bin;", ";first.bin", "first.bin", "a;b;c;"))))
+    assert [row["cause"] for row in ran.rows] == [None, "wrong", "refused", "refused"]
+
+
+def test_a_row_with_no_valid_data_has_no_answer_to_dump(table, tmp_path):
+    row = {"OpName": "group_reduce", "OpParam": '{"size": 0}', "InDType": "float;int32", "InShape": "3;3"}
+    assert "the call has no right answer" in dump(table(row), "--dump", tmp_path / "dump").stdout
+
+
 def test_a_stored_sum_may_be_one_rounding_off_but_no_more(run, table, tmp_path):
     np.array([1024, 0.5], np.float16).tofile(tmp_path / "x.bin")
     row = NEGATIVE | {"OpName": "sum", "InDType": "float16", "InShape": "2", "InTensorFile": "x.bin"}

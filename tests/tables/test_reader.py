@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+import opwright as ow
+from opwright.core.registry import FUNCTIONS
 from opwright.tables.errors import TableError
 from opwright.tables.mapping import find_binder
 from opwright.tables.reader import read_table
@@ -30,6 +32,7 @@ SAME_TABLE = {
     "blank rows": "\n" + TEXT.replace("\n", "\n  \n|||\n"),
     "title": "Nightly cases, week 3\nsep=|\n" + TEXT,
     "repeated header": TEXT + TEXT.splitlines()[0],
+    "header of a joined file": TEXT + "\ufeff" + TEXT.splitlines()[0].upper(),
     "trailing separators": TEXT.replace("\n", "||\n"),
     "reordered": saved([row[::-1] for row in GRID], delimiter="|"),
     "header case": saved([[title.upper() for title in GRID[0]], *GRID[1:]]),
@@ -64,6 +67,7 @@ def test_letter_case_does_not_matter(recase, run, tmp_path):
         (b"OpName|InDType|InShape|opname\n", "names OpName twice"),
         (b"OpName|InDType|InShape|ExpectedErorr\n", "did you mean ExpectedError"),
         (b"Unpack|float|2\nOpName|InDType|InShape\nUnpack|float|3\n", ":1: is a row above the header"),
+        (b"OpName|InDType|InShape\nUnpack|float|2\nOpName|InShape|InDType\n", ":3: is a header with other columns"),
         (TEXT.encode("utf-16"), "not UTF-8"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -115,3 +119,14 @@ def test_stray_quotes_in_two_rows_do_not_join_them(tmp_path):
     path = tmp_path / "quotes.csv"
     path.write_text('CaseName|OpName|InDType|InShape\n"wide|Unpack|float|2\n5"|Unpack|float|3\n')
     assert [record.cells["CaseName"] for record in read_table(path)] == ['"wide', '5"']
+
+
+def test_a_shape_that_is_not_quoted_does_not_spill_into_a_blank_column(run, tmp_path):
+    path = tmp_path / "commas.csv"
+    path.write_text('OpName,InDType,InShape,Notes\nUnpack,float,4,8,\nUnpack,float,"4,8",\n')
+    assert run(path).statuses == ["malformed", "passed"]
+
+
+def test_an_operator_s_own_number_is_no_dump_s_suffix(monkeypatch):
+    monkeypatch.setitem(FUNCTIONS, "flip_2", ow.transpose)
+    assert find_binder("flip_2").args[0] is ow.transpose

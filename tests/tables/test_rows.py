@@ -75,6 +75,8 @@ REFUSED = [
     (COUNTED | {"OpParam": '{"indexType": 2, "axis": 1}', "InShape": "8,14;5;8,5;1"}, "axis is 1"),
     (COUNTED | {"DataGenType": "random;customize;random;random", "DataGenRange": "6,6"}, "count is 6"),
     (call("Unpack", "float;float", "2;2"), "InNum is 2"),
+    (call("run_length_decode", "int8;int8", "0;0", '{"size": 4}'), "size"),
+    ({"OutNum": str(10**12), "OutTensorFile": ";"}, "OutNum is"),
     (call("AvgPool1D", "float", "8"), "ksize is missing"),
     (matrix("1,1,1,6", ', "format": "ND"'), "format is 'ND'"),
     (call("Pack", "int8;int8", "3;3", '{"N": 3}'), "N is 3"),
@@ -111,6 +113,7 @@ NOT_RUN = [
     ({"ExpectedError": "yes"}, "malformed", "ExpectedError"),
     ({"InShape": "1000000,1000000;5;5,1000000;1"}, "too large", "InShape"),
     (call("AdjacentDifference", "int8", ",".join(["0"] + ["9" * 18] * 31)), "too large", "InShape"),
+    (call("group_softmax", "float;int32", "3;3", '{"size": 1000000000000}'), "too large", "InShape"),
     (matrix("1,1,1,1000000000000"), "too large", "InShape"),
 ]
 

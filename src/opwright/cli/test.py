@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
+from opwright.core.text import printable
+
 if TYPE_CHECKING:
     from opwright.tables.outcome import Outcome
     from opwright.tables.reader import Record
@@ -144,7 +146,5 @@ def _open_reports(stack: ExitStack, paths: dict[str, Path], run: "Run") -> list[
 
 
 def stop(message: str) -> NoReturn:
-    from opwright.tables.reports.text import printable
-
     typer.echo(f"error: {printable(message)}", err=True)
     raise typer.Exit(2)

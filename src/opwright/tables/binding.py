@@ -13,6 +13,7 @@ from opwright.core.function import declaration
 from opwright.core.operator import Call
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
+from opwright.loops.groups import GroupSoftmax
 from opwright.tables.errors import Unsupported
 from opwright.tables.leeway import foreign_expectations
 from opwright.tables.reader import name_key
@@ -41,6 +42,8 @@ class Binding:
     """That of the outputs."""
     takes_extremes: bool = True
     """Whether NaN, the infinities and the ends of an integer's range have an answer that every device shares."""
+    scratch: Sequence[Spec] = ()
+    """Tables that the call makes, and whose size no input or output shows."""
 
 
 def bind_call(
@@ -66,12 +69,14 @@ def bind_call(
         for item, position in enumerate(flatten(given))
         if isinstance(position, str)
     }
+    loop = call.lower() if any(tensor.groups for tensor in operator.inputs.values()) else None
     return Binding(
         call.outputs,
         lambda arrays: flatten(function(*inputs(arrays), **attributes)),
         lambda arrays, foreign: (foreign_expectations if foreign else expectations)(call, inputs(arrays)),
         draws,
         lambda arrays: with_backend(function, "reference")(*inputs(arrays), **attributes),
+        scratch=[loop.normalisers.result] if isinstance(loop, GroupSoftmax) else [],
     )
 
 

@@ -33,7 +33,10 @@ def _drawn(rng: np.random.Generator, tensor: InputTensor, draw: Draw | None) -> 
     spec = tensor.spec
     # Only integers have to be as the operator draws them. For floats, a stated range comes first.
     if draw and tensor.generator != "random" and not (tensor.bounds and spec.dtype.kind == "float"):
-        array = np.array(draw(rng), spec.dtype.numpy, order="C").reshape(spec.sizes)
+        try:
+            array = np.array(draw(rng), spec.dtype.numpy, order="C").reshape(spec.sizes)
+        except ValueError:  # Shapes can leave no valid data, as when indices point into an empty axis.
+            array = np.zeros(spec.sizes, spec.dtype.numpy)
     else:
         array = uniform(rng, spec, _representable_bounds(tensor))
     # Integers that the operator draws itself are indices or counts, which must stay valid.

@@ -32,7 +32,9 @@ def is_atb(name: str) -> bool:
 def find_operator(name: str) -> Operation | Callable[..., Any]:
     """ATB's operator of this name, or else the function of one that is declared here."""
     bare = bare_name(name).lower()
-    found = _BY_LOWER_NAME.get(bare) or _find_function(bare.removesuffix("operation")) or find_function(name)
+    # The whole name comes first, since one of the user's may itself end in a number.
+    declared = filter(None, map(_find_function, (name, bare, bare.removesuffix("operation"))))
+    found = _BY_LOWER_NAME.get(bare) or next(declared, None) or find_function(name)
     if found is None:
         known = f"one that `opwright ops` lists, or ATB's {', '.join(operation.name for operation in OPERATIONS)}"
         raise UnknownOperator("OpName", f"has the unknown operator {reprlib.repr(name)}; expected {known}")

@@ -2,6 +2,7 @@
 
 import csv
 import difflib
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -83,6 +84,10 @@ def _lines(path: Path, file: TextIO) -> Iterator[str]:
 def _records(path: Path, lines: Iterator[str]) -> Iterator[Record]:
     ahead = list(islice(lines, _MOST_LINES_TO_HEADER))
     place, separator, header = _find_header(path, ahead)
+    # Where lists hold the separator, a spare cell means that one was not quoted, even if the cell is blank.
+    widest = len(header) if separator in ",;" else math.inf
+    while not header[-1]:
+        header.pop()
     names = [_BY_KEY.get(name_key(title)) for title in header]
     _check_header(f"{path}:{place + 1}", header, names)
     for above, line in enumerate(ahead[:place], 1):
@@ -93,10 +98,12 @@ def _records(path: Path, lines: Iterator[str]) -> Iterator[Record]:
     del ahead[:place]
     while ahead := [*ahead, *islice(lines, max(0, _MOST_LINES_IN_RECORD - len(ahead)))]:
         cells, used = _split(ahead[:_MOST_LINES_IN_RECORD], separator, len(header))
-        # Joined tables repeat their header.
-        if any(cells) and cells[: len(header)] != header:
+        if _is_header(cells):  # Joined tables repeat it.
+            if [_BY_KEY.get(name_key(title)) for title in cells[: len(header)]] != names:
+                raise TableError(f"{path}:{place + 1}: is a header with other columns; give each table its own file")
+        elif any(cells):
             named = dict.fromkeys(COLUMNS, "") | {name: cell for name, cell in zip(names, cells, strict=False) if name}
-            yield Record(path, place + 1, "\n".join(ahead[:used]), named, _fault(cells, header))
+            yield Record(path, place + 1, "\n".join(ahead[:used]), named, _fault(cells, header, widest))
         place += used
         del ahead[:used]
 
@@ -107,10 +114,15 @@ def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
         for separator in _SEPARATORS:
             titles, _ = _parse([line], separator)
             if sum(name_key(title) in _BY_KEY for title in titles) >= len(_REQUIRED) - 1:
-                while not titles[-1]:
-                    titles.pop()
                 return place, separator, titles
     raise TableError(f"{path}: has no header; expected a line that names the columns, such as {'|'.join(_REQUIRED)}")
+
+
+def _is_header(cells: list[str]) -> bool:
+    # Most rows are spared the keys.
+    return any(cell[-5:].lower() == "shape" for cell in cells) and {*map(name_key, _REQUIRED)} <= {
+        *map(name_key, cells)
+    }
 
 
 def _check_header(where: str, header: list[str], names: list[str | None]) -> None:
@@ -154,8 +166,8 @@ def _fits(cells: list[str], width: int) -> bool:
     return len(cells) >= width and not any(cells[width:])
 
 
-def _fault(cells: list[str], header: list[str]) -> tuple[str, str] | None:
-    if _fits(cells, len(header)):
+def _fault(cells: list[str], header: list[str], widest: float) -> tuple[str, str] | None:
+    if _fits(cells, len(header)) and len(cells) <= widest:
         return None
     counts = f"the row has {len(cells)} cells and the header {len(header)}"
     if len(cells) < len(header):

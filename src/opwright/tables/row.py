@@ -100,14 +100,17 @@ def _files(cells: dict[str, str], column: str, count: int) -> list[str]:
 
 
 def _outputs(cells: dict[str, str]) -> StatedOutputs:
-    count = _count(cells, "OutNum", ("OutDType", "OutShape", "OutFormat", "OutTensorFile"))
+    count, files = _count(cells, "OutNum", ("OutDType", "OutShape", "OutFormat")), _items(cells["OutTensorFile"])
+    # A last ";" may be a spare one, or may leave more outputs to the oracle.
+    if count is None and files and not cells["OutTensorFile"].endswith(";"):
+        count = len(files)
 
     def stated(column: str, parse: Callable[[str, str], Item]) -> list[Item]:
         items = _items(cells[column])
         return _per_tensor(column, items, count or 0, parse) if items else []
 
     lists = stated("OutDType", _dtype), stated("OutFormat", _layout), stated("OutShape", _shape)
-    return StatedOutputs(count, *lists, _files(cells, "OutTensorFile", count or 0) if cells["OutTensorFile"] else [])
+    return StatedOutputs(count, *lists, _files(cells, "OutTensorFile", count) if files and count is not None else files)
 
 
 def _is_unstated(cell: str) -> bool:

@@ -67,7 +67,11 @@ class Trial:
     @cached_property
     def expected(self) -> list[Expected]:
         assert self.binding
-        outputs, stated = self.binding.expect(self.inputs, self.settings.subject is not None), self.row.outputs
+        try:
+            outputs, stated = self.binding.expect(self.inputs, self.settings.subject is not None), self.row.outputs
+        except (IndexError, ValueError):
+            _check_data(self.binding, self.inputs)  # No data may have been valid, as for ids of 0 groups.
+            raise
         if any(None in spec.sizes for spec in self.binding.outputs):
             _check_outputs(stated, [Spec(each.exact.shape, each.dtype) for each in outputs])
         for place, name in enumerate(stated.files):
@@ -98,15 +102,20 @@ def prepare(record: Record, settings: Settings, foreign: bool) -> Trial:
         if not (foreign and row.expected_error):
             raise
         misfit = error if binding else None
-    require_memory(row.specs, binding.outputs if binding else (), settings.memory)
+    require_memory(row.specs, [*binding.outputs, *binding.scratch] if binding else (), settings.memory)
     draws = binding.draws if binding else _harmless_draws(row)
     inputs = draw_inputs(row, draws, settings.seed, _folder(record, settings))
     # An oracle takes its data to be valid, as our own kernels would have found out by then.
     undrawn = any(row.inputs[place].file or row.inputs[place].generator == "random" for place in draws)
-    if binding and foreign and undrawn and not row.expected_error:
-        with np.errstate(all="ignore"):
-            binding.check_data(inputs)
+    doubtful = undrawn or (draws and any(array.size == 0 for array in inputs))
+    if binding and foreign and doubtful and not row.expected_error:
+        _check_data(binding, inputs)
     return Trial(record, row, settings, binding, inputs, misfit)
+
+
+def _check_data(binding: Binding, inputs: list[Array]) -> None:
+    with np.errstate(all="ignore"):
+        binding.check_data(inputs)
 
 
 def _folder(record: Record, settings: Settings) -> Path:
@@ -140,6 +149,8 @@ def _check_outputs(stated: StatedOutputs, outputs: Sequence[Spec]) -> None:
     """Refuse outputs that the results do not fit, as `out=` does."""
     if stated.count not in (None, len(outputs)):
         raise ShapeError("OutNum", f"is {stated.count}", str(len(outputs)))
+    if len(stated.files) > len(outputs):
+        raise ShapeError("OutTensorFile", f"lists {len(stated.files)} tensors", str(len(outputs)))
     for place, (dtype, output) in enumerate(zip(stated.dtypes, outputs, strict=False)):
         if dtype != output.dtype:
             raise DTypeError("OutDType", f"is {dtype} for output {place}", str(output.dtype))

@@ -219,12 +219,7 @@ class _Walker:
 
 def _has_valid_data(row: Row, binding: Binding) -> bool:
     """Shapes can leave no valid data, as when indices point into an empty axis."""
-    if not binding.draws:
-        return True
-    try:
-        return edits.data_fault(row, binding) is None
-    except ValueError:  # The operator's own rule found no values to draw from.
-        return False
+    return not binding.draws or edits.data_fault(row, binding) is None
 
 
 def _error_subject(error: OpError, row: Row) -> str:

@@ -8,8 +8,9 @@ from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
+from opwright.core.text import printable
 from opwright.tables.outcome import Outcome
-from opwright.tables.reports.text import Run, describe, printable, shown, title
+from opwright.tables.reports.text import Run, describe, shown, title
 
 
 @dataclass

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from opwright.core.text import printable
 from opwright.tables.outcome import Outcome, Region, Timing
 from opwright.tables.reader import Record
 
@@ -41,11 +42,6 @@ class Report(Protocol):
     def add(self, outcome: Outcome) -> None: ...
 
     def finish(self) -> None: ...
-
-
-def printable(text: str) -> str:
-    """Text with its control characters spelt out: a terminal would obey them, and XML cannot hold them."""
-    return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def shown(text: str) -> str:
