@@ -58,6 +58,7 @@ def test_bfloat16_goes_through_npy_files(tmp_path):
         (["--input", "x"], "NAME=FILE.npy"),
         (["--input", "q=double.npy"], "such as"),
         (["--input", "x=gone.npy"], "No such file"),
+        (["--input", "x=~nobody-at-all/x.npy"], "No such file"),
         (["--input", "x=double.npy"], "has dtype float64"),
         (["--input", "x=double.npy"] * 2, "given twice"),
         (["--input", "x=pickled.npy"], "not a .npy file of numbers"),

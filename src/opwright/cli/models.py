@@ -1,6 +1,7 @@
 """`opwright run` and `opwright inspect`: TensorFlow and ONNX models."""
 
 import hashlib
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import quote
 
 import typer
+
+from opwright.core.text import printable
 
 if TYPE_CHECKING:
     from opwright.graph.graph import Graph
@@ -31,7 +34,6 @@ def run(
 
     from opwright.core.spec import Spec
     from opwright.graph.value import describe
-    from opwright.models.errors import printable
     from opwright.models.files import replacing
     from opwright.models.loading import load
 
@@ -68,7 +70,6 @@ def inspect(model: Model, inputs: Inputs = None, outputs: Outputs = None) -> Non
 def _fusions(graph: "Graph", feeds: dict[str, Any], outputs: list[str] | None) -> str:
     from opwright.core.spec import Spec
     from opwright.graph.feeds import checked_feeds
-    from opwright.models.errors import printable
 
     checked_feeds({graph[name]: array for name, array in feeds.items()})
     for name, array in feeds.items():
@@ -96,15 +97,18 @@ def _feeds(graph: "Graph", pairs: list[str]) -> dict[str, Any]:
         if not cuts:
             raise typer.BadParameter(f"{pair!r} is not NAME=FILE.npy", param_hint="--input")
         cut = next((place for place in cuts if pair[:place] in graph.names), cuts[0])
-        name, path = pair[:cut], Path(pair[cut + 1 :]).expanduser()
+        name, path = pair[:cut], os.path.expanduser(pair[cut + 1 :])  # noqa: PTH111 (Path's raises for ~nobody)
         dtype = graph.find(name, "--input").dtype
         if name in feeds:
             raise typer.BadParameter(f"{name!r} is given twice", param_hint="--input")
         try:
             # A mapping cannot unpickle, nor be longer than its file.
             array = np.lib.format.open_memmap(path, mode="r")
-        except (ValueError, OverflowError) as error:
-            raise typer.BadParameter(f"{path} is not a .npy file of numbers: {error}", param_hint="--input") from None
+        except OSError:
+            raise
+        except Exception as error:  # NumPy lets the errors of its tokenizer and parser through.
+            message = printable(f"{path} is not a .npy file of numbers: {error}")
+            raise typer.BadParameter(message, param_hint="--input") from None
         is_raw = array.dtype == np.dtype(f"V{dtype.size}") and dtype.numpy.type.__module__ != "numpy"
         feeds[name] = np.asarray(array).view(dtype.numpy) if is_raw else np.asarray(array)
     return feeds
@@ -118,5 +122,5 @@ def _refusals_reported() -> Iterator[None]:
         yield
     except (OpError, ImportError, MemoryError, OSError) as error:
         message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
-        typer.echo(f"error: {message}", err=True)
+        typer.echo("\n".join(map(printable, f"error: {message}".split("\n"))), err=True)
         raise typer.Exit(2) from None

@@ -6,10 +6,11 @@ from typing import Any
 from opwright.core.dtypes import DType
 from opwright.core.errors import ArgumentTypeError, DTypeError
 from opwright.core.spec import Shape, Spec
+from opwright.core.text import printable
 from opwright.graph.graph import Graph
 from opwright.graph.node import DEFAULT, Macro, NotYetKnownError
 from opwright.graph.value import Value
-from opwright.models.errors import UnsupportedError, printable
+from opwright.models.errors import UnsupportedError
 
 
 def foreign_dtype(name: str) -> DType:

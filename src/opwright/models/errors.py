@@ -4,11 +4,7 @@ from collections.abc import Mapping, Sequence
 from importlib import import_module
 
 from opwright.core.errors import OpError
-
-
-def printable(text: str) -> str:
-    """A model's names may hold anything, terminal escapes included."""
-    return text if text.isprintable() else repr(text)[1:-1]
+from opwright.core.text import printable
 
 
 class ModelError(OpError, ValueError):

@@ -5,6 +5,7 @@ A node's type is the operator's or the macro's name, and its attributes are thei
 """
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -17,12 +18,13 @@ from opwright.core.function import declaration
 from opwright.core.operator import Operator
 from opwright.core.registry import FUNCTIONS
 from opwright.core.spec import Spec
-from opwright.graph.node import MACROS, Node, leaves
+from opwright.graph.node import DEFAULT, MACROS, STOP, Macro, Node, leaves
 from opwright.graph.value import Value
 from opwright.models.assembly import UNKNOWN, Assembly
 from opwright.models.errors import ModelError
 from opwright.models.from_onnx.specs import spec_of, type_of
 from opwright.models.from_onnx.tensors import array_of
+from opwright.models.translation import malformed_nodes_refused
 
 NAME = "ai.opwright"
 VERSION = 1
@@ -97,14 +99,47 @@ def read_node(assembly: Assembly, node: Any, inputs: Sequence[Value], version: i
         refused = _unknown(node.op_type, parameters, attributes)
         if not refused and assembly.admits((each.dtype for each in inputs), label):
             if parameters is None:
-                return assembly.add(MACROS[node.op_type], inputs, attributes, specs, label)
+                return assembly.add(_macro(node.op_type, inputs, specs), inputs, attributes, specs, label)
             operator = declaration(FUNCTIONS[node.op_type])
+            _check_numbers(operator, parameters, attributes)
             for name, value in zip(parameters, inputs, strict=True):
                 is_list = operator.inputs[name].presence == "dynamic"
                 attributes[name] = (*attributes.get(name, ()), value) if is_list else value
             return list(leaves(assembly.graph.add_call(operator, attributes)))
     assembly.refuse(refused, label)
     return assembly.stand_in(node.op_type, inputs, specs)
+
+
+class _Stored(Macro):
+    """A macro whose attributes come from a file. It may first look at them in a run."""
+
+    def __post_init__(self) -> None:
+        """The macro itself keeps its name."""
+
+
+@cache
+def _stored(macro: Macro) -> Macro:
+    return _Stored(macro.name, malformed_nodes_refused()(macro.expand))
+
+
+def _macro(name: str, inputs: Sequence[Value], specs: Sequence[Spec]) -> Macro:
+    if (macro := MACROS[name]) not in (STOP, DEFAULT):
+        return _stored(macro)
+    if [each.dtype for each in specs] != [each.dtype for each in inputs]:
+        raise ModelError("the node", "has results of other dtypes than its input", "a file from graph.save")
+    return macro
+
+
+def _check_numbers(operator: Operator, parameters: Sequence[str], attributes: Mapping[str, Any]) -> None:
+    """What an operator's function would check of the inputs that are no tensors."""
+    for name, tensor in operator.inputs.items():
+        given = attributes.get(name)
+        if given is None:
+            fits = name in parameters or tensor.presence == "optional"
+        else:
+            fits = name not in parameters and bool(tensor.number) and isinstance(given, int | float)
+        if not fits or (parameters.count(name) > 1 and tensor.presence != "dynamic"):
+            raise ModelError(f"input {name}", "is missing, repeated or of another kind", "a file from graph.save")
 
 
 def _unknown(name: str, parameters: Sequence[str] | None, attributes: Mapping[str, Any]) -> list[str]:

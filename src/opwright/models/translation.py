@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Literal, get_args, get_origin
 
 from opwright.core.errors import OpError, ShapeError
+from opwright.core.text import printable
 from opwright.graph.node import Macro, leaves
 from opwright.graph.value import Value
 
@@ -79,5 +80,6 @@ def malformed_nodes_refused() -> Iterator[None]:
         yield
     except OpError:
         raise
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        raise ShapeError("its inputs and attributes", f"do not fit ({error})", "what its definition says") from error
+    except (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError) as error:
+        got = f"do not fit ({printable(str(error))})"
+        raise ShapeError("its inputs and attributes", got, "what its definition says") from error

@@ -43,6 +43,8 @@ def interpolated(
     exclude_outside: bool = False,
 ) -> Value:
     """A kernel that is stretched smooths as it shrinks."""
+    if not len(places):  # Only then can the stretch be far more than the axis's length.
+        return nearest(x, axis, places)
     half = math.ceil(reach * stretch)
     checked_shape([2 * half, len(places)], float64, "the weights")
     taps = np.floor(places) + np.arange(1 - half, half + 1)[:, None]

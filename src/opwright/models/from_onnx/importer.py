@@ -1,7 +1,7 @@
 """Adding ONNX nodes to a graph: by a table's entry, or by inlining a function or a branch."""
 
-from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
+from collections import ChainMap, Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,11 +34,19 @@ def found_in(scope: Scope, name: str, reader: str) -> Value:
     return scope[name]
 
 
+def require_distinct(names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ModelError(f"the name {name!r}", "is given twice", "one value for each name")
+
+
 class Importer:
     def __init__(self, assembly: Assembly, functions: Mapping[Any, Any], folder: Path | None) -> None:
         self.assembly, self.graph, self.functions, self.folder = assembly, assembly.graph, functions, folder
 
     def add_initializers(self, graph: Any, scope: Scope) -> None:
+        names = [each.name for each in (*graph.initializer, *(each.values for each in graph.sparse_initializer))]
+        require_distinct(names)
         for tensor in graph.initializer:
             scope[tensor.name] = self._tensor(tensor, tensor, tensors.array_of, f"initializer {tensor.name!r}")
         for sparse in graph.sparse_initializer:
@@ -47,17 +55,14 @@ class Importer:
 
     def add_nodes(self, nodes: Sequence[Any], scope: Scope, opsets: Opsets, caller: str = "") -> None:
         """Those of a definition go by the label of the node that they define."""
-        givers: dict[str, int] = {}
-        for place, node in enumerate(nodes):
-            for name in filter(None, node.output):
-                if name in givers or name in scope.maps[0]:
-                    raise ModelError(f"the name {name!r}", "is given twice", "one value for each name")
-                givers[name] = place
+        require_distinct([*scope.maps[0], *(name for node in nodes for name in node.output if name)])
+        givers = {name: place for place, node in enumerate(nodes) for name in node.output if name}
         labels = [caller or protos.label_of(node) for node in nodes]
         needs = [[givers[name] for name in protos.names_read(node) if name in givers] for node in nodes]
         for place in in_order(needs, labels):
             node, label = nodes[place], labels[place]
             with self.graph.labelled(label), malformed_nodes_refused():
+                require_distinct(each.name for each in node.attribute)
                 inputs = [found_in(scope, name, "an input") if name else None for name in node.input]
                 results = self._results(node, inputs, scope, opsets, label)
                 if any(node.output[len(results) :]):

@@ -5,7 +5,8 @@ from typing import Any
 
 from onnx import AttributeProto, NodeProto, helper
 
-from opwright.models.errors import ModelError, printable
+from opwright.core.text import printable
+from opwright.models.errors import ModelError
 
 _MOST_INLINED = 1_000_000
 _DEEPEST = 32

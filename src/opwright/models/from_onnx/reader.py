@@ -9,7 +9,7 @@ from onnx import ModelProto
 from opwright.graph.value import Value
 from opwright.models.assembly import UNKNOWN, Assembly
 from opwright.models.errors import ModelError
-from opwright.models.from_onnx.importer import Importer, Scope, found_in
+from opwright.models.from_onnx.importer import Importer, Scope, found_in, require_distinct
 from opwright.models.from_onnx.protos import local_functions, opsets_of
 from opwright.models.from_onnx.specs import spec_of
 from opwright.models.own_domain import UNNAMED
@@ -38,6 +38,7 @@ def read_model(content: bytes, folder: Path) -> Assembly:
 def _build(assembly: Assembly, model: Any, importer: Importer) -> None:
     graph, scope = assembly.graph, Scope()
     importer.add_initializers(model.graph, scope)
+    require_distinct(each.name for each in model.graph.input)
     for declared in model.graph.input:
         if declared.name not in scope:
             scope[declared.name] = _input(assembly, declared)

@@ -30,11 +30,15 @@ from opwright.models.errors import UnsupportedError
 from opwright.models.from_onnx.specs import our_dtype
 from opwright.models.translation import Table
 
+Flag = Literal[0, 1]
+"""ONNX's reference takes any other number for 1, and ONNX Runtime for 0."""
 _LARGEST_FLOAT16 = 65504
 
 
 def _reducing(reduction: Reduction) -> Callable[..., Value]:
-    def translate(x: Value, /, axes: Integers | None = None, *, keepdims: int, noop_with_empty_axes: int = 0) -> Value:
+    def translate(
+        x: Value, /, axes: Integers | None = None, *, keepdims: Flag, noop_with_empty_axes: Flag = 0
+    ) -> Value:
         chosen = () if axes is None else numbers(axes)
         return reduction(x, chosen if chosen or noop_with_empty_axes else None, bool(keepdims))
 
@@ -60,7 +64,7 @@ def _sum_square(x: Value, axes: Axes, keepdims: bool) -> Value:
 
 
 def _arg(find: Callable[..., Value]) -> Callable[..., Value]:
-    def translate(x: Value, /, *, axis: int, keepdims: int, select_last_index: int = 0) -> Value:
+    def translate(x: Value, /, *, axis: int, keepdims: Flag, select_last_index: Flag = 0) -> Value:
         if select_last_index:
             return length(x, axis) - 1 - find(ow.flip(x, axis=(axis,)), axis=axis, keepdims=bool(keepdims))
         return find(x, axis=axis, keepdims=bool(keepdims))
@@ -152,7 +156,7 @@ def _batch_norm(
     *,
     epsilon: float,
     momentum: float,
-    training_mode: int = 0,
+    training_mode: Flag = 0,
     outputs: int,
     version: int,
 ) -> list[Value]:

@@ -8,9 +8,10 @@ from typing import Any
 from onnx import FunctionProto, NodeProto, TypeProto, checker, defs, helper, numpy_helper, shape_inference
 
 from opwright.core.spec import Spec
+from opwright.core.text import printable
 from opwright.graph.value import Value
 from opwright.models.assembly import UNKNOWN
-from opwright.models.errors import ModelError, UnsupportedError, printable
+from opwright.models.errors import ModelError, UnsupportedError
 from opwright.models.from_onnx.protos import plain
 from opwright.models.from_onnx.specs import spec_of, type_of
 from opwright.models.limits import MOST_AXES
@@ -70,7 +71,11 @@ def inferred(schema: Any, node: Any, inputs: Sequence[Value | None], opsets: Map
     try:
         return attempt({name: Spec(None, value.dtype) for name, value in given.items()}, {})
     except _REFUSALS as error:
-        raise ModelError("the node", f"is invalid ({printable(str(error))})", "what ONNX defines") from None
+        raise _invalid(error) from None
+
+
+def _invalid(error: Exception) -> ModelError:
+    return ModelError("the node", f"is invalid ({printable(str(error))})", "what ONNX defines")
 
 
 def definition(schema: Any, node: Any, inputs: Sequence[Value | None], opset: int) -> Any:
@@ -83,7 +88,12 @@ def definition(schema: Any, node: Any, inputs: Sequence[Value | None], opset: in
         given = {each.name for each in node.attribute}
         complete.attribute.extend(each for name, each in defaults_of(schema).items() if name not in given)
         types = [(TypeProto() if each is None else type_of(each.spec)).SerializeToString() for each in inputs]
-        body = schema.get_context_dependent_function_with_opset_version(version, complete.SerializeToString(), types)
+        try:
+            body = schema.get_context_dependent_function_with_opset_version(
+                version, complete.SerializeToString(), types
+            )
+        except _REFUSALS as error:
+            raise _invalid(error) from None
     elif schema.has_function:
         body = schema.get_function_with_opset_version(version)
     function = FunctionProto.FromString(body)

@@ -9,11 +9,12 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 from opwright.core.dtypes import DType, as_dtype
 from opwright.core.spec import Spec
+from opwright.core.text import printable
 from opwright.graph.value import Value
 from opwright.models.assembly import UNKNOWN, Assembly
 from opwright.models.compose.checks import checked
 from opwright.models.compose.shapes import ow
-from opwright.models.errors import ModelError, printable
+from opwright.models.errors import ModelError
 from opwright.models.from_tensorflow.table import MACROS, STRUCTURAL, TRANSLATIONS
 from opwright.models.from_tensorflow.tensors import array_of, dtype_of, shape_of
 from opwright.models.limits import MOST_RESULTS
