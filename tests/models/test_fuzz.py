@@ -10,18 +10,24 @@ from random import Random
 import numpy as np
 import pytest
 from mangling import INTEGERS, VALUES, mangled_bytes, mangled_text, seeds
-from models.support import FIXTURES, const, onnx_file, placeholder
+from models.support import FIXTURES, const, onnx_file, placeholder, saved_and_loaded
 from models.test_tensorflow_operators import array_of
 from typer.testing import CliRunner
 
 import opwright as ow
 from opwright.cli.main import app
 from opwright.models.compose.einsum import einsum
+from opwright.ops import builtin_functions
+from opwright.tables.generation.family import family_of
+from opwright.tables.generation.generator import generate
+from opwright.tables.inputs import draw_inputs
+from opwright.tables.mapping import find_binder
 
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("tensorboard")
 
 RECORDED = [json.loads(line) for line in (FIXTURES / "tensorflow.jsonl").read_text(encoding="utf-8").splitlines()]
+NAMES = [each.__name__ for each in builtin_functions()]
 # Any between these would be a tensor that fits in memory, and only takes long.
 SIZES = [each for each in INTEGERS if abs(each) <= 65 or abs(each) >= 2**40]
 FLOATS = [0.0, -1.0, 0.5, 1e-15, 1e-30, 1e30, float("inf"), float("nan")]
@@ -190,6 +196,25 @@ def check_equation(random):
         assert "..." in equation.replace(" ", "") or "->" in equation.replace(" ", ""), (equation, shapes)
 
 
+@cache
+def family(name):
+    return family_of(name)
+
+
+def check_saving(random, folder):
+    """A call with edge sizes and attributes comes back from a file with the same bits."""
+    ((row, _),) = generate(family(random.choice(NAMES)), 1, random.randrange(1 << 30))
+    binding, graph = find_binder(row.operator)(row), ow.Graph()
+    feeds = {f"x{place}": x for place, x in enumerate(draw_inputs(row, binding.draws, 0))}
+    results = binding.run([graph.input(name, x.shape, x.dtype) for name, x in feeds.items()])
+    for place, value in enumerate(results[:3]):
+        graph.output(value, f"y{place}")
+    if results:
+        before, after = (each.run(feeds, backend="reference") for each in (graph, saved_and_loaded(graph, folder)))
+        for x, y in zip(before.values(), after.values(), strict=True):
+            assert (x.dtype, x.shape, x.tobytes()) == (y.dtype, y.shape, y.tobytes()), f"{row.operator:32}{row}"
+
+
 def check_feed(random, folder):
     np.save(saved := io.BytesIO(), np.float32([1, 2]))
     content = mangled_text(random, saved.getvalue().decode("latin-1"), [ascii(each) for each in VALUES])
@@ -208,6 +233,12 @@ def check_feed(random, folder):
 def test_damage_raises_nothing_but_a_refusal(check, turns, seed, tmp_path):
     for turn in range(turns):
         check(Random(f"{seed} {turn}"), tmp_path)
+
+
+@pytest.mark.exhaustive
+def test_generated_calls_survive_saving(tmp_path):
+    for turn in range(3000):
+        check_saving(Random(turn), tmp_path)
 
 
 @pytest.mark.exhaustive

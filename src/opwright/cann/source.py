@@ -14,7 +14,7 @@ from opwright.cann.model import Format, Presence, Span, WrittenList
 
 MAX_NESTING = 64
 # Finding a close spelling is slow, and past this many findings nobody reads it.
-_MOST_SUGGESTIONS = 1000
+_MOST_SUGGESTIONS = 200
 
 
 class Unreadable(Exception):
@@ -36,6 +36,7 @@ class Source:
         self.text = text.replace("\ufeff", " ", 1) if text.startswith("\ufeff") else text
         self.diagnostics: dict[Diagnostic, None] = {}
         self.op = ""
+        self._hints = 0
 
     @cached_property
     def _line_starts(self) -> list[int]:
@@ -61,7 +62,8 @@ class Source:
         self.op = ""
 
     def _hint(self, word: str, known: Iterable[str]) -> str:
-        return suggestion(word, known) if len(self.diagnostics) < _MOST_SUGGESTIONS else ""
+        self._hints += 1
+        return suggestion(word, known) if self._hints <= _MOST_SUGGESTIONS else ""
 
     def key(self, word: str, offset: int, known: tuple[str, ...], written: str = "") -> None:
         """Unknown keys and methods are kept, so a misspelt one would silently drop what it says."""

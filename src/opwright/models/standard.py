@@ -104,7 +104,8 @@ def _slice(x: Value, starts: Any, stops: Any, steps: Any, axes: Any) -> Any:
 def _pad(x: Value, pads: Any, mode: str, value: float, axes: Any) -> Any:
     filler = _as_tensor(value, x.dtype)
     if mode == "constant" and filler is not None and min(pads, default=0) >= 0:
-        return Standard("Pad", [x, _list(pads[::2] + pads[1::2]), filler, axes and _list(axes)])
+        pads = pads * 2 * (x.ndim if axes is None else len(axes)) if len(pads) == 1 else pads
+        return Standard("Pad", [x, _list(pads[::2] + pads[1::2]), filler, None if axes is None else _list(axes)])
     return None
 
 
