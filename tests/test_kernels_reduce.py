@@ -5,8 +5,9 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from fences import fenced, scrambled
 from hypothesis import given, settings
-from test_kernels import EXAMPLES, check, pick, randoms, seeded, size_up_to, values
+from test_kernels import EXAMPLES, check, pick, randoms, same_bits, seeded, size_up_to, values
 
 import opwright as ow
 from opwright.backends import cpu
@@ -159,3 +160,22 @@ def test_log_softmax_keeps_the_digits_of_a_confident_answer(length, backend):
     x[-2] = 0
     got = ow.with_backend(ow.log_softmax, backend)(x)[-2]
     np.testing.assert_allclose(got, -(length - 1) * np.exp(-50.0), rtol=1e-13)
+
+
+@pytest.mark.exhaustive(dtype=["float64", "bfloat16", "int8"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", "int8"])
+@pytest.mark.parametrize("name", ["sum", "max", "argmin", "cumsum", "softmax"])
+def test_no_layout_changes_a_bit(name, dtype):
+    rng, function = np.random.default_rng(5), getattr(ow, name)
+    for _ in range(EXAMPLES // 2 * (name != "softmax" or dtype != "int8")):
+        rank = rng.integers(2, 5)
+        x = values(rng, shape_of(rng, rank, 200_000), dtype)
+        x = rng.choice([0.0, -0.0, -0.0], x.shape).astype(x.dtype) if name == "max" and rng.random() < 0.3 else x
+        axis = pick(rng, [None, axes_of(rng, rank)]) if name in ("sum", "max") and rng.random() < 0.6 else None
+        axis = int(rng.integers(rank)) if axis is None and (name == "softmax" or rng.random() < 0.7) else axis
+        ow.set_num_threads(1)
+        expected = function(x, axis=axis)
+        ow.set_num_threads(pick(rng, [2, 3, 7]))
+        with fenced() as fences:
+            other = scrambled(rng, x, fences)
+            assert same_bits(function(other, axis=axis), expected), (x.shape, other.strides, axis)

@@ -10,6 +10,7 @@ from opwright.backends.cpu.kernels.values import Pointer, select, word
 from opwright.backends.cpu.plans.tiling import (
     BAND,
     CHAINS,
+    FEW_COLUMNS,
     PATCH_BYTES,
     ROWS_AT_ONCE,
     VECTOR_BYTES,
@@ -19,14 +20,15 @@ from opwright.backends.cpu.plans.tiling import (
 )
 from opwright.core.dtypes import UNSIGNED_BY_SIZE
 
-PREFETCH_BYTES = 2048
-_FEW_COLUMNS = 16
+
+def row_lanes(fold: Fold, long: bool) -> int:
+    return CHAINS * VECTOR_BYTES // fold.near.size if long else min(16, VECTOR_BYTES // fold.near.size)
 
 
-def _along_row(fold: Fold, place: Pointer, count: Word, lanes: int) -> State:
+def _along_row(fold: Fold, place: Pointer, count: Word, lanes: int, ahead: Word) -> State:
     near, vectors, left = Variables(fold.nothing(lanes)), count >> lanes.bit_length() - 1, count & lanes - 1
     with each_until(0, vectors, 1, lambda: fold.settled(near.values)) as step:
-        prefetch(place + step * lanes, PREFETCH_BYTES, lanes * place.dtype.size)
+        prefetch(place + step * lanes, ahead, lanes * place.dtype.size)
         near.values = fold.combine(near.values, fold.term(place + step * lanes, lanes, step))
     with when(left > 0):
         near.values = fold.combine(near.values, fold.first_terms(place + vectors * lanes, lanes, vectors, left))
@@ -35,21 +37,21 @@ def _along_row(fold: Fold, place: Pointer, count: Word, lanes: int) -> State:
 
 def _long_rows(patch: Patch, totals: Totals, start: Word, size: Sizes) -> None:
     fold = totals.fold
-    lanes = CHAINS * VECTOR_BYTES // fold.near.size
+    lanes = row_lanes(fold, long=True)
     with each(0, patch.rows) as row, each(0, patch.length, lanes * fold.longest_chain) as done:
         count = least(lanes * fold.longest_chain, patch.length - done)
-        near = _along_row(fold, patch.place + (row * patch.length + done), count, lanes)
+        near = _along_row(fold, patch.place + (row * patch.row_pitch + done), count, lanes, size.ahead)
         (totals + row).include(fold.collapsed(near, start + done))
 
 
 def _short_rows(patch: Patch, totals: Totals, start: Word, size: Sizes) -> None:
     """Each row gets a vector, and they all collapse together, which costs little more than one does alone."""
     fold = totals.fold
-    lanes = min(16, VECTOR_BYTES // fold.near.size)
+    lanes = row_lanes(fold, long=False)
     together, kind = min(lanes, ROWS_AT_ONCE), UNSIGNED_BY_SIZE[fold.near.size]
     last = patch.length - 1 & -lanes
     with each(0, patch.rows, together) as first:
-        places = [patch.place + (first + row) * patch.length for row in range(together)]
+        places = [patch.place + (first + row) * patch.row_pitch for row in range(together)]
         nears = [Variables(fold.nothing(lanes)) for _ in places]
         with each(0, last, lanes) as at:
             prefetch(places[0] + at * together, size.ahead, together * lanes * patch.place.dtype.size)
@@ -81,8 +83,8 @@ def _few_columns(place: Pointer, length: Word, width: Word, totals: Totals) -> W
     """Takes as many lines end to end as there are lanes, so that none is idle. Returns how many lines it took."""
     fold, least_lanes = totals.fold, lanes_of(totals)
     lanes = CHAINS * least_lanes
-    wide = Totals(fold, tuple(on_stack(part, lanes * _FEW_COLUMNS) for part in fold.far))
-    whole = select((width < _FEW_COLUMNS) & (length >= 4 * lanes), length & -lanes, word(0))
+    wide = Totals(fold, tuple(on_stack(part, lanes * FEW_COLUMNS) for part in fold.far))
+    whole = select((width < FEW_COLUMNS) & (length >= 4 * lanes), length & -lanes, word(0))
     with each(0, whole, BAND * lanes) as done:
         count = least(BAND, whole - done >> lanes.bit_length() - 1)
         with each(0, width * lanes, lanes) as column:
@@ -100,10 +102,10 @@ def _columns(patch: Patch, totals: Totals, start: Word, size: Sizes) -> None:
     fold, least_lanes = totals.fold, lanes_of(totals)
     covered = patch.width + size.column_step - 1 & 0 - size.column_step
     with each(0, patch.rows) as row:
-        place, own = patch.place + row * patch.length * patch.pitch, totals + row * size.totals_pitch
+        place, own = patch.place + row * patch.row_pitch, totals + row * size.totals_pitch
         taken = _few_columns(place, patch.length, size.inner, own) if own.in_any_order else 0
-        with each(taken, patch.length, BAND) as done:
-            band, count = place + done * patch.pitch, least(BAND, patch.length - done)
+        with each(taken, patch.length, size.band) as done:
+            band, count = place + done * patch.pitch, least(size.band, patch.length - done)
             for column, lanes in pieces(covered, CHAINS * least_lanes, least_lanes):
                 near = _down_band(fold, band + column, count, patch.pitch, lanes, size.ahead)
                 (own + column).include(fold.widened(near, start + done))

@@ -4,6 +4,7 @@ A fold works on two levels. At most 255 terms meet in a "near" state, in registe
 widened and joins a "far" state, so a long sum neither overflows nor drifts.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
@@ -12,7 +13,7 @@ from opwright.backends.cpu.kernels.convert import convert
 from opwright.backends.cpu.kernels.flow import Word
 from opwright.backends.cpu.kernels.simd import counting, from_bits, load, splat
 from opwright.backends.cpu.kernels.values import Pointer, Vector, any_lane, apply_primitive, literal, select
-from opwright.backends.cpu.plans.tiling import CHAINS
+from opwright.backends.cpu.plans.tiling import CHAINS, LONGEST_CHAIN
 from opwright.core.dtypes import BY_NAME, UNSIGNED_BY_SIZE, DType, bool_, float64, int64, uint16
 
 State = Sequence[Vector]
@@ -86,7 +87,7 @@ class Fold(ABC):
 class Arithmetic(Fold):
     """A sum or a product, with the result divided by `divisor`."""
 
-    longest_chain = 32
+    longest_chain = LONGEST_CHAIN
 
     def __init__(self, primitive: str, near: DType, result: DType, divisor: Word = None) -> None:
         self.primitive, self.near, self.divisor, self.target = primitive, near, divisor, result.compute
@@ -103,9 +104,11 @@ class Arithmetic(Fold):
 
     def result(self, state: State) -> Vector:
         (total,) = state
-        return convert(
+        value = convert(
             total if self.divisor is None else total / splat(self.divisor, float64, total.lanes), self.target
         )
+        # Which of two NaNs an addition passes on rests on the order of its operands.
+        return select(_is_nan(value), value.like(math.nan), value) if self.target.kind == "float" else value
 
 
 class Greatest(Fold):
@@ -132,6 +135,19 @@ class Greatest(Fold):
 
     def result(self, state: State) -> Vector:
         return self.flipped(state[0])
+
+
+class GreatestInAnyOrder(Greatest):
+    """For floats. 0.0 beats -0.0, and every NaN gives the same one."""
+
+    def combine(self, earlier: State, later: State) -> State:
+        (old,), (new,) = earlier, later
+        signs = new.bitcast(self.bits) | (1 << 8 * self.bits.size - 1) - 1
+        greater = select(new > old, new, old).bitcast(self.bits) & signs
+        return ((greater | _spread(_is_nan(new), self.bits)).bitcast(self.near),)
+
+    def result(self, state: State) -> Vector:
+        return select(_is_nan(state[0]), state[0].like(math.nan), super().result(state))
 
 
 class Truth(Greatest):

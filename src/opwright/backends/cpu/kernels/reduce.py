@@ -2,10 +2,21 @@
 
 from collections.abc import Callable
 
+from opwright.backends.cpu.kernels.across import fold_across
 from opwright.backends.cpu.kernels.flow import Word, each, when
 from opwright.backends.cpu.kernels.fold_strategies import FOLD_PATCH, lanes_of
-from opwright.backends.cpu.kernels.folds import NEVER, Arithmetic, FirstPlace, Fold, Greatest, State, Truth
+from opwright.backends.cpu.kernels.folds import (
+    NEVER,
+    Arithmetic,
+    FirstPlace,
+    Fold,
+    Greatest,
+    GreatestInAnyOrder,
+    State,
+    Truth,
+)
 from opwright.backends.cpu.kernels.frame import sizes, tensor
+from opwright.backends.cpu.kernels.gather import offset_in
 from opwright.backends.cpu.kernels.simd import divide, least
 from opwright.backends.cpu.kernels.tiles import (
     Block,
@@ -14,7 +25,6 @@ from opwright.backends.cpu.kernels.tiles import (
     chosen,
     each_until,
     in_phase,
-    offset_in,
     partials_of,
     read_patch,
     store_first,
@@ -30,6 +40,8 @@ def _fold(kind: str, source: DType, near: DType, result: DType, size: Sizes) -> 
         return Arithmetic(kind, near, result)
     if kind == "mean":
         return Arithmetic("add", near, result, size.divisor)
+    if kind == "greatest" and near.kind == "float":
+        return GreatestInAnyOrder(source, size.flip)
     greatest = Truth(source, size.flip, size.mask) if kind.endswith("truth") else Greatest(source, size.flip)
     return FirstPlace(greatest) if kind.startswith("first") else greatest
 
@@ -48,19 +60,35 @@ class _Results(Totals):
         store_first(self.place, self.fold.result(later), self.room)
 
 
+def _fold_patches(
+    x: Pointer, size: Sizes, block: Block, start: Word, stop: Word, totals: Totals, buffer: Pointer, strategy: Strategy
+) -> None:
+    with each(0, block.rows, size.patch_rows) as row:
+        rows, own = least(size.patch_rows, block.rows - row), totals + row * size.totals_pitch
+        settled = (lambda: (rows < 2) & totals.fold.settled(own.get(1))) if strategy == "long" else lambda: NEVER
+        with each_until(start, stop, size.patch_length, settled) as at:
+            position, length = (
+                block.origin + row * size.row_pitch + at * size.line_pitch,
+                least(size.patch_length, stop - at),
+            )
+            FOLD_PATCH[strategy](read_patch(x, size, position, rows, length, block.width, buffer), own, at, size)
+
+
 def _fold_segment(x: Pointer, size: Sizes, block: Block, totals: Totals, buffer: Pointer, strategy: Strategy) -> None:
     group, part = divide(block.segment, size.length_parts)
     first, start = group * size.segment_repeats, part * size.segment_length
-    stop, fold = least(start + size.segment_length, size.length), totals.fold
+    stop = least(start + size.segment_length, size.length)
     with each(first, least(first + size.segment_repeats, size.repeats)) as repeat:
         origin = block.origin + offset_in(size.repeated_axes, repeat)
-        with each(0, block.rows, size.patch_rows) as row:
-            rows, own = least(size.patch_rows, block.rows - row), totals + row * size.totals_pitch
-            # A long row that has several patches is alone in each.
-            settled = (lambda: fold.settled(own.get(1))) if strategy == "long" else lambda: NEVER
-            with each_until(start, stop, size.patch_length, settled) as at:
-                position, length = origin + (row * size.length + at) * size.inner, least(size.patch_length, stop - at)
-                FOLD_PATCH[strategy](read_patch(x, size, position, rows, length, block.width, buffer), own, at, size)
+        if strategy.endswith("across"):
+            with each(0, block.rows) as row:
+                position, own = (
+                    origin + row * size.row_pitch + start * size.line_pitch,
+                    totals + row * size.totals_pitch,
+                )
+                fold_across(x, size, position, stop - start, block.width, own, buffer, strategy == "long across")
+        else:
+            _fold_patches(x, size, block._replace(origin=origin), start, stop, totals, buffer, strategy)
 
 
 def _merge(size: Sizes, block: Block, totals: Totals, partial: Callable[[Word], Pointer]) -> None:
@@ -73,7 +101,7 @@ def _merge(size: Sizes, block: Block, totals: Totals, partial: Callable[[Word], 
 
 def _write(results: _Results, size: Sizes, block: Block, totals: Totals, strategy: Strategy) -> None:
     lanes = lanes_of(totals)
-    lines, width = (block.rows, block.width) if strategy == "columns" else (1, block.rows)
+    lines, width = (block.rows, block.width) if strategy not in ("long", "short") else (1, block.rows)
     with each(0, lines) as line, each(0, width, lanes) as column:
         (results + (line * width + column)).include((totals + (line * size.totals_pitch + column)).get(lanes))
 
@@ -87,7 +115,7 @@ def reduce(kind: str, source: DType, near: DType, result: DType, strategy: Strat
             block = block_at(size, number)
             results = _Results(fold, y + block.result, block.rows * block.width)
             with when(in_phase(size, Phase.DIRECT)):
-                if strategy != "long":
+                if not strategy.startswith("long"):
                     _fold_segment(x, size, block, results, buffer, strategy)
             partial = partials_of(call, size, block.tile)
             totals = Totals.at(fold, chosen(in_phase(size, Phase.WHOLE), memory, partial(block.segment)), size)

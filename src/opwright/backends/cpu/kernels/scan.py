@@ -4,8 +4,7 @@ from functools import partial
 from itertools import pairwise
 
 from opwright.backends.cpu.kernels.convert import convert, narrow
-from opwright.backends.cpu.kernels.flow import Variable, Word, each, when
-from opwright.backends.cpu.kernels.fold_strategies import PREFETCH_BYTES
+from opwright.backends.cpu.kernels.flow import Variable, Word, chosen, each, when
 from opwright.backends.cpu.kernels.folds import Arithmetic, first_lanes
 from opwright.backends.cpu.kernels.frame import sizes, tensor
 from opwright.backends.cpu.kernels.simd import divide, finish_streams, least, load, prefetch, store, stream, view
@@ -15,6 +14,7 @@ from opwright.backends.cpu.plans.tiling import Sizes
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, float32, float64, int32
 
 _MANY, _FEW = 16, 4
+_AHEAD = 2048
 
 
 class _Scanner:
@@ -50,21 +50,22 @@ class _Scanner:
         return convert(convert(sums, added) + start, result.compute)
 
     def _row(self, patch: Patch, target: Pointer, row: Word, carry: Variable, *widths: int) -> None:
-        place, sums = patch.place + row * patch.length, target + row * patch.length
+        place, sums = patch.place + row * patch.row_pitch, target + row * self.size.length
+        rows_left = chosen(patch.length < self.size.length, 1, patch.rows - row)
         borders = [0, *(patch.length & -lanes for lanes in widths)]
 
         def whole(start: Word, stop: Word, lanes: int) -> None:
             with each(start, stop, lanes) as turn:
                 at = self.in_order(turn, start, stop, lanes)
                 values = self.next_sums(place + at, lanes, carry, target.dtype)
-                prefetch(place + at, -PREFETCH_BYTES if self.reverse else PREFETCH_BYTES, lanes * place.dtype.size)
+                prefetch(place + at, -_AHEAD if self.reverse else _AHEAD, lanes * place.dtype.size)
                 stream(sums + at, values, self.size.streaming if lanes == _MANY else 0)
 
         def ragged(at: Word) -> None:
             """What spills past the end of a row is written over by the next."""
             with when(at < patch.length):
                 values = self.next_sums(place + at, _FEW, carry, target.dtype, patch.length - at)
-                store_first(sums + at, values, (patch.rows - row) * patch.length - at)
+                store_first(sums + at, values, rows_left * patch.length - at)
 
         parts = [partial(whole, *span, lanes) for span, lanes in zip(pairwise(borders), widths, strict=True)]
         for part in [*parts, partial(ragged, borders[-1])][:: -1 if self.reverse else 1]:
@@ -91,22 +92,23 @@ class _Scanner:
         """Most columns go a line at a time. The last few go down the patch, with their sums in a register."""
         size, whole = self.size, patch.width & -_MANY
         with each(0, patch.rows) as row:
-            own, first = totals + row * size.totals_pitch, row * patch.length
+            own, terms = totals + row * size.totals_pitch, patch.place + row * patch.row_pitch
+            results = target + row * size.row_pitch
             with each(0, select(whole > 0, patch.length, word(0))) as turn:
-                line = first + self.in_order(turn, 0, patch.length, 1)
+                line = self.in_order(turn, 0, patch.length, 1)
                 with each(0, whole, _MANY) as column:
-                    place, total = patch.place + (line * patch.pitch + column), own + column
+                    place, total = terms + (line * patch.pitch + column), own + column
                     prefetch(place, size.ahead, _MANY * place.dtype.size)
                     after, sums = self._added(place, total.get(_MANY)[0], target.dtype)
                     total.set([after])
-                    stream(target + (line * size.inner + column), sums, size.streaming)
+                    stream(results + (line * size.inner + column), sums, size.streaming)
             with each(whole, patch.width, _FEW) as column:
                 carry = Variable((own + column).get(_FEW)[0])
                 with each(0, patch.length) as turn:
-                    line = first + self.in_order(turn, 0, patch.length, 1)
-                    place = patch.place + (line * patch.pitch + column)
+                    line = self.in_order(turn, 0, patch.length, 1)
+                    place = terms + (line * patch.pitch + column)
                     carry.value, sums = self._added(place, carry.value, target.dtype)
-                    _store_few(target + (line * size.inner + column), sums, patch.width - column)
+                    _store_few(results + (line * size.inner + column), sums, patch.width - column)
                 (own + column).set([carry.value])
 
 

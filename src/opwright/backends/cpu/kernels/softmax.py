@@ -78,7 +78,10 @@ class _Measures(NamedTuple):
 class _Sweeper:
     def __init__(self, size: Sizes, patch: Patch, measures: _Measures, work: Pointer, strategy: Strategy) -> None:
         self.size, self.patch, self.measures, self.strategy = size, patch, measures, strategy
-        self.work, self.lanes = patch._replace(place=work, pitch=size.tile_width), lanes_of(measures.sums)
+        self.work, self.lanes = (
+            patch._replace(place=work, pitch=size.tile_width, row_pitch=patch.length * size.tile_width),
+            lanes_of(measures.sums),
+        )
         self.count = patch.rows * size.totals_pitch
 
     def _vectors(self, *tables: Pointer) -> Iterator[tuple[Word, Word, int, list[Vector]]]:

@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from opwright.backends.cpu.kernels.convert import narrow
-from opwright.backends.cpu.kernels.flow import Variable, Word, again_while, each, either, when
+from opwright.backends.cpu.kernels.flow import Variable, Word, again_while, each, either, same, when
 from opwright.backends.cpu.kernels.folds import FirstPlace, Fold, State
 from opwright.backends.cpu.kernels.frame import header, read_rows, scratch, tensor
-from opwright.backends.cpu.kernels.simd import CACHE_LINE, divide, least, load, load_bits, pointer, splat, store, view
+from opwright.backends.cpu.kernels.gather import offset_in
+from opwright.backends.cpu.kernels.simd import CACHE_LINE, divide, least, load, load_bits, splat, store, view
 from opwright.backends.cpu.kernels.values import ADDRESS, Pointer, Vector, builder, llvm_type, select, word
 from opwright.backends.cpu.plans.tiling import STACK_BYTES, Phase, Sizes
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int64, uint8
@@ -36,6 +37,7 @@ class Patch(NamedTuple):
     length: Word
     width: Word
     pitch: Word
+    row_pitch: Word
 
 
 def in_phase(size: Sizes, *phases: Phase) -> Word:
@@ -62,21 +64,12 @@ def on_stack(dtype: DType, count: int) -> Pointer:
     return Pointer(dtype, builder().bitcast(space, ADDRESS))
 
 
-def offset_in(table: Word, position: Word) -> Word:
-    """For a table of a count, then a size and a stride for each axis from the innermost out."""
-    words, rest, offset = pointer(table, int64), Variable(position), Variable(0)
-    with each(0, words[0]) as axis:
-        rest.value, place = divide(rest.value, words[2 * axis + 1])
-        offset.value += place * words[2 * axis + 2]
-    return offset.value
-
-
 def block_at(size: Sizes, number: Word) -> Block:
     segment, tile = divide(number, size.tiles)
     rest, column = divide(tile, size.column_tiles)
     outer, row = divide(rest, size.row_tiles)
     row, column = row * size.tile_rows, column * size.tile_width
-    origin = offset_in(size.outer_axes, outer) + row * size.length * size.inner + column
+    origin = offset_in(size.outer_axes, outer) + row * size.row_pitch + column
     result = (outer * size.rows + row) * size.inner + column
     rows, width = least(size.tile_rows, size.rows - row), least(size.tile_width, size.inner - column)
     return Block(segment, tile, origin, result, rows, width)
@@ -92,15 +85,20 @@ def read_patch(
     source: Pointer, size: Sizes, start: Word, rows: Word, length: Word, width: Word, buffer: Pointer
 ) -> Patch:
     """The patch that begins at position `start`. The `size.overread` elements after it may be loaded too."""
-    lines, count = lines_of(size, rows, length, width)
-    place, pitch = read_rows(source, size.layout, start, lines, size.inner, count, buffer)
-    at_the_end = (word(size.layout) < 1) & (start + (lines - 1) * size.inner + count + size.overread > size.elements)
-    with when(at_the_end), each(0, lines) as line:
-        target, origin = view(view(buffer, source.dtype) + line * count, uint8), view(place + line * pitch, uint8)
+    in_lines = ~same(width, size.line_pitch)
+    joined = ~in_lines & (same(size.row_pitch, length * width) | (word(rows) < 2))
+    spans = select(in_lines, word(length), select(joined, word(1), word(rows)))
+    count = select(in_lines, word(width), select(joined, word(rows), word(1)) * length * width)
+    apart = select(in_lines, size.line_pitch, size.row_pitch)
+    place, pitch = read_rows(source, size.layout, start, spans, apart, count, buffer)
+    at_the_end = (word(size.layout) < 1) & (start + (spans - 1) * apart + count + size.overread > size.extent)
+    with when(at_the_end), each(0, spans) as span:
+        target, origin = view(view(buffer, source.dtype) + span * count, uint8), view(place + span * pitch, uint8)
         for at, lanes in pieces(count * source.dtype.size, 64, 8, 1):
             store(target + at, load(origin + at, lanes))
-    place = chosen(at_the_end, view(buffer, source.dtype), place)
-    return Patch(place, rows, length, width, select(at_the_end | (width >= size.inner), width, pitch))
+    place, pitch = chosen(at_the_end, view(buffer, source.dtype), place), select(at_the_end, count, pitch)
+    row_pitch = select(in_lines | joined, length * width, pitch)
+    return Patch(place, rows, length, width, select(in_lines, pitch, word(width)), row_pitch)
 
 
 def pieces(count: Word, *lanes: int, padded: bool = False) -> Iterator[tuple[Word, int]]:

@@ -1,37 +1,29 @@
-"""Planning reductions. `tiling.py` says how their work divides."""
+"""Planning reductions, in one pass or two. `orientation.py` follows the input, and `fold_steps.py` plans a pass."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import get_args
 
 import numpy as np
 
 from opwright.backends import Step
-from opwright.backends.cpu.jobs import Job, ceil_div, job
-from opwright.backends.cpu.layout import layout_of
 from opwright.backends.cpu.memory import allocator_for
-from opwright.backends.cpu.plans import Planner
-from opwright.backends.cpu.plans.tiling import (
-    BAND,
-    STACK_BYTES,
-    Phase,
-    Sizes,
-    Strategy,
-    View,
-    column_lanes,
-    even_width,
-    tiled,
-)
+from opwright.backends.cpu.plans import Planner, copy
+from opwright.backends.cpu.plans.fold_steps import Folding, fold_step, sums_as_rows
+from opwright.backends.cpu.plans.orientation import Oriented, as_given, oriented
+from opwright.backends.cpu.plans.tiling import LONGEST_SHORT_ROW, Strategy, View
 from opwright.backends.cpu.variants import Variant
 from opwright.core.dtypes import BY_NAME, DType, bool_, float64, int64, uint8, uint64
 from opwright.core.parameters import Array
+from opwright.core.spec import Spec
+from opwright.loops.copy import Reshape
 from opwright.loops.reduce import Locate, Reduce
 
-_WIDEST_TILE = 2048
-_BLOCKS, _LEAST_SEGMENT_TERMS = 64, 64
-# These bound the chains of additions in a float64 sum, which has no wider type to fall back on.
-_MOST_SEGMENT_TERMS = {"long": 1 << 20, "short": 1 << 14, "columns": 1 << 14}
 _PROBED = 1024
+_FEWEST_IN_TWO_PASSES = 1 << 16
+_LONG_ROWS = 900, LONGEST_SHORT_ROW + 1
+# Results may be put in order afterwards if the input is this many times as large.
+_LEAST_SHRINKING = 4
 
 
 def _signed(size: int) -> DType:
@@ -52,21 +44,20 @@ def near_sum(source: DType, far: DType) -> DType:
     return uint8 if source == bool_ else BY_NAME[f"{source.kind}{16 * source.size}"]
 
 
-def _constants(loop: Reduce | Locate) -> tuple[str, DType, DType, DType]:
-    """The kind of fold, and the types of the source, of the near states and of the result."""
+def _folding(loop: Reduce | Locate) -> Folding:
     source = loop.source.dtype
     if isinstance(loop, Reduce) and loop.combine in ("add", "multiply"):
         result = wrapping(loop.result.dtype)
         far, source = (float64, source) if result.kind == "float" else (result, wrapping(source))
         if loop.combine == "multiply":
-            return "multiply", source, result.compute, result
-        return "add" if loop.divisor == 1 else "mean", source, near_sum(source, far), result
+            return Folding("multiply", source, result.compute, result)
+        return Folding("add" if loop.divisor == 1 else "mean", source, near_sum(source, far), result)
     truth = source == bool_ or (isinstance(loop, Reduce) and loop.result.dtype == bool_)
     source = source if source.kind == "float" and not truth else _signed(source.size)
     kind = "truth" if truth else "greatest"
     if isinstance(loop, Locate):
-        return f"first {kind}", source, source.compute, int64
-    return kind, source, source.compute, uint8 if truth else source
+        return Folding(f"first {kind}", source, source.compute, int64)
+    return Folding(kind, source, source.compute, uint8 if truth else source)
 
 
 def _words(loop: Reduce | Locate, kind: str) -> dict[str, int]:
@@ -80,75 +71,95 @@ def _words(loop: Reduce | Locate, kind: str) -> dict[str, int]:
     return {"divisor": getattr(loop, "divisor", 1)}
 
 
+def _in_two_passes(folding: Folding) -> tuple[Folding, Folding]:
+    first = folding._replace(kind="add" if folding.kind == "mean" else folding.kind, result=float64)
+    return first, folding._replace(source=float64, near=float64)
+
+
+def _reordering(shape: Sequence[int], dtype: DType) -> Reshape:
+    return Reshape(Spec(shape, dtype), Spec(shape, dtype))
+
+
 def variants(loop: Reduce | Locate) -> list[Variant]:
-    loops = [loop]
-    if isinstance(loop, Reduce) and loop.combine == "add" and loop.result.dtype.kind == "float":
-        loops = [replace(loop, divisor=1), replace(loop, divisor=2)]
-    return [
-        Variant("reduce.reduce", (*_constants(each), strategy)) for each in loops for strategy in get_args(Strategy)
-    ]
+    foldings, strategies = [_folding(loop)], list(get_args(Strategy))
+    if foldings[0].kind in ("add", "mean") and foldings[0].result.kind == "float":
+        foldings = [foldings[0]._replace(kind=kind) for kind in ("add", "mean")]
+    if foldings[0].rounds:
+        foldings += [one for each in foldings for one in _in_two_passes(each)]
+        strategies += ["long across", "short across"]
+    folds = (each.variant(strategy) for each in foldings for strategy in strategies)
+    return [*dict.fromkeys(folds), *copy.variants(_reordering((), foldings[0].result))]
 
 
-def phase_job(variant: Variant, sizes: Sizes, phase: Phase, cost: int, scratch: int) -> Job:
-    """`cost` is that of an element, in bytes streamed. A worker's scratch follows its totals."""
-    merges = phase == Phase.MERGE
-    scratch = sizes.totals_bytes + (0 if merges else scratch)
-    return job(
-        variant,
-        sizes._replace(phase=phase),
-        blocks=sizes.tiles if merges else sizes.blocks,
-        work=sizes.blocks * sizes.totals_bytes if merges else sizes.elements * cost,
-        scratch=scratch if scratch > STACK_BYTES else 0,
-    )
+def _first_axes(shape: Sequence[int], axes: Sequence[int]) -> Sequence[int]:
+    """The fewest adjacent axes that make a long row, of a large sum over several.
+
+    A sum in C order could not follow any other layout. One over these axes can, and leaves little for a second pass.
+    """
+    live = [axis for axis, size in enumerate(shape) if size != 1]
+    runs = [live[end - count : end] for count in range(1, len(live)) for end in range(len(live), count - 1, -1)]
+    lengths = [(run, math.prod(shape[axis] for axis in run)) for run in runs if {*run} <= {*axes}]
+    long = (run for least in _LONG_ROWS for run, length in lengths if length >= least)
+    first = next(long, []) if math.prod(shape) >= _FEWEST_IN_TWO_PASSES else []
+    return first if first and len(first) < len({*live} & {*axes}) else axes
 
 
-def in_phases(sizes: Sizes, *phases: Job) -> Callable[[Array, Array], None]:
-    """A step that runs these jobs on the source, the result and the totals of the segments."""
-    new_totals = allocator_for((sizes.blocks * sizes.totals_bytes,), np.dtype(np.uint8))
+def _oriented(folding: Folding, array: Array, shape: Sequence[int], axes: Sequence[int], given: View) -> Oriented:
+    reorders = given.repeats * given.length * folding.source.size >= _LEAST_SHRINKING * folding.result.size
+    source = oriented(array, shape, axes, not (folding.rounds or folding.locates), reorders)
+    # Terms that are added one by one cannot be added along a row.
+    if folding.rounds and source.view.inner == 1 and not sums_as_rows(given):
+        return as_given(array, shape, axes)
+    return source
 
-    def step(source: Array, out: Array) -> None:
-        totals = new_totals()
-        for phase in phases:
-            phase(source, out, totals)
+
+def _followed(first: Step, source: Oriented, shape: Sequence[int], dtype: DType, plan: Callable[[Array], Step]) -> Step:
+    """`first` leaves its results aside. `plan` gets them with their axes in order, and gives the step that follows."""
+    allocate = allocator_for(tuple(shape[axis] for axis in source.kept), dtype.numpy)
+    second = plan(allocate().transpose(np.argsort(source.kept)))
+
+    def step(array: Array, out: Array) -> None:
+        first(array, aside := allocate())
+        second(aside, out)
 
     return step
 
 
-def _planned(loop: Reduce | Locate, view: View, layout: Array | None) -> Step:
-    kind, source, near, _ = constants = _constants(loop)
-    variant, locates = Variant("reduce.reduce", (*constants, view.strategy)), isinstance(loop, Locate)
-    lanes = column_lanes(near, near if kind in ("truth", "greatest") else int64)
-    sizes = tiled(view, source, lanes, even_width(view.inner, _WIDEST_TILE), parts=1 + locates)
-    needed = ceil_div(sizes.terms, _MOST_SEGMENT_TERMS[view.strategy])
-    sizes = sizes.in_segments(max(needed, sizes.segments_worth(_BLOCKS, _LEAST_SEGMENT_TERMS, source)))
-    sizes = sizes._replace(layout=layout, **_words(loop, kind))
-    cost, scratch = near.size * (1 + locates), sizes.patch_elements * source.size
-    in_registers = view.strategy == "short" or view.length <= min(BAND, sizes.patch_length)
-    if in_registers and view.repeats == 1 and view.length:
-        return phase_job(variant, sizes._replace(totals_pitch=view.inner), Phase.DIRECT, cost, scratch)
-    if sizes.segments == 1:
-        return phase_job(variant, sizes, Phase.WHOLE, cost, scratch)
-    return in_phases(sizes, *(phase_job(variant, sizes, each, cost, scratch) for each in (Phase.MEASURE, Phase.MERGE)))
+def _planned(folding: Folding, array: Array, shape: Sequence[int], axes: Sequence[int], words: dict[str, int]) -> Step:
+    if folding.rounds and (along := _first_axes(shape, axes)) is not axes:
+        (first, second), given = _in_two_passes(folding), View.of(shape, along)
+        source = _oriented(first, array, shape, along, given)
+        rest = [place for place, axis in enumerate(sorted(source.kept)) if axis in axes]
+        step = fold_step(first, source, given)
+        return _followed(step, source, shape, float64, lambda sums: _planned(second, sums, sums.shape, rest, words))
+    given = View.of(shape, axes)
+    source = _oriented(folding, array, shape, axes, given)
+    step = fold_step(folding, source, given, **words)
+    if source.kept != sorted(source.kept):
+
+        def in_order(results: Array) -> Step:
+            return copy.prepare(_reordering(results.shape, folding.result), [results], None)
+
+        return _followed(step, source, shape, folding.result, in_order)
+    if source.kept or source.view.length < 64 * _PROBED or not folding.kind.endswith("truth"):
+        return step
+    # The first elements often settle the answer, sooner than another thread could wake.
+    probe = fold_step(folding, source._replace(view=source.view._replace(length=_PROBED, repeated=())), given, **words)
+    unsettled = not folding.locates and bool(words["flip"])  # True for `all`; False, or place 0, otherwise.
+
+    def probe_first(array: Array, out: Array) -> None:
+        probe(array, out)
+        if bool(out) == unsettled:
+            step(array, out)
+
+    return probe_first
 
 
 def prepare(loop: Reduce | Locate, inputs: Sequence[Array], out: Array | None) -> Step:
-    view, layout = View.of(loop.source.sizes, loop.axes), layout_of(inputs[0])
-    results = view.slabs * view.rows * view.inner
-    if not results:
+    if not all(size for axis, size in enumerate(loop.source.sizes) if axis not in loop.axes):
         return lambda source, out: None
-    step = _planned(loop, view, layout)
-    if results > 1 or view.length < 64 * _PROBED or not _constants(loop)[0].endswith("truth"):
-        return step
-    # The first elements often settle the answer, sooner than another thread could wake.
-    probe = _planned(loop, view._replace(length=_PROBED), layout)
-    unsettled = isinstance(loop, Reduce) and loop.combine == "minimum"  # True for `all`; False, or place 0, otherwise.
-
-    def probe_first(source: Array, out: Array) -> None:
-        probe(source, out)
-        if bool(out) == unsettled:
-            step(source, out)
-
-    return probe_first
+    folding = _folding(loop)
+    return _planned(folding, inputs[0], loop.source.sizes, loop.axes, _words(loop, folding.kind))
 
 
 LOOPS = dict.fromkeys((Reduce, Locate), Planner(prepare, variants))

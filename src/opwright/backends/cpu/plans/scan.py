@@ -5,16 +5,17 @@ from typing import get_args
 
 from opwright.backends import Step
 from opwright.backends.cpu.jobs import should_stream, threads_for
-from opwright.backends.cpu.layout import layout_of
+from opwright.backends.cpu.layout import grain_of, layout_of
 from opwright.backends.cpu.plans import Planner
-from opwright.backends.cpu.plans.reduce import in_phases, near_sum, phase_job, wrapping
+from opwright.backends.cpu.plans.fold_steps import in_phases, phase_job
+from opwright.backends.cpu.plans.reduce import near_sum, wrapping
 from opwright.backends.cpu.plans.tiling import Phase, Strategy, View, column_lanes, even_width, tiled
 from opwright.backends.cpu.variants import Variant
 from opwright.core.dtypes import DType, float64, int64
 from opwright.core.parameters import Array
 from opwright.loops.reduce import Scan
 
-_WIDEST_TILE = 1024
+_WIDEST_TILE, _WIDEST_TURNED_TILE = 1024, 384
 _BLOCKS, _LEAST_SEGMENT_TERMS = 64, 128
 # Segments cost a second reading, which does not pay beside this many tiles, nor in less work than this.
 _ENOUGH_TILES, _LEAST_SHARED_BYTES = 4, 1 << 20
@@ -43,14 +44,18 @@ def variants(loop: Scan) -> list[Variant]:
 def prepare(loop: Scan, inputs: Sequence[Array], out: Array | None) -> Step:
     if not loop.source.size:
         return lambda source, out: None
-    view, source, result = View((), (), *loop.around), loop.source.dtype, loop.result.dtype
-    sizes = tiled(view, source, column_lanes(_near(loop), int64), even_width(view.inner, _WIDEST_TILE))
-    cost, scratch = source.size + 2 * result.size, sizes.patch_elements * source.size
+    view, source, result = View.dense(*loop.around), loop.source.dtype, loop.result.dtype
+    lanes, width = column_lanes(_near(loop), int64), even_width(view.inner, _WIDEST_TILE)
+    sizes, cost = tiled(view, source, lanes, width), source.size + 2 * result.size
     # The order of a float sum must not depend on the threads. That of integers may.
     shared = result.kind == "float" or threads_for(sizes.elements * cost) > 1
     if shared and sizes.tiles < _ENOUGH_TILES and sizes.elements * cost >= _LEAST_SHARED_BYTES:
         sizes = sizes.in_segments(sizes.segments_worth(_BLOCKS, _LEAST_SEGMENT_TERMS, result))
-    line = view.inner if view.inner > 1 else view.length
+    if grain := grain_of(inputs[0]):
+        if grain.pitch == view.inner and sizes.segments == 1:
+            width = even_width(view.inner, _WIDEST_TURNED_TILE)
+        sizes = tiled(view, source, lanes, width, grain=grain).segmented_like(sizes)
+    scratch, line = sizes.patch_elements * source.size, view.inner if view.inner > 1 else view.length
     aligned = line * result.size % 64 == 0 or line == sizes.elements
     sizes = sizes._replace(layout=layout_of(inputs[0]), streaming=aligned and should_stream(loop.result.nbytes))
     scan = phase_job(_scanning(loop, view.inner == 1), sizes._replace(overread=-line % 4), Phase.APPLY, cost, scratch)

@@ -5,9 +5,9 @@ from typing import get_args
 
 from opwright.backends import Step
 from opwright.backends.cpu.jobs import ceil_div
-from opwright.backends.cpu.layout import layout_of
+from opwright.backends.cpu.layout import grain_of, layout_of
 from opwright.backends.cpu.plans import Planner
-from opwright.backends.cpu.plans.reduce import in_phases, phase_job
+from opwright.backends.cpu.plans.fold_steps import in_phases, phase_job
 from opwright.backends.cpu.plans.tiling import SLACK, Phase, Strategy, View, column_lanes, even_width, tiled
 from opwright.backends.cpu.variants import Variant
 from opwright.core.dtypes import float64
@@ -32,14 +32,14 @@ def variants(loop: Softmax) -> list[Variant]:
 def prepare(loop: Softmax, inputs: Sequence[Array], out: Array | None) -> Step:
     if not loop.source.size:
         return lambda source, out: None
-    view, source = View((), (), *loop.source.around(loop.axis)), loop.source.dtype
+    view, source = View.dense(*loop.source.around(loop.axis)), loop.source.dtype
     width = even_width(view.inner, min(max(SLACK, _PATCH // view.length), _WIDEST_TILE))
     tiles, length = view.rows * ceil_div(view.inner, width), view.length
     if length * width > (_MOST_HELD if tiles >= _ENOUGH_TILES else 2 * _SEGMENT):
         width = even_width(view.inner, 2 * SLACK)
         length = max(SLACK, _SEGMENT // width)
     lanes = column_lanes(source.compute, float64)
-    sizes = tiled(view, source.compute, lanes, width, length, parts=4)
+    sizes = tiled(view, source.compute, lanes, width, length, parts=4, grain=grain_of(inputs[0]))
     sizes = sizes.in_segments(ceil_div(view.length, length))._replace(layout=layout_of(inputs[0]))
     variant, scratch = _variant(loop, view.strategy), sizes.patch_elements * (source.compute.size + source.size)
     sizes = sizes._replace(work_elements=sizes.patch_elements)

@@ -1,4 +1,4 @@
-"""How the reduce family divides its work. All of it follows from the shape and dtype, and so does every sum's order.
+"""How the reduce family divides its work. Whatever sets the order of a float sum follows from the shape and dtype.
 
 A tensor is seen as slabs shaped (rows, length, inner), of which `length` is reduced. Each axis further out is either
 kept, or reduced too and then called repeated. A tile is the results that are worked on together. Where tiles are
@@ -7,16 +7,15 @@ is one segment of one tile, and is read a patch at a time.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import IntFlag, auto
 from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
-
 from opwright.backends.cpu.jobs import ceil_div, round_up
+from opwright.backends.cpu.layout import Grain, axis_table
 from opwright.core.dtypes import DType
-from opwright.core.parameters import Array
+from opwright.loops.copy import dense_strides
 
 Strategy = Literal["long", "short", "columns"]
 Axis = tuple[int, int]
@@ -34,7 +33,15 @@ STACK_BYTES = 16 << 10
 SLACK = 128
 """The most lanes that a kernel loads or stores at once."""
 
-_LONGEST_SHORT_ROW = 255
+LONGEST_SHORT_ROW = 255
+LONGEST_PLAIN_COLUMN = 16
+LONGEST_CHAIN = 32
+"""The most terms of a long float sum that meet in one lane."""
+GATHERED_COLUMNS = 512
+FEW_COLUMNS = 16
+
+_LONGEST_ROW_CHAIN = LONGEST_CHAIN * CHAINS * VECTOR_BYTES // 4
+_GRAIN_BYTES, _GRAIN_PATCH_BYTES = 128, 256 << 10
 _LEAST_BAND = 8
 _TILE_RESULTS = 1024
 _BLOCK_BYTES = 64 << 10
@@ -54,26 +61,56 @@ class Phase(IntFlag):
     """Each segment is read again, now that the totals are known."""
 
 
+def last_run(shape: Sequence[int], axes: Sequence[int]) -> list[int]:
+    """The last of these axes that are adjacent, leaving aside those of size 1."""
+    runs = groupby((axis for axis, size in enumerate(shape) if size != 1), axes.__contains__)
+    return [[], *(list(run) for among, run in runs if among)][-1]
+
+
 class View(NamedTuple):
     outer: tuple[Axis, ...]
     repeated: tuple[Axis, ...]
     rows: int
     length: int
     inner: int
+    row_pitch: int
+    line_pitch: int
 
     @classmethod
-    def of(cls, shape: Sequence[int], axes: Sequence[int]) -> "View":
-        runs = groupby((axis for axis, size in enumerate(shape) if size != 1), axes.__contains__)
-        groups = [(reduced, math.prod(shape[axis] for axis in run)) for reduced, run in runs]
-        inner, length, rows = (
-            groups.pop()[1] if groups and groups[-1][0] == reduced else 1 for reduced in (False, True, False)
-        )
-        further: dict[bool, list[Axis]] = {False: [], True: []}
-        stride = rows * length * inner
-        for reduced, size in reversed(groups):
-            further[reduced].append((size, stride))
-            stride *= size
-        return cls(tuple(further[False]), tuple(further[True]), rows, length, inner)
+    def dense(cls, rows: int, length: int, inner: int) -> "View":
+        return cls((), (), rows, length, inner, length * inner, inner)
+
+    @classmethod
+    def of(
+        cls, shape: Sequence[int], axes: Sequence[int], chain: Sequence[int] | None = None, strides: Sequence[int] = ()
+    ) -> "View":
+        """Of the reduced `axes`, those of the `chain` make the length as far as the strides allow."""
+        chain, strides = last_run(shape, axes) if chain is None else chain, strides or dense_strides(shape, 1)
+
+        def merged(wanted: Iterable[int]) -> list[Axis]:
+            found: list[Axis] = []
+            for size, stride in reversed([(shape[axis], strides[axis]) for axis in wanted if shape[axis] != 1]):
+                if found and stride == math.prod(found[-1]):
+                    size, stride = size * found[-1][0], found.pop()[1]
+                found.append((size, stride))
+            return found
+
+        kept, border = [axis for axis in range(len(shape)) if axis not in axes], max(chain, default=-1)
+        (inner, _), *beside = merged(axis for axis in kept if axis > border) or [(1, 1)]
+        (length, line_pitch), *repeated = merged(chain) or [(1, inner)]
+        (rows, row_pitch), *outer = beside + merged(axis for axis in kept if axis < border) or [(1, length * inner)]
+        repeated += merged(axis for axis in axes if axis not in chain)
+        return cls(tuple(outer), tuple(repeated), rows, length, inner, row_pitch, line_pitch)
+
+    def as_rows(self) -> "View":
+        """The same numbers of results and terms, with each result's terms in rows."""
+        return View.dense(self.slabs * self.rows * self.inner, self.length, 1)._replace(repeated=self.repeated)
+
+    @property
+    def extent(self) -> int:
+        """One more than the last position."""
+        axes = *self.outer, *self.repeated, (self.rows, self.row_pitch), (self.length, self.line_pitch)
+        return self.inner + sum((size - 1) * stride for size, stride in axes)
 
     @property
     def repeats(self) -> int:
@@ -89,19 +126,24 @@ class View(NamedTuple):
 
     @property
     def strategy(self) -> Strategy:
-        return "columns" if self.inner > 1 else "short" if self.length <= _LONGEST_SHORT_ROW else "long"
+        return "columns" if self.inner > 1 else "short" if self.length <= LONGEST_SHORT_ROW else "long"
 
 
 class Sizes(NamedTuple):
     elements: int
+    extent: int
     outer_axes: Any
     repeated_axes: Any
     repeats: int
     rows: int
     length: int
     inner: int
+    row_pitch: int
+    line_pitch: int
     patch_rows: int
     patch_length: int
+    band: int
+    """How many lines meet in registers."""
     tile_rows: int
     tile_width: int
     row_tiles: int
@@ -139,7 +181,8 @@ class Sizes(NamedTuple):
     @property
     def patch_elements(self) -> int:
         """Room for a patch, and for all that may be loaded after it."""
-        return round_up(self.patch_rows * self.patch_length * self.tile_width + self.overread + SLACK, 64)
+        after = min(self.overread, ROWS_AT_ONCE * LONGEST_SHORT_ROW)
+        return round_up(self.patch_rows * self.patch_length * self.tile_width + after + SLACK, 64)
 
     def in_segments(self, count: int) -> "Sizes":
         """With about this many segments for each tile."""
@@ -150,6 +193,10 @@ class Sizes(NamedTuple):
         parts = ceil_div(self.length, length)
         segments = parts * ceil_div(self.repeats, repeats)
         return self._replace(segments=segments, segment_repeats=repeats, segment_length=length, length_parts=parts)
+
+    def segmented_like(self, other: "Sizes") -> "Sizes":
+        names = "segments", "segment_repeats", "segment_length", "length_parts"
+        return self._replace(**{name: getattr(other, name) for name in names})
 
     def segments_worth(self, blocks: int, least_terms: int, source: DType) -> int:
         """How many segments make this many blocks in all, as far as each is still worth its totals."""
@@ -162,23 +209,33 @@ def column_lanes(near: DType, far: DType) -> int:
     return min(VECTOR_BYTES // near.size, CHAINS * VECTOR_BYTES // far.size)
 
 
-def even_width(inner: int, widest: int) -> int:
-    return min(inner, round_up(ceil_div(inner, ceil_div(inner, widest)), SLACK))
+def even_width(inner: int, widest: int, multiple: int = SLACK) -> int:
+    return min(inner, round_up(ceil_div(inner, ceil_div(inner, widest)), multiple))
 
 
-def _table(axes: Sequence[Axis]) -> Array:
-    return np.array([len(axes), *(word for axis in axes for word in axis)], np.int64)
+def _along_grain(view: View, grain: Grain, width: int, size: int, length: int, step: int) -> tuple[int, int]:
+    """Rows and a length for patches that hold enough lines. Any other length than the whole is a multiple of `step`."""
+    lines, room = min(grain.lines, _GRAIN_BYTES // size), _GRAIN_PATCH_BYTES // size
+    if grain.pitch == view.row_pitch and width == view.inner:
+        rows = max(1, min(lines, room // (step * width)))
+        return rows, view.length if rows * view.length * width <= room else max(1, room // (rows * width * step)) * step
+    wanted = min(ceil_div(lines * grain.pitch, view.inner), room // width)
+    return max(1, wanted // view.length), min(view.length, max(length, round_up(wanted, step)))
 
 
-def tiled(view: View, source: DType, lanes: int, width: int, length: int = 0, *, parts: int = 1) -> Sizes:
+def tiled(
+    view: View, source: DType, lanes: int, width: int, length: int = 0, *, parts: int = 1, grain: Grain | None = None
+) -> Sizes:
     """Tiles of `width` columns, taken `lanes` at a time, whose totals have `parts` words each.
 
-    Given a `length` for the patches, each tile is one patch high. The result must not be empty.
+    Given a `length` for the patches, each tile is one patch high. The result must not be empty. A `grain` makes the
+    patches larger, and leaves the order of every sum as it is.
     """
     span, group = PATCH_BYTES // source.size, ROWS_AT_ONCE if view.strategy == "short" else 1
     # More lines at once would clash in the cache, which pays only where they are all the lines there are.
-    band = view.length if view.length <= 2 * _LEAST_BAND else _LEAST_BAND
-    patch_length = max(1, min(view.length, length or max(band, span // width)))
+    lines = max(view.length if view.length <= LONGEST_PLAIN_COLUMN else _LEAST_BAND, span // width)
+    patch_length = max(1, min(view.length, length or (lines // BAND * BAND or lines)))
+    band = min(BAND, patch_length)
     # Several vectors side by side take no longer than one, so a ragged end is cheapest as a whole group of them.
     lanes *= CHAINS if width > 2 * lanes else 1
     pitch = round_up(width, lanes) if view.inner > 1 else 1
@@ -188,14 +245,26 @@ def tiled(view: View, source: DType, lanes: int, width: int, length: int = 0, *,
         patch_rows = tile_rows = max(group, min(span // row_elements, most) // group * group)
         if not length and view.repeats == 1:
             tile_rows *= max(1, min(_BLOCK_BYTES // source.size // row_elements, most) // patch_rows)
+    if grain and not (length and patch_length < view.length):
+        # Chains and bands start afresh in each patch, so its ends must fall where theirs do.
+        step = {"long": _LONGEST_ROW_CHAIN, "short": patch_length, "columns": band}[view.strategy]
+        step = patch_length if length else min(step, patch_length)
+        fixed = 1 < view.inner < FEW_COLUMNS  # Few columns are taken end to end, a whole patch at a time.
+        rows, longer = _along_grain(view, grain, width, source.size, patch_length, patch_length if fixed else step)
+        patch_length = patch_length if fixed else longer
+        if width == view.inner and rows > patch_rows:
+            patch_rows = tile_rows = round_up(rows, group)
+    if view.line_pitch != view.inner:
+        patch_rows = 1
     patch_rows, tile_rows = min(patch_rows, view.rows), min(tile_rows, view.rows)
     row_tiles, column_tiles = ceil_div(view.rows, tile_rows), ceil_div(view.inner, width)
     capacity = round_up(tile_rows * pitch, 32) + 32
-    overread = {"long": SLACK, "short": (ROWS_AT_ONCE - 1) * view.length + 16, "columns": -view.inner % lanes}
+    overread = {"long": SLACK, "short": (ROWS_AT_ONCE - 1) * view.row_pitch + 16, "columns": -view.inner % lanes}
     return Sizes(
-        view.elements,
-        *(_table(view.outer), _table(view.repeated), view.repeats, view.rows, view.length, view.inner),
-        *(patch_rows, patch_length, tile_rows, width, row_tiles, column_tiles, view.slabs * row_tiles * column_tiles),
+        *(view.elements, view.extent, axis_table(view.outer), axis_table(view.repeated), view.repeats),
+        *(view.rows, view.length, view.inner, view.row_pitch, view.line_pitch),
+        *(patch_rows, patch_length, band, tile_rows, width, row_tiles, column_tiles),
+        view.slabs * row_tiles * column_tiles,
         *(pitch, lanes, capacity, 8 * parts * capacity, overread[view.strategy]),
         ahead=_ahead(view, source, width, patch_length),
         segments=1,
@@ -206,10 +275,14 @@ def tiled(view: View, source: DType, lanes: int, width: int, length: int = 0, *,
 
 
 def _ahead(view: View, source: DType, width: int, patch_length: int) -> int:
-    line, band = view.inner * source.size, min(patch_length, BAND)
+    line, band = view.line_pitch * source.size, min(patch_length, BAND)
+    cached = view.elements * source.size <= _CACHED_BYTES
+    if view.strategy == "long":
+        # From memory, asking further ahead holds up the hardware's own prefetches.
+        return 2048 if cached else 512
     if line < 2048:
         return max(4096, band * line)
-    if view.elements * source.size <= _CACHED_BYTES:
+    if cached:
         return 256
     # The next band, if the same block goes on to it. Otherwise, further along each line.
     return band * line if width == view.inner or band == patch_length < view.length else 1024
