@@ -38,8 +38,7 @@ def as_number(value: object) -> int | float | None:
         value = float(value) if isinstance(value, np.floating) else value.item()
     if not isinstance(value, int | float):
         return None
-    # Adding 0 turns -0.0 into 0.0: equal arguments share a cached plan, so they must act alike.
-    return value + 0
+    return float(value) if isinstance(value, float) else int(value)
 
 
 @dataclass(frozen=True)

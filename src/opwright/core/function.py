@@ -274,6 +274,8 @@ def _key_parts(declared: Operator, keys: Keys) -> list[str]:
         if attribute.kind == "ints":
             items = f"(*{name}[:], *[_each.__class__ for _each in {name}])"
             parts.append(f"{name}.__class__, {name} if {name} is None or {name}.__class__ is int else {items}")
+        elif attribute.kind == "float":
+            parts.append(f"{name}.__class__, {name}, {name}.__class__ is int or str({name})")
         else:
             parts.append(f"{name}.__class__, {name}")
     if declared.takes_out:

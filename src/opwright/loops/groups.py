@@ -78,6 +78,7 @@ class GroupReduce:
         """`knows_counts` says that the backend can tell how many entries each group has."""
         dtype = self.raw or compute_type(self.reduce, self.values.dtype, self.count)
         neutral = self.reduce in ("sum", "prod") and self.fill in (None, _WHEN_EMPTY.get(self.reduce, 0))
+        neutral = neutral and (self.fill is None or math.copysign(1, self.fill) > 0)
         if neutral or self.reduce not in NEED_COUNTS:
             return Fold(self.reduce, dtype, self.skips, "unused", bool(self.raw))
         given = knows_counts and not self.skips and not self.raw and self.reduce != "count"

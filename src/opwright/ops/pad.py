@@ -36,7 +36,7 @@ def _margins(x: Spec, pads: tuple[int, ...], axes: tuple[int, ...] | None) -> li
 
 def _bits(x: Spec, value: float) -> bytes:
     dtype = x.dtype
-    if value == 0:
+    if value == 0 and dtype.kind not in ("float", "complex"):
         return bytes(dtype.size)
     if dtype.kind in ("float", "complex"):
         with np.errstate(over="ignore"):
