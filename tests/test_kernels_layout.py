@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from fences import Fences, scrambled
 from hypothesis import given
 from test_kernels import check, pick, randoms, seeded, size_up_to, values
+from test_kernels_reduce import shape_of
 
 import opwright as ow
 
@@ -117,6 +119,27 @@ def test_along_an_axis(rng):
     check(rng, ow.take_along_axis, part, indices, axis=axis)
     check(rng, ow.put_along_axis, x, indices, updates, axis=axis)
     check(rng, ow.index_copy, x, rng.integers(slots, size=shape[axis]), updates, axis=axis)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_parts_of_any_layout(dtype):
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        x, fences = values(rng, shape_of(rng, rng.integers(2, 5), 100_000), dtype), Fences()
+        axis = pick(rng, [axis for axis, size in enumerate(x.shape) if size < 400])
+        parts, seed = np.moveaxis(x, axis, 0), rng.integers(2**32)
+        assert np.array(ow.unpack(scrambled(rng, x, fences), axis=axis)).tobytes() == parts.tobytes()
+        alike = [scrambled(np.random.default_rng(seed), part, fences) for part in parts]
+        assert ow.pack(alike, axis=axis).tobytes() == x.tobytes()
+
+
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
+def test_a_fill_keeps_the_sign_of_its_zero(backend):
+    pad, reduce = (ow.with_backend(function, backend) for function in (ow.pad, ow.group_reduce))
+    x, ids = np.ones(2, np.float32), np.zeros(2, np.int64)
+    for zero in (0.0, 0.0, 0.0, -0.0, -0.0, -0.0, np.float32(0), np.float32(-0.0), 0.0):
+        empty = [reduce(x, ids, size=2, reduce=name, fill=zero)[1] for name in ("sum", "max")]
+        assert (np.signbit([pad(x, pads=(1, 0), value=zero)[0], *empty]) == np.signbit(zero)).all()
 
 
 def test_the_last_duplicate_wins_on_many_threads():

@@ -126,8 +126,12 @@ def prepare(loop: CopyLoop, inputs: Sequence[Array], out: Array | None) -> Step:
     return job(_WALK, words, blocks=bands or blocks, work=2 * total, scratch=scratch)
 
 
+def variants_for(dtype: DType) -> list[Variant]:
+    return [_WALK, *movers(dtype.size)]
+
+
 def variants(loop: CopyLoop) -> list[Variant]:
-    return [_WALK, *movers(loop.inputs[0].dtype.size)]
+    return variants_for(loop.inputs[0].dtype)
 
 
 LOOPS = dict.fromkeys((Copy, Reshape), Planner(prepare, variants))

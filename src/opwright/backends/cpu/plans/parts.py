@@ -58,7 +58,7 @@ def _row_variant(pieces: Sequence[int]) -> Variant | None:
 
 def variants(loop: Concat | Split) -> list[Variant]:
     constants = [*((count, reach) for count in _FEW_PARTS for reach in _FEW_REACHES), *((0, each) for each in _REACHES)]
-    return [*(Variant("parts.rows", each) for each in constants), *copy.variants(loop), *move.variants(loop.as_stack())]
+    return [*(Variant("parts.rows", each) for each in constants), *move.variants(loop.as_stack())]
 
 
 def prepare(loop: Concat | Split, inputs: Sequence[Array], out: Array | None) -> Step:

@@ -76,10 +76,6 @@ def _in_two_passes(folding: Folding) -> tuple[Folding, Folding]:
     return first, folding._replace(source=float64, near=float64)
 
 
-def _reordering(shape: Sequence[int], dtype: DType) -> Reshape:
-    return Reshape(Spec(shape, dtype), Spec(shape, dtype))
-
-
 def variants(loop: Reduce | Locate) -> list[Variant]:
     foldings, strategies = [_folding(loop)], list(get_args(Strategy))
     if foldings[0].kind in ("add", "mean") and foldings[0].result.kind == "float":
@@ -88,7 +84,7 @@ def variants(loop: Reduce | Locate) -> list[Variant]:
         foldings += [one for each in foldings for one in _in_two_passes(each)]
         strategies += ["long across", "short across"]
     folds = (each.variant(strategy) for each in foldings for strategy in strategies)
-    return [*dict.fromkeys(folds), *copy.variants(_reordering((), foldings[0].result))]
+    return [*dict.fromkeys(folds), *copy.variants_for(foldings[0].result)]
 
 
 def _first_axes(shape: Sequence[int], axes: Sequence[int]) -> Sequence[int]:
@@ -138,7 +134,8 @@ def _planned(folding: Folding, array: Array, shape: Sequence[int], axes: Sequenc
     if source.kept != sorted(source.kept):
 
         def in_order(results: Array) -> Step:
-            return copy.prepare(_reordering(results.shape, folding.result), [results], None)
+            spec = Spec(results.shape, folding.result)
+            return copy.prepare(Reshape(spec, spec), [results], None)
 
         return _followed(step, source, shape, folding.result, in_order)
     if source.kept or source.view.length < 64 * _PROBED or not folding.kind.endswith("truth"):
