@@ -5,10 +5,10 @@ from unittest import mock
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
-from test_kernels import EXAMPLES, check, has_windows, names, pick, randoms, seeded, size_up_to, values
+from test_kernels import EXAMPLES, check, has_windows, names, pick, randoms, same_bits, seeded, size_up_to, values
 
 import opwright as ow
-from opwright.backends.cpu.plans import choices
+from opwright.backends.cpu.plans import channels_last, choices
 
 # Most examples compile a kernel.
 fewer = settings(seeded, max_examples=max(1, EXAMPLES // 3))
@@ -112,6 +112,33 @@ def test_small_planes(dtype, rng):
         calls += [(ow.max_pool_take, values(rng, x.shape, dtype))]
     function, *inputs = pick(rng, calls)
     check(rng, function, *inputs, x, **attributes)
+
+
+@fewer
+@given(randoms)
+def test_channels_last_in_memory_changes_no_bit(rng):
+    def turned(x):
+        return np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1)
+
+    x = rng.standard_normal((size_up_to(rng, 9), size_up_to(rng, 150, 20), size_up_to(rng, 30, 9), 28), np.float32)
+    attributes = pick(rng, [{"ksize": (3, 3)}, {"ksize": (3, 3), "strides": 2, "pads": 1}, {"ksize": x.shape[2:]}])
+    dy = values(rng, ow.avg_pool2d(x, **attributes).shape, "float32")
+    calls = [(ow.avg_pool2d, x), (ow.max_pool2d, x), (ow.avg_pool2d_backward, dy, x), (ow.max_pool_backward, dy, x)]
+    function, *inputs = pick(rng, calls)
+    with mock.patch.object(channels_last, "_BUFFER_BYTES", pick(rng, [0, 200_000])):
+        result = function(*[pick(rng, [turned, turned, np.array])(each) for each in inputs], **attributes)
+    assert same_bits(result, function(*inputs, **attributes))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@fewer
+@given(randoms)
+def test_windows_that_abut(dtype, rng):
+    inner, size = pick(rng, [1, 1, 3, size_up_to(rng, 100)]), (size_up_to(rng, 5), pick(rng, [2, size_up_to(rng, 20)]))
+    x = values(rng, (size_up_to(rng, 4), size_up_to(rng, 12, 5), size_up_to(rng, 9000 // inner, 20), inner), dtype)
+    pads = tuple(pick(rng, [0, int(rng.integers(each))]) for each in np.repeat(size, 2))
+    attributes = {"ksize": size, "pads": pads, "format": "NHWC", "ceil_mode": pick(rng, [False, True])}
+    check(rng, ow.avg_pool2d_backward, values(rng, ow.avg_pool2d(x, **attributes).shape, dtype), x, **attributes)
 
 
 @pytest.mark.parametrize("function", [ow.max_pool2d, ow.avg_pool2d])

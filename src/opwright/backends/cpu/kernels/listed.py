@@ -59,6 +59,12 @@ def copy_listed(target: Pointer, given: Rows, places: Pointer, count: int) -> No
                     _move(to, read(given.source, given.layout, start, piece, given.buffer), piece)
         return
     source = read(given.source, given.layout, (given.origin + low) * piece, span, given.buffer) + -low * piece
+    if count < 8 < given.rows:
+        for each in range(count):
+            to, at = target + each * piece, source + places[each] * piece
+            for row in range(given.rows):
+                _move(to + row * given.target_pitch * piece, at + row * given.pitch * piece, piece)
+        return
     for _ in range(given.rows):
         done = 0
         while isinstance(piece, int) and done + 8 <= count:

@@ -9,7 +9,8 @@ import numpy as np
 from opwright.backends import Step
 from opwright.backends.cpu.jobs import ceil_div, job, should_stream
 from opwright.backends.cpu.layout import layout_of
-from opwright.backends.cpu.plans import Planner, choices, small_planes, spread, unrolled, window
+from opwright.backends.cpu.plans import Planner, abutting, choices, small_planes, spread, unrolled, window
+from opwright.backends.cpu.plans.channels_last import by_planes
 from opwright.backends.cpu.plans.planes import (
     METHODS,
     Sizes,
@@ -102,6 +103,13 @@ def _unrolled(loop: WindowLoop) -> Variant | None:
     return form and Variant("window_unrolled.pool", (task, ordered_like(dtype) if task == "max" else dtype, form))
 
 
+def _order_is_fixed(loop: WindowLoop) -> bool:
+    """Maxima have none. Unrolled sums go down and then across, whatever their lanes are."""
+    if not isinstance(loop, WindowMean) or small_planes.suits(loop) or not (variant := _unrolled(loop)):
+        return isinstance(loop, WindowMax)
+    return variant.constants[-1].method != "dots" and (len(loop.windows) == 1 or on_one_axis(loop) is None)
+
+
 def _planner(general: Callable[..., Step], plain: Planner | None = None) -> Planner:
     def prepare(loop: WindowLoop, inputs: Sequence[Array], out: Array | None) -> Step:
         widths = math.prod(each.width for each in loop.windows) if isinstance(loop, WindowSpread) else 1
@@ -109,6 +117,8 @@ def _planner(general: Callable[..., Step], plain: Planner | None = None) -> Plan
             return lambda *arrays: None
         if small_planes.suits(loop):
             return small_planes.prepare(loop, inputs)
+        if isinstance(loop, WindowSpread) and abutting.suits(planes := planes_of(loop)):
+            return abutting.prepare(planes, loop.source.dtype, inputs[0])
         if variant := _unrolled(loop):
             return unrolled.prepare(variant, loop.source.dtype, planes_of(loop), inputs[0])
         if plain and (windows := on_one_axis(loop)) and windows.is_plain:
@@ -120,14 +130,16 @@ def _planner(general: Callable[..., Step], plain: Planner | None = None) -> Plan
     def variants(loop: WindowLoop) -> list[Variant]:
         """There is no end of unrolled ones, which compile in a moment, so only this loop's own is listed."""
         others = [*filter(None, [_unrolled(loop)]), *(plain.variants(loop) if plain else ())]
+        if isinstance(loop, WindowSpread):
+            others += [abutting.variant(loop.source.dtype, pairs) for pairs in (False, True)]
         return [*(_variant(loop, method) for method in METHODS), small_planes.variant(loop), *others]
 
-    return Planner(prepare, variants)
+    return by_planes(Planner(prepare, variants), _order_is_fixed)
 
 
 LOOPS = {
     WindowMean: _planner(_prepare_reduction, Planner(window.prepare, window.variants)),
     WindowSpread: _planner(_prepare_spread, Planner(spread.prepare, spread.variants)),
     WindowMax: _planner(_prepare_reduction),
-    **dict.fromkeys((WindowArgmax, WindowTake, WindowPut), Planner(choices.prepare, choices.variants)),
+    **dict.fromkeys((WindowArgmax, WindowTake, WindowPut), by_planes(Planner(choices.prepare, choices.variants))),
 }

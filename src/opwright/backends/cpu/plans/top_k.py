@@ -76,7 +76,7 @@ def variants(loop: TopK) -> list[Variant]:
 def _by_insertion(loop: TopK, source: Array) -> Step | None:
     (outer, length, inner), k, item = loop.source.around(loop.axis), loop.k, loop.source.dtype.size
     most = _MOST_INSERTIONS if outer * inner >= best.LANES // 2 else _FEW_INSERTIONS
-    if k > MOST_INSERTED or length * k > most or length > (_SHORT_ROW if inner < best.LANES else _SHORT_COLUMN):
+    if k > MOST_INSERTED or length * k > most or length > (_SHORT_ROW if inner == 1 else _SHORT_COLUMN):
         return None
     columns = inner if length * inner <= TILE or inner < 2 * _TILE_COLUMNS else _TILE_COLUMNS
     outers = min(outer, round_up(ceil_div(TILE, length * inner), best.LANES // inner or 1)) if columns == inner else 1
