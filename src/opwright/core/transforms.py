@@ -10,6 +10,9 @@ from opwright.core.spec import Spec
 BROADCASTING = ("*",)
 """For `batched`, where all inputs broadcast against each other: any of them may gain a leading axis."""
 
+GRADIENT_FUSERS: dict[str, Callable[[], Callable[..., Any]]] = {}
+"""By framework, how to load what runs a call's gradient rules as one graph. The `graph` folder fills it."""
+
 
 @dataclass(frozen=True)
 class Chosen:

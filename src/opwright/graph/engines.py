@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from opwright.arrays.ndarray import backend_named
-from opwright.core import handlers
+from opwright.core import handlers, transforms
 from opwright.core.dtypes import as_dtype
 from opwright.core.errors import ShapeError
 from opwright.core.parameters import Array
@@ -64,6 +64,8 @@ class OnNumPy:
 
 
 on_numpy = cache(OnNumPy)
+
+transforms.GRADIENT_FUSERS["torch"] = lambda: import_module("opwright.graph.torch_gradients").fused
 
 
 class NodeByNode:

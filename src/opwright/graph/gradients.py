@@ -14,11 +14,11 @@ from opwright.graph.node import DEFAULT, MACROS, STOP, Macro, Node, ancestry, ar
 from opwright.graph.value import Value
 
 
-def _filled(model: Value, spec: Spec, number: int) -> Value:
+def filled(model: Value, spec: Spec, number: int) -> Value:
     return model.graph.constant(np.broadcast_to(np.array(number, spec.dtype.numpy), spec.sizes))
 
 
-_FILLED_LIKE = Macro("filled_like", lambda model, number: [_filled(model, Spec(model.sizes, model.dtype), number)])
+_FILLED_LIKE = Macro("filled_like", lambda model, number: [filled(model, Spec(model.sizes, model.dtype), number)])
 
 
 def filled_like(model: Value, number: int) -> Value:
@@ -124,7 +124,7 @@ def _by_rules(
             raise error
     results = call.structured(outputs)
     kept = arguments | dict(zip(operator.outputs, results if len(operator.outputs) > 1 else [results], strict=True))
-    found = input_gradients(call, kept, call.structured(grads), names, lambda spec: _filled(grads[0], spec, 0))
+    found = input_gradients(call, kept, call.structured(grads), names, lambda spec: filled(grads[0], spec, 0))
     by_item = {name: list(leaves(each)) for name, each in found.items()}
 
     def gradient(place: int) -> Value:

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 
 from opwright.arrays.torch import kernels
-from opwright.arrays.torch.plans import is_ordinary
-from opwright.arrays.torch.routing import mode
+from opwright.arrays.torch.state import is_ordinary, mode
 from opwright.arrays.torch_dtypes import from_numpy, to_numpy, torch_dtype
 from opwright.core.dtypes import as_dtype
 from opwright.core.parameters import Array
@@ -30,7 +29,7 @@ def engine_for(arrays: Sequence[Any]) -> Engine:
     return _direct(device, bool(recording))
 
 
-def _upload(device: Any, array: Array) -> Any:
+def upload(device: Any, array: Array) -> Any:
     return from_numpy(np.array(without_repeats(array), as_dtype(array.dtype).numpy)).to(device).expand(array.shape)
 
 
@@ -44,7 +43,7 @@ def _dense_copy(tensor: Any) -> Any:
 
 @cache
 def _watched(device: Any) -> Engine:
-    return NodeByNode(partial(_upload, device), _on_host, torch.Tensor.detach, _dense_copy)
+    return NodeByNode(partial(upload, device), _on_host, torch.Tensor.detach, _dense_copy)
 
 
 def card(device: Any) -> Device:
@@ -53,11 +52,26 @@ def card(device: Any) -> Device:
     return Device(
         prepare=cuda.prepare,
         allocator=lambda spec: partial(torch.empty, spec.sizes, dtype=torch_dtype(spec.dtype), device=device),
-        upload=partial(_upload, device),
+        upload=partial(upload, device),
         copy=_dense_copy,
         broadcast=torch.Tensor.expand,
         streams=False,
     )
+
+
+def on_cpu(inputs: Sequence[Value], outputs: Sequence[Value], fuse: bool) -> Run:
+    """For tensors with the layouts of those that it is first given."""
+    device = on_numpy("cpu").device
+    device = device._replace(prepare=kernels.on_its_threads()(device.prepare))
+    program, planned = Program(device, inputs, outputs, fuse=fuse, fresh=True), list[kernels.Kernel]()
+
+    def run(tensors: Sequence[Any]) -> list[Any]:
+        if not planned:
+            specs = [each.spec for each in outputs]
+            planned.append(kernels.through_arrays(lambda _, arrays: tuple(program(arrays)), tensors, None, specs))
+        return planned[0](tensors, None)
+
+    return run
 
 
 class _Direct:
@@ -73,25 +87,14 @@ class _Direct:
         return _on_host(array)
 
     def compile(self, inputs: Sequence[Value], outputs: Sequence[Value], *, fuse: bool, fresh: bool) -> Run:
-        kernel = (self._on_cpu if self.device.type == "cpu" else self._on_card)(inputs, outputs, fuse)
+        kernel = (on_cpu if self.device.type == "cpu" else self._on_card)(inputs, outputs, fuse)
         backward = _Backward(inputs, outputs, fuse)
 
         def run(arrays: Sequence[Any]) -> list[Any]:
-            tensors = [_upload(self.device, each) if type(each) is np.ndarray else each for each in arrays]
+            tensors = [upload(self.device, each) if type(each) is np.ndarray else each for each in arrays]
             if self.recording and any(each.requires_grad for each in tensors):
                 return list(_Recorded.apply(kernel, backward, *tensors))
             return kernel(tensors)
-
-        return run
-
-    def _on_cpu(self, inputs: Sequence[Value], outputs: Sequence[Value], fuse: bool) -> Run:
-        program, viewers = on_numpy("cpu").compile(inputs, outputs, fuse=fuse, fresh=True), list[Any]()
-
-        def run(tensors: Sequence[Any]) -> list[Any]:
-            viewers[:] = viewers or map(kernels.viewer, tensors)
-            with kernels.on_its_threads():
-                results = program([view(tensor) for view, tensor in zip(viewers, tensors, strict=True)])
-            return list(map(from_numpy, results))
 
         return run
 

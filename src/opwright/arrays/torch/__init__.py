@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from opwright.arrays.torch.plans import KEYS
-from opwright.arrays.torch.routing import mode, route
+from opwright.arrays.torch.routing import route
+from opwright.arrays.torch.state import KEYS, mode
 from opwright.core.function import Plan, add_shortcut, build_function, declaration
 from opwright.core.operator import Operator
 from opwright.core.registry import FUNCTIONS

@@ -1,6 +1,8 @@
 """The declared gradients as PyTorch's autograd functions."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, cast
 
 import torch
@@ -8,10 +10,15 @@ from torch.autograd import forward_ad
 
 from opwright.arrays.torch.calls import tensors_in
 from opwright.arrays.torch.kernels import Kernel
+from opwright.arrays.torch.state import is_ordinary, mode
 from opwright.arrays.torch_dtypes import torch_dtype
+from opwright.core.handlers import keep_plan
 from opwright.core.operator import Call, specs_in
 from opwright.core.spec import Spec
-from opwright.core.transforms import input_gradients, tensors_kept
+from opwright.core.transforms import GRADIENT_FUSERS, input_gradients, tensors_kept
+
+# Below this many elements, a graph's kernels would take longer to compile than they could ever save.
+_FEWEST_FUSED = 1 << 15
 
 
 class Backward:
@@ -35,7 +42,8 @@ class Backward:
     def save(self, context: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
         context.rules = Backward(self.call.with_sizes(outputs)) if self.sized_by_data else self
         tensors = (*inputs, *outputs)
-        context.save_for_backward(*(saved := [tensors[place] for place in self.saved_places]))
+        if saved := [*map(tensors.__getitem__, self.saved_places)]:
+            context.save_for_backward(*saved)
         return saved
 
     def gradients(self, context: Any, grads: Sequence[Any], needed: Sequence[bool]) -> list[Any]:
@@ -72,8 +80,12 @@ class Backward:
         return [name for name in wanted if name in operator.gradients]
 
     def _pull_back(self, saved_tensors: Sequence[Any], grads: Sequence[Any], needed: Sequence[bool]) -> list[Any]:
-        call, saved, wanted = self.call, iter(saved_tensors), self._wanted(needed)
         grads = [grad.to_dense() if grad.is_sparse else grad for grad in grads]
+        return self._by_rules(needed, [*saved_tensors, *grads], lambda spec: _zeros(grads[0], spec))
+
+    def _by_rules(self, needed: Sequence[bool], tensors: Sequence[Any], zeros: Callable[[Spec], Any]) -> list[Any]:
+        """The tensors, which may be of any framework, are the saved ones and then the outputs' gradients."""
+        call, saved, wanted = self.call, iter(tensors), self._wanted(needed)
         kept = {
             name: next(saved)
             if type(like) is Spec
@@ -82,10 +94,35 @@ class Backward:
             else like
             for name, like in self.kept.items()
         }
-        result, zeros = [None] * self.count, lambda spec: _zeros(grads[0], spec)
-        for name, found in input_gradients(call, kept, call.structured(grads), wanted, zeros).items():
+        result = [None] * self.count
+        for name, found in input_gradients(call, kept, call.structured([*saved]), wanted, zeros).items():
             result[self.places[name].start : self.places[name].stop] = found if type(found) is tuple else (found,)
         return result
+
+
+class _Fusing(Backward):
+    """Where nothing will differentiate them or watch them, the rules run as one graph."""
+
+    def __init__(self, call: Call) -> None:
+        super().__init__(call)
+        self.runs: dict[object, Any] = {}
+
+    def gradients(self, context: Any, grads: Sequence[Any], needed: Sequence[bool]) -> list[Any]:
+        saved = context.saved_tensors
+        if mode() is False and all(map(is_ordinary, tensors := (*saved, *grads))):
+            key = needed, *[(each.dtype, each.shape, each.stride(), each.is_cpu) for each in tensors]
+            if (run := self.runs.get(key, self)) is self:
+                keep_plan(self.runs, key, run := self._fused(needed, tensors))
+            if run is not None:
+                return cast(list[Any], run(tensors))
+        return self._pull_back(saved, grads, needed)
+
+    def _fused(self, needed: Sequence[bool], tensors: Sequence[Any]) -> Any:
+        specs = [spec for name in self.places for spec in specs_in(self.call.arguments[name])]
+        if all(each.is_cpu for each in tensors):
+            with suppress(AttributeError, TypeError):  # A rule asks of a tensor what a graph's value cannot do.
+                return GRADIENT_FUSERS["torch"]()(partial(self._by_rules, needed), tensors, specs)
+        return None
 
 
 def _primal(tensor: Any) -> Any:
@@ -134,6 +171,10 @@ class _Eager(torch.autograd.Function):
     backward = staticmethod(_backward)
 
 
+# `Function.apply` adds only what `torch.func` needs, and takes longer than a small kernel.
+_record = super(torch.autograd.Function, _Eager).apply  # type: ignore[misc]
+
+
 class _Transformed(torch.autograd.Function):
     """The form that `torch.func` needs, whose `apply` takes several times as long."""
 
@@ -179,8 +220,10 @@ def can_overwrite(call: Call, inputs: Sequence[Any], out: Any) -> bool:
 
 def recording(call: Call, kernel: Kernel) -> Kernel:
     """The kernel, seen by autograd. Its `out`, if any, is its first input."""
-    rules = Backward(call)
-    return lambda tensors, out: _Eager.apply(*tensors, (kernel, rules, out is not None))
+    specs = (*call.outputs, *(spec for name in call.operator.inputs for spec in specs_in(call.arguments[name])))
+    fuses = not call.sized_by_data and sum(spec.size for spec in specs) >= _FEWEST_FUSED
+    rules = _Fusing(call) if fuses else Backward(call)
+    return lambda tensors, out: _record(*tensors, (kernel, rules, out is not None))
 
 
 def run_transformed(call: Call, tensors: Sequence[Any], run: Callable[[Sequence[Any]], Sequence[Any]]) -> Any:

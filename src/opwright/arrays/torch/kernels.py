@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
+from operator import call as apply
 from typing import Any, cast
 
 import numpy as np
@@ -14,12 +15,14 @@ from opwright.arrays import ndarray
 from opwright.arrays.torch.calls import filler, tensors_in
 from opwright.arrays.torch_dtypes import dtype_of, from_numpy, torch_dtype
 from opwright.backends.cpu import pool
+from opwright.backends.cpu.replay import replayed
 from opwright.core.errors import DTypeError, ShapeError
+from opwright.core.function import Plan
 from opwright.core.operator import Call
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 
-Kernel = Callable[[Sequence[Any], Any], Sequence[Any]]
+Kernel = Callable[[Sequence[Any], Any], list[Any]]
 """From a call's input tensors, flat, and `out`, to its output tensors, flat."""
 
 _bump_version = torch.autograd.graph.increment_version
@@ -105,41 +108,51 @@ def on_its_threads() -> Iterator[None]:
 
 def _on_cpu(call: Call, inputs: Sequence[Any], out: Any) -> Kernel:
     tensors, fill = tensors_in(inputs), filler(inputs)
-    viewers, view_out = [viewer(tensor) for tensor in tensors], None if out is None else viewer(out)
-    arrays = fill([view(tensor) for view, tensor in zip(viewers, tensors, strict=True)])
+    models = fill([viewer(tensor)(tensor) for tensor in tensors])
     with on_its_threads():
-        plan = ndarray.plan_for(call, arrays, view_out and view_out(out))
-    single, specs = len(call.operator.outputs) == 1, call.outputs
-    wrap = (
-        _wrapper(specs[0])
-        if single and not call.sized_by_data and specs and all(spec.size for spec in set(specs))
-        else from_numpy
-    )
+        plan = ndarray.plan_for(call, models, None if out is None else viewer(out)(out))
+    several = len(call.operator.outputs) > 1
 
-    def kernel(tensors: Sequence[Any], out: Any) -> Sequence[Any]:
-        arrays = [view(tensor) for view, tensor in zip(viewers, tensors)]  # noqa: B905 (it would take 0.2 us)
-        if view_out is not None:
-            plan(arrays[0] if tensors and out is tensors[0] else view_out(out), *fill(arrays))
-            _bump_version(out)
-            return (out,)
-        result = plan(None, *fill(arrays))
-        if type(result) is not tuple:
-            return (wrap(result),)
-        return [wrap(each) for each in (result if single else _leaves(result))]
+    def flat(out: Array | None, arrays: Sequence[Array]) -> tuple[Array, ...]:
+        result = plan(out, *fill(arrays))
+        return _leaves(result) if several else result if type(result) is tuple else (result,)
+
+    return through_arrays(flat, tensors, out, call.outputs)
+
+
+def through_arrays(plan: Plan, models: Sequence[Any], out: Any, results: Sequence[Spec]) -> Kernel:
+    """The kernel for a function from `out` and a list of arrays to a tuple of arrays, for tensors like these."""
+    viewers, view_out, run = [*map(viewer, models)], None if out is None else viewer(out), replayed(plan)
+    by_spec = {spec: _wrapper(spec) for spec in set(results)}
+    wrappers = [by_spec[spec] for spec in results]
+
+    def kernel(tensors: Sequence[Any], out: Any) -> list[Any]:
+        arrays = [*map(apply, viewers, tensors)]
+        if view_out is None:
+            return [*map(apply, wrappers, run(None, arrays))]
+        try:
+            run(arrays[0] if tensors and out is tensors[0] else view_out(out), arrays)
+        except KeyboardInterrupt:
+            _bump_version(out)  # It may have been written to.
+            raise
+        _bump_version(out)
+        return [out]
 
     return kernel
 
 
 def _wrapper(spec: Spec) -> Callable[[Array], Any]:
-    """A quicker `from_numpy` for results of this dtype that are not empty."""
+    """A quicker `from_numpy` for results like this."""
+    if not all(spec.sizes):
+        return from_numpy
     if hasattr(np, spec.dtype.name):
         return cast(Callable[[Array], Any], torch.from_numpy)
     bits, dtype = np.dtype(f"i{spec.dtype.size}"), torch_dtype(spec.dtype)
     return lambda array: torch.from_numpy(array.view(bits)).view(dtype)
 
 
-def _leaves(results: tuple[Any, ...]) -> list[Array]:
-    return [leaf for result in results for leaf in (result if isinstance(result, tuple) else (result,))]
+def _leaves(results: tuple[Any, ...]) -> tuple[Array, ...]:
+    return tuple(leaf for result in results for leaf in (result if isinstance(result, tuple) else (result,)))
 
 
 def _on_cuda(call: Call, inputs: Sequence[Any]) -> Kernel:
@@ -149,14 +162,14 @@ def _on_cuda(call: Call, inputs: Sequence[Any]) -> Kernel:
 
     fill = filler(inputs)
 
-    def kernel(tensors: Sequence[Any], out: Any) -> Sequence[Any]:
+    def kernel(tensors: Sequence[Any], out: Any) -> list[Any]:
         for tensor in tensors if out is None else (*tensors, out):
             _check_storage(tensor)
         detached = [tensor.detach() for tensor in tensors]
         if out is None:
-            return cuda.run(call, fill(detached), None)
+            return list(cuda.run(call, fill(detached), None))
         cuda.run(call, fill(detached), detached[0] if tensors and out is tensors[0] else out.detach())
         _bump_version(out)
-        return (out,)
+        return [out]
 
     return kernel

@@ -4,29 +4,13 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-import torch
-
 from opwright.arrays.torch import autograd
 from opwright.arrays.torch.calls import checked, flattener, tensors_in
 from opwright.arrays.torch.kernels import kernel_for
+from opwright.arrays.torch.state import KEYS, is_ordinary
 from opwright.core.errors import OpError
-from opwright.core.function import Keys, Plan, build_function
+from opwright.core.function import Plan, build_function
 from opwright.core.operator import Operator
-
-KEYS = Keys(
-    (torch.Tensor, torch.nn.Parameter),
-    "{0}.dtype, {0}.shape, {0}.stride(), {0}.requires_grad, {0}.is_cpu or {0}.device, {0}.is_neg() or {0}.is_conj()",
-)
-
-
-def is_ordinary(tensor: Any) -> bool:
-    """Whether its memory holds its values. The dispatcher deals with the others."""
-    return bool(
-        type(tensor) in KEYS.types
-        and (tensor.is_cpu or tensor.is_cuda)
-        and torch._C._has_storage(tensor)
-        and not (tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor())
-    )
 
 
 def plan_for(

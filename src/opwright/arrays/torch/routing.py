@@ -10,33 +10,13 @@ from torch.autograd import forward_ad
 from opwright.arrays.coercion import coerce_inputs
 from opwright.arrays.torch import autograd, kernels, library, plans
 from opwright.arrays.torch.calls import checked, filler, map_tensors, results_of, tensors_in
+from opwright.arrays.torch.state import is_ordinary, mode
 from opwright.arrays.torch_dtypes import dtype_of, from_numpy
 from opwright.core import handlers
 from opwright.core.dtypes import DType, as_dtype
 from opwright.core.errors import DTypeError, OpError, ShapeError
 from opwright.core.function import Plan
 from opwright.core.operator import Operator
-
-_transforms_active = torch._C._are_functorch_transforms_active
-_dispatch_modes = torch._C._len_torch_dispatch_stack
-_function_mode = torch._C._is_torch_function_mode_enabled
-_compiling = torch.compiler.is_dynamo_compiling
-_is_grad_enabled = torch.is_grad_enabled
-_jit_tracing = torch._C._is_tracing
-
-
-def mode() -> object:
-    """Whether gradients are recorded; or None if something watches the call, which then must be dispatched."""
-    if (
-        _compiling()
-        or _transforms_active()
-        or forward_ad._current_level >= 0
-        or _dispatch_modes()
-        or _function_mode()
-        or _jit_tracing()
-    ):
-        return None
-    return _is_grad_enabled()
 
 
 def route(operator: Operator, arguments: dict[str, Any], remember: Callable[[Plan], None]) -> Any:
@@ -49,7 +29,7 @@ def route(operator: Operator, arguments: dict[str, Any], remember: Callable[[Pla
     records_write = differentiated and out is not None
     if (
         mode() is not None
-        and all(map(plans.is_ordinary, everything))
+        and all(map(is_ordinary, everything))
         and (not records_write or autograd.can_overwrite(checked(operator, inputs, attributes), inputs, out))
     ):
         plan = plans.plan_for(

@@ -37,6 +37,9 @@ class _Block:
         """Every array made from the block, and every view of one, refers to `memory` as its base."""
         return sys.getrefcount(self.memory)
 
+    def is_free(self) -> bool:
+        return self.references() == _UNUSED and self.memory.flags.writeable
+
 
 _UNUSED = _Block(0).references()
 
@@ -59,9 +62,15 @@ class _Recycler:
         blocks = self.blocks.get(size)
         if blocks is None:
             return None
-        for _ in range(min(len(blocks), _BLOCKS_TRIED)):
+        # The latest blocks may still be in the cache. After those, the earliest are the likeliest to be free.
+        for place in range(-1, -min(len(blocks), _BLOCKS_TRIED) - 1, -1):
+            if (block := blocks[place]).is_free():
+                del blocks[place]
+                blocks.append(block)
+                return block
+        for _ in range(min(len(blocks) - _BLOCKS_TRIED, _BLOCKS_TRIED)):
             blocks.rotate(-1)
-            if blocks[-1].references() == _UNUSED and blocks[-1].memory.flags.writeable:
+            if blocks[-1].is_free():
                 return blocks[-1]
         return None
 

@@ -93,6 +93,23 @@ class Learner:
         return replayer(scripts)
 
 
+def replayed(plan: Plan) -> Plan:
+    """A plan of `out` and a list of arrays, for a caller that has chosen it already, with a replayer of its own."""
+    scripts: dict[object, object] = {}
+    learner, has_run = Learner(), False
+    replay: Callable[..., Any] = lambda *_: None  # noqa: E731
+
+    def run(out: Any, arrays: Sequence[Any]) -> Any:
+        nonlocal replay, has_run
+        if (result := replay(out, arrays)) is None:
+            if has_run:
+                replay = learner(scripts, plan, (out, arrays), ()) or replay
+            result, has_run = plan(out, arrays), True
+        return result
+
+    return run
+
+
 def _leaves(arguments: Sequence[Any]) -> list[Any]:
     return [leaf for each in arguments for leaf in (each if type(each) in (list, tuple) else (each,))]
 

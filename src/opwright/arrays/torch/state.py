@@ -1,0 +1,45 @@
+"""What PyTorch's state, and a tensor's, say about whether a call may go straight to the kernels."""
+
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from opwright.core.function import Keys
+
+_transforms_active = torch._C._are_functorch_transforms_active
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_function_mode = torch._C._is_torch_function_mode_enabled
+_compiling = torch.compiler.is_dynamo_compiling
+_is_grad_enabled = torch.is_grad_enabled
+_jit_tracing = torch._C._is_tracing
+
+
+def mode() -> object:
+    """Whether gradients are recorded; or None if something watches the call, which then must be dispatched."""
+    if (
+        _compiling()
+        or _transforms_active()
+        or forward_ad._current_level >= 0
+        or _dispatch_modes()
+        or _function_mode()
+        or _jit_tracing()
+    ):
+        return None
+    return _is_grad_enabled()
+
+
+KEYS = Keys(
+    (torch.Tensor, torch.nn.Parameter),
+    "{0}.dtype, {0}.shape, {0}.stride(), {0}.requires_grad, {0}.is_cpu or {0}.device, {0}.is_neg() or {0}.is_conj()",
+)
+
+
+def is_ordinary(tensor: Any) -> bool:
+    """Whether its memory holds its values. The dispatcher deals with the others."""
+    return bool(
+        type(tensor) in KEYS.types
+        and (tensor.is_cpu or tensor.is_cuda)
+        and torch._C._has_storage(tensor)
+        and not (tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor())
+    )

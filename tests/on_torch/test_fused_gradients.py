@@ -1,0 +1,65 @@
+"""A large call's gradient rules run as one graph. They must give what they give one by one."""
+
+import numpy as np
+import pytest
+import torch
+from declared import cases, drawn, each_array
+
+import opwright as ow
+from opwright.arrays.torch import autograd
+from opwright.arrays.torch.calls import tensors_in
+from opwright.arrays.torch_dtypes import from_numpy
+from opwright.core.handlers import forget_plans
+
+USUAL = ("gelu", "index_add", "mean", "pack", "concat", "pad", "transpose", "floor")
+
+
+@pytest.fixture(autouse=True)
+def _fusing_everything(monkeypatch):
+    monkeypatch.setattr(autograd, "_FEWEST_FUSED", 0)
+    forget_plans()
+    yield
+    forget_plans()
+
+
+def with_gradients():
+    for each in cases():
+        function, _ = each.values
+        if ow.declaration(function).gradients:
+            marks = () if function.__name__ in USUAL else pytest.mark.exhaustive
+            yield pytest.param(*each.values, id=each.id, marks=marks)
+
+
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("bfloat16", marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize(("function", "case"), list(with_gradients()))
+def test_fused_gradients_equal_the_rules(function, case, dtype):
+    operator, (_, arrays, attributes) = ow.declaration(function), drawn(function, case, dtype)
+    inputs = each_array(lambda array: from_numpy(np.array(array)), arrays)
+    ruled = tensors_in(x for name, x in zip(operator.inputs, inputs, strict=True) if name in operator.gradients)
+    leaves = [each.requires_grad_() for each in ruled if each.is_floating_point()]
+    outputs = [y for y in tensors_in([function(*inputs, **attributes)]) if y.requires_grad]
+    torch.manual_seed(0)
+    dense = [torch.rand(y.shape).to(y.dtype) for y in outputs]
+    stepped = [torch.stack([each, each], -1)[..., 1] for each in dense]
+    expanded = [torch.rand((), dtype=y.dtype).expand(y.shape) for y in outputs]
+    for grads in (dense, dense, dense, stepped, expanded) if outputs else ():
+        fused = torch.autograd.grad(outputs, leaves, grads, retain_graph=True, allow_unused=True)
+        by_rules = torch.autograd.grad(outputs, leaves, grads, create_graph=True, allow_unused=True)
+        # PyTorch does not round a Python number to a half before it multiplies.
+        tolerance = 0 if dtype == "float32" else 2**-5
+        torch.testing.assert_close(fused, by_rules, rtol=tolerance, atol=tolerance, equal_nan=True)
+
+
+def test_a_gradient_that_only_rearranges_is_a_view_and_leaves_get_their_own():
+    parts, grad = [torch.rand(5, 4, requires_grad=True) for _ in range(2)], torch.rand(5, 2, 4)
+    first, second = torch.autograd.grad(ow.pack(parts, axis=1), parts, grad)
+    assert (first.data_ptr(), second.data_ptr()) == (grad.data_ptr(), grad[0, 1].data_ptr())
+    for _ in range(2):
+        ow.sum(ow.add(*parts)).backward()
+    assert [each.grad.tolist() for each in parts] == [[[2.0] * 4] * 5] * 2
+
+
+def test_a_rule_that_needs_real_tensors_runs_by_itself(monkeypatch):
+    monkeypatch.setitem(ow.declaration(ow.square).gradients, "x", lambda grad, x: grad.mul(x).mul_(2))
+    x = torch.arange(3.0, requires_grad=True)
+    assert torch.autograd.grad(ow.square(x), x, torch.ones(3))[0].tolist() == [0, 2, 4]
