@@ -38,7 +38,8 @@ class _Region(NamedTuple):
     frame: Word
     start: Word
     extent: Word
-    sums: Pointer
+    held: Pointer
+    """The region's sums, or the values to take from."""
     spare: Pointer
     mask: int
     """The bits of a total that hold its position."""
@@ -52,7 +53,7 @@ class _Region(NamedTuple):
                 terms = load(values + done, count)
                 for nth, offset in enumerate(offsets):
                     with when(within(offset, self.extent)):
-                        store(self.sums + offset, load(self.sums + offset, 1) + terms.shuffle([nth]))
+                        store(self.held + offset, load(self.held + offset, 1) + terms.shuffle([nth]))
 
     def _chosen(self, totals: Pointer, length: Word) -> Iterator[tuple[Word, Word]]:
         """Each window whose maximum lies in the region, and the place of that in the source."""
@@ -62,10 +63,9 @@ class _Region(NamedTuple):
                 yield nth, self.frame + position
 
     def take(self, totals: Pointer, result: Word, length: Word) -> None:
-        bits = signed_like(self.spare.dtype)
         for nth, place in self._chosen(totals, length):
-            value = read(tensor(self.call, 1, bits), self.own.layout, place, 1, view(self.spare, bits))
-            store(tensor(self.call, 2, bits) + (result + nth), load(value, 1))
+            value = load(self.held + (place - self.frame - self.start), 1)
+            store(tensor(self.call, 2, self.held.dtype) + (result + nth), value)
 
     def locate(self, totals: Pointer, result: Word, length: Word) -> None:
         own = self.own
@@ -93,15 +93,18 @@ def choose(action: str, dtype: DType, method: str, stride: int) -> Emitted:
                 for is_cut, count in ((size.height > 1, size.rows), (size.height < 2, size.windows))
             )
             frame, start = plane * size.plane_length, low * own.unit
-            extent, sums = (
+            extent, kept = (
                 (planes - 1) * size.plane_length + (high - low) * own.unit,
                 view(space + size.end, dtype.compute),
             )
             if action == "put":
                 dx = tensor(call, 2, dtype) + (frame + start)
-                sums = sums if widens else dx
-                _copy(sums, None, extent)
-            act = getattr(_Region(call, own, frame, start, extent, sums, pooler.spare, mask), action)
+                kept = kept if widens else dx
+                _copy(kept, None, extent)
+            if action == "take":
+                bits = signed_like(dtype)
+                kept = read(tensor(call, 1, bits), own.layout, frame + start, extent, view(kept, bits))
+            act = getattr(_Region(call, own, frame, start, extent, kept, pooler.spare, mask), action)
             bands = ceil_divide(rows[1] - rows[0], size.tile_rows * size.period) * size.period
             with each(0, bands * ceil_divide(windows[1] - windows[0], size.tile_windows) * size.column_tiles) as number:
                 tile = Tile.numbered(size, plane, number, rows, windows)
@@ -115,6 +118,6 @@ def choose(action: str, dtype: DType, method: str, stride: int) -> Emitted:
                             length,
                         )
             if action == "put" and widens:
-                _copy(dx, sums, extent)
+                _copy(dx, kept, extent)
 
     return Emitted(kernel)

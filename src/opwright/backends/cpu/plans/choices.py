@@ -69,11 +69,12 @@ def prepare(loop: WindowLoop, inputs: Sequence[Array], out: Array | None) -> Ste
         *(layout_of(inputs[1]) if inputs[1:] else None, plane_length, loop.inner),
         *(cut.width, cut.span, cut.stride, cut.left, unit, part, parts),
     )
-    sums = sizes.tile_planes * part * unit * 4 if isinstance(loop, WindowPut) and dtype != dtype.compute else 0
+    holds = dtype != dtype.compute if isinstance(loop, WindowPut) else regions.layout is not None
+    held = sizes.tile_planes * part * unit * dtype.compute.size * holds
     return job(
         _variant(loop, method),
         [layout_of(inputs[0]), *sizes[1:], *regions],
         blocks=ceil_div(planes.outer, sizes.tile_planes) * parts,
         work=32 * loop.source.size,
-        scratch=8 * sizes.end + sums,
+        scratch=8 * sizes.end + held,
     )
