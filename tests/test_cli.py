@@ -32,7 +32,7 @@ def test_ops_lists_every_operator_and_shows_one():
     shown = run("ops", "IndexAdd").stdout
     assert "index_add(x, indices, updates, *, axis=0, alpha=1, out=None)" in shown
     assert "bfloat16" in shown
-    assert "scatter.direct" in shown
+    assert "group_tables.tables" in shown
 
 
 @pytest.mark.parametrize("command", ["ops", "compile", "bench"])

@@ -131,3 +131,17 @@ def test_groups_in_a_graph():
 def test_an_infinity_makes_the_variance_nan_wherever_it_comes():
     values = np.array([np.inf, 1, 1, np.inf, 1, -np.inf, np.inf], np.float32)
     assert np.isnan(ow.group_reduce(values, [0, 0, 1, 1, 2, 2, 3], size=4, reduce="var")).all()
+
+
+@pytest.mark.parametrize(("width", "size"), [(1, 3), (1, 100_000), (5, 3), (70, 3000)])
+def test_a_very_large_group_does_not_drift(width, size):
+    # A running float32 sum of these is off by 1e-3 or more. The large group has only odd places, as a period might.
+    count, tenth = 2**21 // min(width, 8), np.float32(0.1)
+    ids = np.where(np.arange(count) % 2, 1, np.arange(count) % size * 2 % size)
+    values, expected = np.broadcast_to(tenth, (count, width)), np.bincount(ids)[1] * np.float64(tenth)
+    sums = [
+        ow.index_add(np.zeros((size, width), np.float32), ids, values),
+        ow.group_reduce(values, ids, size=size, reduce="mean") * np.float64(np.bincount(ids)[1]),
+        ow.gather_reduce(values[:1], np.zeros(count, int), ow.Groups(np.sort(ids), size=size)),
+    ]
+    np.testing.assert_allclose([each[1] for each in sums], expected, rtol=2e-7)

@@ -23,8 +23,8 @@ class Scatter:
 
     @property
     def inputs(self) -> tuple[Spec, ...]:
-        """After these three, the order of indices that come sorted."""
-        return self.target, self.indices, self.updates, *sorting_of(self.indices)[:-1]
+        """After these three, the sorting of indices that come with one."""
+        return self.target, self.indices, self.updates, *sorting_of(self.indices)
 
     @property
     def streamed(self) -> tuple[Spec, ...]:

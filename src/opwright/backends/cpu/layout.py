@@ -39,6 +39,10 @@ def computed(spec: Spec, words: Array, tables: object = None, grain: "Grain | No
     return model
 
 
+def is_computed(array: Array) -> bool:
+    return isinstance(array, _Computed)
+
+
 def held(arrays: Sequence[Array]) -> Array:
     """What a step gets in place of a computed input: the arrays that it is computed from, as objects."""
     return np.fromiter(arrays, object, len(arrays))

@@ -11,7 +11,7 @@ from opwright.scalar.expression import constant_word
 from opwright.scalar.folds import Fold
 
 
-def prepare(loop: Scatter, target: Tensor, indices: Tensor, updates: Tensor, *order: Tensor) -> Step:
+def prepare(loop: Scatter, target: Tensor, indices: Tensor, updates: Tensor, *sorting: Tensor) -> Step:
     axis, compute = loop.axis % target.dim(), loop.target.dtype.compute
     fold, sort = (
         Fold("sum", compute, False, "unused"),
@@ -26,7 +26,7 @@ def prepare(loop: Scatter, target: Tensor, indices: Tensor, updates: Tensor, *or
     )
 
     def step(target: Tensor, indices: Tensor, updates: Tensor, *rest: Tensor) -> None:
-        (keys, order), out = sort(indices, *rest[:-1]), rest[-1]
+        (keys, order), out = sort(indices, *rest[:-2]), rest[-1]
         if out is not target:
             out.copy_(target)
         (in_place if out is target else into_copy)(out, keys, order, updates)

@@ -1,6 +1,7 @@
 """A fold on vectors. In memory, the state of a strip of columns is a cell: a vector for each field."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from opwright.backends.cpu.kernels.convert import convert
@@ -8,6 +9,7 @@ from opwright.backends.cpu.kernels.expressions import evaluate
 from opwright.backends.cpu.kernels.flow import Word, each
 from opwright.backends.cpu.kernels.simd import from_bits, join, least, load, splat, store
 from opwright.backends.cpu.kernels.values import Pointer, Vector, call_intrinsic, literal, word
+from opwright.core.dtypes import DType, float32, float64
 from opwright.scalar import Expr
 from opwright.scalar.folds import Fold, bindings
 
@@ -52,11 +54,17 @@ def merge_lanes(fold: Fold, state: State) -> State:
     return state
 
 
-def finish(fold: Fold, state: State, count: Vector, size: Any) -> State:
+def finish(fold: Fold, state: State, count: Vector, size: Any, stored: DType) -> State:
     """`count` has a lane for each of the state's, and `size` the words `fill` and `ddof`."""
     fill, ddof = from_bits(size.fill, fold.output, count.lanes), splat(size.ddof, fold.dtype, count.lanes)
     results = evaluated(fold.finished, state, count=count, fill=fill, ddof=ddof)
-    return tuple(field.bitcast(fold.dtype) for field in results) if fold.raw else results
+    if not fold.raw:
+        return results
+    tally = replace(fold, dtype=stored).tally
+    pairs = zip(results, fold.start, strict=True)
+    return tuple(
+        convert(field, stored if model.dtype == fold.dtype else tally).bitcast(stored) for field, model in pairs
+    )
 
 
 def _places(fields: int, cells: int, lanes: int) -> list[int]:
@@ -93,9 +101,17 @@ def load_state(fold: Fold, cell: Pointer, lanes: int, cells: int = 1) -> State:
     return tuple(load(cell + place * lanes, lanes).bitcast(field.dtype) for place, field in enumerate(fold.start))
 
 
+def _fenced(value: Vector) -> Vector:
+    """Or LLVM stores a choice between a new value and the old with a mask, which some CPUs do ten times as slowly."""
+    if value.dtype.size < 4 or value.lanes == 1:
+        return value
+    value = value.bitcast(float32 if value.dtype.size == 4 else float64)
+    return value.having(call_intrinsic("llvm.arithmetic.fence", value.ir.type, value.ir, overloads=[value.ir.type]))
+
+
 def store_state(fold: Fold, cell: Pointer, state: State) -> None:
     for place, field in enumerate(state):
-        store(cell + place * field.lanes, field.bitcast(fold.dtype))
+        store(cell + place * field.lanes, _fenced(field).bitcast(fold.dtype))
 
 
 def strips(columns: Word, lanes: int, single: bool) -> Iterator[tuple[Word, Word]]:

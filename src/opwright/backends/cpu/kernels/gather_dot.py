@@ -28,16 +28,16 @@ def dots(dtype: DType, index1: DType, index2: DType, lanes: int, ragged: bool) -
             (tensor(call, 0, dtype), tensor(call, 2, dtype)),
             (tensor(call, 1, index1), tensor(call, 3, index2)),
         )
-        sides = list(zip(tables, indices, (size.layout1, size.layout2), (size.rows1, size.rows2), strict=True))
+        lying = (size.layout1, size.pitch1, size.rows1), (size.layout2, size.pitch2, size.rows2)
         buffers, out = scratch(call, worker, dtype), tensor(call, 4, dtype)
         inner, whole, final = size.heads * size.width, size.width & -lanes, size.width - lanes
         fresh = counting(lanes, int32) >= splat(whole - final, int32, lanes)
         with each(first * size.block, least(last * size.block, size.entries)) as entry:
             rows, later = [], []
-            for number, (table, named, layout, bound) in enumerate(sides):
+            for number, (table, named, (layout, pitch, bound)) in enumerate(zip(tables, indices, lying, strict=True)):
                 require(within(row := named[entry], bound))
-                rows.append(read(table, layout, row * inner, inner, buffers + number * inner))
-                later.append(table + named[least(entry + size.ahead, size.entries - 1)] * inner)
+                rows.append(read(table, layout, row * pitch, inner, buffers + number * inner))
+                later.append(table + named[least(entry + size.ahead, size.entries - 1)] * pitch)
 
             with each(0, size.heads) as head:
                 total = Variable(literal(0, compute, lanes))

@@ -1,25 +1,32 @@
 """A table of groups' states, for `group_tables.py`."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from opwright.backends.cpu.kernels import folding
 from opwright.backends.cpu.kernels.flow import Variable, Variables, Word, both_ways, each, require
-from opwright.backends.cpu.kernels.indexed import picked
+from opwright.backends.cpu.kernels.indexed import picked, prefetch_slice
 from opwright.backends.cpu.kernels.macros import stack_array
-from opwright.backends.cpu.kernels.simd import CACHE_LINE, join, load, prefetch, splat, store, view
+from opwright.backends.cpu.kernels.simd import join, load, splat, store, view
 from opwright.backends.cpu.kernels.values import Pointer, Vector, any_lane, literal
 from opwright.core.dtypes import uint8
 from opwright.scalar.folds import Fold
 
 
-class Table:
+class Entry(NamedTuple):
+    slot: Word
+    position: Word
+    strip: Callable[[Word, int], Vector]
+    """Gives so many lanes from a column."""
+
+
+class Cells:
     """The cells of some groups, and if the fold is given counts, a tally for each group."""
 
     def __init__(self, fold: Fold, lanes: int, single: bool, size: Any, base: Pointer, low: Word) -> None:
         self.fold, self.lanes, self.single, self.size, self.fields = fold, lanes, single, size, len(fold.start)
         self.inner: Word = lanes if single else size.inner
-        self.pitch: Word = lanes * self.fields if single else size.pitch
+        self.pitch: Word = lanes * self.fields if single else size.cell_pitch
         self.cells = view(base, fold.dtype) + low * self.pitch
         self.tallies = view(base + size.tallies, fold.tally) + low
         self.abreast = 8 // lanes if single and lanes in (1, 2, 4) else 1
@@ -36,14 +43,15 @@ class Table:
             with each(0, slots, 8) as done:
                 store(self.tallies + done, literal(0, self.fold.tally, 8))
 
-    def add(self, slot: Word, strip_at: Callable[[Word], Vector], position: Word) -> None:
-        for column, done in folding.strips(self.inner, self.lanes, self.single):
-            cell = self.cells + (slot * self.pitch + done * self.fields)
-            state, value = folding.load_state(self.fold, cell, self.lanes), strip_at(column)
-            if self.fold.counts == "inferred":
-                require(any_lane(*folding.evaluated([self.fold.ordinary], state, value=value)))  # There is one lane.
-            folding.store_state(self.fold, cell, folding.step(self.fold, state, value, position))
-        self._count(slot)
+    def add(self, entries: Sequence[Entry]) -> None:
+        for slot, position, strip in entries:
+            for column, done in folding.strips(self.inner, self.lanes, self.single):
+                cell = self.cells + (slot * self.pitch + done * self.fields)
+                state, value = folding.load_state(self.fold, cell, self.lanes), strip(column, self.lanes)
+                if self.fold.counts == "inferred":  # There is one lane.
+                    require(any_lane(*folding.evaluated([self.fold.ordinary], state, value=value)))
+                folding.store_state(self.fold, cell, folding.step(self.fold, state, value, position))
+            self._count(slot)
 
     def add_abreast(self, slots: Sequence[Word], values: Vector, positions: Sequence[Word]) -> None:
         """One step for entries of different groups."""
@@ -61,8 +69,7 @@ class Table:
             self.tallies[slot] += 1
 
     def prefetch(self, slot: Word) -> None:
-        size = self.pitch * self.fold.dtype.size if self.single else 2 * CACHE_LINE
-        prefetch(self.cells + slot * self.pitch, 0, size)
+        prefetch_slice(self.cells + slot * self.pitch, self.pitch)
 
     def finish(self, slots: Word, result: Pointer) -> None:
         """Merge in the tables that follow this one, if any, and store the results."""
@@ -80,7 +87,7 @@ class Table:
                     if tallied:
                         count.value += load(tally + other, abreast)
                 counts = count.value.shuffle([lane // lanes for lane in range(abreast * lanes)])
-                results = folding.finish(fold, state.values, counts, self.size)
+                results = folding.finish(fold, state.values, counts, self.size, result.dtype)
                 place = result + (slot * self.inner * outputs + column)
                 if abreast > 1:
                     _store_some(place, folding.interleaved(results, abreast), (slots - slot) * lanes * outputs)

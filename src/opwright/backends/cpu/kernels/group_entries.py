@@ -2,24 +2,48 @@
 
 from typing import Any
 
-from opwright.backends.cpu.kernels.flow import Word, require
+from opwright.backends.cpu.kernels.convert import convert
+from opwright.backends.cpu.kernels.flow import Word, require, same
 from opwright.backends.cpu.kernels.frame import tensor
-from opwright.backends.cpu.kernels.simd import within
-from opwright.backends.cpu.plans.group_forms import IDS, OFFSETS, ORDER, RESULT, SOURCES, VALUES, WEIGHTS, Entries
+from opwright.backends.cpu.kernels.simd import address_of, from_bits, splat, within
+from opwright.backends.cpu.kernels.values import Vector
+from opwright.backends.cpu.plans.group_forms import (
+    IDS,
+    OFFSETS,
+    ORDER,
+    RESULT,
+    SOURCES,
+    TARGET,
+    VALUES,
+    WEIGHTS,
+    Entries,
+)
 from opwright.core.dtypes import DType
 
 
 class Arrays:
-    """Made once, at the start, since after any store the compiler would have to look each one up again."""
+    """Made once, at the start, since after any store the compiler would have to look each one up again.
+
+    Those that a variant does not use are never looked up, so a job need not be given them.
+    """
 
     def __init__(self, call: Word, form: Entries, index: DType, size: Any) -> None:
         self.form, self.size = form, size
-        self.values, self.weights = tensor(call, VALUES, form.dtype), tensor(call, WEIGHTS, form.dtype)
+        self.target, self.values, self.weights = (tensor(call, each, form.dtype) for each in (TARGET, VALUES, WEIGHTS))
         self.ids, self.order, self.offsets = (tensor(call, place, index) for place in (IDS, ORDER, OFFSETS))
         self.sources, self.result = tensor(call, SOURCES, form.sources or index), tensor(call, RESULT, form.result)
+        self.in_place = same(address_of(self.result), address_of(self.target))
 
     def row_of(self, position: Word) -> Word:
         if not self.form.sources:
             return position
         require(within(row := self.sources[position], self.size.rows))
         return row
+
+    def term(self, value: Vector, weight: Vector | None, dtype: DType) -> Vector:
+        """An entry's strip in a fold's dtype. A scatter rounds each product, as it would if they came to it stored."""
+        if weight is not None:
+            value = value if self.form.adds else convert(value, dtype)
+            return convert(value * convert(weight, value.dtype), dtype)
+        value = convert(value, dtype)
+        return value * splat(from_bits(self.size.scale, dtype, 1), dtype, value.lanes) if self.form.adds else value

@@ -6,11 +6,11 @@ from typing import Any
 
 from opwright.backends.cpu.kernels import folding
 from opwright.backends.cpu.kernels.convert import convert
-from opwright.backends.cpu.kernels.flow import Variables, Word, both_ways, each, in_vectors
+from opwright.backends.cpu.kernels.flow import Variables, Word, both_ways, each, in_vectors, same
 from opwright.backends.cpu.kernels.frame import read, sizes
 from opwright.backends.cpu.kernels.group_entries import Arrays
 from opwright.backends.cpu.kernels.group_walk import Walk
-from opwright.backends.cpu.kernels.indexed import picked, require_below
+from opwright.backends.cpu.kernels.indexed import checked, picked
 from opwright.backends.cpu.kernels.macros import stack_array
 from opwright.backends.cpu.kernels.simd import counting, divide, join, load, prefetch, splat, store
 from opwright.backends.cpu.kernels.values import Emitted, Pointer, Vector, select
@@ -24,17 +24,18 @@ def _values(arrays: Arrays, outer: Word, start: Word, count: Word, buffer: Point
     """The values of some entries, a vector at a time, with its place among them."""
     size = arrays.size
     if not arrays.form.sources:
-        source = read(arrays.values, size.layout, outer * size.rows + start, count, buffer)
+        source = read(arrays.values, size.layout, outer * size.outer_pitch + start, count, buffer)
         yield from ((done, load(source + done, abreast)) for done, abreast in in_vectors(count, 16))
         return
     for strided in both_ways(size.layout > 0):
-        for done, abreast in in_vectors(count, 1 if strided else 8):
-            prefetch(named := arrays.sources + (start + done), 2048)
-            require_below(load(named, abreast), size.rows)
-            if strided:
-                yield done, load(read(arrays.values, size.layout, named[0], 1, buffer), 1)
-            else:
-                yield done, picked([arrays.values + named[lane] for lane in range(abreast)], 1)
+        for packed in [False] if strided else both_ways(same(size.pitch, 1)):
+            for done, abreast in in_vectors(count, 1 if strided else 8):
+                prefetch(named := arrays.sources + (start + done), 2048)
+                rows = checked(named, range(abreast), size.rows)
+                if strided:
+                    yield done, load(read(arrays.values, size.layout, rows[0], 1, buffer), 1)
+                else:
+                    yield done, picked([arrays.values + (row if packed else row * size.pitch) for row in rows], 1)
 
 
 def runs(fold: Fold, form: Entries, index: DType, lanes: int) -> Emitted:
@@ -63,15 +64,17 @@ def runs(fold: Fold, form: Entries, index: DType, lanes: int) -> Emitted:
         store(terms, splat(0, fold.dtype, lanes))
         with each(first, last) as block:
             outer, tile = divide(block, size.tiles)
-            walk, later = Walk(arrays, tile), arrays.values + (outer * size.rows + 2 * TERMS_STAGED)
+            walk, later = Walk(arrays, tile), arrays.values + (outer * size.outer_pitch + 2 * TERMS_STAGED)
             for group, begin, end in walk.groups():
-                state.values = folding.start(fold, lanes)
-                for low, high in walk.pieces(end, TERMS_STAGED, lanes, partial(stage, outer=outer)):
-                    if not form.sources:
-                        prefetch(later + walk.place.value, 0, lanes * form.dtype.size)
-                    add(load(terms + low, lanes), walk.place.value, high - low)
+                for whole in both_ways(walk.is_staged(end, lanes)):
+                    state.values = folding.start(fold, lanes)
+                    staging = partial(stage, outer=outer)
+                    for low, high in walk.whole(end) if whole else walk.pieces(end, TERMS_STAGED, lanes, staging):
+                        if not form.sources:
+                            prefetch(later + walk.place.value, 0, lanes * form.dtype.size)
+                        add(load(terms + low, lanes), walk.place.value, high - low)
                 count = splat(end - begin, fold.tally, 1)
-                results = folding.finish(fold, folding.merge_lanes(fold, state.values), count, size)
+                results = folding.finish(fold, folding.merge_lanes(fold, state.values), count, size, form.result)
                 store(arrays.result + (outer * size.groups + group) * len(results), join(list(results)))
 
     return Emitted(emit)

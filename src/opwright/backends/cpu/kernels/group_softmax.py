@@ -28,7 +28,7 @@ def shares(dtype: DType, index: DType, lanes: int, single: bool) -> Emitted:
             rest, column_tile = divide(block, size.column_tiles)
             outer, tile = divide(rest, size.tiles)
             start, first_column = tile * size.tile_entries, column_tile * SPAN
-            count = least(size.tile_entries, size.entries - start)
+            count = least(size.tile_entries, least(size.entries, size.all_entries - outer * size.entries) - start)
             columns = lanes if single else chosen(column_tile < size.column_tiles - 1, SPAN, inner - first_column)
             table = states + (outer * size.groups * 2 * inner + first_column)
             ahead = chosen(start + count + _AHEAD <= size.entries, _AHEAD, 0)

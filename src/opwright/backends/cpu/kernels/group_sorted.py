@@ -7,13 +7,25 @@ from typing import Any, NamedTuple
 
 from opwright.backends.cpu.kernels import folding
 from opwright.backends.cpu.kernels.convert import convert
-from opwright.backends.cpu.kernels.flow import Variable, Variables, Word, both_ways, chosen, each, require, when
+from opwright.backends.cpu.kernels.flow import (
+    Variable,
+    Variables,
+    Word,
+    both_ways,
+    chosen,
+    each,
+    in_vectors,
+    require,
+    when,
+)
 from opwright.backends.cpu.kernels.frame import read, scratch, sizes
 from opwright.backends.cpu.kernels.group_entries import Arrays
 from opwright.backends.cpu.kernels.group_walk import Walk
+from opwright.backends.cpu.kernels.indexed import require_below
 from opwright.backends.cpu.kernels.macros import stack_array
 from opwright.backends.cpu.kernels.simd import (
     address_of,
+    counting,
     divide,
     finish_streams,
     join,
@@ -23,14 +35,15 @@ from opwright.backends.cpu.kernels.simd import (
     prefetch,
     splat,
     store,
+    stream,
     view,
     within,
 )
 from opwright.backends.cpu.kernels.unordered import elements_in, load_unordered, store_unordered
-from opwright.backends.cpu.kernels.values import Emitted, Pointer, Vector
+from opwright.backends.cpu.kernels.values import Emitted, Pointer, Vector, word
 from opwright.backends.cpu.plans.group_forms import Entries
 from opwright.backends.cpu.plans.group_sorted import MOST_AHEAD, ROWS_STAGED, Sizes
-from opwright.core.dtypes import DType, int64, uint8
+from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int64, uint8
 from opwright.scalar.folds import Fold
 
 
@@ -44,35 +57,59 @@ class _Rows:
 
     def stage(self, start: Word, count: Word, origin: Word, length: Word) -> None:
         """Find the rows of some entries, and of a few more, which are only prefetched."""
-        arrays, form, size = self.arrays, self.form, self.arrays.size
+        size = self.arrays.size
         found = least(count + size.ahead, size.entries - start)
         for strided in both_ways(size.layout > 0):
-            with each(0, found) as turn:
-                position = arrays.order[start + turn] if self.ordered else start + turn
-                if self.ordered:
-                    require(within(position, size.entries))
-                    later = arrays.order[least(start + turn + ROWS_STAGED, size.entries - 1)]
-                    if form.sources:
-                        prefetch(arrays.sources + later)
-                    if form.weights:
-                        prefetch(arrays.weights + later * size.weights)
-                place = origin + arrays.row_of(position) * size.inner
-                row = (
-                    read(arrays.values, size.layout, place, length, self.buffers + turn * length)
-                    if strided
-                    else arrays.values + place
-                )
-                self.addresses[turn], self.positions[turn] = address_of(row), position
-                if form.weights == "row":
-                    store(self.factors + turn, load(arrays.weights + position, 1))
+            if strided or (self.ordered and self.form.sources):
+                self._find_each(start, found, origin, length if strided else None)
+            else:
+                self._find_several(start, found, origin)
         with each(found, count + size.ahead) as turn:
             self.addresses[turn] = address_of(self.buffers)
+
+    def _find_each(self, start: Word, count: Word, origin: Word, length: Word) -> None:
+        """With a `length`, that much of each row is gathered into a buffer."""
+        arrays, form, size = self.arrays, self.form, self.arrays.size
+        with each(0, count) as turn:
+            position = arrays.order[start + turn] if self.ordered else start + turn
+            if self.ordered:
+                require(within(position, size.entries))
+                later = arrays.order[least(start + turn + ROWS_STAGED, size.entries - 1)]
+                if form.sources:
+                    prefetch(arrays.sources + later)
+                if form.weights:
+                    prefetch(arrays.weights + later * size.weights)
+            place = origin + arrays.row_of(position) * size.pitch
+            row = (
+                arrays.values + place
+                if length is None
+                else read(arrays.values, size.layout, place, length, self.buffers + turn * length)
+            )
+            self.addresses[turn], self.positions[turn] = address_of(row), position
+            if form.weights == "row":
+                store(self.factors + turn, load(arrays.weights + position, 1))
+
+    def _find_several(self, start: Word, count: Word, origin: Word) -> None:
+        """For rows that take at most one look-up."""
+        arrays, form, size = self.arrays, self.form, self.arrays.size
+        for done, lanes in in_vectors(count, 8):
+            rows = positions = splat(start + done, int64, lanes) + counting(lanes, int64)
+            if self.ordered or form.sources:
+                prefetch(named := (arrays.order if self.ordered else arrays.sources) + (start + done), 2048)
+                require_below(found := load(named, lanes), size.rows)
+                rows = convert(convert(found, UNSIGNED_BY_SIZE[found.dtype.size]), int64)
+            first, pitch = address_of(arrays.values + origin), size.pitch * form.dtype.size
+            store(self.addresses + done, splat(first, int64, lanes) + rows * splat(pitch, int64, lanes))
+            store(self.positions + done, rows if self.ordered else positions)
+            if form.weights == "row":
+                prefetch(weights := arrays.weights + (start + done), 2048)
+                store(self.factors + done, load(weights, lanes))
 
     def _weights(self, turn: Word, head: Word) -> Vector:
         """For a strip that starts at this head."""
         form, lanes, dtype = self.form, self.lanes, self.fold.dtype
         if form.weights == "row":
-            return splat(load(self.factors + turn, 1), dtype, lanes)
+            return splat(load(self.factors + turn, 1), self.factors.dtype, lanes)
         first = self.arrays.weights + (self.positions[turn] * self.arrays.size.weights + head)
         width = form.head_width or lanes
         if width >= 8:  # Loads that broadcast are cheaper than a shuffle.
@@ -90,6 +127,8 @@ class _Rows:
                 prefetch(later + (lanes - 1))
             value = load_unordered(pointer(self.addresses[turn], dtype) + strip.offset, lanes)
             weights = self._weights(turn, strip.head) if self.form.weights else None
+            if self.form.adds:
+                value, weights = self.arrays.term(value, weights, self.fold.dtype), None
             state.values = folding.step(self.fold, state.values, value, self.positions[turn], weights)
 
 
@@ -129,6 +168,32 @@ class _Tile:
                     before.value += lanes
 
 
+class _Target:
+    """The tile of a scatter's target that a group's sums start from."""
+
+    def __init__(self, arrays: Arrays, tile: _Tile, start: Word, lanes: int, buffer: Pointer) -> None:
+        self.arrays, self.tile, self.lanes = arrays, tile, lanes
+        self.row = read(arrays.target, arrays.size.target_layout, start, tile.length, buffer)
+
+    def copy_to(self, result: Pointer) -> None:
+        bits = UNSIGNED_BY_SIZE[result.dtype.size]
+        with when(~self.arrays.in_place):
+            for column, _ in folding.strips(self.tile.length, self.lanes, False):
+                stream(
+                    view(result + column, bits),
+                    load(view(self.row + column, bits), self.lanes),
+                    self.arrays.size.streaming,
+                )
+
+    def save_last(self, cells: Pointer) -> None:
+        """A last strip that overlaps its neighbour must start from what was there before either."""
+        last = self.tile.length - self.lanes
+        if self.lanes > 1:
+            with when(divide(last, self.lanes)[1] > 0):
+                cell = cells + divide(self.tile.length, self.lanes)[0] * self.lanes
+                store(cell, load_unordered(self.row + last, self.lanes))
+
+
 def slices(fold: Fold, form: Entries, index: DType, ordered: bool, lanes: int, strips: int) -> Emitted:
     """A slice has this many strips of `lanes`, or any number for 0. Unless `ordered`, the entries are in order."""
     empty = folding.start(fold, lanes)
@@ -136,34 +201,59 @@ def slices(fold: Fold, form: Entries, index: DType, ordered: bool, lanes: int, s
     def emit(call: int, first: int, last: int, worker: int) -> None:
         size: Any = sizes(call, Sizes)
         arrays, cells, state = Arrays(call, form, index, size), scratch(call, worker, fold.dtype), Variables(empty)
-        rows = _Rows(fold, arrays, ordered, lanes, view(view(cells, uint8) + size.cell_bytes, form.dtype))
+        buffer = view(view(cells, uint8) + size.cell_bytes, form.dtype)
+        rows = _Rows(fold, arrays, ordered, lanes, buffer + size.longest)
 
-        def finish(result: Pointer, count: Word) -> None:
-            for number, field in enumerate(folding.finish(fold, state.values, splat(count, fold.tally, lanes), size)):
-                store_unordered(result + number * size.inner, field, form.dtype, size.streaming)
+        def fold_group(begin: Word, end: Word, result: Pointer, target: _Target | None, ahead: Word = None) -> None:
+            # A few rows at a time go through all the strips, whose states wait in cells meanwhile.
+            for turns in walk.pieces(end, size.chunk, size.batch, stage):
+                resumes, pauses = walk.place.value > begin, walk.staged_from.value + turns[1] < end
+                for strip in tile.strips(form, lanes, strips):
+                    cell = cells + strip.before * len(empty)
+                    state.values = empty
+                    if target:
+                        prefetch(target.row + (strip.offset + ahead), 0, lanes * form.dtype.size)
+                        state.values = [convert(load_unordered(target.row + strip.offset, lanes), fold.dtype)]
+                    with when(resumes | (word(strip.offset) < strip.before) if target else resumes, likely=False):
+                        state.values = folding.load_state(fold, cell, lanes)
+                    rows.fold_into(state, turns, strip)
+                    for pausing in both_ways(pauses):
+                        if pausing:
+                            folding.store_state(fold, cell, state.values)
+                            continue
+                        results = folding.finish(
+                            fold, state.values, splat(end - begin, fold.tally, lanes), size, form.result
+                        )
+                        for number, field in enumerate(results):
+                            place = result + (number * size.inner + strip.offset)
+                            store_unordered(place, field, form.dtype, size.streaming)
+
+        def slot_of(group: Word) -> Word:
+            slot = Variable(group)
+            with when(size.named > 0):
+                slot.value = view(arrays.ids, int64)[group]
+            return slot.value
 
         with each(first, last) as block:
             rest, number = divide(block, size.tiles)
             rest, column_tile = divide(rest, size.column_tiles)
             outer, head_tile = divide(rest, size.head_tiles)
             tile, walk = _Tile(size, head_tile, column_tile), Walk(arrays, number)
-            stage = partial(rows.stage, origin=outer * size.rows * size.inner + tile.corner, length=tile.length)
+            stage = partial(rows.stage, origin=outer * size.outer_pitch + tile.corner, length=tile.length)
             for group, begin, end in walk.groups():
-                result = arrays.result + ((outer * size.groups + group) * size.inner * len(fold.finished) + tile.corner)
-                # A few rows at a time go through all the strips, whose states wait in cells meanwhile.
-                for turns in walk.pieces(end, size.chunk, size.batch, stage):
-                    resumes, pauses = walk.place.value > begin, walk.staged_from.value + turns[1] < end
-                    for strip in tile.strips(form, lanes, strips):
-                        cell = cells + strip.before * len(empty)
-                        state.values = empty
-                        with when(resumes, likely=False):
-                            state.values = folding.load_state(fold, cell, lanes)
-                        rows.fold_into(state, turns, strip)
-                        for pausing in both_ways(pauses):
-                            if pausing:
-                                folding.store_state(fold, cell, state.values)
-                            else:
-                                finish(result + strip.offset, end - begin)
+                slot = slot_of(group) if form.adds else group
+                start = outer * size.result_outer_pitch + slot * size.result_pitch + tile.corner
+                if not form.adds:
+                    fold_group(begin, end, arrays.result + start, None)
+                    continue
+                target = _Target(arrays, tile, start, lanes, buffer)
+                for named in both_ways(begin < end):
+                    if named:
+                        target.save_last(cells)
+                        later = slot_of(least(group + size.ahead, walk.high - 1))
+                        fold_group(begin, end, arrays.result + start, target, (later - slot) * size.result_pitch)
+                    else:
+                        target.copy_to(arrays.result + start)
         finish_streams(size.streaming)
 
     return Emitted(emit)

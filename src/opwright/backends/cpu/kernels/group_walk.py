@@ -32,6 +32,15 @@ class Walk:
         with each(self.low, self.high) as group:
             yield group, self.place.value, least(most(self.offsets[group + 1], self.place.value), self.stop)
 
+    def is_staged(self, end: Word, longest: Word) -> Word:
+        """Whether a group that ends here is one piece, and is staged already."""
+        return end <= least(self.staged_to.value, self.place.value + longest)
+
+    def whole(self, end: Word) -> Iterator[tuple[Word, Word]]:
+        """`pieces`, for such a group."""
+        yield self.place.value - self.staged_from.value, end - self.staged_from.value
+        self.place.value = end
+
     def pieces(
         self, end: Word, chunk: Word, longest: Word, stage: Callable[[Word, Word], None]
     ) -> Iterator[tuple[Word, Word]]:

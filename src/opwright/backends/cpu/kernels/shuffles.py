@@ -26,7 +26,7 @@ from opwright.backends.cpu.plans.tiles import Plane
 from opwright.core.dtypes import DType, uint8
 
 
-def _transposed(rows: list[Vector]) -> list[Vector]:
+def transposed(rows: list[Vector]) -> list[Vector]:
     """Transpose squares that lie below each other, each in its own part of the same vectors."""
     side, lanes = rows[0].lanes, len(rows)
     vectors, half = [join(rows[row::side]) for row in range(side)], side // 2
@@ -53,7 +53,7 @@ def _live_lanes(live: int, dtype: DType, lanes: int) -> Vector:
 @macro
 def _turn(target: int, pitch: int, source: int, offsets: tuple[int, ...], mask: Vector, side: int) -> None:
     rows = [load(pointer(source + offset, mask.dtype), side) for offset in offsets]
-    for row, vector in enumerate(_transposed(rows)):
+    for row, vector in enumerate(transposed(rows)):
         store(pointer(target + row * pitch, mask.dtype), vector & mask)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from opwright.backends.cpu.kernels.convert import convert
 from opwright.backends.cpu.kernels.copy import copy_bytes
 from opwright.backends.cpu.kernels.frame import read, scratch, sizes, tensor
-from opwright.backends.cpu.kernels.shuffles import _transposed as transposed
+from opwright.backends.cpu.kernels.shuffles import transposed as transposed
 from opwright.backends.cpu.kernels.simd import finish_streams, least, load, pointer, prefetch, splat, store, view
 from opwright.backends.cpu.kernels.staging import staged
 from opwright.backends.cpu.kernels.values import Pointer, Vector, apply_primitive, select

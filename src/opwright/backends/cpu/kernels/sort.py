@@ -1,13 +1,17 @@
 """The kernels that check and sort indices."""
 
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from opwright.backends.cpu.kernels.flow import Variable, each, in_vectors, require, when
+from opwright.backends.cpu.kernels.bit_counts import set_bits
+from opwright.backends.cpu.kernels.flow import Variable, Word, chosen, each, in_vectors, require, when
 from opwright.backends.cpu.kernels.frame import sizes, tensor
-from opwright.backends.cpu.kernels.indexed import checked, require_below
-from opwright.backends.cpu.kernels.simd import least, load, prefetch, store, within
-from opwright.backends.cpu.kernels.values import Emitted, literal
-from opwright.backends.cpu.plans.sort import CHECK_BLOCK, COUNT, OFFSETS, PLACE, CheckSizes, SortSizes
+from opwright.backends.cpu.kernels.indexed import checked, is_below, own_places, require_below
+from opwright.backends.cpu.kernels.simd import address_of, lane_mask, least, load, pointer, prefetch, store, within
+from opwright.backends.cpu.kernels.values import Emitted, Pointer, literal
+from opwright.backends.cpu.plans import stacking
+from opwright.backends.cpu.plans.shares import CHUNK
+from opwright.backends.cpu.plans.sort import CHECK_BLOCK, COUNT, OFFSETS, PLACE, CheckSizes, KeySizes, SortSizes
 from opwright.core.dtypes import DType, int64
 
 _AHEAD = 16
@@ -24,58 +28,123 @@ def check_range(index: DType) -> Emitted:
     return Emitted(emit)
 
 
-def counting_sort(index: DType, position: DType, keyed: bool) -> Emitted:
-    """Each share of the indices has a row of counts, which become the places where its positions, or keys, go.
+def _clear(counts: Pointer, length: Word) -> None:
+    for done, lanes in in_vectors(length, 16):
+        store(counts + done, literal(0, counts.dtype, lanes))
 
-    A row starts with a zero, so the last ends up as the offsets of the slots.
+
+def _place(
+    size: Any, indices: Pointer, places: Sequence[Word], laters: Sequence[Word], cursors: Pointer, order: Pointer
+) -> None:
+    """Put these positions where their slots' cursors point, and move those on."""
+    targets = []
+    with when(size.uncached > 0):
+        for later in checked(indices, laters, size.slots):
+            prefetch(order + cursors[later])
+    for slot in checked(indices, places, size.slots):
+        targets.append(cursors[slot])
+        cursors[slot] = targets[-1] + 1
+    for place, target in zip(places, targets, strict=True):
+        require(within(target, size.indices))
+        order[target] = place
+
+
+def by_shares(index: DType, position: DType) -> Emitted:
+    """A counting sort. Each share of the indices has a row of counts, which become the places where its positions go.
+
+    The last share's row is the offsets after their leading zero, which it thus leaves as they should be.
     """
 
     def emit(call: int, first: int, last: int, worker: int) -> None:
         size: Any = sizes(call, SortSizes)
-        indices, counts, pitch = tensor(call, 0, index), tensor(call, 1, position), size.slots + 1
-        ordered = tensor(call, 2, int64 if keyed else position)
+        indices, (order, offsets, counts) = tensor(call, 0, index), (tensor(call, n, position) for n in (1, 2, 3))
         with each(first, last) as share:
-            own, start = counts + (share * pitch + 1), share * size.share_count
-            end = least(start + size.share_count, size.indices)
+            row = chosen(share < size.shares - 1, address_of(counts + share * size.pitch), address_of(offsets + 1))
+            own, start = pointer(row, position), share * size.share
+            end = least(start + size.share, size.indices)
             with when(size.phases & COUNT > 0):
-                for done, lanes in in_vectors(pitch, 16):
-                    store(own + (done - 1), literal(0, position, lanes))
+                _clear(own, size.slots)
                 for done, abreast in in_vectors(end - start, 8):
                     for slot in checked(indices + (start + done), range(abreast), size.slots):
                         own[slot] += 1
             with when(size.phases & OFFSETS > 0):
-                total = Variable(0)
-                with each(1, pitch) as slot, each(slot, size.shares * pitch, pitch) as place:
-                    counts[place], total.value = total.value, total.value + counts[place]
+                offsets[0], total = 0, Variable(0)
+                with each(0, size.slots) as slot:
+                    with each(slot, (size.shares - 1) * size.pitch, size.pitch) as place:
+                        counts[place], total.value = total.value, total.value + counts[place]
+                    offsets[slot + 1], total.value = total.value, total.value + offsets[slot + 1]
             with when(size.phases & PLACE > 0):
                 for done, abreast in in_vectors(end - start, 4):
-                    place, targets = start + done, []
-                    with when((size.uncached > 0) & (place + _AHEAD + abreast <= end)):
-                        for later in checked(indices + (place + _AHEAD), range(abreast), size.slots):
-                            prefetch(ordered + own[later])
-                    for slot in (slots := checked(indices + place, range(abreast), size.slots)):
-                        targets.append(own[slot])
-                        own[slot] = targets[-1] + 1
-                    for turn, (slot, target) in enumerate(zip(slots, targets, strict=True)):
-                        require(within(target, size.indices))
-                        ordered[target] = (slot * size.key_unit if keyed else 0) + (place + turn)
+                    later = least(start + done + _AHEAD, end - abreast)
+                    places, laters = ([each + turn for turn in range(abreast)] for each in (start + done, later))
+                    _place(size, indices, places, laters, own, order)
 
     return Emitted(emit)
 
 
-def keys_in_order(index: DType, position: DType | None) -> Emitted:
-    """The keys, from the order that sorts the indices; with no `position` type, they are sorted already."""
+def by_owners(index: DType, position: DType) -> Emitted:
+    """A counting sort in which each block has a range of the slots, and so a range of the order to itself."""
 
     def emit(call: int, first: int, last: int, worker: int) -> None:
         size: Any = sizes(call, SortSizes)
-        indices, keys, order = (
-            tensor(call, 0, index),
-            tensor(call, 1, int64),
-            tensor(call, 2, position) if position else None,
-        )
-        with each(first * CHECK_BLOCK, least(last * CHECK_BLOCK, size.indices)) as turn:
-            require(within(place := turn if order is None else order[turn], size.indices))
-            require(within(slot := indices[place], size.slots))
-            keys[turn] = slot * size.key_unit + place
+        indices, order, offsets = tensor(call, 0, index), tensor(call, 1, position), tensor(call, 2, position)
+        low, cursors, total = first * size.share, offsets + 1, Variable(0)
+        slots, offsets[0] = least(last * size.share, size.slots) - low, 0
+
+        def chunks() -> Iterator[tuple[Word, Word, Pointer, Word]]:
+            with each(0, size.indices, CHUNK) as start:
+                length = least(CHUNK, size.indices - start)
+                yield start, length, *own_places(indices + start, length, size.slots, low, slots, size.set_places)
+
+        _clear(cursors + low, slots)
+        for start, length, mine, count in chunks():
+            for done, lanes in in_vectors(chosen(low > 0, length, 0), 32):
+                total.value += set_bits(lane_mask(is_below(load(indices + (start + done), lanes), low)))
+            for done, abreast in in_vectors(count, 4):
+                for slot in checked(indices + start, [mine[done + turn] for turn in range(abreast)], size.slots):
+                    cursors[slot] += 1
+        with each(low, low + slots) as slot:
+            cursors[slot], total.value = total.value, total.value + cursors[slot]
+        for start, _, mine, count in chunks():
+            for done, abreast in in_vectors(count, 4):
+                places, laters = (
+                    [start + mine[each + turn] for turn in range(abreast)] for each in (done, done + _AHEAD)
+                )
+                _place(size, indices, places, laters, cursors, order)
 
     return Emitted(emit)
+
+
+def unpack_keys(position: DType) -> Callable[..., int]:
+    def kernel(call: int, first: int, last: int, worker: int) -> int:
+        """From sorted keys to their order and offsets. The distinct slots take the keys' place."""
+        size, keys = sizes(call, KeySizes), tensor(call, 0, int64)
+        order, offsets = tensor(call, 1, position), tensor(call, 2, position)
+        groups, before = 0, -1
+        for place in range(size.indices):
+            key = keys[place]
+            slot = key >> size.shift
+            if not within(slot, size.slots):
+                return 1
+            order[place], keys[groups], offsets[groups] = key & (1 << size.shift) - 1, slot, place
+            groups, before = groups + chosen(slot != before, 1, 0), slot
+        for group in range(groups, size.indices):
+            keys[group], offsets[group] = before, size.indices
+        offsets[size.indices] = size.indices
+        return 0
+
+    return kernel
+
+
+def stack_indices(index: DType) -> Callable[..., int]:
+    def kernel(call: int, first: int, last: int, worker: int) -> int:
+        size, indices, longer = sizes(call, stacking.Sizes), tensor(call, 0, index), tensor(call, 1, index)
+        for place in range(size.indices):
+            slot = indices[place]
+            if not within(slot, size.slots):
+                return 1
+            for row in range(size.stack):
+                longer[row * size.indices + place] = row * size.slots + slot
+        return 0
+
+    return kernel

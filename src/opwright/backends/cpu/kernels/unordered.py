@@ -30,7 +30,7 @@ def load_unordered(place: Pointer, lanes: int) -> Vector:
 def store_unordered(place: Pointer, value: Vector, loaded: DType, streaming: int) -> None:
     """Store lanes that are in the order in which the dtype `loaded` gives them."""
     order = elements_in(loaded, value.lanes)
-    if place.dtype != bfloat16 or order == sorted(order):
+    if place.dtype != bfloat16 or value.dtype != float32 or order == sorted(order):
         stream(place, value.shuffle([order.index(element) for element in range(value.lanes)]), streaming)
         return
     rounded = round_to_bfloat16(value)

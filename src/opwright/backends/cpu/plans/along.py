@@ -1,124 +1,55 @@
-"""Planning a copy along an axis. It walks the result or the updates in C order, and looks up the other side."""
+"""Planning the copies by index: of wide slices as `rows.py` does, and of all else as `along_tiles.py` does."""
 
-import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from dataclasses import replace
+
+import numpy as np
 
 from opwright.backends import Step
-from opwright.backends.cpu.jobs import ceil_div, job, round_up, threads_for
-from opwright.backends.cpu.plans import Planner, copy, sort
+from opwright.backends.cpu.layout import layout_of
+from opwright.backends.cpu.memory import allocator_for
+from opwright.backends.cpu.plans import Planner, along_tiles, copy, rows, sort
+from opwright.backends.cpu.plans.along_tiles import Walk, walker
 from opwright.backends.cpu.variants import Variant
-from opwright.core.dtypes import UNSIGNED_BY_SIZE
+from opwright.core.dtypes import int64
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
+from opwright.loops import Gather
 from opwright.loops.along import PutAlong, TakeAlong
-from opwright.loops.copy import Reshape, dense_strides
-
-_BLOCK_BYTES = 32 << 10
-# Threads that share the slots each read every index, which only wide pieces repay.
-_WIDE_PIECE = 64
+from opwright.loops.copy import Reshape
 
 
-class Sizes(NamedTuple):
-    """After these comes each `Axis`, from the innermost out. There are at least two."""
-
-    puts: int
-    positions: int
-    block_positions: int
-    piece: int
-    slots: int
-    slot_stride: int
-    shares: int
-    share_slots: int
-    rank: int
+def _only(axis: int, sizes: Sequence[int]) -> list[int]:
+    return [size if each == axis else 1 for each, size in enumerate(sizes)]
 
 
-class Axis(NamedTuple):
-    size: int
-    walked: int
-    indexed: int
-    indices: int
-
-
-def _variant(loop: TakeAlong | PutAlong, piece: int) -> Variant:
-    return Variant("along.along", (sort.index_dtype(loop.indices), piece if piece in UNSIGNED_BY_SIZE else 0))
-
-
-def variants(loop: TakeAlong | PutAlong) -> list[Variant]:
-    first = loop.inputs[0]
-    kernels = [_variant(loop, piece) for piece in (0, *UNSIGNED_BY_SIZE) if piece % (first.dtype.size or 1) == 0]
-    copying = copy.variants(Reshape(first, first)) if isinstance(loop, PutAlong) else []
-    return [*kernels, *copying, sort.check_variant(sort.index_dtype(loop.indices))]
-
-
-def _merged(axes: Sequence[Axis], width: int) -> tuple[int, list[Axis]]:
-    """The bytes that one index moves, and the fewest axes that remain."""
-    merged = [Axis(width, 1, 1, 0)]
-    for axis in reversed(axes):
-        size, *strides = merged[-1]
-        if list(axis[1:]) == [size * stride for stride in strides]:
-            merged[-1] = Axis(size * axis.size, *strides)
-        elif axis.size > 1:
-            merged.append(axis)
-    return merged[0].size, merged[1:] + [Axis(1, 0, 0, 0)] * (3 - len(merged))
-
-
-def _native(array: Array, spec: Spec) -> tuple[Sequence[int], Callable[[Array], Array]]:
-    """The strides that the kernel will see, and what gives an array like this one its byte order."""
-    if array.dtype == spec.dtype.numpy:
-        return array.strides, lambda array: array
-    return dense_strides(spec.sizes, spec.dtype.size), lambda array: array.astype(spec.dtype.numpy, order="C")
-
-
-def _repeating(sizes: Sequence[int], strides: Sequence[int]) -> list[int]:
-    return [stride if size > 1 else 0 for size, stride in zip(sizes, strides, strict=True)]
-
-
-def _job(loop: TakeAlong | PutAlong, strides: Sequence[int]) -> Callable[..., int]:
-    """It takes the indexed array, the indices and the walked one. `strides` are the source's or the updates'."""
-    indexed, puts = loop.inputs[0], isinstance(loop, PutAlong)
-    width, slots = indexed.dtype.size, indexed.sizes[loop.axis]
-    walked, index_sizes = (
-        (loop.updates, loop.index_sizes) if isinstance(loop, PutAlong) else (loop.result, loop.indices.sizes)
-    )
-    own = strides if puts else dense_strides(walked.sizes, width)
-    theirs = dense_strides(indexed.sizes, width) if puts else strides
-    across = _repeating(indexed.sizes, theirs)
-    across[loop.axis] = 0
-    index_strides = _repeating(index_sizes, dense_strides(index_sizes, 1))
-    piece, axes = _merged(list(map(Axis, walked.sizes, own, across, index_strides)), width)
-    positions, block, shares = math.prod(axis.size for axis in axes), ceil_div(_BLOCK_BYTES, piece + 8), 1
-    work = positions * (2 * piece + 16)
-    if puts:
-        # Updates that may meet stay in one block, or go to the thread that has their slot.
-        block = round_up(block, ceil_div(math.prod(walked.sizes[loop.axis :]) * width, piece))
-        if piece >= _WIDE_PIECE:
-            shares = max(1, threads_for(work) // ceil_div(positions, block))
-    sizes = Sizes(puts, positions, block, piece, slots, theirs[loop.axis], shares, ceil_div(slots, shares), len(axes))
-    words = [*sizes, *(word for axis in axes for word in axis)]
-    return job(_variant(loop, piece), words, blocks=ceil_div(positions, block) * shares, work=work)
-
-
-def _range_check(loop: TakeAlong | PutAlong, out: Array | None) -> Callable[[Array], int]:
+def _guarded(lookup: Gather, run: Callable[..., int], out: Array | None) -> Callable[..., int]:
     """The kernel refuses a bad index too, but by then it may have written to the caller's own array."""
     if out is None:
-        return lambda indices: 0
-    return sort.range_check(sort.index_dtype(loop.indices), loop.indices.size, loop.inputs[0].sizes[loop.axis])
+        return run
+    check = sort.range_check(sort.index_dtype(lookup.indices), lookup.indices.size, lookup.source.sizes[lookup.axis])
+    return lambda indexed, indices, *rest: check(indices) or run(indexed, indices, *rest)
 
 
-def prepare_take(loop: TakeAlong, inputs: Sequence[Array], out: Array | None) -> Step:
+def _prepare_gather(loop: Gather, inputs: Sequence[Array], out: Array | None) -> Step:
+    (source, indices), axis, count = inputs, loop.axis % len(loop.source.sizes), loop.indices.size
+    if not loop.source.nbytes or not count:
+        return lambda source, indices, out: loop.check_indices(indices)
+    walked = *loop.source.sizes[:axis], count, *loop.source.sizes[axis + 1 :]
+    run = rows.taker(loop, source) if rows.suits(loop) else walker(Walk(loop, source, walked, _only(axis, walked)))
+    return sort.with_native_indices(loop, indices, _guarded(loop, run, out))
+
+
+def _prepare_take(loop: TakeAlong, inputs: Sequence[Array], out: Array | None) -> Step:
     if not loop.result.nbytes:
         return lambda source, indices, out: loop.lookup.check_indices(indices)
-    strides, native = _native(inputs[0], loop.source)
-    take, check = _job(loop, strides), _range_check(loop, out)
-
-    def run(source: Array, indices: Array, out: Array) -> int:
-        return check(indices) or take(native(source), indices, out)
-
-    return sort.with_native_indices(loop.lookup, inputs[1], run)
+    take = walker(Walk(loop.lookup, inputs[0], loop.result.sizes, loop.indices.sizes))
+    return sort.with_native_indices(loop.lookup, inputs[1], _guarded(loop.lookup, take, out))
 
 
-def prepare_put(loop: PutAlong, inputs: Sequence[Array], out: Array | None) -> Step:
+def _prepare_put(loop: PutAlong, inputs: Sequence[Array], out: Array | None) -> Step:
+    if loop.updates.nbytes and loop.indices.size == loop.updates.sizes[loop.axis] and rows.suits(loop.lookup):
+        return sort.with_native_indices(loop.lookup, inputs[1], rows.replacer(loop, inputs[0], inputs[2]))
     fill = copy.prepare(Reshape(loop.target, loop.target), inputs[:1], out)
     if not loop.updates.nbytes:
 
@@ -127,16 +58,38 @@ def prepare_put(loop: PutAlong, inputs: Sequence[Array], out: Array | None) -> S
             fill(target, out)
 
         return unchanged
-    strides, native = _native(inputs[2], loop.updates)
-    put, check = _job(loop, strides), _range_check(loop, out)
+    put = walker(Walk(loop.lookup, None, loop.updates.sizes, loop.index_sizes), puts=True, layout=layout_of(inputs[2]))
 
     def run(target: Array, indices: Array, updates: Array, out: Array) -> int:
-        if check(indices):
-            return 1
         fill(target, out)
-        return put(out, indices, native(updates))
+        return put(out, indices, updates)
 
-    return sort.with_native_indices(loop.lookup, inputs[1], run)
+    return sort.with_native_indices(loop.lookup, inputs[1], _guarded(loop.lookup, run, out))
 
 
-LOOPS = {TakeAlong: Planner(prepare_take, variants), PutAlong: Planner(prepare_put, variants)}
+def write_back_variants(target: Spec, indices: Spec) -> list[Variant]:
+    return [*along_tiles.variants(int64, target.dtype, True), rows.inverse_variant(indices)]
+
+
+def write_back(lookup: Gather, out: Array) -> Callable[[Array, Array, Array], int]:
+    """A function that takes an array like `out`, indices, and a dense array, whose named slices it copies there."""
+    sizes, axis = lookup.source.sizes, lookup.axis % out.ndim
+    invert, new_slots = rows.inverter(lookup, places=False), allocator_for((sizes[axis],), np.dtype(np.int64))
+    every = replace(lookup, indices=Spec((sizes[axis],), int64))
+    put = walker(Walk(every, out, sizes, _only(axis, sizes)), puts=True, skips=True)
+    return lambda out, indices, result: invert(indices, slots := new_slots()) or put(out, slots, result)
+
+
+def _variants_of(loop: Gather | TakeAlong | PutAlong) -> list[Variant]:
+    first, index, puts = loop.inputs[0], sort.index_dtype(loop.indices), isinstance(loop, PutAlong)
+    found = along_tiles.variants(index, first.dtype, puts)
+    if puts:
+        return [*found, *rows.replacing_variants(loop.indices), *copy.variants(Reshape(first, first))]
+    return [*found, rows.taking_variant(index)] if isinstance(loop, Gather) else found
+
+
+LOOPS = {
+    Gather: Planner(_prepare_gather, _variants_of),
+    TakeAlong: Planner(_prepare_take, _variants_of),
+    PutAlong: Planner(_prepare_put, _variants_of),
+}

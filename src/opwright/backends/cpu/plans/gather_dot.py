@@ -3,12 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from opwright.backends import Step
 from opwright.backends.cpu.jobs import ceil_div, job
-from opwright.backends.cpu.layout import layout_of
 from opwright.backends.cpu.plans import Planner, sort
+from opwright.backends.cpu.plans.slices import placement
 from opwright.backends.cpu.variants import Variant
 from opwright.core.parameters import Array
 from opwright.loops.groups import GatherDot
@@ -19,7 +17,9 @@ _LANES = (32, 16, 8, 4, 2, 1)
 
 class Sizes(NamedTuple):
     layout1: int
+    pitch1: int
     layout2: int
+    pitch2: int
     rows1: int
     rows2: int
     entries: int
@@ -47,16 +47,26 @@ def prepare(loop: GatherDot, inputs: Sequence[Array], out: Array | None) -> Step
             out[...] = 0
 
         return no_terms
-    layouts, bounds = (layout_of(inputs[0]), layout_of(inputs[2])), (loop.x1.sizes[0], loop.x2.sizes[0])
+    lying, bounds = (placement(inputs[0], 0), placement(inputs[2], 0)), (loop.x1.sizes[0], loop.x2.sizes[0])
     lanes, block = next(lanes for lanes in _LANES if lanes <= loop.width), ceil_div(16 << 10, row_bytes)
     dots = job(
         _variant(loop, lanes, loop.width % lanes > 0),
-        [*layouts, *bounds, count, loop.heads, loop.width, block, max(1, min(24, 4096 // row_bytes))],
+        [
+            *lying[0][:2],
+            *lying[1][:2],
+            *bounds,
+            count,
+            loop.heads,
+            loop.width,
+            block,
+            max(1, min(24, 4096 // row_bytes)),
+        ],
         blocks=ceil_div(count, block),
         work=count * (2 * row_bytes + 32),
-        scratch=2 * row_bytes * any(layout is not None for layout in layouts),
+        scratch=2 * row_bytes * any(each.layout is not None for each in lying),
     )
     index1, index2 = map(sort.index_dtype, (loop.rows1, loop.rows2))
+    native1, native2 = sort.densifier(inputs[1], index1), sort.densifier(inputs[3], index2)
     # The caller's own array must not be written before a bad index is found.
     checks = [
         sort.range_check(index, count, bound)
@@ -65,7 +75,7 @@ def prepare(loop: GatherDot, inputs: Sequence[Array], out: Array | None) -> Step
     ]
 
     def step(x1: Array, rows1: Array, x2: Array, rows2: Array, out: Array) -> None:
-        dense1, dense2 = np.ascontiguousarray(rows1, index1.numpy), np.ascontiguousarray(rows2, index2.numpy)
+        dense1, dense2 = native1(rows1), native2(rows2)
         if (checks and (checks[0](dense1) or checks[1](dense2))) or dots(x1, dense1, x2, dense2, out):
             loop.check_indices(rows1, rows2)
             raise changed(loop.rows1)

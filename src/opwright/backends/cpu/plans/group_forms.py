@@ -1,27 +1,77 @@
-"""What the strategies for reducing groups share: a job's arrays, the form of its entries, and its vectors' width."""
+"""What the strategies for folding by index share: the work, a job's arrays, and the form of its entries."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
 from typing import Literal, NamedTuple
 
 from opwright.backends.cpu.jobs import ceil_div
 from opwright.backends.cpu.plans import sort
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import DType, float64
 from opwright.loops.groups import GroupReduce
-from opwright.scalar.expression import constant_word
+from opwright.scalar.expression import constant, constant_word
 from opwright.scalar.folds import Fold
 
-VALUES, IDS, SOURCES, WEIGHTS, ORDER, OFFSETS, RESULT, TABLES = range(8)
+TARGET, IDS, VALUES, RESULT, ORDER, OFFSETS, SOURCES, WEIGHTS = range(8)
+TABLES = ORDER
+"""No strategy needs both."""
 
 REGISTER_BYTES = 256
 """As much state as a kernel can keep in registers."""
 
 Run = Callable[..., int]
-"""Takes the arrays up to RESULT, with any array in place of one that is missing, and returns 1 for bad data."""
+"""Takes those arrays, as far as it needs them and with any array for a missing one. Returns 1 for bad data."""
+
+
+@dataclass(frozen=True)
+class Folding(GroupReduce):
+    """A reduction by groups, or a scatter, as the kernels see it."""
+
+    scale: float | None = None
+    """If given, each sum starts from its slice of a target, and each entry is first multiplied by this."""
+    spacing: tuple[int, int] | None = None
+    """For a scatter in place, into slices that are each dense but lie apart: their pitch, and their outer rows'."""
+    wide: bool = False
+    """Whether float32 arithmetic is done in float64."""
+
+    @classmethod
+    def of(cls, loop: GroupReduce) -> "Folding":
+        return cls(**{field.name: getattr(loop, field.name) for field in fields(loop)})
+
+    @property
+    def adds(self) -> bool:
+        return self.scale is not None
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.values.around(self.axis)
+
+    def fold(self, *, knows_counts: bool = False) -> Fold:
+        fold = super().fold(knows_counts=knows_counts)
+        return replace(fold, dtype=float64 if self.wide else self.values.dtype.compute if self.adds else fold.dtype)
+
+    @property
+    def result_pitches(self) -> tuple[int, int]:
+        """In elements, from one slice to the next, and from one outer row to the next."""
+        pitch = self.shape[2] * len(self.fold().finished)
+        return self.spacing or (pitch, self.size * pitch)
+
+    @property
+    def words(self) -> tuple[int, int, int]:
+        """The constants `fill`, `ddof` and `scale`."""
+        scale = 1 if self.scale is None else self.scale
+        return constant_word(self.filler), self.ddof, constant_word(constant(scale, self.fold().dtype))
+
+    @property
+    def work(self) -> int:
+        # An entry at a random place costs about as much as streaming 16 bytes, however narrow it is.
+        (outer, _, inner), effort = self.shape, {"var": 4, "logsumexp": 8}.get(self.reduce, 2)
+        return outer * self.count * (effort * inner * self.values.dtype.size + 16) + self.result.nbytes
 
 
 class Entries(NamedTuple):
     dtype: DType
     result: DType
+    adds: bool
     sources: DType | None
     weights: Literal["row", "head"] | None
     """What one weight serves."""
@@ -29,13 +79,13 @@ class Entries(NamedTuple):
     """If a strip may span several heads, their width; otherwise 0."""
 
 
-def entries_of(loop: GroupReduce) -> Entries:
-    sources = sort.index_dtype(loop.sources) if loop.sources else None
+def entries_of(loop: Folding) -> Entries:
+    form = loop.values.dtype, loop.result.dtype, loop.adds, sort.index_dtype(loop.sources) if loop.sources else None
     if loop.heads == 1:
-        return Entries(loop.values.dtype, loop.result.dtype, sources, "row" if loop.weights else None, 0)
-    width = loop.values.around(loop.axis)[2] // loop.heads
+        return Entries(*form, "row" if loop.weights else None, 0)
+    width = loop.shape[2] // loop.heads
     spans = width in (1, 2, 4, 8, 16, 32) and 2 * width <= lane_choices(loop.fold(knows_counts=True), REGISTER_BYTES)[0]
-    return Entries(loop.values.dtype, loop.result.dtype, sources, "head", width * spans)
+    return Entries(*form, "head", width * spans)
 
 
 def lane_choices(fold: Fold, most_bytes: int) -> list[int]:
@@ -47,14 +97,3 @@ def lane_choices(fold: Fold, most_bytes: int) -> list[int]:
 def lanes_for(width: int, choices: list[int]) -> int:
     """The last strip overlaps the one before, and each has an overhead of about a vector."""
     return min((lanes for lanes in choices if lanes <= width), key=lambda lanes: ceil_div(width, lanes) * (lanes + 8))
-
-
-def finishing_words(loop: GroupReduce) -> tuple[int, int]:
-    return constant_word(loop.filler), loop.ddof
-
-
-def work_of(loop: GroupReduce) -> int:
-    # An entry at a random place costs about as much as streaming 16 bytes, however narrow it is.
-    outer, _, inner = loop.values.around(loop.axis)
-    effort = {"var": 4, "logsumexp": 8}.get(loop.reduce, 2)
-    return outer * loop.count * (effort * inner * loop.values.dtype.size + 16) + loop.result.nbytes

@@ -3,14 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from opwright.backends import Step
 from opwright.backends.cpu.jobs import ceil_div, job
 from opwright.backends.cpu.layout import layout_of
 from opwright.backends.cpu.memory import allocator_for
-from opwright.backends.cpu.plans import Planner, groups, sort
-from opwright.backends.cpu.plans.group_forms import lanes_for, work_of
+from opwright.backends.cpu.plans import Planner, groups, sort, stacking
+from opwright.backends.cpu.plans.group_forms import Folding, lanes_for
 from opwright.backends.cpu.variants import Variant
 from opwright.core.parameters import Array
 from opwright.loops.groups import GroupSoftmax
@@ -24,6 +22,8 @@ _LANES = [16, 8, 4, 3, 2, 1]
 class Sizes(NamedTuple):
     layout: int
     entries: int
+    all_entries: int
+    """Of all the outer rows. If they are stacked, the last stack may have fewer."""
     groups: int
     inner: int
     tile_entries: int
@@ -44,21 +44,24 @@ def prepare(loop: GroupSoftmax, inputs: Sequence[Array], out: Array | None) -> S
     (outer, count, inner), normalisers = loop.values.around(loop.axis), loop.normalisers
     if not loop.values.size or not loop.size:
         return lambda values, ids, *rest: normalisers.check_indices(ids)
-    normalise, index = groups.prepare(normalisers, inputs, None), sort.index_dtype(loop.ids).numpy
+    normalise, dense = groups.prepare(normalisers, inputs, None), sort.densifier(inputs[1], sort.index_dtype(loop.ids))
     new_states = allocator_for(normalisers.result.sizes, normalisers.result.dtype.numpy)
     lanes, tile_entries, column_tiles = lanes_for(inner, _LANES), max(1, SPAN // inner), max(1, inner // SPAN)
-    tiles = ceil_div(count, tile_entries)
+    stack = stacking.stack_for(outer, count * inner) if loop.size < 1 << 20 else 1
+    tiles = ceil_div(stack * count, tile_entries)
+    sizes = stack * count, outer * count, stack * loop.size, inner, tile_entries, tiles, column_tiles
     spread = job(
         _variant(loop, lanes, lanes == inner),
-        [layout_of(inputs[0]), count, loop.size, inner, tile_entries, tiles, column_tiles],
-        blocks=outer * tiles * column_tiles,
-        work=work_of(normalisers),
+        [layout_of(inputs[0]), *sizes],
+        blocks=(outer // stack * tiles + ceil_div(outer % stack * count, tile_entries)) * column_tiles,
+        work=Folding.of(normalisers).work,
     )
+    spread = stacking.stacking(spread, sort.index_dtype(loop.ids), count, loop.size, stack)
 
     def step(values: Array, ids: Array, *rest: Array) -> None:
         states = new_states()
         normalise(values, ids, *rest[:-1], states)
-        if spread(values, np.ascontiguousarray(ids, index), states, rest[-1]):
+        if spread(values, dense(ids), states, rest[-1]):
             raise changed(loop.ids)
 
     return step

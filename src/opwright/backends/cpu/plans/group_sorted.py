@@ -5,21 +5,27 @@ from itertools import product
 from typing import NamedTuple
 
 from opwright.backends.cpu.jobs import ceil_div, job, round_up, should_stream
+from opwright.backends.cpu.memory import allocator_for
 from opwright.backends.cpu.plans import sort
 from opwright.backends.cpu.plans.group_forms import (
+    IDS,
+    OFFSETS,
+    ORDER,
     REGISTER_BYTES,
+    RESULT,
+    TARGET,
+    VALUES,
+    Folding,
     Run,
     entries_of,
-    finishing_words,
     lane_choices,
     lanes_for,
-    work_of,
 )
+from opwright.backends.cpu.plans.slices import placement
 from opwright.backends.cpu.variants import Variant
 from opwright.core.dtypes import DType
 from opwright.core.groups import SortedSpec
 from opwright.core.parameters import Array
-from opwright.loops.groups import GroupReduce
 
 ROWS_STAGED, MOST_AHEAD, TERMS_STAGED = 256, 32, 1024
 _TILE_COLUMNS = 4096
@@ -28,11 +34,17 @@ _MOST_UNROLLED = 4
 
 class Sizes(NamedTuple):
     layout: int
+    pitch: int
+    outer_pitch: int
+    target_layout: int
+    fill: int
+    ddof: int
+    scale: int
     entries: int
     rows: int
     groups: int
-    fill: int
-    ddof: int
+    result_pitch: int
+    result_outer_pitch: int
     tile: int
     """The entries and groups in a block, together."""
     tiles: int
@@ -49,67 +61,89 @@ class Sizes(NamedTuple):
     batch: int = 0
     ahead: int = 0
     cell_bytes: int = 0
+    longest: int = 0
+    """The most columns in a tile."""
     streaming: int = 0
+    named: int = 0
+    """Whether the groups are only some of the slots, which stand in place of the ids."""
 
 
-def is_in_order(loop: GroupReduce) -> bool:
+def is_in_order(loop: Folding) -> bool:
     return isinstance(loop.ids, SortedSpec) and loop.ids.order is None
 
 
-def _index_dtype(loop: GroupReduce) -> DType:
+def _index_dtype(loop: Folding) -> DType:
     return loop.ids.offsets.dtype if isinstance(loop.ids, SortedSpec) else sort.position_dtype(loop.count)
 
 
-def _slices_variant(loop: GroupReduce, lanes: int, strips: int) -> Variant:
+def _slices_variant(loop: Folding, lanes: int, strips: int) -> Variant:
     form = loop.fold(knows_counts=True), entries_of(loop), _index_dtype(loop)
     return Variant("group_sorted.slices", (*form, not is_in_order(loop), lanes, strips))
 
 
-def _runs_variant(loop: GroupReduce, lanes: int) -> Variant:
+def _runs_variant(loop: Folding, lanes: int) -> Variant:
     return Variant("group_runs.runs", (loop.fold(knows_counts=True), entries_of(loop), _index_dtype(loop), lanes))
 
 
-def variants(loop: GroupReduce) -> Iterator[Variant]:
+def variants(loop: Folding) -> Iterator[Variant]:
     for lanes, strips in product(lane_choices(loop.fold(knows_counts=True), REGISTER_BYTES), range(_MOST_UNROLLED + 1)):
         yield _slices_variant(loop, lanes, strips)
-    if is_in_order(loop):
+    if is_in_order(loop) and not loop.adds:
         yield from (_runs_variant(loop, lanes) for lanes in (8, 16, 32))
     elif not isinstance(loop.ids, SortedSpec):
-        yield sort.order_variant(sort.index_dtype(loop.ids), _index_dtype(loop))
+        yield from sort.order_variants(sort.index_dtype(loop.ids), _index_dtype(loop))
 
 
-def prepare(loop: GroupReduce, layout: Array | None) -> Run:
-    single_elements = loop.values.around(loop.axis)[2] == 1 and is_in_order(loop)
-    reduce = _runs(loop, layout) if single_elements else _slices(loop, layout)
+def prepare(loop: Folding, values: Array, target_layout: Array | None = None, in_place: bool = False) -> Run:
+    """Plain ids are checked before anything is written."""
+    if loop.shape[2] == 1 and is_in_order(loop) and not loop.adds:
+        return _runs(loop, values)
+    reduce = _slices(loop, values, target_layout, loop.size, in_place)
     if isinstance(loop.ids, SortedSpec):
         return reduce
-    order_of = sort.orderer(sort.index_dtype(loop.ids), loop.count, loop.size, _index_dtype(loop))
+    fill = sort.sorter(sort.index_dtype(loop.ids), loop.count, loop.size, _index_dtype(loop))
+    new_order, new_offsets = (allocator_for((each,), _index_dtype(loop).numpy) for each in (loop.count, loop.size + 1))
 
-    def run(values: Array, ids: Array, sources: Array, weights: Array, _: Array, __: Array, result: Array) -> int:
-        found = order_of(ids)
-        return 1 if found is None else reduce(values, ids, sources, weights, *found, result)
+    def run(*arrays: Array) -> int:
+        sorting = new_order(), new_offsets()
+        return fill(arrays[IDS], *sorting) or reduce(*arrays[:ORDER], *sorting, *arrays[OFFSETS + 1 :])
 
     return run
 
 
-def _leading_sizes(loop: GroupReduce, tile: int) -> Sizes:
-    tiles = ceil_div(loop.count + loop.size, tile)
-    return Sizes(0, loop.count, loop.values.around(loop.axis)[1], loop.size, *finishing_words(loop), tile, tiles)
+def prepare_sparse(loop: Folding, values: Array) -> Run:
+    """For a scatter in place with checked ids, at a cost that does not grow with the slots which none names."""
+    fill = sort.sparse_sorter(loop.count, loop.size, _index_dtype(loop))
+    new_order, new_offsets = (allocator_for((each,), _index_dtype(loop).numpy) for each in (loop.count, loop.count + 1))
+    reduce = _slices(loop, values, None, loop.count, True)
+
+    def run(*arrays: Array) -> int:
+        sorting = new_order(), new_offsets()
+        if (named := fill(arrays[IDS], *sorting)) is None:
+            return 1
+        return reduce(arrays[TARGET], named, arrays[VALUES], arrays[RESULT], *sorting, *arrays[OFFSETS + 1 :])
+
+    return run
 
 
-def _runs(loop: GroupReduce, layout: Array | None) -> Run:
-    sizes, fold = _leading_sizes(loop, 8 * TERMS_STAGED), loop.fold(knows_counts=True)
+def _leading_sizes(loop: Folding, groups: int, tile: int) -> Sizes:
+    tiles = ceil_div(loop.count + groups, tile)
+    return Sizes(0, 0, 0, 0, *loop.words, loop.count, loop.shape[1], groups, *loop.result_pitches, tile, tiles)
+
+
+def _runs(loop: Folding, values: Array) -> Run:
+    sizes, fold = _leading_sizes(loop, loop.size, 8 * TERMS_STAGED), loop.fold(knows_counts=True)
     # Most groups should take one step, since a loop of varying length is mispredicted.
     most = 32 if len(fold.start) * fold.dtype.size == 4 else 16 if len(fold.start) * fold.dtype.size == 8 else 8
     lanes = next(lanes for lanes in (8, 16, 32) if lanes == most or 3 * loop.count <= 2 * lanes * loop.size)
-    blocks = loop.values.around(loop.axis)[0] * sizes.tiles
-    return job(_runs_variant(loop, lanes), [layout, *sizes[1:]], blocks=blocks, work=work_of(loop))
+    words = [*placement(values, loop.axis, packed=not loop.sources), *sizes[3:]]
+    return job(_runs_variant(loop, lanes), words, blocks=loop.shape[0] * sizes.tiles, work=loop.work)
 
 
-def _slices(loop: GroupReduce, layout: Array | None) -> Run:
-    (outer, _, inner), fold = loop.values.around(loop.axis), loop.fold(knows_counts=True)
-    form = entries_of(loop)
-    heads = 1 if form.head_width else loop.heads
+def _slices(loop: Folding, values: Array, target_layout: Array | None, groups: int, in_place: bool) -> Run:
+    (outer, _, inner), fold, item = loop.shape, loop.fold(knows_counts=True), loop.values.dtype.size
+    form, lying = entries_of(loop), placement(values, loop.axis)
+    heads, gathers = 1 if form.head_width else loop.heads, lying.layout is not None
     width, choices = inner // heads, lane_choices(fold, REGISTER_BYTES)
     lanes = lanes_for(width, [lanes for lanes in choices if lanes % (form.head_width or 1) == 0])
     strips = ceil_div(inner, lanes) if heads == 1 and inner <= _MOST_UNROLLED * lanes else 0
@@ -117,10 +151,10 @@ def _slices(loop: GroupReduce, layout: Array | None) -> Run:
     tile_columns = round_up(ceil_div(width, ceil_div(width, _TILE_COLUMNS)), lanes)
     column_tiles = max(1, ceil_div(width - lanes + 1, tile_columns))  # The last takes in a remainder below a strip.
     longest = tile_heads * (tile_columns + lanes * (column_tiles * tile_columns < width))
-    row_bytes = min(inner, longest) * loop.values.dtype.size
-    chunk = ROWS_STAGED if layout is None else max(1, min(ROWS_STAGED, (64 << 10) // row_bytes))
+    row_bytes = min(inner, longest) * item
+    chunk = max(1, min(ROWS_STAGED, (64 << 10) // row_bytes)) if gathers else ROWS_STAGED
     cell_bytes = round_up(longest * len(fold.start) * fold.dtype.size, 64)
-    sizes = _leading_sizes(loop, max(4, (128 << 10) // (row_bytes + 32)))._replace(
+    sizes = _leading_sizes(loop, groups, max(4, (128 << 10) // (row_bytes + 32)))._replace(
         inner=inner,
         weights=loop.heads,
         heads=heads,
@@ -131,14 +165,16 @@ def _slices(loop: GroupReduce, layout: Array | None) -> Run:
         column_tiles=column_tiles,
         chunk=chunk,
         batch=ROWS_STAGED if strips == 1 else 32 if row_bytes <= 1024 else 8,
-        ahead=0 if layout is not None else max(2, min(MOST_AHEAD, 4096 // row_bytes)),
+        ahead=0 if gathers else max(2, min(MOST_AHEAD, max(4096 // row_bytes, 2048 // (lanes * item)))),
         cell_bytes=cell_bytes,
-        streaming=should_stream(loop.result.nbytes, inner * loop.result.dtype.size) and not loop.raw,
+        longest=longest,
+        streaming=should_stream(loop.result.nbytes, inner * loop.result.dtype.size) and not loop.raw and not in_place,
+        named=groups != loop.size,
     )
     return job(
         _slices_variant(loop, lanes, strips),
-        [layout, *sizes[1:]],
+        [*lying, target_layout, *sizes[4:]],
         blocks=outer * sizes.head_tiles * column_tiles * sizes.tiles,
-        work=work_of(loop),
-        scratch=cell_bytes + (0 if layout is None else chunk * row_bytes),
+        work=loop.work - loop.result.nbytes * in_place,
+        scratch=cell_bytes + (longest * item + chunk * row_bytes) * (gathers or target_layout is not None),
     )

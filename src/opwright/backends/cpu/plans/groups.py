@@ -1,6 +1,6 @@
-"""Planning a reduction by groups. There are two strategies, chosen by shape:
+"""Planning a reduction by groups. There are two strategies, chosen by shape, and scatters share them:
 
-- tables: for narrow slices or few groups. Each entry goes into its group's state, as in a scatter.
+- tables: for narrow slices or few groups. Each entry goes into its group's state where it comes.
 - sorted: for wide slices, or ids that are known to be in order. One group is finished at a time.
 
 Neither the thread count nor a layout changes the order in which a group's entries meet.
@@ -13,10 +13,10 @@ from operator import itemgetter
 import numpy as np
 
 from opwright.backends import Step
-from opwright.backends.cpu.layout import layout_of
 from opwright.backends.cpu.memory import allocator_for
-from opwright.backends.cpu.plans import Planner, group_sorted, group_tables, sort
-from opwright.backends.cpu.plans.group_forms import IDS, SOURCES, WEIGHTS, Run
+from opwright.backends.cpu.plans import Planner, group_lengths, group_sorted, group_tables, sort
+from opwright.backends.cpu.plans.group_forms import IDS, OFFSETS, ORDER, RESULT, SOURCES, VALUES, WEIGHTS, Folding, Run
+from opwright.backends.cpu.plans.shares import table_count
 from opwright.backends.cpu.variants import Variant
 from opwright.core.groups import SortedSpec, sorting_of
 from opwright.core.parameters import Array
@@ -25,6 +25,8 @@ from opwright.loops.groups import GroupOrder, GroupReduce
 from opwright.loops.indices import changed
 
 _NARROW_BYTES = 96
+_LINE_FILLING = 48
+_CACHED_VALUES = 12 << 20
 _SMALL_TABLE = 256 << 10
 
 
@@ -33,42 +35,56 @@ def _only_counts(loop: GroupReduce) -> bool:
     return loop.reduce == "count" and not loop.skips and not loop.raw and not loop.sources
 
 
-def _of_ids_alone(loop: GroupReduce) -> GroupReduce:
-    return replace(loop, values=Spec(loop.ids.shape, "int32"), axis=0)
+def _of_ids_alone(loop: GroupReduce) -> Folding:
+    return replace(Folding.of(loop), values=Spec(loop.ids.shape, "int32"), axis=0)
+
+
+def _strategies(loop: Folding) -> Iterator[Variant]:
+    yield from group_sorted.variants(loop)
+    yield from group_tables.variants(loop)
 
 
 def variants(loop: GroupReduce) -> Iterator[Variant]:
-    loop = _of_ids_alone(loop) if _only_counts(loop) else loop
-    yield from group_sorted.variants(loop)
-    yield from group_tables.variants(loop)
-    yield from (sort.check_variant(sort.index_dtype(each)) for each in (loop.ids, loop.sources) if each)
+    yield from group_lengths.variants(_of_ids_alone(loop) if _only_counts(loop) else Folding.of(loop), _strategies)
+    if loop.sources:
+        yield sort.check_variant(sort.index_dtype(loop.sources))
 
 
-def _strategy(loop: GroupReduce, layout: Array | None) -> Run:
-    inner, slot_bytes = loop.values.around(loop.axis)[2], group_tables.slot_bytes(loop)
+def _tables_for(loop: Folding) -> int:
+    """How many, or 0 for the sorted strategy."""
+    (outer, _, inner), slot_bytes = loop.shape, group_tables.slot_bytes(loop)
     narrow = inner * loop.fold().dtype.size <= _NARROW_BYTES
     few = loop.size * slot_bytes <= (_SMALL_TABLE // 16 if loop.sources else _SMALL_TABLE) and inner <= 4096
-    tabled = (narrow or few) and loop.heads == 1 and not group_sorted.is_in_order(loop)
-    return (group_tables.prepare if tabled else group_sorted.prepare)(loop, layout)
+    if sorting_of(loop.ids) and inner * loop.values.dtype.size >= _LINE_FILLING:
+        # With the order given, only slices that must come from memory are quicker taken in their own.
+        narrow = narrow and loop.values.nbytes > _CACHED_VALUES
+    if not (narrow or few) or loop.heads > 1 or (group_sorted.is_in_order(loop) and not (narrow and outer > 4)):
+        return 0
+    return table_count(loop.count, loop.size, slot_bytes) if outer == 1 else 1
+
+
+def _strategy(loop: Folding, values: Array) -> Run:
+    if tables := _tables_for(loop):
+        return group_tables.prepare(loop, tables, values)
+    return group_sorted.prepare(loop, values)
 
 
 def _counter(loop: GroupReduce) -> Run:
-    outer, _, inner = loop.values.around(loop.axis)
-    count_up, new_counts = (
-        group_tables.prepare(_of_ids_alone(loop), None),
-        allocator_for((loop.size,), np.dtype(np.int64)),
-    )
+    (outer, _, inner), alone = loop.values.around(loop.axis), _of_ids_alone(loop)
+    tables = table_count(loop.count, loop.size, group_tables.slot_bytes(alone))
+    count_up = group_tables.prepare(alone, tables, np.empty(0, np.int32))
     if outer * inner == 1 and not sorting_of(loop.ids):
         return count_up
+    new_counts = allocator_for((loop.size,), np.dtype(np.int64))
 
     def run(*arrays: Array) -> int:
-        *inputs, offsets, result = arrays
+        offsets, result = arrays[OFFSETS], arrays[RESULT]
         counts = result.reshape(-1) if outer * inner == 1 else new_counts()
         if sorting_of(loop.ids):
             np.subtract(offsets[1:], offsets[:-1], out=counts)
             if loop.fill:
                 counts[counts == 0] = loop.fill
-        elif count_up(*inputs, offsets, counts):
+        elif count_up(*arrays[:RESULT], counts):
             return 1
         if outer * inner > 1:
             result.reshape(outer, loop.size, inner)[...] = counts[:, None]
@@ -80,31 +96,30 @@ def _counter(loop: GroupReduce) -> Run:
 def _arranger(loop: GroupReduce, inputs: Sequence[Array]) -> Callable[[Sequence[Array]], Sequence[Array]]:
     """A function from a step's arrays to a job's, in which all but the values are dense and of a kernel's dtype."""
     sorting = (loop.ids.order, loop.ids.offsets) if isinstance(loop.ids, SortedSpec) else (None, None)
-    specs = loop.values, loop.ids, loop.sources, loop.weights, *sorting
-    given = iter(range(len(inputs)))
-    places = [IDS if spec is None else next(given) for spec in specs]
-    arrange, converted = itemgetter(*places, -1), {}
-    for slot, spec in list(enumerate(specs))[IDS:]:
-        if spec is not None:
-            dtype, array = (spec.dtype if slot == WEIGHTS else sort.index_dtype(spec)).numpy, inputs[places[slot]]
-            if array.dtype != dtype or not array.flags.c_contiguous:
-                converted[slot] = dtype
-    if not converted:
-        return arrange
-    # A uint64 past int64 turns negative here, and so is still out of range.
-    return lambda arrays: [
-        each.astype(converted[slot], order="C") if slot in converted else each
-        for slot, each in enumerate(arrange(arrays))
-    ]
+    specs = {VALUES: loop.values, IDS: loop.ids, SOURCES: loop.sources, WEIGHTS: loop.weights}
+    specs |= {ORDER: sorting[0], OFFSETS: sorting[1]}
+    given = {slot: spec for slot, spec in specs.items() if spec}
+    places = {slot: place for place, slot in enumerate(given)} | {RESULT: -1}
+    dense = {
+        slot: sort.densifier(inputs[places[slot]], spec.dtype if slot == WEIGHTS else sort.index_dtype(spec))
+        for slot, spec in given.items()
+        if slot != VALUES
+    }
+    arrange = itemgetter(*(places.get(slot, 0) for slot in range(WEIGHTS + 1)))
+    return lambda arrays: [dense[slot](each) if slot in dense else each for slot, each in enumerate(arrange(arrays))]
 
 
 def prepare(loop: GroupReduce, inputs: Sequence[Array], out: Array | None) -> Step:
     def check(*arrays: Array) -> None:
-        loop.check_indices(arrays[IDS], arrays[SOURCES] if loop.sources else None)
+        loop.check_indices(arrays[1], arrays[2] if loop.sources else None)
 
     if not loop.result.size:
         return check
-    run = _counter(loop) if _only_counts(loop) else _strategy(loop, layout_of(inputs[0]))
+    if _only_counts(loop):
+        run = _counter(loop)
+    else:
+        folding = Folding.of(loop)
+        run = group_lengths.widening(folding, _tables_for(folding) or 1, _strategy, inputs[0])
     arrange = _arranger(loop, inputs)
     # The caller's own array must not be written before a bad index is found.
     checks = [
@@ -124,18 +139,17 @@ def prepare(loop: GroupReduce, inputs: Sequence[Array], out: Array | None) -> St
 
 def _prepare_order(loop: GroupOrder, inputs: Sequence[Array], out: Array | None) -> Step:
     index = sort.index_dtype(loop.ids)
-    order_of = sort.orderer(index, loop.ids.size, loop.size, loop.dtype)
+    fill, dense = sort.sorter(index, loop.ids.size, loop.size, loop.dtype), sort.densifier(inputs[0], index)
 
     def step(ids: Array, order: Array, offsets: Array) -> None:
-        if (found := order_of(np.ascontiguousarray(ids, index.numpy), order)) is None:
+        if fill(dense(ids), order, offsets):
             loop.check_indices(ids)
             raise changed(loop.ids)
-        offsets[...] = found[1]
 
     return step
 
 
 LOOPS = {
-    GroupOrder: Planner(_prepare_order, lambda loop: [sort.order_variant(sort.index_dtype(loop.ids), loop.dtype)]),
+    GroupOrder: Planner(_prepare_order, lambda loop: sort.order_variants(sort.index_dtype(loop.ids), loop.dtype)),
     GroupReduce: Planner(prepare, variants),
 }

@@ -1,61 +1,105 @@
-"""Planning a scatter. There are three strategies, chosen by shape:
+"""Planning a scatter, which is a sum by groups that starts from a target. It has their two strategies:
 
-- direct: add each slice where it belongs. Threads take outer rows, or each own a range of the slots.
-- partial: for few slots and many updates. Fixed shares of the updates go into tables, which are then added.
-- grouped: for wide slices. Sort the indices, then finish one slot at a time, so that the result is written
-  once and halves need no float32 copy of it.
+- tables: add each slice where it belongs. Threads take outer rows or ranges of the slots, or for few slots and many
+  updates, fixed shares of the updates go into partial tables.
+- sorted: for wide slices. The result is written once, and halves need no float32 copy of it.
 
-Direct and grouped add in index order. The number of tables depends on the shape alone. So the thread count
-never changes a result.
+But for partial tables, whose number depends on the shape alone, both add in index order.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from opwright.backends import Step
 from opwright.backends.cpu.layout import layout_of
-from opwright.backends.cpu.plans import Planner, scatter_direct, scatter_grouped, sort
-from opwright.backends.cpu.plans.scatter_forms import TILE_COLUMNS, Run
+from opwright.backends.cpu.memory import allocator_for
+from opwright.backends.cpu.plans import Planner, along, copy, group_lengths, group_sorted, group_tables, sort
+from opwright.backends.cpu.plans.group_forms import RESULT, TARGET, Folding, Run
 from opwright.backends.cpu.plans.shares import CACHED_BYTES, table_count
+from opwright.backends.cpu.plans.slices import like, placement
 from opwright.backends.cpu.variants import Variant
+from opwright.core.dtypes import UNSIGNED_BY_SIZE
+from opwright.core.groups import sorting_of
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
-from opwright.loops import Scatter
+from opwright.loops import Gather, Scatter
+from opwright.loops.copy import Reshape
+
+_WIDEST_TABLED = 2048
+# Passing over this many slots costs less than a sort by comparison does.
+_FEW_SLOTS = 1024
 
 
-def variants(loop: Scatter) -> list[Variant]:
-    check = sort.check_variant(sort.index_dtype(loop.indices))
-    return [*scatter_direct.variants(loop), *scatter_grouped.variants(loop), check]
+def folding_of(loop: Scatter) -> Folding:
+    # Integers wrap alike whatever their sign, so they share variants.
+    dtype = UNSIGNED_BY_SIZE[loop.target.dtype.size] if loop.target.dtype.is_integer else loop.target.dtype
+    values, slots = Spec(loop.updates.shape, dtype), loop.target.sizes[loop.axis]
+    return Folding(values, loop.indices, slots, loop.axis, "sum", scale=loop.scale)
+
+
+def _unsorted(loop: Folding) -> Folding:
+    return replace(loop, ids=Spec(loop.ids.shape, loop.ids.dtype))
+
+
+def _strategies(loop: Folding) -> Iterator[Variant]:
+    yield from group_tables.variants(loop)
+    yield from group_sorted.variants(loop)
+    if sorting_of(loop.ids):
+        yield from group_sorted.variants(_unsorted(loop))
+    yield sort.sparse_variant(sort.position_dtype(loop.count))
+
+
+def variants_of(loop: Folding) -> Iterator[Variant]:
+    yield from group_lengths.variants(loop, _strategies)
+    yield from copy.variants(Reshape(loop.result, loop.result))
 
 
 def prepare(loop: Scatter, inputs: Sequence[Array], out: Array | None, *, may_split: bool = True) -> Step:
     target, indices, updates = inputs[:3]
     if not loop.target.size:
         return lambda target, indices, *rest: loop.check_indices(indices)
-    layouts = layout_of(target), layout_of(updates)
-    run = _strategy(loop, layouts, out is not None, may_split)
-    step = sort.with_native_indices(loop, indices, run)
-    return step if layouts[0] is None or out is None else _through_copy(loop, step)
+
+    def step_for(sums: Folding) -> Step:
+        run = runner(sums, target, updates, guards=out is not None, may_split=may_split)
+        if sorting := sorting_of(loop.indices):
+            run = _with_sorting(run, sorting, inputs[3:])
+        return sort.with_native_indices(loop, indices, run)
+
+    step = step_for(sums := folding_of(loop))
+    if out is None or layout_of(target) is None:
+        return step
+    lying, tables = placement(target, loop.axis), _tables_for(sums, may_split)
+    if lying.layout is None and tables <= (sums.fold().dtype == sums.values.dtype):
+        in_place = step_for(replace(sums, spacing=lying[1:]))
+    else:
+        in_place = _through_copy(loop, step, inputs)
+    return lambda target, *rest: (in_place if rest[-1] is target else step)(target, *rest)
 
 
-def _through_copy(loop: Scatter, step: Step) -> Step:
-    """Kernels write only dense results, so a target of any other layout is updated through one."""
+def _with_sorting(run: Run, specs: Sequence[Spec], models: Sequence[Array]) -> Run:
+    # Without an order, the offsets stand in for it.
+    order, offsets = (sort.densifier(models[place], specs[place].dtype) for place in (0, -1))
+    return lambda target, indices, updates, *rest: run(
+        target, indices, updates, rest[-1], order(rest[0]), offsets(rest[-2])
+    )
+
+
+def _through_copy(loop: Scatter, step: Step, inputs: Sequence[Array]) -> Step:
+    """For a target that the kernels cannot write to, an update in place by way of a dense result."""
     slots, (count,) = loop.target.sizes[loop.axis], loop.indices.sizes
-    dtype, axis = loop.target.dtype, loop.axis
+    dtype, axis, new_result = loop.target.dtype, loop.axis, allocator_for(loop.target.sizes, loop.target.dtype.numpy)
+    lookup = Gather(loop.target, loop.indices, axis)
+    write_back = sort.with_native_indices(lookup, inputs[1], along.write_back(lookup, inputs[0]))
 
     def update(target: Array, indices: Array, updates: Array, *rest: Array) -> None:
-        *order, out = rest
-        if out is not target:
-            step(target, indices, updates, *rest)
-        elif slots <= count:
-            result = np.empty(target.shape, dtype.numpy)
-            step(target, indices, updates, *order, result)
-            named = np.zeros(slots, bool)
-            named[indices] = True
-            np.copyto(out.swapaxes(axis, -1), result.swapaxes(axis, -1), where=named)
+        *sorting, out = rest
+        if slots <= 4 * count:
+            step(target, indices, updates, *sorting, result := new_result())
+            write_back(out, indices, result)
         elif count:
             loop.check_indices(indices)
             named, groups = np.unique(indices, return_inverse=True)
@@ -69,36 +113,53 @@ def _through_copy(loop: Scatter, step: Step) -> Step:
     return update
 
 
-def _strategy(loop: Scatter, layouts: tuple[Array | None, ...], visible: bool, may_split: bool) -> Run:
-    """With `visible`, the result is the caller's array, so a bad index must be found before any write."""
-    outer, slots, inner = loop.target.around(loop.axis)
-    (count,), dtype = loop.indices.sizes, loop.target.dtype
-    row_bytes = inner * dtype.compute.size
+def runner(loop: Folding, target: Array, values: Array, *, guards: bool, may_split: bool = True) -> Run:
+    """With `guards`, the result is the caller's array, so a bad index must be found before any write."""
+    tables = _tables_for(loop, may_split) or 1
+    strategy = partial(_strategy, target=like(target), guards=guards, may_split=tables > 1)
+    return group_lengths.widening(loop, tables, strategy, values)
+
+
+def _tables_for(loop: Folding, may_split: bool) -> int:
+    """How many, or 0 for the sorted strategy."""
+    (outer, _, inner), count, slots, widens = loop.shape, loop.count, loop.size, loop.fold().dtype != loop.values.dtype
+    row_bytes = group_tables.slot_bytes(loop)
     table_bytes = slots * row_bytes
-    tables = table_count(count, slots, row_bytes)
-    if may_split and outer == 1 and tables > 1 and inner <= TILE_COLUMNS:
-        return _ignoring_order(loop, scatter_direct.partial(loop, layouts, tables))
-    # Sorting pays once the slots are too large for the last cache, or for a float32 copy to stay in the nearest.
-    wide = (
-        row_bytes >= 256 and 4 * count >= slots and table_bytes > (24 << 20 if dtype == dtype.compute else CACHED_BYTES)
-    )
+    if inner > _WIDEST_TABLED:
+        return 0
+    if may_split and outer == 1 and (tables := table_count(count, slots, row_bytes)) > 1:
+        return tables
+    # Sorting pays once the slots are too large for the last cache, or for a wider copy to stay in the nearest.
+    wide = row_bytes >= 256 and 4 * count >= slots and table_bytes > (CACHED_BYTES if widens else 24 << 20)
     # Halves are summed in a float32 copy of the slots, unless that costs more than the updates warrant.
     costly_copy = table_bytes > 64 << 10 and (slots > 8 * count or table_bytes > CACHED_BYTES + 32 * count)
-    if wide or inner > TILE_COLUMNS or (dtype != dtype.compute and costly_copy):
-        return scatter_grouped.grouped(loop, layouts)
-    direct = _ignoring_order(loop, scatter_direct.direct(loop, layouts, 0))
-    if not visible:
-        return direct
-    check = sort.range_check(sort.index_dtype(loop.indices), count, slots)
-    return lambda target, indices, *rest: check(indices) or direct(target, indices, *rest)
+    return 0 if wide or (widens and costly_copy) else 1
 
 
-def _ignoring_order(loop: Scatter, run: Run) -> Run:
-    return (
-        run
-        if len(loop.inputs) == 3
-        else lambda target, indices, updates, order, out: run(target, indices, updates, out)
-    )
+def _strategy(loop: Folding, values: Array, target: Array, guards: bool, may_split: bool) -> Run:
+    layout = None if loop.spacing else layout_of(target)
+    if (tables := _tables_for(loop, may_split)) and not (loop.spacing and loop.wide):
+        return group_tables.prepare(loop, tables, values, layout, guards)
+    if loop.size <= max(4 * loop.count, _FEW_SLOTS):
+        copying = group_sorted.prepare(loop, values, layout)
+        in_place = group_sorted.prepare(loop, values, layout, in_place=True) if guards else copying
+        return lambda *arrays: (in_place if arrays[RESULT] is arrays[TARGET] else copying)(*arrays)
+    add, spec = group_sorted.prepare_sparse(_unsorted(loop), values), Spec(target.shape, target.dtype)
+    check = sort.range_check(sort.index_dtype(loop.ids), loop.count, loop.size)
+    fill = copy.prepare(Reshape(spec, spec), [target], None)
+
+    def run(target: Array, indices: Array, values: Array, out: Array, *rest: Array) -> int:
+        if check(indices):
+            return 1
+        if out is not target:
+            fill(target, out)
+        return add(out, indices, values, out, *rest)
+
+    return run
+
+
+def variants(loop: Scatter) -> list[Variant]:
+    return [*variants_of(folding_of(loop)), *along.write_back_variants(loop.target, loop.indices)]
 
 
 LOOPS = {Scatter: Planner(prepare, variants)}

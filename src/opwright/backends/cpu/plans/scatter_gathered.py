@@ -3,18 +3,17 @@
 The sums keep the order that the scatter alone would give them, and so its bits.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from opwright.backends import Step
-from opwright.backends.cpu.layout import held, layout_of
-from opwright.backends.cpu.plans import scatter_direct, sort
-from opwright.backends.cpu.plans.scatter_forms import TILE_COLUMNS
-from opwright.backends.cpu.plans.shares import table_count
+from opwright.backends.cpu.plans import sort
+from opwright.backends.cpu.plans.group_forms import Folding
+from opwright.backends.cpu.plans.scatter import folding_of, runner, variants_of
 from opwright.backends.cpu.variants import Variant
 from opwright.core.parameters import Array
+from opwright.core.spec import Spec
 from opwright.loops import Gather, Loop, Map, Scatter
 from opwright.loops.fused import Fused
 from opwright.loops.indices import changed
@@ -28,9 +27,16 @@ class _Match(NamedTuple):
     weights_place: int | None
 
     @property
-    def form(self) -> scatter_direct.Gathered:
-        slices = self.gather.source.sizes[self.gather.axis]
-        return scatter_direct.Gathered(slices, sort.index_dtype(self.gather.indices), self.weights_place is not None)
+    def folding(self) -> Folding:
+        count, sums = self.scatter.indices.size, folding_of(self.scatter)
+        return replace(
+            sums,
+            values=Spec(self.gather.source.shape, sums.values.dtype),
+            axis=self.gather.axis,
+            ids=Spec((count,), sums.ids.dtype),
+            sources=self.gather.indices,
+            weights=None if self.weights_place is None else Spec((count,), sums.values.dtype),
+        )
 
 
 def _match(loop: Fused) -> _Match | None:
@@ -43,7 +49,7 @@ def _match(loop: Fused) -> _Match | None:
         scatter.target.dtype,
     )
     found = _scaled_gather(scatter, loop.producers[2])
-    if found is None or outer != 1 or not slots or inner > TILE_COLUMNS or dtype != dtype.compute:
+    if found is None or outer != 1 or not slots or dtype != dtype.compute:
         return None
     source_outer, slices, source_inner = found.gather.source.around(found.gather.axis)
     fits = (source_outer, source_inner, found.gather.indices.size) == (1, inner, count)
@@ -69,31 +75,26 @@ def _scaled_gather(scatter: Scatter, producer: Loop | None) -> _Match | None:
     return found if one_each and weights.size == count and weights.dtype == scatter.target.dtype else None
 
 
-def variants(loop: Fused) -> list[Variant]:
-    return scatter_direct.variants(found.scatter, found.form) if (found := _match(loop)) else []
+def variants(loop: Fused) -> Iterator[Variant]:
+    if found := _match(loop):
+        yield from variants_of(found.folding)
 
 
 def prepare(loop: Fused, inputs: Sequence[Array]) -> Step | None:
     """None for a loop of any other form. The result is a new array."""
-    if (found := _match(loop)) is None or layout_of(inputs[found.source_place]) is not None:
+    if (found := _match(loop)) is None:
         return None
-    (scatter, gather, source_place, weights_place), form = found, found.form
-    (_, slots, inner), count, dtype = scatter.target.around(scatter.axis), scatter.indices.size, scatter.target.dtype
-    tables, layouts = table_count(count, slots, inner * dtype.size), (layout_of(inputs[0]), None)
-    add = (
-        scatter_direct.partial(scatter, layouts, tables, form)
-        if tables > 1
-        else scatter_direct.direct(scatter, layouts, 0, form)
-    )
-    check, index = sort.range_check(form.dtype, count, form.slices), sort.index_dtype(scatter.indices).numpy
+    scatter, gather, source_place, weights_place = found
+    add = runner(found.folding, inputs[0], inputs[source_place], guards=False)
+    ids = sort.densifier(inputs[1], sort.index_dtype(scatter.indices))
+    rows = sort.densifier(inputs[source_place + 1], sort.index_dtype(gather.indices))
+    factors = None if weights_place is None else sort.densifier(inputs[weights_place], scatter.target.dtype)
 
     def step(*arrays: Array) -> None:
-        target, indices, source, sources = *arrays[:2], *arrays[source_place : source_place + 2]
-        native = np.ascontiguousarray(sources, form.dtype.numpy)
-        if check(native):
+        target, indices, source, sources, out = *arrays[:2], *arrays[source_place : source_place + 2], arrays[-1]
+        weights = factors(arrays[weights_place]) if factors and weights_place else out
+        if add(target, ids(indices), source, out, out, out, rows(sources), weights):
             gather.check_indices(sources)
-        weights = source if weights_place is None else np.ascontiguousarray(arrays[weights_place], dtype.numpy)
-        if add(target, np.ascontiguousarray(indices, index), held([source, native, weights]), arrays[-1]):
             scatter.check_indices(indices)
             raise changed(scatter.indices)
 

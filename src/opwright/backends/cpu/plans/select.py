@@ -25,7 +25,7 @@ BLOCK = 4096
 BLOCK_WORDS = BLOCK // 64
 
 _TILE_BYTES = 32 << 10
-_SET_PLACES = np.argsort(np.arange(256)[:, None] >> np.arange(8) & 1 ^ 1, kind="stable").astype(np.uint16)
+SET_PLACES = np.argsort(np.arange(256)[:, None] >> np.arange(8) & 1 ^ 1, kind="stable").astype(np.uint16)
 """For each byte, the places of its set bits come first."""
 _COORDINATES = Variant("select.write_coordinates")
 
@@ -94,7 +94,7 @@ def _copying(array: Array, marked: Spec, outer: int, piece: int, with_lengths: b
     rows = max(1, _TILE_BYTES // max(1, marked.size * piece)) if blocks == 1 else 1
     return lambda count: job(
         _write_variant(piece),
-        [layout, _SET_PLACES, marked.size, blocks, piece, parts, with_lengths, outer, rows],
+        [layout, SET_PLACES, marked.size, blocks, piece, parts, with_lengths, outer, rows],
         blocks=ceil_div(outer, rows) * blocks * parts if piece and count else 0,
         work=outer * (count * (2 * piece + 16) + 64) + marked.size // 8,
         scratch=0 if layout is None else max(piece, SPAN_BYTES),
@@ -115,7 +115,7 @@ def _prepare_compress(loop: Compress, inputs: Sequence[Array], out: Array | None
 
 def _prepare_locate(loop: Coordinates, inputs: Sequence[Array], out: Array | None) -> Step:
     condition, rank, blocks = loop.condition, len(loop.condition.sizes), _blocks(loop.condition)
-    sizes = [None, _SET_PLACES, condition.size, blocks, rank, 1, False, 1, 1, *condition.sizes[::-1]]
+    sizes = [None, SET_PLACES, condition.size, blocks, rank, 1, False, 1, 1, *condition.sizes[::-1]]
 
     def plan(count: int) -> Job:
         return job(_COORDINATES, sizes, blocks=blocks if rank else 0, work=16 * rank * count + condition.size // 8)

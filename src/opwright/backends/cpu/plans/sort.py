@@ -8,9 +8,9 @@ import numpy as np
 from opwright.backends import Step
 from opwright.backends.cpu.jobs import Job, ceil_div, job, threads_for
 from opwright.backends.cpu.memory import allocator_for
+from opwright.backends.cpu.plans.select import SET_PLACES
 from opwright.backends.cpu.variants import Variant
 from opwright.core.dtypes import DType, int32, int64
-from opwright.core.groups import SortedSpec
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.loops import Gather, Scatter
@@ -18,6 +18,9 @@ from opwright.loops.indices import changed
 
 CHECK_BLOCK = 8192
 COUNT, OFFSETS, PLACE = 1, 2, 4
+# Each reads all the indices.
+_MOST_OWNERS = 8
+_LONG_GROUP = 32
 
 
 class CheckSizes(NamedTuple):
@@ -25,14 +28,22 @@ class CheckSizes(NamedTuple):
     slots: int
 
 
-class SortSizes(NamedTuple):
+class KeySizes(NamedTuple):
     indices: int
     slots: int
-    key_unit: int = 0
-    phases: int = 0
-    shares: int = 1
-    share_count: int = 0
-    uncached: int = 0
+    shift: int
+
+
+class SortSizes(NamedTuple):
+    set_places: int
+    indices: int
+    slots: int
+    uncached: int
+    share: int
+    """The indices or the slots of a block."""
+    shares: int
+    pitch: int
+    phases: int
 
 
 def index_dtype(indices: Spec) -> DType:
@@ -43,14 +54,19 @@ def position_dtype(count: int) -> DType:
     return int32 if count < 1 << 31 else int64
 
 
+def densifier(model: Array, dtype: DType) -> Callable[[Array], Array]:
+    """What makes arrays like this one dense and of this dtype. A uint64 past int64 turns negative, so out of range."""
+    if model.dtype == dtype.numpy and model.flags.c_contiguous:
+        return lambda array: array
+    return lambda array: array.astype(dtype.numpy, order="C")
+
+
 def with_native_indices(loop: Gather | Scatter, indices: Array, run: Callable[..., int]) -> Step:
     """The step for `run`, whose second array is the indices, dense, and which returns 1 if one is out of range."""
-    dtype = index_dtype(loop.indices).numpy
-    ready = indices.dtype == dtype and indices.flags.c_contiguous
+    dense = densifier(indices, index_dtype(loop.indices))
 
     def step(indexed: Array, indices: Array, *rest: Array) -> None:
-        # A uint64 past int64 turns negative here, and so is still out of range.
-        if run(indexed, indices if ready else indices.astype(dtype, order="C"), *rest):
+        if run(indexed, dense(indices), *rest):
             loop.check_indices(indices)
             raise changed(loop.indices)
 
@@ -61,19 +77,12 @@ def check_variant(index: DType) -> Variant:
     return Variant("sort.check_range", (index,))
 
 
-def order_variant(index: DType, position: DType) -> Variant:
-    return Variant("sort.counting_sort", (index, position, False))
+def order_variants(index: DType, position: DType) -> list[Variant]:
+    return [Variant(f"sort.{name}", (index, position)) for name in ("by_shares", "by_owners")]
 
 
-def key_variant(indices: Spec) -> Variant:
-    if isinstance(indices, SortedSpec):
-        return Variant("sort.keys_in_order", (index_dtype(indices), indices.order and indices.order.dtype))
-    return Variant("sort.counting_sort", (index_dtype(indices), int32, True))
-
-
-def shift_for(count: int) -> int:
-    """A key is its index shifted up this far, plus its position. Any sort of the keys is then stable."""
-    return count.bit_length()
+def sparse_variant(position: DType) -> Variant:
+    return Variant("sort.unpack_keys", (position,))
 
 
 def range_check(index: DType, count: int, slots: int) -> Job:
@@ -81,66 +90,48 @@ def range_check(index: DType, count: int, slots: int) -> Job:
     return job(check_variant(index), CheckSizes(count, slots), blocks=blocks, work=count * index.size)
 
 
-def _counting(variant: Variant, count: int, slots: int, position: DType) -> Callable[[Array, Array], Array | None]:
-    """A function that fills its second array in sorted order. It returns the offsets, or None for a bad index."""
-    shares = max(1, min(threads_for(16 * count), count // max(slots, 1)))
-    sizes = SortSizes(count, slots, 1 << shift_for(count), 0, shares, ceil_div(count, shares), count > 1 << 18)
+def sorter(index: DType, count: int, slots: int, position: DType) -> Callable[[Array, Array, Array], int]:
+    """A function that takes indices, and fills their order and the slots' offsets. It returns 1 for a bad index."""
+    (by_shares, by_owners), work = order_variants(index, position), 64 * count
+    threads, words = threads_for(work), (SET_PLACES, count, slots, count > 1 << 18)
+    # Shares of the indices would write to the same cache lines, unless a slot's positions fill several.
+    if threads > 1 and count < _LONG_GROUP * slots:
+        share = ceil_div(slots, min(threads, _MOST_OWNERS))
+        return job(by_owners, [*words, share, 0, 0, 0], blocks=ceil_div(slots, share), work=work)
+    shares, pitch = max(1, min(threads_for(16 * count), count // max(slots, 1))), slots + 32
     phases = [
-        job(variant, sizes._replace(phases=each), blocks=1 if each & OFFSETS else shares, work=16 * count)
+        job(
+            by_shares,
+            [*words, ceil_div(count, shares), shares, pitch, each],
+            blocks=1 if each & OFFSETS else shares,
+            work=work,
+        )
         for each in ((COUNT, OFFSETS, PLACE) if shares > 1 else (COUNT | OFFSETS | PLACE,))
     ]
-    new_counts = allocator_for((shares, slots + 1), position.numpy)
+    new_counts = allocator_for((shares - 1, pitch), position.numpy)
 
-    def run(indices: Array, ordered: Array) -> Array | None:
+    def run(indices: Array, order: Array, offsets: Array) -> int:
         counts = new_counts()
-        for phase in phases:
-            if phase(indices, counts, ordered):
-                return None
-        offsets: Array = counts[-1]
-        return offsets
+        return any(phase(indices, order, offsets, counts) for phase in phases)
 
     return run
 
 
-def orderer(index: DType, count: int, slots: int, position: DType) -> Callable[..., tuple[Array, Array] | None]:
-    """A function from indices, and maybe an array for it, to their order and the offsets; or to None for a bad one."""
-    fill = _counting(order_variant(index, position), count, slots, position)
-    new_order = allocator_for((count,), position.numpy)
+def sparse_sorter(count: int, slots: int, position: DType) -> Callable[[Array, Array, Array], Array | None]:
+    """Like `sorter`, for few checked indices into many slots. It gives the slots named, whose offsets alone it fills.
 
-    def run(indices: Array, order: Array | None = None) -> tuple[Array, Array] | None:
-        offsets = fill(indices, order := new_order() if order is None else order)
-        return None if offsets is None else (order, offsets)
-
-    return run
-
-
-def sorter(indices: Spec, slots: int) -> Callable[..., Array | None]:
-    """A function from indices, and any order that comes with them, to their sorted keys; or to None for a bad one."""
-    count, shift = indices.size, shift_for(indices.size)
+    Empty groups pad them out to as many as there are indices.
+    """
+    # A key is its index shifted up, plus its position. Any sort of the keys is then stable.
+    shift = count.bit_length()
     if shift + slots.bit_length() > 63:
         raise MemoryError(f"{count} indices into {slots} slots are too many to sort")
-    new_keys = allocator_for((count,), np.dtype(np.int64))
-    if isinstance(indices, SortedSpec):
-        blocks = ceil_div(count, CHECK_BLOCK)
-        follow = job(key_variant(indices), SortSizes(count, slots, 1 << shift), blocks=blocks, work=16 * count)
+    unpack = job(sparse_variant(position), KeySizes(count, slots, shift), blocks=1, work=16 * count)
 
-        def by_order(indices: Array, *order: Array) -> Array | None:
-            return None if follow(indices, keys := new_keys(), *map(np.ascontiguousarray, order)) else keys
+    def run(indices: Array, order: Array, offsets: Array) -> Array | None:
+        keys: Array = np.left_shift(indices, shift, dtype=np.int64)
+        keys |= np.arange(count)
+        keys.sort()
+        return None if unpack(keys, order, offsets) else keys
 
-        return by_order
-
-    if slots > 8 * count or count >= 1 << 31 or count < 1 << 10:
-        check = range_check(index_dtype(indices), count, slots)
-
-        def by_comparison(indices: Array) -> Array | None:
-            if check(indices):
-                return None
-            keys: Array = np.left_shift(indices, shift, dtype=np.int64)
-            keys |= np.arange(count)
-            keys.sort()
-            return keys
-
-        return by_comparison
-
-    fill = _counting(key_variant(indices), count, slots, int32)
-    return lambda indices: None if fill(indices, keys := new_keys()) is None else keys
+    return run
