@@ -87,12 +87,13 @@ def fold_across(
     fold, columns, pitch = totals.fold, lanes_of(totals), size.line_pitch
     lanes, near = row_lanes(fold, long), view(memory, fold.near)
     buffer, chain = near + size.work_elements, lanes * fold.longest_chain if long else length
-    if not long and length <= lanes and not size.layout:
+    if not long and length <= lanes and (width <= GATHERED_COLUMNS or not size.layout):
         # With one term in each lane, the states need no memory.
         whole = width & -columns
+        lines_at, apart = read_rows(source, size.layout, origin, length if whole else 0, pitch, whole, buffer)
         for column in range(0, whole, columns):
-            terms = source + (origin + column)
-            states = [_lane(fold, terms + lane * pitch, length > lane, columns) for lane in range(lanes)]
+            terms = lines_at + column
+            states = [_lane(fold, terms + lane * apart, length > lane, columns) for lane in range(lanes)]
             (totals + column).include(_collapsed(fold, states, long))
         origin, width = origin + whole, width - whole
     else:

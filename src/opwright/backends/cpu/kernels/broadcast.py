@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
+from opwright.backends.cpu.kernels.copy import copy_bytes
 from opwright.backends.cpu.kernels.macros import macro
-from opwright.backends.cpu.kernels.simd import divide, least, load, pointer, splat, store
+from opwright.backends.cpu.kernels.simd import divide, least, load, pointer, splat, store, view
 from opwright.backends.cpu.kernels.values import Pointer
-from opwright.core.dtypes import DType, int64
+from opwright.core.dtypes import DType, int64, uint8
 
 
 @macro
@@ -32,10 +33,15 @@ def expand(bits: DType) -> Callable[..., int]:
                 offset += place * words[4 + 2 * axis]
             wanted = least(left, (lines - line) * columns - column)
             position, left = position + wanted, left - wanted
+            written = 0
             while wanted:
                 source = pointer(base, bits) + (offset + column * column_stride)
                 count, done = least(wanted, columns - column), 0
-                if column_stride:
+                if not line_stride and not column and written >= columns:
+                    # The lines are all alike, so what has been written of them is doubled.
+                    count = least(wanted, written)
+                    copy_bytes(view(target, uint8), view(target + -written, uint8), count * unit, 0)
+                elif column_stride:
                     whole = least(count, elements - offset - column - lanes + 1)
                     while done < whole:
                         store(target + done, load(source + done, lanes))
@@ -58,6 +64,7 @@ def expand(bits: DType) -> Callable[..., int]:
                     while done < count:
                         store(target + done, value)
                         done += lanes
+                written = 0 if column else written + count
                 target, wanted, offset, column = target + count, wanted - count, offset + line_stride, 0
         return 0
 

@@ -97,8 +97,10 @@ def unstack(dtype: DType, group: int, whole: bool, reach: int) -> Callable[..., 
                 while shuffled and done < parts:
                     done = least(done, parts - group)  # The last group overlaps the one before.
                     outputs = _outputs(call, part + done, group, dtype)
-                    step = 0
+                    step, later = 0, _outputs(call, part + least(done + group, parts - group), group, dtype)
                     while step < shuffled:
+                        if not whole and not size.streaming:
+                            _prefetch_each(later, row + step, 32)
                         source = tile + (step * pitch + done * size.piece)
                         prefetch(source if whole else upcoming, 2048 if whole else 0, consumed)
                         upcoming = upcoming + consumed
@@ -141,10 +143,10 @@ def _sources(starts: Pointer, group: int, dtype: DType) -> tuple[Pointer, ...]:
 
 
 @macro
-def _prefetch_each(sources: tuple[Pointer, ...], row: int) -> None:
-    """There are too many sources for the hardware to follow."""
-    for source in sources:
-        prefetch(source + row, 128)
+def _prefetch_each(parts: tuple[Pointer, ...], row: int, ahead: int = 128) -> None:
+    """There are too many parts for the hardware to follow."""
+    for part in parts:
+        prefetch(part + row, ahead)
 
 
 @macro

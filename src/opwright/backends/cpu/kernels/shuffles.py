@@ -21,7 +21,7 @@ from opwright.backends.cpu.kernels.simd import (
     splat,
     store,
 )
-from opwright.backends.cpu.kernels.values import Vector, literal, select
+from opwright.backends.cpu.kernels.values import Pointer, Vector, literal, select
 from opwright.backends.cpu.plans.tiles import Plane
 from opwright.core.dtypes import DType, uint8
 
@@ -68,14 +68,15 @@ def _prefetch_rows(base: int, pitch: int, count: int) -> None:
     _prefetch_each(base, tuple(row * pitch for row in range(count)))
 
 
-def transpose(dtype: DType, side: int, squares: int) -> Callable[..., int]:
+def transpose(dtype: DType, side: int, squares: int, padded: bool) -> Callable[..., int]:
+    """Unless `padded`, every row has a source."""
     width, depth = dtype.size, side * squares
 
     def mover(target: int, source: int, inner: int, outer: int, piece: int, words: int) -> int:
         plane, row = record(words, Plane), 0
         while row < outer:
             row, column = least(row, outer - depth), 0
-            live = (plane.live if plane.live else outer) - row
+            live = plane.live - row if padded else depth
             offsets, mask = _row_offsets(plane.outer_source, live, depth), _live_lanes(live, dtype, depth)
             while column < inner:
                 column = least(column, inner - side)
@@ -142,34 +143,37 @@ def separate(dtype: DType, group: int) -> Callable[..., int]:
     return mover
 
 
-@macro
-def _pick(target: int, source: int, dtype: DType, step: int) -> None:
-    """Fill a vector with elements `step` apart."""
-    places = [lane * step for lane in range(32 // dtype.size)]
-    first, loaded = min(places), max(1, abs(step) * len(places))
-    store(pointer(target, dtype), load(pointer(source, dtype) + first, loaded).shuffle([at - first for at in places]))
+def _picked(source: Pointer, stride: int, lanes: int, *, behind: bool = False) -> Vector:
+    """Elements `stride` apart. The load takes in the gap after the last in memory, or if `behind`, before the first."""
+    places = [lane * stride for lane in range(lanes)]
+    loaded = max(1, abs(stride) * lanes)
+    first = max(places) + 1 - loaded if behind else min(places)
+    return load(source + first, loaded).shuffle([at - first for at in places])
+
+
+def _picked_exactly(source: Pointer, stride: int, lanes: int) -> Vector:
+    """Without loading anything before the first element or after the last."""
+    if stride < 2:
+        return _picked(source, stride, lanes)
+    half = lanes // 2
+    return join([_picked(source, stride, half), _picked(source + half * stride, stride, half, behind=True)])
 
 
 def step(dtype: DType, stride: int) -> Callable[..., int]:
     """For a target that is contiguous along the inner loop, where the source steps by a few elements."""
-    width, lanes = dtype.size, 32 // dtype.size
-    # A vector of every other element reads past its last, so the row's last is copied by itself.
-    spared, consumed = int(stride > 1), 32 * abs(stride)
+    widths = [size // dtype.size for size in (32, 16, 8) if size >= 4 * dtype.size]
 
     def mover(target: int, source: int, inner: int, outer: int, piece: int, words: int) -> int:
-        plane, end = record(words, Plane), inner - spared
-        while outer:
-            done = 0
-            while lanes <= end and done < end:
-                done = least(done, end - lanes)
-                at = source + done * (stride * width)
-                prefetch(pointer(at, uint8), plane.source_ahead, consumed)
-                _pick(target + done * width, at, dtype, stride)
-                done += lanes
-            while done < inner:
-                store(pointer(target, dtype) + done, load(pointer(source, dtype) + done * stride, 1))
-                done += 1
-            target, source, outer = target + plane.outer_target, source + plane.outer_source, outer - 1
+        plane = record(words, Plane)
+        for lanes in (*widths, 1):
+            while outer and inner >= lanes:
+                to, at, last = pointer(target, dtype), pointer(source, dtype), inner - lanes
+                for done in range(0, last, lanes):
+                    prefetch(at + done * stride, plane.source_ahead, lanes * dtype.size * abs(stride))
+                    store(to + done, _picked(at + done * stride, stride if lanes > 1 else 0, lanes))
+                prefetch(at + last * stride, plane.source_ahead)
+                store(to + last, _picked_exactly(at + last * stride, stride if lanes > 1 else 0, lanes))
+                target, source, outer = target + plane.outer_target, source + plane.outer_source, outer - 1
         return 0
 
     return mover

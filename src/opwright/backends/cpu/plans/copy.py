@@ -10,12 +10,12 @@ import numpy as np
 from opwright.backends import Step
 from opwright.backends.cpu.jobs import ceil_div, job, should_stream
 from opwright.backends.cpu.plans import Planner
-from opwright.backends.cpu.plans.movers import movers, shuffle_for
+from opwright.backends.cpu.plans.movers import movers, nearest, shuffle_for
 from opwright.backends.cpu.plans.tiles import TILE_BYTES, Layout, tiling
 from opwright.backends.cpu.variants import Variant
 from opwright.core.dtypes import DType
 from opwright.core.parameters import Array
-from opwright.loops.copy import Box, Copy, CopyLoop, Reshape, dense_strides, in_memory
+from opwright.loops.copy import Box, Copy, CopyLoop, Reshape, Stride, dense_strides, in_memory
 
 _WALK = Variant("boxes.walk")
 # Boxes that take turns at runs shorter than this share too many cache lines to be copied one after another.
@@ -85,11 +85,16 @@ def _placed(copy: Copy, inputs: Sequence[Array]) -> Iterator[tuple[Places, Layou
             continue
         source = None if box.source is None else inputs[box.source]
         start, target_start, axes = in_memory(box.tracks, () if source is None else source.strides, dense[box.target])
+        if axes and (near := nearest(axes)) and axes[near].source < 0:
+            # The movers transpose a source that runs forward, into rows in either direction.
+            size, backward, forward = axes[near]
+            start, target_start = start + (size - 1) * backward, target_start + (size - 1) * forward
+            axes[near] = Stride(size, -backward, -forward)
         layout = Layout(tuple(axes), dtype.size, source is None, 0 if source is None else _swapped_unit(source, dtype))
         if zeros and axes and not layout.swapped_unit and (after := zeros.get(_row_ends(box, last)[1])):
             more = next(track.size for track in after.tracks if track.target.axis == last)
             wider = axes[0]._replace(size=axes[0].size + more), *axes[1:]
-            if wider[0].size <= _WIDEST_PADDED and shuffle_for(dtype.size, wider, only_squares=True):
+            if wider[0].size <= _WIDEST_PADDED and shuffle_for(dtype.size, wider, padded=True):
                 layout = layout._replace(axes=wider, live=axes[0].size)
                 absorbed.add(after)
         yield (-1 if box.source is None else box.source, start, len(inputs) + box.target, target_start), layout

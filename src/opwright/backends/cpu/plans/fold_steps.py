@@ -145,7 +145,7 @@ def fold_step(folding: Folding, source: Oriented, given: View, **words: int) -> 
     variant, sizes = folding.variant(strategy), sizes._replace(layout=source.layout, **words)
     scratch = sizes.patch_elements * folding.source.size
     if strategy.endswith("across"):
-        gathered = (source.layout is not None) * sizes.band * GATHERED_COLUMNS * folding.source.size
+        gathered = (source.layout is not None) * _ACROSS_DEPTH * GATHERED_COLUMNS * folding.source.size
         scratch = sizes.work_elements * folding.near.size + gathered
     in_registers = strategy.startswith("short") or view.length <= min(BAND, sizes.band)
     if in_registers and view.repeats == 1 and view.length:

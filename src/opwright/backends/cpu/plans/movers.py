@@ -3,6 +3,7 @@
 A piece is the bytes that follow on in both the source and the target.
 """
 
+import math
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
@@ -13,8 +14,8 @@ from opwright.loops.copy import Stride
 
 _REACHES = (1, 2, 4, 8, 16, 32, 64)
 LONGEST_SHORT = 2 * _REACHES[-1]
-_GROUPS = (2, 3, 4)
-_STEPS = (-1, 0, 2, 3, 4)
+_GROUPS = range(2, 8)
+_STEPS, _SHORTEST_STEPPED = (-1, 0, 2, 3, 4), 8
 # Below this, vectors save less time than a call takes, so they are not worth a variant.
 FEWEST_SHUFFLED = 128
 SHORT_LOOP = 8
@@ -31,6 +32,7 @@ class Shuffle(NamedTuple):
 class _Shuffles(NamedTuple):
     squares: list[Shuffle]
     """From the largest down."""
+    padded_squares: list[Shuffle]
     weaves: dict[int, Shuffle]
     separations: dict[int, Shuffle]
     steps: dict[int, Shuffle]
@@ -45,10 +47,21 @@ def _shuffles(piece: int) -> _Shuffles:
     lanes = 32 // piece
     squares = [(lanes // 2, 2), *((side, 1) for side in (8, 4) if side < lanes)]
     return _Shuffles(
-        [Shuffle(mover("transpose", side, count), side, side * count) for side, count in squares],
-        {group: Shuffle(mover("weave", group), lanes, group) for group in _GROUPS if group < lanes},
-        {group: Shuffle(mover("separate", group), group, lanes) for group in _GROUPS if 2 * group < lanes},
-        {step * piece: Shuffle(mover("step", step), lanes + 1, 1) for step in _STEPS},
+        *(
+            [Shuffle(mover("transpose", side, count, padded), side, side * count) for side, count in squares]
+            for padded in (False, True)
+        ),
+        {
+            group: Shuffle(mover("weave", group), lanes, group)
+            for group in _GROUPS
+            if group < lanes and (group <= 4 or piece < 4)
+        },
+        {
+            group: Shuffle(mover("separate", group), group, lanes)
+            for group in _GROUPS
+            if 2 * group < lanes or group <= 4
+        },
+        {step * piece: Shuffle(mover("step", step), min(lanes, _SHORTEST_STEPPED), 1) for step in _STEPS},
     )
 
 
@@ -66,7 +79,13 @@ def movers(width: int) -> list[Variant]:
     shuffles = [
         one
         for each in sets
-        for one in (*each.squares, *each.weaves.values(), *each.separations.values(), *each.steps.values())
+        for one in (
+            *each.squares,
+            *each.padded_squares,
+            *each.weaves.values(),
+            *each.separations.values(),
+            *each.steps.values(),
+        )
     ]
     plain = [plain_mover(max(piece, width)) for piece in (*_REACHES, LONGEST_SHORT + 1)]
     swapped = [plain_mover(width, unit) for unit in (2, 4, 8) if width in (unit, 2 * unit)]
@@ -75,13 +94,13 @@ def movers(width: int) -> list[Variant]:
 
 def nearest(axes: Sequence[Stride]) -> int:
     """The place of the source's innermost axis. It is 0 unless the box transposes."""
-    closer = [
-        (abs(axis.source), place) for place, axis in enumerate(axes) if 0 < abs(axis.source) < abs(axes[0].source)
-    ]
+    # A few repeats of each element are like as many rows, which lie at the same place.
+    first = abs(axes[0].source) or (math.inf if axes[0].size < SHORT_LOOP else 0)
+    closer = [(abs(axis.source), place) for place, axis in enumerate(axes) if 0 < abs(axis.source) < first]
     return min(closer)[1] if closer else 0
 
 
-def shuffle_for(piece: int, axes: Sequence[Stride], *, only_squares: bool = False) -> Shuffle | None:
+def shuffle_for(piece: int, axes: Sequence[Stride], *, padded: bool = False) -> Shuffle | None:
     place = nearest(axes)
     columns, near = axes[0], axes[place]
     if piece not in UNSIGNED_BY_SIZE or columns.target != piece:
@@ -89,10 +108,10 @@ def shuffle_for(piece: int, axes: Sequence[Stride], *, only_squares: bool = Fals
     shuffles = _shuffles(piece)
     choices: list[Shuffle | None] = []
     if place and near.source == piece:
-        if not only_squares:
+        if not padded:
             choices += [shuffles.weaves.get(columns.size)] * (near.target == columns.size * piece)
             choices += [shuffles.separations.get(near.size)] * (columns.source == near.size * piece)
-        choices += shuffles.squares
-    elif not place and not only_squares:
+        choices += shuffles.padded_squares if padded else shuffles.squares
+    elif not place and not padded:
         choices.append(shuffles.steps.get(columns.source))
     return next((each for each in choices if each and near.size >= each.inner and columns.size >= each.outer), None)

@@ -4,11 +4,15 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from numpy.lib.stride_tricks import as_strided
+
 from opwright.backends.cpu.layout import Grain, grain_of, layout_of, memory_strides
+from opwright.backends.cpu.plans.movers import SHORT_LOOP
 from opwright.backends.cpu.plans.tiling import LONGEST_SHORT_ROW, View, last_run
 from opwright.core.parameters import Array
 
 _FEWEST_ELEMENTS = 1024
+_MOST_SEPARATED_BYTES = 16
 # Columns in shorter lines than this, which do not follow on, would leave most lanes idle.
 _LEAST_LINE_BYTES, _LEAST_LINE = 128, 16
 
@@ -45,6 +49,22 @@ def _in_place(array: Array, axes: Sequence[int], chain: Sequence[int], any_order
 
 def oriented(array: Array, shape: Sequence[int], axes: Sequence[int], any_order: bool, reorders: bool) -> Oriented:
     """Unless `any_order`, each result takes its terms in C order. Unless `reorders`, the results come in C order."""
+    found = _as_it_lies(array, shape, axes, any_order, reorders)
+    view = found.view
+    tiny = 1 < view.length < SHORT_LOOP and view.length * array.itemsize <= _MOST_SEPARATED_BYTES
+    if (
+        not tiny
+        or found.layout is not None
+        or view.rows < _FEWEST_ELEMENTS
+        or view != View.dense(view.rows, view.length, 1)
+    ):
+        return found
+    # A vector for each row would be nearly empty, so the rows are shuffled apart into columns.
+    columns = as_strided(array, (view.length, view.rows), (array.itemsize, view.length * array.itemsize))
+    return Oriented(View.dense(1, view.length, view.rows), found.kept, layout_of(columns))
+
+
+def _as_it_lies(array: Array, shape: Sequence[int], axes: Sequence[int], any_order: bool, reorders: bool) -> Oriented:
     strides = memory_strides(array)
     if strides is None or array.flags.c_contiguous or array.size < _FEWEST_ELEMENTS or array.shape != tuple(shape):
         return as_given(array, shape, axes)

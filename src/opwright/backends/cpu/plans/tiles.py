@@ -167,7 +167,7 @@ def tiling(box: Layout, budget: int, streaming: bool) -> Tiling:
     axes += [_UNIT] * (3 - len(axes))
     near, shuffle = nearest(axes) if piece < _RUN else 0, None
     if box.live or (math.prod(axis.size for axis in box.axes) >= FEWEST_SHUFFLED and not box.swapped_unit):
-        shuffle = shuffle_for(piece, axes, only_squares=box.live > 0)
+        shuffle = shuffle_for(piece, axes, padded=box.live > 0)
     extents = _extents(axes, piece, budget, near, streaming)
     if box.live:
         extents[0] = axes[0].size
