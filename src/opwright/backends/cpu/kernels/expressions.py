@@ -59,10 +59,12 @@ def evaluate(values: Sequence[Expr], leaf: Callable[[Expr], Vector], lanes: int)
 def _widened(flags: Vector, size: int) -> Vector:
     """-1 or 0 in each lane, as a compare leaves them. The fence keeps LLVM from packing them into bytes."""
     bits, carrier = (int64, float64) if size == 8 else (int32, float32)
-    mask = (-convert(flags, bits)).bitcast(carrier)
-    return mask.having(
-        call_intrinsic("llvm.arithmetic.fence", mask.ir.type, mask.ir, overloads=[mask.ir.type])
-    ).bitcast(bits)
+    return fenced((-convert(flags, bits)).bitcast(carrier)).bitcast(bits)
+
+
+def fenced(value: Vector) -> Vector:
+    """The same floats, whose origin LLVM does not look into."""
+    return value.having(call_intrinsic("llvm.arithmetic.fence", value.ir.type, value.ir, overloads=[value.ir.type]))
 
 
 def _folded(mask: Vector) -> Vector:
@@ -93,4 +95,7 @@ def _computed(node: Expr, *operands: Vector) -> Vector:
             return rounded(operands[0], node.payload)
         case "where":
             return select(*operands)
+        case "floor" | "ceil" | "trunc" | "rint":
+            # LLVM would otherwise round a widened float16 as a float16, one lane at a time.
+            return apply_primitive(node.kind, fenced(operands[0]))
     return apply_primitive(node.kind, *operands)

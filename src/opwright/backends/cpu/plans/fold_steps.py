@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opwright.backends import Step
-from opwright.backends.cpu.jobs import Job, ceil_div, job, threads_for
+from opwright.backends.cpu.jobs import Job, ceil_div, job, round_up, threads_for
 from opwright.backends.cpu.memory import allocator_for
 from opwright.backends.cpu.plans.orientation import Oriented
 from opwright.backends.cpu.plans.tiles import crowded
@@ -16,6 +16,7 @@ from opwright.backends.cpu.plans.tiling import (
     GATHERED_COLUMNS,
     LONGEST_CHAIN,
     LONGEST_PLAIN_COLUMN,
+    ROWS_AT_ONCE,
     SLACK,
     STACK_BYTES,
     VECTOR_BYTES,
@@ -129,6 +130,13 @@ def _across(folding: Folding, source: Oriented, order: Sizes, strategy: str) -> 
     )
 
 
+def _with_half_patches(sizes: Sizes) -> Sizes:
+    """A buffer must share the first cache with what it is filled from."""
+    if sizes.patch_length < sizes.length:
+        return sizes._replace(patch_length=sizes.patch_length // 2)
+    return sizes._replace(patch_rows=min(sizes.patch_rows, round_up(ceil_div(sizes.patch_rows, 2), ROWS_AT_ONCE)))
+
+
 def fold_step(folding: Folding, source: Oriented, given: View, **words: int) -> Step:
     """`given` is the view that a dense input has. It alone sets the order of a float sum."""
     view, cost = source.view, folding.near.size * (1 + folding.locates)
@@ -142,6 +150,8 @@ def fold_step(folding: Folding, source: Oriented, given: View, **words: int) -> 
             sizes, strategy = _across(folding, source, order, model.strategy), f"{model.strategy} across"
         else:
             sizes = folding.tiled(source, even_width(view.inner, _WIDEST_TILE)).segmented_like(order)
+    if source.layout is not None and source.grain is None and view.inner == 1:
+        sizes = _with_half_patches(sizes)
     variant, sizes = folding.variant(strategy), sizes._replace(layout=source.layout, **words)
     scratch = sizes.patch_elements * folding.source.size
     if strategy.endswith("across"):
