@@ -10,7 +10,7 @@ from test_kernels import pick, size_up_to
 from opwright.backends.cpu.layout import grain_of, layout_of
 
 
-@pytest.mark.exhaustive(dtype=["uint16", "uint64", ">c8", "V3", "V16"])
+@pytest.mark.exhaustive(dtype=["uint8", "uint16", "uint64", ">c8", "V3", "V16"])
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "uint32", "uint64", ">u4", ">c8", "V3", "V16"])
 def test_any_rows_of_any_layout(dtype):
     rng, width = np.random.default_rng(0), np.dtype(dtype).itemsize

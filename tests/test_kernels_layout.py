@@ -121,6 +121,7 @@ def test_along_an_axis(rng):
     check(rng, ow.index_copy, x, rng.integers(slots, size=shape[axis]), updates, axis=axis)
 
 
+@pytest.mark.exhaustive(dtype=["uint8"])
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 def test_parts_of_any_layout(dtype):
     rng = np.random.default_rng(0)

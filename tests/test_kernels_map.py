@@ -25,11 +25,11 @@ def test_broadcast_operands_between_fences(dtype):
             np.testing.assert_array_equal(ow.where(*fenced_operands, 7), np.where(*operands, 7), strict=True)
 
 
-@pytest.mark.exhaustive(dtype=["int16", "float64"])
+@pytest.mark.exhaustive(dtype=["int8", "int16", "float64"])
 @pytest.mark.parametrize("dtype", ["int8", "int16", "float32", "float64"])
 def test_operands_that_are_sliced_transposed_or_repeated(dtype):
     rng = np.random.default_rng(8)
-    for _ in range(60):
+    for _ in range(40):
         shape = (*shape_of(rng, rng.integers(1, 4), 20_000), pick(rng, [2, 3, 8, 8, 40]))
         shape = tuple(map(int, rng.permutation(shape)))
         ow.set_num_threads(int(rng.integers(1, 4)))

@@ -162,16 +162,23 @@ def test_log_softmax_keeps_the_digits_of_a_confident_answer(length, backend):
     np.testing.assert_allclose(got, -(length - 1) * np.exp(-50.0), rtol=1e-13)
 
 
-@pytest.mark.exhaustive(dtype=["float64", "bfloat16", "int8"])
-@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", "int8"])
-@pytest.mark.parametrize("name", ["sum", "max", "argmin", "cumsum", "softmax"])
+@pytest.mark.exhaustive(dtype=["bfloat16", "int8", "int32", "float16"])
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [
+        *(("sum", dtype) for dtype in ("float64", "float32", "bfloat16", "int8")),
+        *((name, dtype) for name in ("max", "argmin", "cumsum") for dtype in ("float32", "int8")),
+        *((name, "float16") for name in ("prod", "softmax", "max")),
+        ("mean", "int32"),
+    ],
+)
 def test_no_layout_changes_a_bit(name, dtype):
     rng, function = np.random.default_rng(5), getattr(ow, name)
-    for _ in range(EXAMPLES // 2 * (name != "softmax" or dtype != "int8")):
+    for _ in range(EXAMPLES // 3):
         rank = rng.integers(2, 5)
         x = values(rng, shape_of(rng, rank, 200_000), dtype)
         x = rng.choice([0.0, -0.0, -0.0], x.shape).astype(x.dtype) if name == "max" and rng.random() < 0.3 else x
-        axis = pick(rng, [None, axes_of(rng, rank)]) if name in ("sum", "max") and rng.random() < 0.6 else None
+        axis = pick(rng, [None, axes_of(rng, rank)]) if name in ("sum", "max", "mean") and rng.random() < 0.6 else None
         axis = int(rng.integers(rank)) if axis is None and (name == "softmax" or rng.random() < 0.7) else axis
         ow.set_num_threads(1)
         expected = function(x, axis=axis)

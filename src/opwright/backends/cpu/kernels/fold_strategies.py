@@ -15,7 +15,6 @@ from opwright.backends.cpu.plans.tiling import (
     ROWS_AT_ONCE,
     VECTOR_BYTES,
     Sizes,
-    Strategy,
     column_lanes,
 )
 from opwright.core.dtypes import UNSIGNED_BY_SIZE
@@ -111,7 +110,7 @@ def _columns(patch: Patch, totals: Totals, start: Word, size: Sizes) -> None:
                 (own + column).include(fold.widened(near, start + done))
 
 
-FOLD_PATCH: dict[Strategy, Callable[[Patch, Totals, Word, Sizes], None]] = {
+FOLD_PATCH: dict[str, Callable[[Patch, Totals, Word, Sizes], None]] = {
     "long": _long_rows,
     "short": _short_rows,
     "columns": _columns,

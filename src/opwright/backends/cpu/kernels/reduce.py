@@ -31,7 +31,7 @@ from opwright.backends.cpu.kernels.tiles import (
     workspace,
 )
 from opwright.backends.cpu.kernels.values import Emitted, Pointer
-from opwright.backends.cpu.plans.tiling import Phase, Sizes, Strategy
+from opwright.backends.cpu.plans.tiling import Phase, Sizes
 from opwright.core.dtypes import DType
 
 
@@ -61,7 +61,7 @@ class _Results(Totals):
 
 
 def _fold_patches(
-    x: Pointer, size: Sizes, block: Block, start: Word, stop: Word, totals: Totals, buffer: Pointer, strategy: Strategy
+    x: Pointer, size: Sizes, block: Block, start: Word, stop: Word, totals: Totals, buffer: Pointer, strategy: str
 ) -> None:
     with each(0, block.rows, size.patch_rows) as row:
         rows, own = least(size.patch_rows, block.rows - row), totals + row * size.totals_pitch
@@ -74,7 +74,7 @@ def _fold_patches(
             FOLD_PATCH[strategy](read_patch(x, size, position, rows, length, block.width, buffer), own, at, size)
 
 
-def _fold_segment(x: Pointer, size: Sizes, block: Block, totals: Totals, buffer: Pointer, strategy: Strategy) -> None:
+def _fold_segment(x: Pointer, size: Sizes, block: Block, totals: Totals, buffer: Pointer, strategy: str) -> None:
     group, part = divide(block.segment, size.length_parts)
     first, start = group * size.segment_repeats, part * size.segment_length
     stop = least(start + size.segment_length, size.length)
@@ -99,14 +99,14 @@ def _merge(size: Sizes, block: Block, totals: Totals, partial: Callable[[Word], 
             (totals + at).include((later + at).get(lanes))
 
 
-def _write(results: _Results, size: Sizes, block: Block, totals: Totals, strategy: Strategy) -> None:
+def _write(results: _Results, size: Sizes, block: Block, totals: Totals, strategy: str) -> None:
     lanes = lanes_of(totals)
     lines, width = (block.rows, block.width) if strategy not in ("long", "short") else (1, block.rows)
     with each(0, lines) as line, each(0, width, lanes) as column:
         (results + (line * width + column)).include((totals + (line * size.totals_pitch + column)).get(lanes))
 
 
-def reduce(kind: str, source: DType, near: DType, result: DType, strategy: Strategy) -> Emitted:
+def reduce(kind: str, source: DType, near: DType, result: DType, strategy: str) -> Emitted:
     def emit(call: Word, first: Word, last: Word, worker: Word) -> None:
         size, x, y = sizes(call, Sizes), tensor(call, 0, source), tensor(call, 1, result)
         fold, memory = _fold(kind, source, near, result, size), workspace(call, worker)
