@@ -337,3 +337,11 @@ except ow.OpError as error:
     print(error)
 """
     assert 'install the extra "cuda"' in run_python(AS_IF_ON_CUDA + source)
+
+
+def test_a_number_that_keeps_changing_is_not_planned_each_time(monkeypatch):
+    x = torch.arange(40, dtype=torch.bfloat16)
+    for step in range(40):
+        if step == 30:
+            monkeypatch.setattr("opwright.arrays.torch.plans.plan_for", None)
+        assert ow.multiply(x, 0.1 * step).equal(x * torch.tensor(0.1 * step, dtype=x.dtype))

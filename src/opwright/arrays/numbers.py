@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from opwright.arrays.coercion import DTypeOf
 from opwright.core.dtypes import DType, as_dtype
 from opwright.core.operator import Operator
 from opwright.core.parameters import Array
@@ -21,7 +22,13 @@ _MOST_REMEMBERED = 256
 _met: dict[tuple[Operator, DType], set[object]] = defaultdict(set)
 
 
-def changing_numbers(operator: Operator, arguments: dict[str, Any]) -> dict[str, Array]:
+def _dtype_if_ndarray(value: Any) -> DType | None:
+    return as_dtype(value.dtype) if type(value) is np.ndarray else None
+
+
+def changing_numbers(
+    operator: Operator, arguments: dict[str, Any], dtype_of: DTypeOf = _dtype_if_ndarray
+) -> dict[str, Array]:
     """Arrays to pass in place of a call's numbers. There are none if the numbers deserve a plan, or need one."""
     inputs = operator.inputs
     numbers = {
@@ -31,14 +38,14 @@ def changing_numbers(operator: Operator, arguments: dict[str, Any]) -> dict[str,
         return {}
     variable = inputs[next(iter(numbers))].dtype
     beside = [arguments[name] for name in inputs if inputs[name].dtype is variable and name not in numbers]
-    dtypes = {each.dtype if type(each) is np.ndarray else None for each in beside if each is not None}
-    if len(dtypes) != 1 or None in dtypes or any(inputs[name].dtype is not variable for name in numbers):
+    dtypes = {dtype_of(each) for each in beside if each is not None}
+    dtype, values = dtypes.pop() if len(dtypes) == 1 else None, tuple(numbers.values())
+    if dtype is None or any(inputs[name].dtype is not variable for name in numbers):
         return {}
-    dtype, values = as_dtype(dtypes.pop()), tuple(numbers.values())
     if values in (met := _met[operator, dtype]) or not all(_fits(value, dtype) for value in values):
         return {}
     if len(met) >= _MOST_REMEMBERED:
-        _met[operator, dtype] = met = set(range(_FEW))  # It has still met many.
+        _met[operator, dtype] = met = set([*met][:_FEW])
     met.add(values)
     if len(met) <= _FEW:
         return {}

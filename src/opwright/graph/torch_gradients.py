@@ -58,7 +58,7 @@ def fused(rules: Callable[..., Sequence[Any]], tensors: Sequence[Any], specs: Se
             known += made(known[source])
         return [known[place] for place in results]
 
-    return run
+    return compute if results == [places[id(each)] for each in computed] else run
 
 
 def _views_for(node: Node) -> Views | None:

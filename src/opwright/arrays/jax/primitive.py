@@ -105,7 +105,7 @@ def _as_callback(*operands: Any, site: Site) -> Any:
     in_place = isinstance(site.loop, Scatter)
 
     def run(_: object, results: Sequence[Any], *buffers: Any) -> None:
-        inputs, outputs = [np.asarray(each) for each in buffers], [np.asarray(each) for each in results]
+        inputs, outputs = [*map(np.asarray, buffers)], [*map(np.asarray, results)]
         for output in () if in_place else outputs:
             prefer_huge_pages(output)
         site.run([*outputs, *inputs[1:]] if in_place else inputs, outputs)

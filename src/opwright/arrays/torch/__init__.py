@@ -10,8 +10,11 @@ from typing import Any
 
 import torch
 
+from opwright.arrays.numbers import changing_numbers
 from opwright.arrays.torch.routing import route
 from opwright.arrays.torch.state import KEYS, mode
+from opwright.arrays.torch_dtypes import dtype_of, from_numpy
+from opwright.core.dtypes import DType
 from opwright.core.function import Plan, add_shortcut, build_function, declaration
 from opwright.core.operator import Operator
 from opwright.core.registry import FUNCTIONS
@@ -37,4 +40,12 @@ def _on_tensors(operator: Operator) -> Callable[..., Any]:
 def _plan_and_run(operator: Operator, arguments: dict[str, Any], remember: Callable[[Plan], None]) -> Any:
     if torch.compiler.is_dynamo_compiling():
         return call(operator, arguments, remember)
+    if mode() is not None and (numbers := changing_numbers(operator, arguments, _dtype_if_plain)):
+        return _on_tensors(operator)(**arguments | {name: from_numpy(array) for name, array in numbers.items()})
     return route(operator, arguments, remember)
+
+
+def _dtype_if_plain(value: Any) -> DType | None:
+    """Gradient rules treat a number in their own way, so it stays one beside a tensor that they will see."""
+    plain = type(value) in KEYS.types and value.is_cpu and not (value.requires_grad and torch.is_grad_enabled())
+    return dtype_of(value.dtype, "a tensor") if plain else None

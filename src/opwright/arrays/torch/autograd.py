@@ -107,14 +107,14 @@ class _Fusing(Backward):
         super().__init__(call)
         self.runs: dict[object, Any] = {}
 
-    def gradients(self, context: Any, grads: Sequence[Any], needed: Sequence[bool]) -> list[Any]:
+    def gradients(self, context: Any, grads: Sequence[Any], needed: Sequence[bool]) -> Any:
         saved = context.saved_tensors
         if mode() is False and all(map(is_ordinary, tensors := (*saved, *grads))):
             key = needed, *[(each.dtype, each.shape, each.stride(), each.is_cpu) for each in tensors]
             if (run := self.runs.get(key, self)) is self:
                 keep_plan(self.runs, key, run := self._fused(needed, tensors))
             if run is not None:
-                return cast(list[Any], run(tensors))
+                return run(tensors)
         return self._pull_back(saved, grads, needed)
 
     def _fused(self, needed: Sequence[bool], tensors: Sequence[Any]) -> Any:
