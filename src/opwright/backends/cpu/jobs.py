@@ -82,7 +82,7 @@ def job(variant: Variant, sizes: Sequence[int | Array | None], *, blocks: int, w
     def over(first: int, count: int) -> Job:
         header = variant.address(), first, count, ceil_div(count, threads * _TURNS_PER_THREAD), *manner
         launch = cpython.builtin(pool.ENTER, words := np.array([*header, *numbers], np.int64), tables)
-        return _launching(bounds.checked(launch, words=words, tables=tables) if CHECKS_BOUNDS else launch, new_scratch)
+        return launching(bounds.checked(launch, words=words, tables=tables) if CHECKS_BOUNDS else launch, new_scratch)
 
     whole = over(0, blocks)
     if work <= BYTES_PER_LAUNCH or blocks <= threads:
@@ -91,7 +91,9 @@ def job(variant: Variant, sizes: Sequence[int | Array | None], *, blocks: int, w
     return _interruptible(whole, [over(first, min(share, blocks - first)) for first in range(0, blocks, share)])
 
 
-def _launching(launch: Job, new_scratch: Callable[[], Array] | None) -> Job:
+def launching(launch: Job, new_scratch: Callable[[], Array] | None = None) -> Job:
+    """A job that a rehearsal notes as a whole, whatever `launch` does with its arrays."""
+
     def run(*arrays: Array) -> int:
         if new_scratch is not None:
             arrays = (*arrays, new_scratch())

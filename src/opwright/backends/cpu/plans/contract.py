@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from opwright.backends import Step
+from opwright.backends.cpu.jobs import launching
 from opwright.backends.cpu.memory import allocator_for
 from opwright.backends.cpu.plans import Planner
 from opwright.backends.cpu.plans import map as maps
@@ -90,8 +91,10 @@ def prepare(loop: MatrixProduct, inputs: Sequence[Array], out: Array | None) -> 
 
     as_given = not any(loop.transposed) and to_left is to_right is np.asarray
 
-    def step(left: Array, right: Array, out: Array) -> None:
+    @launching
+    def step(left: Array, right: Array, out: Array) -> int:
         _WITHOUT_WARNINGS.copy().run(multiply if as_given else product, left, right, out)
+        return 0
 
     if dtype == dtype.compute:
         return step
