@@ -135,9 +135,9 @@ def _has_data(array: Any) -> bool:
     if (package := _package(array)) == "torch":
         if _compiling():
             return False
-        from opwright.arrays.torch import plans, routing
+        from opwright.arrays.torch import state
 
-        return routing.mode() is not None and plans.is_ordinary(array)
+        return state.mode() is not None and state.is_ordinary(array)
     return not isinstance(array, sys.modules["jax"].core.Tracer) if package == "jax" else package == "numpy"
 
 

@@ -172,7 +172,7 @@ class _Eager(torch.autograd.Function):
 
 
 # `Function.apply` adds only what `torch.func` needs, and takes longer than a small kernel.
-_record = super(torch.autograd.Function, _Eager).apply  # type: ignore[misc]
+_record = super(torch.autograd.Function, _Eager).apply
 
 
 class _Transformed(torch.autograd.Function):
