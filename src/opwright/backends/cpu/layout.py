@@ -138,7 +138,7 @@ def layout_of(array: Array) -> Array | None:
     unit = width // 2 if swapped and as_dtype(array.dtype).kind == "complex" else min(width & -width, 8)
     axes = _axes(array, unit) or [Stride(1, unit, unit)]
     place = 1 if axes[0].source == unit else max(1, nearest(axes))
-    columns, lines, planes, *outer = axes[0], *axes[place:], *[Stride(1, 0, array.nbytes)] * 2
+    columns, (lines, planes, *outer) = axes[0], axes[place:] + [Stride(1, 0, array.nbytes)] * 2
     tables = axis_table(axes[1:place]), axis_table([axis for axis in outer if axis.size > 1])
     words = Strided(
         *(GATHER.address(), unit.bit_length() - 1, *columns[:2], tables[0].ctypes.data),

@@ -26,7 +26,8 @@ from opwright.backends.cpu.kernels.tiles import (
     workspace,
 )
 from opwright.backends.cpu.kernels.values import Emitted, Pointer, Vector, apply_primitive, literal, select, word
-from opwright.backends.cpu.plans.tiling import CHAINS, Phase, Sizes, Strategy
+from opwright.backends.cpu.plans.tiling import CHAINS, Phase, Sizes
+from opwright.backends.cpu.plans.views import Strategy
 from opwright.core.dtypes import DType, float64
 from opwright.scalar import exponential, logarithm
 

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from opwright.backends.cpu.kernels import flow
 from opwright.backends.cpu.kernels.convert import narrow
 from opwright.backends.cpu.kernels.flow import Variable, Word, again_while, each, either, same, when
 from opwright.backends.cpu.kernels.folds import FirstPlace, Fold, State
 from opwright.backends.cpu.kernels.frame import header, read_rows, scratch, tensor
 from opwright.backends.cpu.kernels.gather import offset_in
-from opwright.backends.cpu.kernels.simd import CACHE_LINE, divide, least, load, load_bits, splat, store, view
+from opwright.backends.cpu.kernels.simd import CACHE_LINE, divide, least, load, load_bits, most, splat, store, view
 from opwright.backends.cpu.kernels.values import ADDRESS, Pointer, Vector, builder, llvm_type, select, word
 from opwright.backends.cpu.plans.tiling import STACK_BYTES, Phase, Sizes
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int64, uint8
@@ -87,11 +88,11 @@ def read_patch(
     """The patch that begins at position `start`. The `size.overread` elements after it may be loaded too."""
     in_lines = ~same(width, size.line_pitch)
     joined = ~in_lines & (same(size.row_pitch, length * width) | (word(rows) < 2))
-    spans = select(in_lines, word(length), select(joined, word(1), word(rows)))
-    count = select(in_lines, word(width), select(joined, word(rows), word(1)) * length * width)
-    apart = select(in_lines, size.line_pitch, size.row_pitch)
+    spans = flow.chosen(in_lines, length, flow.chosen(joined, 1, rows))
+    count = flow.chosen(in_lines, width, flow.chosen(joined, rows, 1) * length * width)
+    apart = flow.chosen(in_lines, size.line_pitch, size.row_pitch)
     place, pitch = read_rows(source, size.layout, start, spans, apart, count, buffer)
-    at_the_end = (word(size.layout) < 1) & (start + (spans - 1) * apart + count + size.overread > size.extent)
+    at_the_end = (word(size.layout) < 1) & (start + most((spans - 1) * apart, 0) + count + size.overread > size.extent)
     with when(at_the_end), each(0, spans) as span:
         target, origin = view(view(buffer, source.dtype) + span * count, uint8), view(place + span * pitch, uint8)
         for at, lanes in pieces(count * source.dtype.size, 64, 8, 1):

@@ -22,11 +22,11 @@ from opwright.backends.cpu.plans.tiling import (
     VECTOR_BYTES,
     Phase,
     Sizes,
-    View,
     column_lanes,
     even_width,
     tiled,
 )
+from opwright.backends.cpu.plans.views import View
 from opwright.backends.cpu.variants import Variant
 from opwright.core.dtypes import DType, int64
 from opwright.core.parameters import Array

@@ -75,7 +75,7 @@ def _along_grain(loop: Map, inputs: Sequence[Array], grain: Grain) -> tuple[Map,
     arrays = [x if x.size == 1 else x[(None,) * (len(shape) - x.ndim)].transpose(order) for x in inputs]
     pairs = zip(loop.inputs, arrays, strict=True)
     value = substitute(loop.value, {spec.name: element(Spec(x.shape, spec.dtype, spec.name)) for spec, x in pairs})
-    return replace(loop, value=value, result=Spec([shape[axis] for axis in order], loop.result.dtype)), arrays
+    return replace(loop, value=value, result=Spec(tuple(shape[axis] for axis in order), loop.result.dtype)), arrays
 
 
 def prepare(loop: Map, inputs: Sequence[Array], transposed: dict[str, Grain], streaming: bool, work: int) -> Job:

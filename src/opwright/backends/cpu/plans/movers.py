@@ -46,21 +46,17 @@ def _shuffles(piece: int) -> _Shuffles:
 
     lanes = 32 // piece
     squares = [(lanes // 2, 2), *((side, 1) for side in (8, 4) if side < lanes)]
+    woven = [group for group in _GROUPS if group < lanes and (group <= 4 or piece < 4)]
+    separated = [group for group in _GROUPS if 2 * group < lanes or group <= 4]
+
+    def transposes(padded: bool) -> list[Shuffle]:
+        return [Shuffle(mover("transpose", side, count, padded), side, side * count) for side, count in squares]
+
     return _Shuffles(
-        *(
-            [Shuffle(mover("transpose", side, count, padded), side, side * count) for side, count in squares]
-            for padded in (False, True)
-        ),
-        {
-            group: Shuffle(mover("weave", group), lanes, group)
-            for group in _GROUPS
-            if group < lanes and (group <= 4 or piece < 4)
-        },
-        {
-            group: Shuffle(mover("separate", group), group, lanes)
-            for group in _GROUPS
-            if 2 * group < lanes or group <= 4
-        },
+        transposes(padded=False),
+        transposes(padded=True),
+        {group: Shuffle(mover("weave", group), lanes, group) for group in woven},
+        {group: Shuffle(mover("separate", group), group, lanes) for group in separated},
         {step * piece: Shuffle(mover("step", step), min(lanes, _SHORTEST_STEPPED), 1) for step in _STEPS},
     )
 

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from opwright.backends.cpu.layout import Grain, grain_of, layout_of, memory_strides
 from opwright.backends.cpu.plans.movers import SHORT_LOOP
-from opwright.backends.cpu.plans.tiling import LONGEST_SHORT_ROW, View, last_run
+from opwright.backends.cpu.plans.views import LONGEST_SHORT_ROW, View, last_run
 from opwright.core.parameters import Array
 
 _FEWEST_ELEMENTS = 1024
@@ -32,12 +32,13 @@ def as_given(array: Array, shape: Sequence[int], axes: Sequence[int]) -> Oriente
 
 def _in_place(array: Array, axes: Sequence[int], chain: Sequence[int], any_order: bool) -> View | None:
     """The view with the array's own strides, if the kernels can follow those."""
-    if not array.dtype.isnative or any(stride < 0 or stride % array.itemsize for stride in array.strides):
+    if not array.dtype.isnative or any(stride % array.itemsize for stride in array.strides):
         return None
     strides = [stride // array.itemsize for stride in array.strides]
     innermost = max(axis for axis, size in enumerate(array.shape) if size > 1)
     whole = View.of(array.shape, axes, chain, strides)
-    if strides[innermost] != 1:
+    # Short rows are loaded in groups, which may run on past the last row, but not before the first.
+    if strides[innermost] != 1 or (whole.row_pitch < 0 and whole.strategy == "short"):
         return None
     broken = whole.length < math.prod(array.shape[axis] for axis in chain)
     if broken and (not any_order or whole.length * whole.inner <= LONGEST_SHORT_ROW):

@@ -11,7 +11,7 @@ from opwright.backends.cpu.memory import allocator_for
 from opwright.backends.cpu.plans import Planner, copy
 from opwright.backends.cpu.plans.fold_steps import Folding, fold_step, sums_as_rows
 from opwright.backends.cpu.plans.orientation import Oriented, as_given, oriented
-from opwright.backends.cpu.plans.tiling import LONGEST_SHORT_ROW, Strategy, View
+from opwright.backends.cpu.plans.views import LONGEST_SHORT_ROW, Strategy, View
 from opwright.backends.cpu.variants import Variant
 from opwright.core.dtypes import BY_NAME, DType, bool_, float64, int64, uint8, uint64
 from opwright.core.parameters import Array

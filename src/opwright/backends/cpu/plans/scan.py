@@ -9,7 +9,8 @@ from opwright.backends.cpu.layout import grain_of, layout_of
 from opwright.backends.cpu.plans import Planner
 from opwright.backends.cpu.plans.fold_steps import in_phases, phase_job
 from opwright.backends.cpu.plans.reduce import near_sum, wrapping
-from opwright.backends.cpu.plans.tiling import Phase, Strategy, View, column_lanes, even_width, tiled
+from opwright.backends.cpu.plans.tiling import Phase, column_lanes, even_width, tiled
+from opwright.backends.cpu.plans.views import Strategy, View
 from opwright.backends.cpu.variants import Variant
 from opwright.core.dtypes import DType, float64, int64
 from opwright.core.parameters import Array

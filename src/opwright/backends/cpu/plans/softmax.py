@@ -8,7 +8,8 @@ from opwright.backends.cpu.jobs import ceil_div
 from opwright.backends.cpu.layout import grain_of, layout_of
 from opwright.backends.cpu.plans import Planner
 from opwright.backends.cpu.plans.fold_steps import in_phases, phase_job
-from opwright.backends.cpu.plans.tiling import SLACK, Phase, Strategy, View, column_lanes, even_width, tiled
+from opwright.backends.cpu.plans.tiling import SLACK, Phase, column_lanes, even_width, tiled
+from opwright.backends.cpu.plans.views import Strategy, View
 from opwright.backends.cpu.variants import Variant
 from opwright.core.dtypes import float64
 from opwright.core.parameters import Array
