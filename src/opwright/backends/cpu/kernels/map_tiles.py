@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 from opwright.backends.cpu.kernels.frame import record, scratch, sizes, tensor
 from opwright.backends.cpu.kernels.gather import move_plane
-from opwright.backends.cpu.kernels.simd import address_of, divide, least
+from opwright.backends.cpu.kernels.pieces import copy_runs
+from opwright.backends.cpu.kernels.simd import address_of, divide, finish_streams, least
 from opwright.backends.cpu.kernels.spans import compute
 from opwright.backends.cpu.layout import Strided
 from opwright.backends.cpu.plans.map_tiles import Tiles
+from opwright.backends.cpu.plans.tiles import Plane
 from opwright.core.dtypes import uint8
 
 
@@ -51,6 +53,7 @@ def gathering() -> Callable[..., int]:
 def turning() -> Callable[..., int]:
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, buffer = sizes(call, Tiles), scratch(call, worker, uint8)
+        stage = address_of(buffer) + size.staged
         for block in range(first, last):
             tile = _tile(size, block)
             start = _bytes(size, (tile.plane * size.columns + tile.column) * size.lines + tile.line)
@@ -63,7 +66,14 @@ def turning() -> Callable[..., int]:
                 corner = ((tile.plane + plane) * size.lines + tile.line) * size.columns + tile.column
                 target = address_of(tensor(call, size.inputs, uint8)) + _bytes(size, corner)
                 source = address_of(buffer) + plane * tile.columns * turn.column_stride
-                move_plane(turn, target, _bytes(size, size.columns), source, tile.lines, tile.columns)
+                run, apart = _bytes(size, tile.columns), _bytes(size, size.columns)
+                for line in range(0, tile.lines, size.strip):
+                    lines, rows_at = least(size.strip, tile.lines - line), target + line * apart
+                    into, into_pitch = (stage, run) if size.staged else (rows_at, apart)
+                    move_plane(turn, into, into_pitch, source + _bytes(size, line), lines, tile.columns)
+                    if size.staged:
+                        copy_runs(rows_at, stage, lines, run, Plane(run, apart, 0, 0, 0, 2 * apart, size.streaming))
+        finish_streams(size.streaming)
         return 0
 
     return kernel

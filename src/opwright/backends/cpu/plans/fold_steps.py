@@ -132,6 +132,7 @@ def _across(folding: Folding, source: Oriented, order: Sizes, strategy: str) -> 
 
 def _with_half_patches(sizes: Sizes) -> Sizes:
     """A buffer must share the first cache with what it is filled from."""
+    sizes = sizes._replace(ahead=0)
     if sizes.patch_length < sizes.length:
         return sizes._replace(patch_length=sizes.patch_length // 2)
     return sizes._replace(patch_rows=min(sizes.patch_rows, round_up(ceil_div(sizes.patch_rows, 2), ROWS_AT_ONCE)))

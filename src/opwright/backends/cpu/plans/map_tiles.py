@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from opwright.backends.cpu.jobs import Job, ceil_div, job, round_up, should_stream
 from opwright.backends.cpu.layout import Grain, memory_strides, turning
 from opwright.backends.cpu.plans.map_program import map_layout, tile_positions
-from opwright.backends.cpu.plans.tiles import crowded
+from opwright.backends.cpu.plans.tiles import SHORTEST_STREAMED, crowded
 from opwright.backends.cpu.variants import Variant
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
@@ -20,9 +20,10 @@ from opwright.scalar import element, substitute
 
 GATHERING, TURNING = Variant("map_tiles.gathering"), Variant("map_tiles.turning")
 
-# A gathered tile takes so many lines, and a turned one so many bytes of each line of the result's buffer.
+# A gathered tile has so many lines, and a turned one as many as make a run of so many bytes of the result's type.
 _GATHERED_LINES, _TURNED_RUN = 64, 2048
 _CACHED_POSITIONS, _TURNED_BYTES = 32 << 10, 256 << 10
+_STRIP, _STAGED_LINES = 32, 512
 
 
 class Tiles(NamedTuple):
@@ -40,6 +41,11 @@ class Tiles(NamedTuple):
     log_bits: int = 0
     program: Any = None
     turn: Any = None
+    strip: int = 0
+    """How many lines of a tile are turned at once."""
+    staged: int = 0
+    """If not 0, a strip is first turned into the scratch at this offset, and goes from there in whole cache lines."""
+    streaming: int = 0
 
     @property
     def blocks(self) -> int:
@@ -78,18 +84,27 @@ def _along_grain(loop: Map, inputs: Sequence[Array], grain: Grain) -> tuple[Map,
     return replace(loop, value=value, result=Spec(tuple(shape[axis] for axis in order), loop.result.dtype)), arrays
 
 
+def _turning(loop: Map, turned: tuple[Map, list[Array]], grain: Grain, streaming: bool, work: int) -> Job:
+    size = loop.result.dtype.size
+    stages = (streaming or crowded(grain.pitch * size)) and grain.pitch * size >= SHORTEST_STREAMED
+    run = min(_TURNED_RUN // size, _STAGED_LINES) if stages else _TURNED_RUN // size
+    tiles, room = _tiles(loop, grain, run, _TURNED_BYTES // size), min(_TURNED_BYTES, loop.result.nbytes)
+    program = map_layout(*turned, most_columns=grain.lines if tiles.line_tiles > 1 else loop.size)
+    tiles = tiles._replace(program=program, turn=turning(grain, size), strip=tiles.tile_lines)
+    if stages:
+        tiles = tiles._replace(strip=min(tiles.tile_lines, _STRIP), staged=round_up(room, 64), streaming=streaming)
+        room = tiles.staged + tiles.strip * tiles.tile_columns * size
+    return job(TURNING, tiles, blocks=tiles.blocks, work=work, scratch=room)
+
+
 def prepare(loop: Map, inputs: Sequence[Array], transposed: dict[str, Grain], streaming: bool, work: int) -> Job:
     widths = {spec.name: spec.dtype.size for spec in loop.inputs if spec.size == loop.size}
     narrowest, size = min(transposed, key=widths.__getitem__), loop.result.dtype.size
     grain = transposed[narrowest]
     # Turning the result spares the operands that lie along its grain, and costs the others.
     spared = sum(width if transposed.get(name) == grain else -width for name, width in widths.items())
-    turns = (spared > size or spared == size == 1) and not (streaming or crowded(grain.pitch * size))
-    if turns and (turned := _along_grain(loop, inputs, grain)):
-        tiles = _tiles(loop, grain, _TURNED_RUN // size, _TURNED_BYTES // size)
-        program = map_layout(*turned, most_columns=grain.lines if tiles.line_tiles > 1 else loop.size)
-        tiles = tiles._replace(program=program, turn=turning(grain, size))
-        return job(TURNING, tiles, blocks=tiles.blocks, work=work, scratch=min(_TURNED_BYTES, loop.result.nbytes))
+    if (spared > size or spared == size == 1) and (turned := _along_grain(loop, inputs, grain)):
+        return _turning(loop, turned, grain, streaming, work)
     room = tile_positions(loop, transposed)
     cached = not should_stream(2 * loop.size * widths[narrowest])
     tiles = _tiles(loop, grain, _GATHERED_LINES, min(room, _CACHED_POSITIONS) if cached else room)
