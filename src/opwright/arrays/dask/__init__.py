@@ -32,7 +32,7 @@ def call(operator: Operator, arguments: dict[str, Any], remember: Callable[[Plan
     inputs = coerce_inputs(operator, arguments, _dtype_of)
     checked = operator.check(arguments | {name: describe(name, value) for name, value in inputs.items()})
     loop = checked.lower()
-    return checked.structured(implementation(__name__, loop)(Graph(checked, arrays), loop))
+    return checked.structured(implementation(__name__, loop)(Graph(checked, loop, arrays), loop))
 
 
 def _dtype_of(value: Any) -> DType | None:

@@ -1,6 +1,7 @@
 """Copies along an axis. Any index may name any chunk of its line, so a block of the result visits those in turn."""
 
 from dataclasses import replace
+from functools import cache
 from itertools import pairwise
 
 import dask.array as da
@@ -8,7 +9,7 @@ import numpy as np
 
 from opwright.arrays.dask import blocks, chunks
 from opwright.arrays.dask.chunks import Borders, Box, Grid, Span
-from opwright.arrays.dask.graph import Graph, Node, Source, most_elements
+from opwright.arrays.dask.graph import FAN, Graph, Node, Source, most_elements
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.loops.along import PutAlong, TakeAlong
@@ -30,12 +31,15 @@ def _part(source: Source, box: Box, axis: int, span: Span) -> Box:
 def take(graph: Graph, loop: TakeAlong) -> list[da.Array]:
     (source, indices), axis = map(graph.source, loop.inputs), loop.axis
     grid, nodes = _grid(loop.result.sizes, axis, indices.grid[axis], source, indices), []
+    # A visit costs a pass over the block, so it is paid to several chunks, joined once for all blocks.
+    stops = chunks.borders(source.grid[axis][::FAN], source.grid[axis][-1])
+    joined = cache(lambda part: graph.task(np.asarray, source.read(part)))
     for box in chunks.boxes(grid):
         asked, node = _part(indices, box, axis, box[axis]), None
         slots = graph.task(_checked, loop, asked, indices.read(asked))
-        for span in pairwise(source.grid[axis]):
-            held = source.read(_part(source, box, axis, span))
-            node = graph.task(_take, axis, chunks.shape_of(box), span[0], held, slots, node)
+        for span in pairwise(stops):
+            held, start = joined(_part(source, box, axis, span)), span[0] if len(stops) > 2 else None
+            node = graph.task(_take, axis, chunks.shape_of(box), start, held, slots, node)
         nodes.append(node)
     return graph.results(grid, nodes)
 
@@ -46,13 +50,16 @@ def _checked(loop: TakeAlong | PutAlong, box: Box, block: Array) -> Array:
     return block.astype(np.int64, copy=False)
 
 
-def _take(axis: int, shape: tuple[int, ...], start: int, held: Array, slots: Array, earlier: Array | None) -> Array:
-    """Right for every slot before the end of `held`, if `earlier` is for those before its start."""
-    places, result = np.clip(slots - start, 0, held.shape[axis] - 1), Spec(shape, held.dtype)
+def _take(
+    axis: int, shape: tuple[int, ...], start: int | None, held: Array, slots: Array, earlier: Array | None
+) -> Array:
+    """Right for every slot before the end of `held`, if `earlier` is for those before its start. None means all."""
+    places = slots if start is None else np.clip(slots - start, 0, held.shape[axis] - 1)
+    result = Spec(shape, held.dtype)
     taken = blocks.run(
         TakeAlong(blocks.spec(held), blocks.spec(places), result, axis), [held, places], shape, held.dtype
     )
-    if earlier is not None:
+    if start and earlier is not None:
         np.copyto(taken, earlier, where=slots < start)
     return taken
 

@@ -11,7 +11,6 @@ import numpy as np
 from opwright.arrays.dask import blocks, chunks
 from opwright.arrays.dask.chunks import Box, Grid
 from opwright.arrays.dask.graph import Graph, Node, in_groups, most_elements
-from opwright.backends import cpu
 from opwright.core.parameters import Array
 from opwright.loops.bits import NearestCodes
 from opwright.loops.select import TopK
@@ -37,7 +36,7 @@ def _top_k(k: int, axis: int, largest: bool, first: int, block: Array) -> Found:
     loop = TopK(blocks.spec(block), min(k, block.shape[axis]), axis, largest)
     shape = chunks.spliced(block.shape, axis, loop.k)
     values, indices = np.empty(shape, loop.source.dtype.numpy), np.empty(shape, np.int64)
-    cpu.prepare(loop, [block], None)(block, values, indices)
+    blocks.step_for(loop, block)(block, values, indices)
     return values, indices + first
 
 
@@ -63,7 +62,7 @@ def build_top_k(graph: Graph, loop: TopK) -> list[da.Array]:
 def _nearest(loop: NearestCodes, first: int, queries: Array, codes: Array) -> Found:
     loop = replace(loop, queries=blocks.spec(queries), codes=blocks.spec(codes), k=min(loop.k, len(codes)))
     distances, indices = (np.empty((*queries.shape[:-1], loop.k), each) for each in (np.int32, np.int64))
-    cpu.prepare(loop, [queries, codes], None)(queries, codes, distances, indices)
+    blocks.step_for(loop, queries, codes)(queries, codes, distances, indices)
     return distances, indices + first
 
 

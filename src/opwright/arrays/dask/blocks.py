@@ -1,29 +1,40 @@
 """What tasks do with blocks. Workers need only this package: a loop travels with each task, never its operator."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from opwright.arrays.dask.chunks import spliced
-from opwright.backends import cpu
+from opwright.backends import Step, cpu
 from opwright.backends.parts import paired
 from opwright.core.dtypes import DType, as_dtype
 from opwright.core.errors import ShapeError
+from opwright.core.handlers import keep_plan, new_plan_cache
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.loops import Gather, Loop, Map
 from opwright.scalar import element
+
+_steps = new_plan_cache()
 
 
 def spec(block: Array, name: str = "") -> Spec:
     return Spec(block.shape, block.dtype, name)
 
 
+def step_for(loop: Loop, *inputs: Array) -> Step:
+    """Most blocks of an array are alike, and planning holds the GIL for longer than a small kernel runs."""
+    key = repr(loop), *[(each.dtype, each.strides) for each in inputs]
+    if (step := _steps.get(key)) is None:
+        keep_plan(_steps, key, step := cpu.prepare(loop, inputs, None))
+    return cast(Step, step)
+
+
 def run(loop: Loop, inputs: Sequence[Array], shape: tuple[int, ...], dtype: Any) -> Array:
     # Not the backend's recycled memory, which a worker could not free by spilling.
     result = np.empty(shape, as_dtype(dtype).numpy)
-    cpu.prepare(loop, inputs, None)(*inputs, result)
+    step_for(loop, *inputs)(*inputs, result)
     return result
 
 

@@ -68,6 +68,9 @@ def _cut(tracks: Tracks, side: str, grid: Grid) -> list[tuple[tuple[int, ...], T
     """The box in pieces, each with the number of the chunk that it lies in."""
     pieces: list[tuple[tuple[int, ...], Tracks]] = [((), tracks)]
     for axis, borders in enumerate(grid):
+        if len(borders) == 2:
+            pieces = [((*numbers, 0), piece) for numbers, piece in pieces]
+            continue
         pieces = [
             ((*numbers, number), part)
             for numbers, piece in pieces
@@ -80,6 +83,8 @@ def _cut(tracks: Tracks, side: str, grid: Grid) -> list[tuple[tuple[int, ...], T
 def _images(tracks: Tracks, grid: Grid) -> Iterator[tuple[int, int]]:
     """Each axis and position in the target at which a box passes from one chunk of its source to the next."""
     for axis, borders in enumerate(grid):
+        if len(borders) == 2:
+            continue
         (place, step), (first, end) = _outermost(tracks, _SOURCE, axis), _span(tracks, _SOURCE, axis)
         inner = [border - first if step > 0 else end - border for border in borders if first < border < end]
         if inner:

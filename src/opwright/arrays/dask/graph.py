@@ -16,6 +16,7 @@ from opwright.arrays.dask.chunks import Box, Grid
 from opwright.core.errors import OpError
 from opwright.core.operator import Call
 from opwright.core.spec import Spec
+from opwright.loops import Loop
 
 Node = Any
 """A block to come: a reference to a task, or a small task that runs inside the one that takes it."""
@@ -58,6 +59,11 @@ def reshaped(array: da.Array, shape: tuple[int, ...]) -> da.Array:
         return array.ravel().reshape(shape)
 
 
+def _identity(array: Any) -> tuple[Any, ...]:
+    # Dask hashes a NumPy array in the order of its memory, so a square one and its transpose would pass for equal.
+    return (array.name, array.chunks) if isinstance(array, da.Array) else (tokenize(array), array.dtype, array.strides)
+
+
 def _on_behalf(operator: str, function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return function(*arguments)
@@ -98,11 +104,9 @@ class Source:
 
 
 class Graph:
-    def __init__(self, call: Call, arrays: dict[str, Any]) -> None:
+    def __init__(self, call: Call, loop: Loop, arrays: dict[str, Any]) -> None:
         self.call, self.arrays = call, arrays
-        # Dask hashes a NumPy array in the order of its memory, so a square one and its transpose would pass for equal.
-        strides = [each.strides for each in arrays.values() if isinstance(each, np.ndarray)]
-        self._token = tokenize(repr(call.lower()), call.outputs, arrays, strides)
+        self._token = tokenize(repr((loop, call.outputs, {name: _identity(each) for name, each in arrays.items()})))
         self._tasks: dict[Any, Task] = {}
         self._sources: list[Source] = []
 

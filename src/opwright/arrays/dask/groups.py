@@ -13,7 +13,6 @@ from opwright.arrays.dask import blocks, chunks, routing
 from opwright.arrays.dask.chunks import Borders, Box, Span
 from opwright.arrays.dask.gather import grid_of_requests, looked_up
 from opwright.arrays.dask.graph import FAN, Graph, Node, Source, in_groups, most_elements
-from opwright.backends import cpu
 from opwright.backends.reference import folds
 from opwright.core.dtypes import as_dtype
 from opwright.core.parameters import Array
@@ -171,7 +170,7 @@ def _build_dot(graph: Graph, loop: GatherDot) -> list[da.Array]:
 
 def _order(loop: GroupOrder, ids: Array) -> tuple[Array, Array]:
     outputs = np.empty(len(ids), loop.dtype.numpy), np.empty(loop.size + 1, loop.dtype.numpy)
-    cpu.prepare(loop, [ids], None)(ids, *outputs)
+    blocks.step_for(loop, ids)(ids, *outputs)
     return outputs
 
 

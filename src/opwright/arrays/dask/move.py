@@ -8,7 +8,6 @@ import numpy as np
 
 from opwright.arrays.dask import blocks, chunks
 from opwright.arrays.dask.graph import Graph, Node, most_elements
-from opwright.backends import cpu
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.loops import Stack, Unstack
@@ -29,7 +28,7 @@ def unstack(graph: Graph, loop: Unstack) -> list[da.Array]:
 def _unstack(axis: int, block: Array) -> tuple[Array, ...]:
     source = blocks.spec(block)
     parts = tuple(np.empty(chunks.spliced(block.shape, axis), source.dtype.numpy) for _ in range(block.shape[axis]))
-    cpu.prepare(Unstack(source, axis), [block], None)(block, *parts)
+    blocks.step_for(Unstack(source, axis), block)(block, *parts)
     return parts
 
 

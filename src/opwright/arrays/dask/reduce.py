@@ -60,6 +60,8 @@ def _results(graph: Graph, source: Source, axes: Sequence[int], roots: Sequence[
 
 def build_reduce(graph: Graph, loop: Reduce) -> list[da.Array]:
     source, dtype = graph.source(loop.source), loop.result.dtype
+    if all(len(source.grid[axis]) == 2 for axis in loop.axes):
+        return _results(graph, source, loop.axes, list(map(source.read, chunks.boxes(source.grid))), _whole, loop)
     wide = float64 if dtype.kind == "float" and loop.combine in ("add", "multiply") else dtype
     roots = [
         merged(
@@ -70,6 +72,12 @@ def build_reduce(graph: Graph, loop: Reduce) -> list[da.Array]:
         for line in lines_of(source.grid, loop.axes)
     ]
     return _results(graph, source, loop.axes, roots, _finish, loop.divisor, dtype)
+
+
+def _whole(loop: Reduce, shape: tuple[int, ...], block: Array) -> Array:
+    """The block has all the terms of its results."""
+    result = Spec(shape, loop.result.dtype)
+    return blocks.run(replace(loop, source=blocks.spec(block), result=result), [block], shape, result.dtype)
 
 
 @np.errstate(all="ignore")

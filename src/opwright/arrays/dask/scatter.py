@@ -10,7 +10,6 @@ from dask.task_spec import List
 from opwright.arrays.dask import blocks, chunks, routing
 from opwright.arrays.dask.chunks import Span
 from opwright.arrays.dask.graph import Graph, Node, in_groups
-from opwright.backends import cpu
 from opwright.core.dtypes import DType, as_dtype, complex32, complex64
 from opwright.core.parameters import Array
 from opwright.loops import Scatter
@@ -58,7 +57,7 @@ def _add(table: Array, axis: int, span: Span, scale: float, pieces: Sequence[Pie
         if slots.size:
             inputs = table, slots - span[0] if span[0] else slots, blocks.converted(rows, as_dtype(table.dtype))
             target, indices, updates = map(blocks.spec, inputs)
-            cpu.prepare(Scatter(target, indices, updates, axis, scale), inputs, None)(*inputs, table)
+            blocks.step_for(Scatter(target, indices, updates, axis, scale), *inputs)(*inputs, table)
     return table
 
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from opwright.arrays.dask import blocks, chunks
 from opwright.arrays.dask.graph import Graph
-from opwright.backends import cpu
 from opwright.core.parameters import Array
 from opwright.loops import Loop
 from opwright.loops.runs import FindRuns
@@ -26,7 +25,7 @@ def unknown(borders: chunks.Borders) -> Any:
 
 def outputs_of(loop: Loop, *inputs: Array) -> Any:
     """Run a loop whose step makes its own outputs."""
-    return cpu.prepare(loop, inputs, None)(*inputs)
+    return blocks.step_for(loop, *inputs)(*inputs)
 
 
 def build_compress(graph: Graph, loop: Compress) -> list[da.Array]:

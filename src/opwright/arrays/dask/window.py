@@ -17,7 +17,7 @@ import numpy as np
 from opwright.arrays.dask import blocks, chunks
 from opwright.arrays.dask.chunks import Box, Grid, Span
 from opwright.arrays.dask.graph import Graph, Node, Source, in_groups, most_elements
-from opwright.core.dtypes import DType, float64, int64
+from opwright.core.dtypes import float64, int64
 from opwright.core.parameters import Array
 from opwright.loops.window import (
     WindowArgmax,
@@ -90,15 +90,11 @@ def _largest(*terms: Array) -> Array:
     return largest
 
 
-def _rounded(dtype: DType, totals: Array) -> Array:
-    return blocks.converted(totals, dtype)
-
-
 def _of_shares(graph: Graph, loop: WindowLoop, shares: Sequence[Node]) -> Node:
     combine = _largest if isinstance(loop, WindowMax) else blocks.total
     while len(shares) > 1:
         shares = [graph.task(combine, *group) for group in in_groups(shares)]
-    return graph.task(_rounded, loop.source.dtype, shares[0])
+    return graph.task(blocks.converted, shares[0], loop.source.dtype)
 
 
 def reduced(graph: Graph, loop: WindowMean | WindowMax) -> list[da.Array]:
