@@ -7,8 +7,8 @@ from gpu_scenarios import LARGE, SCENARIOS, Scenario
 
 from opwright.ops import builtin_functions
 
-# Atomics, fused multiply-adds, approximate division, and flushing tiny values to zero.
-FORBIDDEN = re.compile(r"\b(?:atom|red|fma)\.\S*|\S*\.(?:approx|full|ftz)\b")
+# Atomics, approximate division, and flushing tiny values to zero.
+FORBIDDEN = re.compile(r"\b(?:atom|red)\.\S*|\S*\.(?:approx|full|ftz)\b")
 
 # With the large ones, these take each branch that a kernel decides while it compiles.
 WIDE = [
@@ -18,11 +18,12 @@ WIDE = [
 ]
 
 
-def check(kernels):
+def check(kernels, has_formula=False):
+    """Only a formula may hold a fused multiply-add, which is then its own."""
     assert kernels
     for name, ptx, _ in kernels:
         assert ".target sm_90" in ptx
-        assert FORBIDDEN.findall(ptx) == [], name
+        assert FORBIDDEN.findall(ptx) == [] and (has_formula or "fma." not in ptx), name
 
 
 @pytest.mark.parametrize("scenario", LARGE, ids=str)

@@ -2,6 +2,7 @@
 
 import pytest
 from group_scenarios import LARGE, SCENARIOS, WITH_GROUPS
+from test_cuda_machine_code import check
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS, ids=str)
@@ -23,7 +24,6 @@ def test_garbage_in_a_groups_stays_within_bounds(device, scenario):
 def test_compiles_with_no_atomics_and_no_spills(compiler, scenario):
     kernels = compiler("compiled", scenario)
     assert kernels
-    for name, ptx, resources in kernels:
-        assert ".target sm_90" in ptx
-        assert "atom." not in ptx and "red.global" not in ptx and ".approx" not in ptx, name
+    check(kernels, has_formula=True)
+    for name, _, resources in kernels:
         assert not resources["STACK"], name

@@ -4,6 +4,7 @@ import re
 
 import pytest
 from gpu_scenarios import Scenario
+from test_cuda_machine_code import check
 
 
 def scenario(name, dtype, shape, **attributes):
@@ -42,8 +43,7 @@ def test_strategy(device, chosen):
 @pytest.mark.parametrize("chosen", COMPILED, ids=str)
 def test_machine_code(compiler, chosen):
     kernels = compiler("compiled", chosen)
-    for name, ptx, resources in kernels:
-        assert ".target sm_90" in ptx
-        assert not re.findall(r"\b(?:atom|red)\.\S*|\S*\.(?:approx|full|ftz)\b", ptx), name
+    check(kernels, has_formula=True)
+    for name, _, resources in kernels:
         assert not resources["STACK"], f"{name} spills registers"
     assert re.search(r"ld\.global\.v[24]\.b(32|64)", kernels[0][1])
