@@ -7,9 +7,9 @@ from processes import run_python
 import opwright as ow
 from opwright.backends.cpu import compiler, jobs
 from opwright.backends.cpu.kernels.frame import own_words, scratch, tensor
-from opwright.backends.cpu.kernels.macros import stack_array
 from opwright.backends.cpu.kernels.simd import load, pointer, prefetch, splat, store
 from opwright.backends.cpu.kernels.staging import staged
+from opwright.backends.cpu.kernels.values import stack_array
 from opwright.backends.cpu.variants import Variant
 from opwright.core.dtypes import uint8
 

@@ -10,8 +10,7 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 
 from opwright.backends.cpu.kernels.bounds import Checking, StackListing
-from opwright.backends.cpu.kernels.staging import staged
-from opwright.backends.cpu.kernels.values import WORD, Emitted, Vector, emitting_to, word
+from opwright.backends.cpu.kernels.values import WORD, Vector, emitting_to, word
 from opwright.backends.cpu.target import machine
 from opwright.backends.cpu.variants import CHECKS_BOUNDS
 from opwright.core.dtypes import int64
@@ -26,8 +25,8 @@ def compile_kernel(builder: str, constants: tuple[Any, ...], symbol: str) -> byt
 
 def built(builder: str, constants: tuple[Any, ...]) -> Kernel:
     module_name, function_name = builder.split(".")
-    kernel = getattr(import_module(f"opwright.backends.cpu.kernels.{module_name}"), function_name)(*constants)
-    return kernel.emit if isinstance(kernel, Emitted) else kernel if hasattr(kernel, "__wrapped__") else staged(kernel)
+    kernel: Kernel = getattr(import_module(f"opwright.backends.cpu.kernels.{module_name}"), function_name)(*constants)
+    return kernel
 
 
 def object_file(kernel: Kernel, builder: str, symbol: str) -> bytes:

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from opwright.backends.cpu import cache as disk
 
 _PACKAGE = Path(__file__).parents[2]
-_SOURCES = ("backends/cpu/**/*.py", "scalar/*.py", "loops/runs.py", "core/dtypes.py")
+_SOURCES = ("backends/cpu/**/*.py", "scalar/*.py", "loops/*.py", "core/dtypes.py")
 
 CHECKS_BOUNDS = os.environ.get("NUMBA_BOUNDSCHECK", "").strip() not in ("", "0")
 

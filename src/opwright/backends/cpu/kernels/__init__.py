@@ -1,1 +1,1 @@
-"""The Numba kernels and the vocabulary that they are written in. Imported only to compile a variant."""
+"""The kernels and the vocabulary that they are written in. Imported only to compile a variant."""

@@ -42,6 +42,7 @@ def _repeat(line: Pointer, shares: Pointer, windows: int, size: Sizes, pairs: bo
 def spread(dtype: DType, pairs: bool) -> Callable[..., int]:
     bits, kind = UNSIGNED_BY_SIZE[dtype.size], dtype.compute
 
+    @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, values = sizes(call, Sizes), scratch(call, worker, dtype)
         shares, line, inner = values + size.buffer, view(values + 2 * size.buffer, bits), size.inner

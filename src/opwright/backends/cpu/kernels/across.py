@@ -7,14 +7,14 @@ from opwright.backends.cpu.kernels.flow import Word
 from opwright.backends.cpu.kernels.fold_strategies import lanes_of, row_lanes
 from opwright.backends.cpu.kernels.folds import Fold, State
 from opwright.backends.cpu.kernels.frame import read_rows
-from opwright.backends.cpu.kernels.macros import subroutine
 from opwright.backends.cpu.kernels.simd import least, load_bits, prefetch, store, view
+from opwright.backends.cpu.kernels.staging import staged
 from opwright.backends.cpu.kernels.tiles import Totals
 from opwright.backends.cpu.kernels.values import Pointer
 from opwright.backends.cpu.plans.tiling import CHAINS, GATHERED_COLUMNS, Sizes
 
 
-@subroutine
+@staged
 def _chained(
     fold: Fold, near: Pointer, fresh: Word, terms: Pointer, depth: Word, pitch: Word, lanes: int, ahead: Word
 ) -> State:
@@ -25,7 +25,7 @@ def _chained(
     return state
 
 
-@subroutine
+@staged
 def _add_lines(
     fold: Fold,
     near: Pointer,
@@ -74,12 +74,12 @@ def _lanes_at(near: Pointer, width: Word, count: int, columns: int) -> list[Stat
     return [(load_bits(near + lane * width, columns),) for lane in range(count)]
 
 
-@subroutine
+@staged
 def _lane(fold: Fold, terms: Pointer, exists: Word, columns: int) -> State:
     return fold.combine(fold.nothing(columns), fold.term(terms, columns, 0)) if exists else fold.nothing(columns)
 
 
-@subroutine
+@staged
 def fold_across(
     source: Pointer, size: Sizes, origin: Word, length: Word, width: Word, totals: Totals, memory: Pointer, long: bool
 ) -> None:

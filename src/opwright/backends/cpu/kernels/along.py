@@ -8,7 +8,6 @@ from opwright.backends.cpu.kernels.convert import convert
 from opwright.backends.cpu.kernels.flow import Variable, Word, both_ways, chosen, in_vectors, require, when
 from opwright.backends.cpu.kernels.frame import own_words, read, record, scratch, sizes, tensor
 from opwright.backends.cpu.kernels.indexed import checked, require_below
-from opwright.backends.cpu.kernels.macros import stack_array
 from opwright.backends.cpu.kernels.outlining import outlined
 from opwright.backends.cpu.kernels.rows import copy_lines
 from opwright.backends.cpu.kernels.simd import (
@@ -26,7 +25,7 @@ from opwright.backends.cpu.kernels.simd import (
     within,
 )
 from opwright.backends.cpu.kernels.staging import staged
-from opwright.backends.cpu.kernels.values import Pointer, Vector, select
+from opwright.backends.cpu.kernels.values import Pointer, Vector, select, stack_array
 from opwright.backends.cpu.plans.along_tiles import AHEAD, TILE, Axis, Mover, Sizes
 from opwright.backends.cpu.plans.rows import NARROWEST
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int64, uint8, uint64
@@ -120,6 +119,7 @@ def _move_long(
 def along(index: DType, puts: bool, mover: Mover) -> Callable[..., int]:
     move_short = partial(_move_short, index, puts, mover)
 
+    @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, cut, walked = sizes(call, Sizes), _axis(call, 0), tensor(call, 2, uint8)
         offsets, spare = stack_array(int64, TILE + AHEAD), address_of(stack_array(uint8, NARROWEST))

@@ -5,9 +5,9 @@ from typing import Any
 
 from opwright.backends.cpu.kernels.bit_counts import lowest_bit, reduced, set_bits
 from opwright.backends.cpu.kernels.frame import scratch, sizes, tensor
-from opwright.backends.cpu.kernels.macros import macro, stack_array, subroutine
 from opwright.backends.cpu.kernels.simd import lane_mask, least, load, most, splat, store, view
-from opwright.backends.cpu.kernels.values import Pointer, Vector, apply_primitive, builder, select, word
+from opwright.backends.cpu.kernels.staging import staged
+from opwright.backends.cpu.kernels.values import Pointer, Vector, apply_primitive, builder, select, stack_array, word
 from opwright.backends.cpu.plans.best import LANES, RankSizes
 from opwright.core.dtypes import DType, int64
 
@@ -15,29 +15,25 @@ _MOST_COUNTED = 2 * LANES
 _DIGITS = 256
 
 
-@macro
 def _padded(keys: Pointer, count: int) -> Vector:
     greatest = splat(keys.dtype.limits[1], keys.dtype, LANES)
     store(keys + count, greatest)
     return greatest
 
 
-@macro
 def _lesser(values: Vector, keys: Pointer) -> Vector:
     return apply_primitive("minimum", values, load(keys, LANES))
 
 
-@macro
 def _least_lane(values: Vector) -> Any:
     return reduced("smin", values)
 
 
-@macro
 def lanes_below(keys: Vector, bound: int) -> Any:
     return lane_mask(keys < splat(bound, keys.dtype, keys.lanes))
 
 
-@subroutine
+@staged
 def add_candidates(keys: Pointer, places: Pointer, count: int, found: Pointer, start: int, lanes: int) -> int:
     """Append the keys of these lanes of `found`, whose places count from `start`. Gives the new count."""
     while lanes:
@@ -46,12 +42,10 @@ def add_candidates(keys: Pointer, places: Pointer, count: int, found: Pointer, s
     return count
 
 
-@macro
 def _count_up_to(keys: Pointer, limit: int) -> Any:
     return set_bits(lane_mask(splat(limit, keys.dtype, LANES) >= load(keys, LANES)))
 
 
-@macro
 def _sifted(keys: Pointer, places: Pointer, each: int, limit: Any, state: tuple[Any, ...]) -> tuple[Any, ...]:
     """Move a candidate down, and keep it if it is below the limit or among the first that equal it. No branches."""
     (kept, ties, worst), key, one, zero = state, keys[each], word(1), word(0)
@@ -61,7 +55,7 @@ def _sifted(keys: Pointer, places: Pointer, each: int, limit: Any, state: tuple[
     return kept + select(stays, one, zero), ties - select(tied, one, zero), select(stays, most(worst, key), worst)
 
 
-@subroutine
+@staged
 def keep_best(keys: Pointer, places: Pointer, count: int, k: int, bound: int) -> int:
     """Leave the best k of `count` candidates, in their order. No key exceeds `bound`. Gives the worst that is left."""
     lowest, done = _padded(keys, count), 0
@@ -77,27 +71,25 @@ def keep_best(keys: Pointer, places: Pointer, count: int, k: int, bound: int) ->
             low, bound, below = middle, middle, 0
         else:
             low, bound, below = (middle + 1, bound, found) if found < k else (low, middle, below)
-    state, done = (count - count, k - below, worst), 0
+    state, done = (0, k - below, worst), 0
     while done < count:
         state, done = _sifted(keys, places, done, bound, state), done + 1
     return state[2]
 
 
-@subroutine
+@staged
 def copy_candidates(keys: Pointer, places: Pointer, from_keys: Pointer, from_places: Pointer, count: int) -> None:
     while count:
         count -= 1
         keys[count], places[count] = from_keys[count], from_places[count]
 
 
-@macro
 def _rank_among(keys: Pointer, count: Any, each: Any) -> Any:
     """How many of a few keys come before this one, without a branch."""
     others, key, one = load(keys, _MOST_COUNTED), splat(keys[each], keys.dtype, _MOST_COUNTED), word(1)
     return set_bits(lane_mask(others < key) & (one << count) - 1 | lane_mask(others <= key) & (one << each) - 1)
 
 
-@macro
 def _digits(key: Any, low: Any, shift: Any) -> Any:
     """The difference may not fit a signed word."""
     return key.having(builder().lshr((key - low).ir, word(shift).ir))
@@ -106,6 +98,7 @@ def _digits(key: Any, low: Any, shift: Any) -> Any:
 def rank(key: DType) -> Callable[..., int]:
     greatest = key.limits[1]
 
+    @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, starts = sizes(call, RankSizes), stack_array(int64, _DIGITS)
         k, count = size.k, size.shares * size.k

@@ -1,20 +1,17 @@
-"""Macros on the bits of words and lanes."""
+"""Counting and finding the bits of words and lanes."""
 
 from typing import Any
 
 from llvmlite import ir
 
-from opwright.backends.cpu.kernels.macros import macro
 from opwright.backends.cpu.kernels.values import WORD, Vector, builder, call_intrinsic, word
 
 
-@macro
 def set_bits(value: Any) -> Any:
     """How many bits are 1, in a word or in each lane."""
     return value.having(call_intrinsic("llvm.ctpop", value.ir.type, value.ir, overloads=[value.ir.type]))
 
 
-@macro
 def lowest_bit(value: Any) -> Any:
     """The place of the lowest 1 in a word that has one."""
     return value.having(

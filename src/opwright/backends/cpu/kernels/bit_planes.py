@@ -9,8 +9,8 @@ a query adds up only the planes of its rarer bit, on top of z.
 from typing import Any
 
 from opwright.backends.cpu.kernels.bit_counts import lowest_bit, set_bits
-from opwright.backends.cpu.kernels.macros import macro, subroutine
 from opwright.backends.cpu.kernels.simd import lane_mask, load, prefetch, splat, store, view
+from opwright.backends.cpu.kernels.staging import staged
 from opwright.backends.cpu.kernels.values import Pointer, Vector, apply_primitive, select, word
 from opwright.backends.cpu.plans.hamming import PLANES_AT_ONCE, VECTOR_BYTES
 from opwright.core.dtypes import int32, int64, uint32
@@ -22,7 +22,6 @@ _LANES = VECTOR_BYTES // 4
 PLANE_UNITS = VECTOR_BYTES // 8
 
 
-@macro
 def _spread_words(planes: Pointer, codes: Pointer, width: Any) -> None:
     """From a vector of each of eight codes, 32 apart, make eight vectors of one word each."""
     rows = [load(view(codes + 32 * row * width, uint32), _LANES) for row in range(_LANES)]
@@ -36,7 +35,6 @@ def _spread_words(planes: Pointer, codes: Pointer, width: Any) -> None:
         store(view(planes + 32 * place * VECTOR_BYTES, uint32), row)
 
 
-@macro
 def _swap_bits(planes: Pointer, count: int, spacing: int) -> None:
     """The steps of a 32 by 32 transposition of bits in each lane that join these vectors."""
     places = [view(planes + row * spacing * VECTOR_BYTES, uint32) for row in range(count)]
@@ -51,7 +49,7 @@ def _swap_bits(planes: Pointer, count: int, spacing: int) -> None:
         store(place, row)
 
 
-@subroutine
+@staged
 def make_planes(planes: Pointer, codes: Pointer, width: int, following: Pointer) -> None:
     """It reads each code in whole vectors, and asks meanwhile for the tile that follows."""
     byte = 0
@@ -69,7 +67,7 @@ def make_planes(planes: Pointer, codes: Pointer, width: int, following: Pointer)
         byte += 4
 
 
-@subroutine
+@staged
 def list_planes(listed: Pointer, query: Pointer, width: int, blank: int) -> tuple[int, int]:
     """List the planes of a query's rarer bit, and pad the list with plane `blank`. Gives its length and p."""
     words, ones, count = view(query, int64), 0, 0
@@ -86,17 +84,14 @@ def list_planes(listed: Pointer, query: Pointer, width: int, blank: int) -> tupl
     return count, ones
 
 
-@macro
 def same_counts(value: Any, levels: int) -> Counts:
     return tuple(splat(0 - (value >> level & 1), uint32, _LANES) for level in range(levels))
 
 
-@macro
 def complements(counts: Counts) -> Counts:
     return tuple(~count for count in counts)
 
 
-@macro
 def with_planes(counts: Counts, planes: Pointer, listed: Pointer, lowest: int) -> Counts:
     """The counts, with the next `PLANES_AT_ONCE` planes of a list added at the level `lowest`.
 
@@ -129,7 +124,6 @@ def with_planes(counts: Counts, planes: Pointer, listed: Pointer, lowest: int) -
     return tuple(sums)
 
 
-@macro
 def mark_nearer(marks: Pointer, counts: Counts, ones: Any, bits: Any, bound: Any) -> Any:
     """Store a bit for each code whose distance is below the bound, given z + 2s. Gives a bit for each word in use."""
     by_zeros = 2 * ones > bits

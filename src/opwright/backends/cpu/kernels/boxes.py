@@ -7,10 +7,10 @@ a piece, and the address of a `Plane`.
 from collections.abc import Callable
 
 from opwright.backends.cpu.kernels.frame import call_function, record, scratch, sizes, tensor
-from opwright.backends.cpu.kernels.macros import macro, stack_array, subroutine
 from opwright.backends.cpu.kernels.pieces import copy_runs
 from opwright.backends.cpu.kernels.simd import address_of, divide, finish_streams, least, most
-from opwright.backends.cpu.kernels.values import Pointer
+from opwright.backends.cpu.kernels.staging import staged
+from opwright.backends.cpu.kernels.values import Pointer, stack_array
 from opwright.backends.cpu.plans.copy import SHARE_BITS, Entry, Sizes
 from opwright.backends.cpu.plans.tiles import Digit, Plane, Role
 from opwright.core.dtypes import int64, uint8
@@ -22,15 +22,12 @@ _FLUSH_AT, _DIGITS_AT = (_PLANE_AT + count * 8 * len(Plane._fields) for count in
 # Each but the first halves the box at least.
 _MOST_DIGITS = 65
 
-_call = macro(call_function)
 
-
-@macro
 def _digit(row: int, axis: int) -> Digit:
     return record(row + _DIGITS_AT + axis * _DIGIT_BYTES, Digit)
 
 
-@subroutine
+@staged
 def _move_tile(row: int, extents: Pointer, target: int, source: int, stage: int) -> None:
     box, flush = record(row, Entry), record(row + _FLUSH_AT, Plane)
     piece, inner, outer, planes = extents[PIECE], extents[INNER], extents[OUTER], extents[PLANES]
@@ -38,13 +35,13 @@ def _move_tile(row: int, extents: Pointer, target: int, source: int, stage: int)
     if flush.inner_source == flush.inner_target == run:
         rows, run = 1, rows * run
     while planes:
-        _call(box.mover, stage if box.staged_rows else target, source, inner, outer, piece, row + _PLANE_AT)
+        call_function(box.mover, stage if box.staged_rows else target, source, inner, outer, piece, row + _PLANE_AT)
         if box.staged_rows:
             copy_runs(target, stage, rows, run, flush)
         source, target, planes = source + box.plane_source, target + box.plane_target, planes - 1
 
 
-@subroutine
+@staged
 def _move_tiles(row: int, tile: int, count: int, target: int, source: int, stage: int) -> None:
     """The tile's number is divided into its digits once, and then counted up."""
     digits, extents, places = record(row, Entry).digits, stack_array(int64, _ROLES), stack_array(int64, _MOST_DIGITS)
@@ -74,6 +71,7 @@ def _move_tiles(row: int, tile: int, count: int, target: int, source: int, stage
 
 
 def walk() -> Callable[..., int]:
+    @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, stage = sizes(call, Sizes), address_of(scratch(call, worker, uint8))
         while first < last:

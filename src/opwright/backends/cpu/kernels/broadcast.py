@@ -3,13 +3,12 @@
 from collections.abc import Callable
 
 from opwright.backends.cpu.kernels.copy import copy_bytes
-from opwright.backends.cpu.kernels.macros import macro
 from opwright.backends.cpu.kernels.simd import divide, least, load, pointer, splat, store, view
+from opwright.backends.cpu.kernels.staging import staged
 from opwright.backends.cpu.kernels.values import Pointer
 from opwright.core.dtypes import DType, int64, uint8
 
 
-@macro
 def _spread(target: Pointer, source: Pointer, pitch: int, runs: int, lanes: int) -> None:
     for run in range(runs):
         store(target + run * pitch, splat(load(source + run, 1), source.dtype, lanes))
@@ -19,6 +18,7 @@ def expand(bits: DType) -> Callable[..., int]:
     """The kernel may write a vector past the end of its span."""
     unit, lanes, half = bits.size, 32 // bits.size, 16 // bits.size
 
+    @staged
     def kernel(layout: int, base: int, start: int, rows: int, pitch: int, length: int, buffer: int) -> int:
         words, target = pointer(layout, int64), pointer(buffer, bits)
         elements, columns, column_stride, lines, line_stride = words[2], words[3], words[4], words[5], words[6]

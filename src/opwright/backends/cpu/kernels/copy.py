@@ -1,17 +1,16 @@
 """Copying bytes."""
 
-from opwright.backends.cpu.kernels.macros import macro, subroutine
 from opwright.backends.cpu.kernels.simd import CACHE_LINE, address_of, load, prefetch, store, stream
+from opwright.backends.cpu.kernels.staging import staged
 from opwright.backends.cpu.kernels.values import Pointer
 
 
-@macro
 def _copy_ends(target: Pointer, source: Pointer, size: int, piece: int) -> None:
     store(target, load(source, piece))
     store(target + (size - piece), load(source + (size - piece), piece))
 
 
-@subroutine
+@staged
 def copy_bytes(target: Pointer, source: Pointer, size: int, streaming: int) -> None:
     if size >= CACHE_LINE:
         # Whole lines go in the loop; the ragged ends overlap them.

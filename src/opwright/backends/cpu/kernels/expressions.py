@@ -19,7 +19,7 @@ from opwright.scalar.functions import expanded
 
 
 def applied(formula: Callable[..., Expr], *operands: Vector) -> Vector:
-    """For a macro: any function of expressions, such as `exponential.exp`, on vectors of one length."""
+    """Any function of expressions, such as `exponential.exp`, on vectors of one length."""
     lanes = operands[0].lanes
 
     def leaf(node: Expr) -> Vector:

@@ -1,4 +1,7 @@
-"""Loops, branches and variables for `Emitted` kernels. The body of each `with` is emitted once."""
+"""Loops, branches and variables for code that is not staged, such as methods and generators.
+
+The body of each `with` is emitted once.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager

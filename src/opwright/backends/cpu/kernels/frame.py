@@ -6,10 +6,9 @@ from typing import Any, TypeVar
 from llvmlite import ir
 
 from opwright.backends.cpu.jobs import Header
-from opwright.backends.cpu.kernels.macros import macro, stack_array
 from opwright.backends.cpu.kernels.objects import data_of
 from opwright.backends.cpu.kernels.simd import address_of, pointer
-from opwright.backends.cpu.kernels.values import WORD, Pointer, builder, word
+from opwright.backends.cpu.kernels.values import WORD, Pointer, builder, stack_array, word
 from opwright.core.dtypes import DType, int64
 
 Sizes = TypeVar("Sizes", bound=tuple[int, ...])
@@ -35,34 +34,28 @@ def own_words(call: int) -> Pointer:
     return pointer(pointer(call, int64)[_WORDS], int64) + len(Header._fields)
 
 
-@macro
 def record(address: int, kind: Callable[..., Sizes]) -> Sizes:
     """The words at an address, as a named tuple."""
     return kind(*(pointer(address, int64)[place] for place in range(len(kind.__annotations__))))
 
 
-@macro
 def held_array(objects: int, place: int, dtype: DType) -> Pointer:
     """The data of one of the arrays in a row of Python objects."""
     return pointer(data_of(pointer(objects, int64)[place]), dtype)
 
 
-@macro
 def header(call: int) -> Header:
     return record(pointer(call, int64)[_WORDS], Header)
 
 
-@macro
 def sizes(call: int, kind: Callable[..., Sizes]) -> Sizes:
     return record(address_of(own_words(call)), kind)
 
 
-@macro
 def tensor(call: int, place: int, dtype: DType) -> Pointer:
     return held_array(objects_of(call), place, dtype)
 
 
-@macro
 def scratch(call: int, worker: int, dtype: DType) -> Pointer:
     """This worker's scratch. A kernel that asked for none must not use the pointer."""
     return pointer(pointer(call, int64)[_SCRATCH] + worker * header(call).scratch_per_worker, dtype)
@@ -75,7 +68,6 @@ def call_function(address: int, *arguments: Any) -> Any:
     return word(address).having(builder().call(builder().inttoptr(word(address).ir, signature.as_pointer()), words))
 
 
-@macro
 def read_rows(
     source: Pointer, layout: int, start: int, rows: int, pitch: int, length: int, buffer: Pointer
 ) -> tuple[Pointer, Any]:
@@ -91,7 +83,6 @@ def read_rows(
     return place, word(pitch).having(builder().select(strided.ir, word(length).ir, word(pitch).ir))
 
 
-@macro
 def read(source: Pointer, layout: int, start: int, length: int, buffer: Pointer) -> Pointer:
     """Where to find `length` elements from position `start` in C order."""
     return read_rows(source, layout, start, 1, 0, length, buffer)[0]

@@ -7,15 +7,15 @@ from collections.abc import Callable
 from functools import partial
 
 from opwright.backends.cpu.kernels.frame import call_function, record
-from opwright.backends.cpu.kernels.macros import stack_array, subroutine
 from opwright.backends.cpu.kernels.simd import address_of, divide, least, pointer
-from opwright.backends.cpu.kernels.values import Pointer
+from opwright.backends.cpu.kernels.staging import staged
+from opwright.backends.cpu.kernels.values import Pointer, stack_array
 from opwright.backends.cpu.layout import Strided
 from opwright.backends.cpu.plans.tiles import Plane
 from opwright.core.dtypes import int64
 
 
-@subroutine
+@staged
 def split(value: int, divisor: int) -> tuple[int, int]:
     """A division takes as long as copying a short span, and most of these need none."""
     quotient = 0
@@ -24,7 +24,7 @@ def split(value: int, divisor: int) -> tuple[int, int]:
     return quotient, value
 
 
-@subroutine
+@staged
 def offset_in(table: int, position: int) -> int:
     """For a table of a count, then a size and a stride for each axis from the innermost out."""
     words, offset, axis = pointer(table, int64), 0, 0
@@ -40,7 +40,7 @@ def _described(room: Pointer, inner: tuple[int, int], outer: tuple[int, int], *a
     return address_of(room)
 
 
-@subroutine
+@staged
 def move_plane(words: Strided, target: int, pitch: int, source: int, lines: int, columns: int) -> None:
     room, unit = stack_array(int64, len(Plane._fields)), 1 << words.log_unit
     down, along = (words.line_stride, pitch), (words.column_stride, unit)
@@ -55,7 +55,7 @@ def move_plane(words: Strided, target: int, pitch: int, source: int, lines: int,
         call_function(words.mover, target, source, columns, lines, unit, _described(room, along, down, words.ahead))
 
 
-@subroutine
+@staged
 def _move_lines(layout: int, base: int, line: int, left: int, start: int, count: int, target: int, pitch: int) -> None:
     words = record(layout, Strided)
     rest, line = split(line, words.lines)
@@ -76,7 +76,7 @@ def _move_lines(layout: int, base: int, line: int, left: int, start: int, count:
             origin = base + offset_in(words.outer_axes, rest)
 
 
-@subroutine
+@staged
 def in_bands(
     fill: Callable[..., None], whole: int, log_bits: int, start: int, rows: int, pitch: int, length: int, buffer: int
 ) -> None:
@@ -102,6 +102,7 @@ def in_bands(
 
 
 def gather() -> Callable[..., int]:
+    @staged
     def kernel(layout: int, base: int, start: int, rows: int, pitch: int, length: int, buffer: int) -> int:
         words = record(layout, Strided)
         fill = partial(_move_lines, layout, base)

@@ -1,12 +1,13 @@
 """The kernel for the dot products of pairs of rows."""
 
+from collections.abc import Callable
 from typing import Any
 
 from opwright.backends.cpu.kernels import folding
 from opwright.backends.cpu.kernels.flow import Variable, Word, each, require
 from opwright.backends.cpu.kernels.frame import read, scratch, sizes, tensor
 from opwright.backends.cpu.kernels.simd import counting, least, load, prefetch, splat, store, within
-from opwright.backends.cpu.kernels.values import Emitted, Pointer, Vector, literal, select
+from opwright.backends.cpu.kernels.values import Pointer, Vector, literal, select
 from opwright.backends.cpu.plans.gather_dot import Sizes
 from opwright.core.dtypes import DType, int32
 from opwright.scalar.folds import Fold
@@ -18,7 +19,7 @@ def _strips(rows: list[Pointer], later: list[Pointer], column: Word, lanes: int)
     return load(rows[0] + column, lanes), load(rows[1] + column, lanes)
 
 
-def dots(dtype: DType, index1: DType, index2: DType, lanes: int, ragged: bool) -> Emitted:
+def dots(dtype: DType, index1: DType, index2: DType, lanes: int, ragged: bool) -> Callable[..., None]:
     """With `ragged`, a sum's terms are not a multiple of `lanes`."""
     compute = dtype.compute
 
@@ -51,4 +52,4 @@ def dots(dtype: DType, index1: DType, index2: DType, lanes: int, ragged: bool) -
                 (result,) = folding.merge_lanes(Fold("sum", compute, False, "unused"), [total.value])
                 store(out + (entry * size.heads + head), result)
 
-    return Emitted(emit)
+    return emit

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 from opwright.backends.cpu.kernels import folding
 from opwright.backends.cpu.kernels.flow import Variable, Variables, Word, both_ways, each, require
 from opwright.backends.cpu.kernels.indexed import picked, prefetch_slice
-from opwright.backends.cpu.kernels.macros import stack_array
 from opwright.backends.cpu.kernels.simd import join, load, splat, store, view
-from opwright.backends.cpu.kernels.values import Pointer, Vector, any_lane, literal
+from opwright.backends.cpu.kernels.values import Pointer, Vector, any_lane, literal, stack_array
 from opwright.core.dtypes import uint8
 from opwright.scalar.folds import Fold
 

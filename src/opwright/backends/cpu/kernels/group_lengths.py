@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from opwright.backends.cpu.kernels.frame import scratch, sizes, tensor
 from opwright.backends.cpu.kernels.simd import least, prefetch
+from opwright.backends.cpu.kernels.staging import staged
 from opwright.backends.cpu.plans.group_lengths import HITS, LOG_STRETCH, Sizes
 from opwright.core.dtypes import DType, int64
 
@@ -22,6 +23,7 @@ def _drawn(sample: int) -> int:
 
 
 def finds_long(index: DType) -> Callable[..., int]:
+    @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         """Gives 1 if an id is drawn `HITS` times from one share. A cell of the hash table has an id and its count."""
         size, cells = sizes(call, Sizes), scratch(call, worker, int64)

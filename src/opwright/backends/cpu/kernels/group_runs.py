@@ -1,6 +1,6 @@
 """The kernel for slices of one element whose ids are in order. Vectors lie along a group, and merge at its end."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -11,9 +11,8 @@ from opwright.backends.cpu.kernels.frame import read, sizes
 from opwright.backends.cpu.kernels.group_entries import Arrays
 from opwright.backends.cpu.kernels.group_walk import Walk
 from opwright.backends.cpu.kernels.indexed import checked, picked
-from opwright.backends.cpu.kernels.macros import stack_array
 from opwright.backends.cpu.kernels.simd import counting, divide, join, load, prefetch, splat, store
-from opwright.backends.cpu.kernels.values import Emitted, Pointer, Vector, select
+from opwright.backends.cpu.kernels.values import Pointer, Vector, select, stack_array
 from opwright.backends.cpu.plans.group_forms import Entries
 from opwright.backends.cpu.plans.group_sorted import TERMS_STAGED, Sizes
 from opwright.core.dtypes import DType, int32
@@ -38,7 +37,7 @@ def _values(arrays: Arrays, outer: Word, start: Word, count: Word, buffer: Point
                     yield done, picked([arrays.values + (row if packed else row * size.pitch) for row in rows], 1)
 
 
-def runs(fold: Fold, form: Entries, index: DType, lanes: int) -> Emitted:
+def runs(fold: Fold, form: Entries, index: DType, lanes: int) -> Callable[..., None]:
     def emit(call: int, first: int, last: int, worker: int) -> None:
         size: Any = sizes(call, Sizes)
         arrays, state = Arrays(call, form, index, size), Variables(folding.start(fold, lanes))
@@ -77,4 +76,4 @@ def runs(fold: Fold, form: Entries, index: DType, lanes: int) -> Emitted:
                 results = folding.finish(fold, folding.merge_lanes(fold, state.values), count, size, form.result)
                 store(arrays.result + (outer * size.groups + group) * len(results), join(list(results)))
 
-    return Emitted(emit)
+    return emit

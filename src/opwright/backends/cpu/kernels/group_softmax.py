@@ -1,13 +1,13 @@
 """The kernel that turns values into their shares, given each group's raw "logsumexp" state."""
 
+from collections.abc import Callable
 from typing import Any
 
 from opwright.backends.cpu.kernels import folding
 from opwright.backends.cpu.kernels.flow import chosen, each, in_vectors, require
 from opwright.backends.cpu.kernels.frame import read, sizes, tensor
-from opwright.backends.cpu.kernels.macros import stack_array
 from opwright.backends.cpu.kernels.simd import divide, least, load, prefetch, store, within
-from opwright.backends.cpu.kernels.values import Emitted
+from opwright.backends.cpu.kernels.values import stack_array
 from opwright.backends.cpu.plans.group_softmax import SPAN, Sizes
 from opwright.core.dtypes import DType
 from opwright.scalar.folds import share_of
@@ -15,7 +15,7 @@ from opwright.scalar.folds import share_of
 _AHEAD = 16
 
 
-def shares(dtype: DType, index: DType, lanes: int, single: bool) -> Emitted:
+def shares(dtype: DType, index: DType, lanes: int, single: bool) -> Callable[..., None]:
     """A block is whole slices or part of one. Their states are first laid out like them, `lanes` at a time."""
     compute = dtype.compute
 
@@ -55,4 +55,4 @@ def shares(dtype: DType, index: DType, lanes: int, single: bool) -> Emitted:
                     result + done, *folding.evaluated((share_of(compute),), state, value=load(source + done, abreast))
                 )
 
-    return Emitted(emit)
+    return emit

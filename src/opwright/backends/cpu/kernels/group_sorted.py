@@ -1,6 +1,6 @@
 """The kernel that finishes one group of slices at a time, given the entries' order and the groups' offsets."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
@@ -22,7 +22,6 @@ from opwright.backends.cpu.kernels.frame import read, scratch, sizes
 from opwright.backends.cpu.kernels.group_entries import Arrays
 from opwright.backends.cpu.kernels.group_walk import Walk
 from opwright.backends.cpu.kernels.indexed import require_below
-from opwright.backends.cpu.kernels.macros import stack_array
 from opwright.backends.cpu.kernels.simd import (
     address_of,
     counting,
@@ -40,7 +39,7 @@ from opwright.backends.cpu.kernels.simd import (
     within,
 )
 from opwright.backends.cpu.kernels.unordered import elements_in, load_unordered, store_unordered
-from opwright.backends.cpu.kernels.values import Emitted, Pointer, Vector, word
+from opwright.backends.cpu.kernels.values import Pointer, Vector, stack_array, word
 from opwright.backends.cpu.plans.group_forms import Entries
 from opwright.backends.cpu.plans.group_sorted import MOST_AHEAD, ROWS_STAGED, Sizes
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int64, uint8
@@ -194,7 +193,7 @@ class _Target:
                 store(cell, load_unordered(self.row + last, self.lanes))
 
 
-def slices(fold: Fold, form: Entries, index: DType, ordered: bool, lanes: int, strips: int) -> Emitted:
+def slices(fold: Fold, form: Entries, index: DType, ordered: bool, lanes: int, strips: int) -> Callable[..., None]:
     """A slice has this many strips of `lanes`, or any number for 0. Unless `ordered`, the entries are in order."""
     empty = folding.start(fold, lanes)
 
@@ -256,4 +255,4 @@ def slices(fold: Fold, form: Entries, index: DType, ordered: bool, lanes: int, s
                         target.copy_to(arrays.result + start)
         finish_streams(size.streaming)
 
-    return Emitted(emit)
+    return emit

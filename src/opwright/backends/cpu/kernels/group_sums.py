@@ -9,9 +9,8 @@ from opwright.backends.cpu.kernels.flow import Variable, Word, both_ways, chosen
 from opwright.backends.cpu.kernels.frame import read
 from opwright.backends.cpu.kernels.group_cells import Entry
 from opwright.backends.cpu.kernels.indexed import prefetch_slice
-from opwright.backends.cpu.kernels.macros import stack_array
 from opwright.backends.cpu.kernels.simd import address_of, lane_mask, least, load, pointer, store, view
-from opwright.backends.cpu.kernels.values import Pointer, Vector, literal, word
+from opwright.backends.cpu.kernels.values import Pointer, Vector, literal, stack_array, word
 from opwright.backends.cpu.plans.shares import CHUNK
 from opwright.core.dtypes import UNSIGNED_BY_SIZE
 from opwright.scalar.folds import Fold

@@ -1,5 +1,6 @@
 """The kernel that folds each entry into its group's place in a table, and then finishes the table."""
 
+from collections.abc import Callable
 from typing import Any
 
 from opwright.backends.cpu.kernels.flow import Word, both_ways, chosen, each, in_vectors, same, when
@@ -12,7 +13,7 @@ from opwright.backends.cpu.kernels.group_sums import Sums, store_changed
 from opwright.backends.cpu.kernels.indexed import require_below
 from opwright.backends.cpu.kernels.outlining import outlined
 from opwright.backends.cpu.kernels.simd import address_of, divide, least, load, most, pointer, store, view
-from opwright.backends.cpu.kernels.values import Emitted, Pointer, Vector
+from opwright.backends.cpu.kernels.values import Pointer, Vector
 from opwright.backends.cpu.plans.group_forms import RESULT, TABLES, Entries
 from opwright.backends.cpu.plans.group_tables import BAND, Shape, Sizes, is_plain
 from opwright.core.dtypes import DType, uint8
@@ -55,7 +56,7 @@ def _finish_band(arrays: Arrays, table: Cells | Sums, outer: Word, buffer: Point
         band.write(length, slices, store_changed if sparing else _store_bits)
 
 
-def tables(fold: Fold, form: Entries, index: DType, shape: Shape) -> Emitted:
+def tables(fold: Fold, form: Entries, index: DType, shape: Shape) -> Callable[..., None]:
     lanes, single, owning, banded, spaced = shape
 
     def table_at(size: Any, base: Word, low: Word) -> Cells | Sums:
@@ -112,4 +113,4 @@ def tables(fold: Fold, form: Entries, index: DType, shape: Shape) -> Emitted:
                 else:
                     table.finish(slots, result)
 
-    return Emitted(emit)
+    return emit

@@ -20,9 +20,9 @@ from opwright.backends.cpu.kernels.bit_planes import (
 from opwright.backends.cpu.kernels.convert import convert
 from opwright.backends.cpu.kernels.copy import copy_bytes
 from opwright.backends.cpu.kernels.frame import read, scratch, sizes, tensor
-from opwright.backends.cpu.kernels.macros import macro, stack_array, subroutine
 from opwright.backends.cpu.kernels.simd import counting, divide, join, least, load, prefetch, splat, store, view
-from opwright.backends.cpu.kernels.values import Pointer, Vector, select
+from opwright.backends.cpu.kernels.staging import staged
+from opwright.backends.cpu.kernels.values import Pointer, Vector, select, stack_array
 from opwright.backends.cpu.plans.best import LANES
 from opwright.backends.cpu.plans.hamming import PLANE_CODES, PLANES_AT_ONCE, STATE_BYTES, VECTOR_BYTES, Sizes
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, int32, int64, uint8, uint16, uint64
@@ -41,9 +41,7 @@ class _Query(NamedTuple):
     places: Pointer
 
 
-@macro
-def _query(space: Pointer, words: tuple[Any, ...], number: Any) -> _Query:
-    size = Sizes(*words)
+def _query(space: Pointer, size: Sizes, number: Any) -> _Query:
     state, bits = space + number * size.state_pitch, space + (size.buffers_at + number * size.buffer_pitch)
     places = view(bits + (size.last_vector + VECTOR_BYTES), int64)
     return _Query(view(state, int64), view(state + STATE_BYTES, uint16), bits, view(places + size.room, int32), places)
@@ -53,7 +51,6 @@ def _words(place: Pointer) -> Vector:
     return load(view(place, uint64), _WORDS)
 
 
-@macro
 def _last_counts(codes: Pointer, query: Pointer, width: Any, last: Any, count: int) -> tuple[Vector, ...]:
     """For `count` codes, the bits that differ in each word of the last vector, of which a code may fill only a part."""
     inside = counting(VECTOR_BYTES, uint8) < splat(width - last, uint8, VECTOR_BYTES)
@@ -63,7 +60,6 @@ def _last_counts(codes: Pointer, query: Pointer, width: Any, last: Any, count: i
     return tuple(set_bits(_words(codes + (row * width + last)) & mask ^ _words(query + last)) for row in range(count))
 
 
-@macro
 def _more_counts(
     counts: tuple[Vector, ...], codes: Pointer, query: Pointer, width: Any, byte: Any
 ) -> tuple[Vector, ...]:
@@ -73,12 +69,10 @@ def _more_counts(
     return tuple(count + set_bits(bits) for count, bits in zip(counts, differing, strict=True))
 
 
-@macro
 def _distance(counts: tuple[Vector, ...]) -> Any:
     return reduced("add", counts[0])
 
 
-@macro
 def _distances(counts: tuple[Vector, ...]) -> Vector:
     """Add across each of eight vectors. Two codes share each word meanwhile."""
     rows = [a | b << 32 for a, b in zip(counts[::2], counts[1::2], strict=True)]
@@ -87,7 +81,6 @@ def _distances(counts: tuple[Vector, ...]) -> Vector:
     return rows[0].bitcast(int32)
 
 
-@macro
 def _narrow_distances(codes: Pointer, query: Pointer, width: int) -> Vector:
     """For eight codes of up to two words."""
     words = width // 8
@@ -101,7 +94,7 @@ def _narrow_distances(codes: Pointer, query: Pointer, width: int) -> Vector:
     return counts if words == 1 else counts.shuffle(range(0, 16, 2)) + counts.shuffle(range(1, 16, 2))
 
 
-@subroutine
+@staged
 def _make_room(query: _Query, k: int) -> None:
     query.state[_BOUND] = keep_best(query.keys, query.places, query.state[_COUNT], k, query.state[_BOUND])
     query.state[_COUNT] = k
@@ -110,7 +103,7 @@ def _make_room(query: _Query, k: int) -> None:
 def _compare_rows(fixed: int) -> Callable[..., None]:
     narrow = fixed % VECTOR_BYTES
 
-    @subroutine
+    @staged
     def compare(query: _Query, codes: Pointer, start: int, count: int, size: Sizes) -> None:
         found, done, bound = stack_array(int32, LANES), 0, query.state[_BOUND]
         width, last = (fixed, 0) if fixed else (size.width, size.last_vector)
@@ -138,11 +131,11 @@ def _compare_rows(fixed: int) -> Callable[..., None]:
 
 
 def _compare_planes(levels: int) -> Callable[..., None]:
-    """A subroutine that searches a whole tile for each of a batch of queries."""
+    """A function that searches a whole tile for each of a batch of queries."""
     count_levels = levels + 1
     ceiling = (1 << count_levels) - 1
 
-    @subroutine
+    @staged
     def compare(space: Pointer, batch: int, codes: Pointer, start: int, size: Sizes) -> None:
         planes, bits, marks = space + size.planes_at, 8 * size.width, stack_array(int64, _WORDS)
         make_planes(planes, codes, size.width, codes + PLANE_CODES * size.width)
@@ -172,17 +165,15 @@ def _compare_planes(levels: int) -> Callable[..., None]:
     return compare
 
 
-@macro
-def _blank_plane(words: tuple[Any, ...]) -> Any:
-    return 8 * (Sizes(*words).last_vector + VECTOR_BYTES)
+def _blank_plane(size: Sizes) -> Any:
+    return 8 * (size.last_vector + VECTOR_BYTES)
 
 
-@macro
-def _all_planes(space: Pointer, words: tuple[Any, ...]) -> Pointer:
-    return view(space + (Sizes(*words).planes_at + (_blank_plane(words) + 1) * VECTOR_BYTES), uint16)
+def _all_planes(space: Pointer, size: Sizes) -> Pointer:
+    return view(space + (size.planes_at + (_blank_plane(size) + 1) * VECTOR_BYTES), uint16)
 
 
-@subroutine
+@staged
 def _prepare_planes(space: Pointer, batch: int, size: Sizes) -> None:
     blank = _blank_plane(size)
     store(space + (size.planes_at + blank * VECTOR_BYTES), splat(0, uint8, VECTOR_BYTES))
@@ -193,16 +184,11 @@ def _prepare_planes(space: Pointer, batch: int, size: Sizes) -> None:
         query.state[_PLANES], query.state[_ONES] = list_planes(query.listed, query.bits, size.width, blank)
 
 
-@macro
-def _nothing(*arguments: Any) -> None:
-    """In place of what a variant lacks."""
-
-
 def search(fixed: int, levels: int) -> Callable[..., int]:
     """`fixed` is the width, if that is a power of 2 up to a vector, or 0. `levels` is 0 for a search without planes."""
-    compare_rows = _compare_rows(fixed)
-    prepare_planes, compare_planes = (_prepare_planes, _compare_planes(levels)) if levels else (_nothing, _nothing)
+    compare_rows, compare_planes = _compare_rows(fixed), _compare_planes(levels)
 
+    @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, space = sizes(call, Sizes), scratch(call, worker, uint8)
         width, copy = size.width, space + size.tile_at
@@ -216,7 +202,8 @@ def search(fixed: int, levels: int) -> Callable[..., int]:
                 store(query.bits + size.last_vector, splat(0, uint8, VECTOR_BYTES))
                 bits = read(tensor(call, 0, uint8), size.query_layout, (first_query + number) * width, width, copy)
                 copy_bytes(query.bits, bits, width, 0)
-            prepare_planes(space, batch, size)
+            if levels:
+                _prepare_planes(space, batch, size)
             start, end = divide(size.codes * share, size.shares)[0], divide(size.codes * (share + 1), size.shares)[0]
             planes_from = start + size.planes_after
             while start < end:

@@ -7,7 +7,6 @@ from llvmlite import ir
 from opwright.backends.cpu.kernels.bit_counts import set_bits
 from opwright.backends.cpu.kernels.convert import convert
 from opwright.backends.cpu.kernels.flow import Variable, Word, each, in_vectors, require
-from opwright.backends.cpu.kernels.macros import stack_array
 from opwright.backends.cpu.kernels.simd import (
     CACHE_LINE,
     join,
@@ -21,7 +20,7 @@ from opwright.backends.cpu.kernels.simd import (
     view,
     within,
 )
-from opwright.backends.cpu.kernels.values import Pointer, Vector, any_lane, call_intrinsic
+from opwright.backends.cpu.kernels.values import Pointer, Vector, any_lane, call_intrinsic, stack_array
 from opwright.backends.cpu.plans.shares import CHUNK, MOST_AHEAD
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, uint8, uint16
 

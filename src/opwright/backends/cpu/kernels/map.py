@@ -1,16 +1,15 @@
-"""A map's inner loop. Each expression is a variant, so it is emitted without Numba and kept small.
+"""A map's inner loop. Each expression is a variant, so it is kept small.
 
 `spans.py` calls it on whole vectors, and `map_planes.py` on rows of a vector or more, with
  each operand in one of the forms of `plans/map_loop.py`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from opwright.backends.cpu.kernels.convert import convert, narrow, widen
 from opwright.backends.cpu.kernels.expressions import evaluate, unless
 from opwright.backends.cpu.kernels.flow import Word, chosen, each, when
-from opwright.backends.cpu.kernels.macros import stack_array
 from opwright.backends.cpu.kernels.simd import (
     address_of,
     counting,
@@ -24,13 +23,13 @@ from opwright.backends.cpu.kernels.simd import (
     stream,
 )
 from opwright.backends.cpu.kernels.values import (
-    Emitted,
     Pointer,
     Vector,
     builder,
     llvm_type,
     repeat_while,
     select,
+    stack_array,
     word,
 )
 from opwright.backends.cpu.plans.map_loop import CURSOR_WORDS, Mode
@@ -91,7 +90,7 @@ class _Cursor:
 
 def each_vector(
     rows: Sequence[Row], reads: Sequence[tuple[DType, Mode]], dtype: DType, packed: bool, lanes: int
-) -> Emitted:
+) -> Callable[..., None]:
     """In the rows, the payload of an element is its number among `reads`, and that of a constant its own number."""
     expression = _with_quick_roundings(from_rows(rows), [source for source, _ in reads])
     # With bfloat16 alone, the even lanes go before the odd ones, and so need no shuffles in or out.
@@ -150,7 +149,7 @@ def each_vector(
             with when(whole < count):
                 store(pointer(own + size_of(last), uint8), load_bits(spare, size_of(lanes)))
 
-    return Emitted(emit)
+    return emit
 
 
 def _value(bits: Vector, dtype: DType, paired: bool) -> Vector:

@@ -6,9 +6,9 @@ from functools import partial
 from opwright.backends.cpu.kernels.copy import copy_bytes
 from opwright.backends.cpu.kernels.frame import call_function, held_array, record
 from opwright.backends.cpu.kernels.gather import in_bands, offset_in, split
-from opwright.backends.cpu.kernels.macros import subroutine
 from opwright.backends.cpu.kernels.simd import address_of, least, pointer, view
 from opwright.backends.cpu.kernels.spans import stack_space
+from opwright.backends.cpu.kernels.staging import staged
 from opwright.backends.cpu.kernels.values import Pointer
 from opwright.backends.cpu.plans.map_loop import CURSOR_WORDS
 from opwright.backends.cpu.plans.map_planes import VECTOR_ROOM, Operand, Planes
@@ -20,7 +20,7 @@ def _entry(layout: int, number: int) -> int:
     return layout + 8 * (len(Planes._fields) + number * len(Operand._fields))
 
 
-@subroutine
+@staged
 def _compute_lines(
     layout: int, objects: int, area: Pointer, line: int, left: int, first: int, count: int, target: int, pitch: int
 ) -> None:
@@ -47,6 +47,7 @@ def _compute_lines(
 
 
 def evaluate() -> Callable[..., int]:
+    @staged
     def kernel(layout: int, objects: int, start: int, rows: int, pitch: int, length: int, buffer: int) -> int:
         """Like `spans.evaluate`."""
         planes = record(layout, Planes)

@@ -8,6 +8,7 @@ from opwright.backends.cpu.kernels.gather import move_plane
 from opwright.backends.cpu.kernels.pieces import copy_runs
 from opwright.backends.cpu.kernels.simd import address_of, divide, finish_streams, least
 from opwright.backends.cpu.kernels.spans import compute
+from opwright.backends.cpu.kernels.staging import staged
 from opwright.backends.cpu.layout import Strided
 from opwright.backends.cpu.plans.map_tiles import Tiles
 from opwright.backends.cpu.plans.tiles import Plane
@@ -36,6 +37,7 @@ def _bytes(size: Tiles, positions: int) -> int:
 
 
 def gathering() -> Callable[..., int]:
+    @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size = sizes(call, Tiles)
         for block in range(first, last):
@@ -51,6 +53,7 @@ def gathering() -> Callable[..., int]:
 
 
 def turning() -> Callable[..., int]:
+    @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, buffer = sizes(call, Tiles), scratch(call, worker, uint8)
         stage = address_of(buffer) + size.staged

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from opwright.backends.cpu.kernels.copy import copy_bytes
 from opwright.backends.cpu.kernels.frame import own_words, read, read_rows, scratch, sizes, tensor
-from opwright.backends.cpu.kernels.macros import macro, stack_array, subroutine
 from opwright.backends.cpu.kernels.simd import (
     CACHE_LINE,
     address_of,
@@ -19,12 +18,13 @@ from opwright.backends.cpu.kernels.simd import (
     store,
     view,
 )
-from opwright.backends.cpu.kernels.values import Pointer, Vector
+from opwright.backends.cpu.kernels.staging import staged
+from opwright.backends.cpu.kernels.values import Pointer, Vector, stack_array
 from opwright.backends.cpu.plans.move import TILE_PARTS, Sizes
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int64, uint8
 
 
-@subroutine
+@staged
 def _locate(size: Sizes, block: int) -> tuple[int, int, int, int, int, int]:
     """A block's first row, part and byte, each followed by how many it has."""
     rest, byte_tile = divide(block, size.byte_tiles)
@@ -34,7 +34,6 @@ def _locate(size: Sizes, block: int) -> tuple[int, int, int, int, int, int]:
     return row, rows, part, parts, byte, least(size.tile_bytes, size.piece - byte)
 
 
-@macro
 def _layout(call: int, place: int) -> int:
     return own_words(call)[place + len(Sizes._fields)]
 
@@ -48,12 +47,10 @@ def deinterleave(mixed: Vector, group: int) -> list[Vector]:
     return [mixed.shuffle(range(place, mixed.lanes, group)).bitcast(dtype) for place in range(group)]
 
 
-@macro
 def _outputs(call: int, part: int, group: int, dtype: DType) -> tuple[Pointer, ...]:
     return tuple(tensor(call, part + (1 + place), dtype) for place in range(group))
 
 
-@macro
 def _separate(outputs: tuple[Pointer, ...], row: int, source: Pointer, pitch: int, whole: bool, streaming: int) -> None:
     """Fill one cache line of each output. With `whole`, a row holds these parts and no others."""
     dtype, group = outputs[0].dtype, len(outputs)
@@ -83,6 +80,7 @@ def unstack(dtype: DType, group: int, whole: bool, reach: int) -> Callable[..., 
     """
     line, consumed = CACHE_LINE // dtype.size, CACHE_LINE * group
 
+    @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, buffer = sizes(call, Sizes), scratch(call, worker, uint8)
         for block in range(first, last):
@@ -137,19 +135,16 @@ def interleave(parts: list[Vector]) -> Vector:
     return padded.shuffle([lane % group * lanes + lane // group for lane in range(group * lanes)])
 
 
-@macro
 def _sources(starts: Pointer, group: int, dtype: DType) -> tuple[Pointer, ...]:
     return tuple(pointer(starts[place], dtype) for place in range(group))
 
 
-@macro
 def _prefetch_each(parts: tuple[Pointer, ...], row: int, ahead: int = 128) -> None:
     """There are too many parts for the hardware to follow."""
     for part in parts:
         prefetch(part + row, ahead)
 
 
-@macro
 def _weave(target: Pointer, pitch: int, sources: tuple[Pointer, ...], row: int, whole: bool, streaming: int) -> None:
     """Take 32 bytes from each source. With `whole`, a row holds these parts and no others."""
     dtype, group = sources[0].dtype, len(sources)
@@ -170,6 +165,7 @@ def stack(dtype: DType, group: int, whole: bool, reach: int) -> Callable[..., in
     """The reverse of `unstack`, with the same constants."""
     lanes, consumed = 32 // dtype.size, 32 * group
 
+    @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, buffer, starts = sizes(call, Sizes), scratch(call, worker, uint8), stack_array(int64, TILE_PARTS)
         pitch = size.parts * size.piece

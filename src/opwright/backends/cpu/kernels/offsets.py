@@ -1,11 +1,11 @@
 """The second phase of the counting that `plans/sized.py` describes."""
 
-from opwright.backends.cpu.kernels.macros import subroutine
+from opwright.backends.cpu.kernels.staging import staged
 from opwright.backends.cpu.kernels.values import Pointer
 from opwright.loops.runs import MOST_REPEATS
 
 
-@subroutine
+@staged
 def add_up(table: Pointer, blocks: int) -> int:
     """Turn the counts from word 1 on into offsets, with the total before and after them. Gives 1 if it is huge."""
     total, block = 0, 0

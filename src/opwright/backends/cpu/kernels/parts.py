@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from opwright.backends.cpu.kernels.copy import copy_bytes
 from opwright.backends.cpu.kernels.frame import record, sizes, tensor
-from opwright.backends.cpu.kernels.macros import macro, stack_array
 from opwright.backends.cpu.kernels.simd import address_of, least, load, pointer, prefetch, store
-from opwright.backends.cpu.kernels.values import Pointer
+from opwright.backends.cpu.kernels.staging import staged
+from opwright.backends.cpu.kernels.values import Pointer, stack_array
 from opwright.backends.cpu.plans.parts import MOST_PARTS, Part, Sizes
 from opwright.core.dtypes import int64, uint8
 
@@ -18,22 +18,18 @@ Route = tuple[int, ...]
 """A part's source, the pitch there, its target and the pitch there."""
 
 
-@macro
 def _route(routes: Pointer, part: int) -> Route:
     return tuple(routes[4 * part + place] for place in range(4))
 
 
-@macro
 def _first_routes(routes: Pointer, count: int) -> tuple[Route, ...]:
     return tuple(_route(routes, part) for part in range(max(count, 1)))
 
 
-@macro
 def _ends(route: Route, row: int) -> tuple[Pointer, Pointer]:
     return pointer(route[2] + row * route[3], uint8), pointer(route[0] + row * route[1], uint8)
 
 
-@macro
 def _move_each(routes: tuple[Route, ...], row: int, reach: int) -> None:
     for target, source in (_ends(route, row) for route in routes):
         store(target, load(source, reach))
@@ -42,6 +38,7 @@ def _move_each(routes: tuple[Route, ...], row: int, reach: int) -> None:
 def rows(count: int, reach: int) -> Callable[..., int]:
     """A piece is moved as `reach` bytes, and what comes later overwrites the excess. `count` parts, or 0 for any."""
 
+    @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, routes = sizes(call, Sizes), stack_array(int64, _ROOM)
         for place in range(size.parts):

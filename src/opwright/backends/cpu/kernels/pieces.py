@@ -1,44 +1,38 @@
 """The movers that copy a plane piece by piece. `boxes.py` says what a mover takes."""
 
 from collections.abc import Callable
-from typing import Any
 
 from opwright.backends.cpu.kernels.copy import copy_bytes
 from opwright.backends.cpu.kernels.frame import record
-from opwright.backends.cpu.kernels.macros import macro, subroutine
 from opwright.backends.cpu.kernels.simd import CACHE_LINE, load, pointer, prefetch, store, store_past_caches
+from opwright.backends.cpu.kernels.staging import staged
 from opwright.backends.cpu.plans.tiles import SHORTEST_STREAMED, Plane
 from opwright.core.dtypes import uint8
 
 
-@macro
 def _move(target: int, source: int, size: int) -> None:
     store(pointer(target, uint8), load(pointer(source, uint8), size))
 
 
-@macro
 def _move_swapped(target: int, source: int, size: int, unit: int) -> None:
     store(pointer(target, uint8), load(pointer(source, uint8), size).shuffle([at ^ unit - 1 for at in range(size)]))
 
 
-@macro
 def _stream_line(target: int, source: int) -> None:
     store_past_caches(pointer(target, uint8), load(pointer(source, uint8), CACHE_LINE))
 
 
-@macro
 def _prefetch(address: int) -> None:
     prefetch(pointer(address, uint8))
 
 
-@macro
 def _move_line(target: int, source: int, upcoming: int, later: int, offset: int) -> None:
     _prefetch(upcoming + offset)
     _prefetch(later + offset)
     _move(target + offset, source + offset, CACHE_LINE)
 
 
-@subroutine
+@staged
 def copy_runs(target: int, source: int, count: int, size: int, runs: Plane) -> None:
     """Copy runs of bytes along the inner loop."""
     while count:
@@ -70,6 +64,7 @@ def copy_runs(target: int, source: int, count: int, size: int, runs: Plane) -> N
 
 
 def long() -> Callable[..., int]:
+    @staged
     def mover(target: int, source: int, inner: int, outer: int, piece: int, words: int) -> int:
         plane = record(words, Plane)
         while outer:
@@ -80,10 +75,8 @@ def long() -> Callable[..., int]:
     return mover
 
 
-@macro
-def _move_pieces(target: int, source: int, words: Any, excess: int, reach: int, count: int, twice: bool) -> None:
+def _move_pieces(target: int, source: int, plane: Plane, excess: int, reach: int, count: int, twice: bool) -> None:
     """Prefetch once, and move `count` pieces with one move each or, if `twice`, two."""
-    plane = Plane(*words)
     for offset in (0, excess) if twice and reach == CACHE_LINE else (0,):
         _prefetch(source + plane.source_ahead + offset)
         _prefetch(target + plane.target_ahead + offset)
@@ -98,6 +91,7 @@ def short(reach: int) -> Callable[..., int]:
     """For pieces of `reach` bytes to twice that, which two moves cover."""
     unrolled = min(8, max(1, 32 // reach))
 
+    @staged
     def mover(target: int, source: int, inner: int, outer: int, piece: int, words: int) -> int:
         plane, excess = record(words, Plane), piece - reach
         while outer:
@@ -120,6 +114,7 @@ def short(reach: int) -> Callable[..., int]:
 def swapped(unit: int) -> Callable[..., int]:
     """For a source in the other byte order."""
 
+    @staged
     def mover(target: int, source: int, inner: int, outer: int, piece: int, words: int) -> int:
         plane = record(words, Plane)
         for row in range(outer):

@@ -10,9 +10,9 @@ from typing import Any
 
 from opwright.backends.cpu.jobs import Header
 from opwright.backends.cpu.kernels.frame import call_function, header, new_call
-from opwright.backends.cpu.kernels.macros import macro, stack_array, subroutine
 from opwright.backends.cpu.kernels.simd import divide, lane_mask, least, load, pointer, view
-from opwright.backends.cpu.kernels.values import WORD, Pointer, apply_primitive, builder, word
+from opwright.backends.cpu.kernels.staging import staged
+from opwright.backends.cpu.kernels.values import WORD, Pointer, apply_primitive, builder, stack_array, word
 from opwright.backends.cpu.pool import Word
 from opwright.core.dtypes import float32, int64
 
@@ -24,44 +24,38 @@ ROUND, INSIDE, STATUS, LOCKS, ASLEEP, NEXT, _ = map(int, list(Word)[16:])
 _POLLS = 300
 _LINE = 8
 
-_call = macro(call_function)
 
-
-@macro
 def _load(state: Pointer, place: int) -> Any:
     return word(0).having(builder().load_atomic((state + place).to(WORD), "seq_cst", 8))
 
 
-@macro
 def _add(state: Pointer, place: int, value: int) -> Any:
     return word(0).having(builder().atomic_rmw("add", (state + place).to(WORD), word(value).ir, "seq_cst"))
 
 
-@macro
 def _swap(state: Pointer, place: int, value: int) -> Any:
     return word(0).having(builder().atomic_rmw("xchg", (state + place).to(WORD), word(value).ir, "seq_cst"))
 
 
-@macro
 def _flushes_subnormals(state: Pointer) -> Any:
     tiny = load(view(state + TINY, float32), 1)
     return lane_mask(apply_primitive("equal", tiny, tiny.like(0)))
 
 
-@subroutine
+@staged
 def _run(state: Pointer, call: int, first: int, last: int, worker: int) -> int:
     """Some libraries, XLA among them, make their threads flush subnormals to zero. Kernels must not."""
     mode, flushes = stack_array(int64, 16), _flushes_subnormals(state) and state[SET_MODE]
     if flushes:
-        _call(state[GET_MODE], mode)
-        _call(state[SET_MODE], -1)  # FE_DFL_ENV
-    status = _call(header(call).kernel, call, first, last, worker)
+        call_function(state[GET_MODE], mode)
+        call_function(state[SET_MODE], -1)  # FE_DFL_ENV
+    status = call_function(header(call).kernel, call, first, last, worker)
     if flushes:
-        _call(state[SET_MODE], mode)
+        call_function(state[SET_MODE], mode)
     return status
 
 
-@subroutine
+@staged
 def _take_turns(state: Pointer, worker: int) -> None:
     """Do this thread's own part, which a repeated call finds in its cache, then help with the others'."""
     call = state[CALL]
@@ -75,19 +69,22 @@ def _take_turns(state: Pointer, worker: int) -> None:
                 _swap(state, STATUS, 1)
 
 
-@subroutine
+@staged
 def _part_start(job: Header, part: int) -> int:
     return job.first + divide(job.blocks * part, job.threads)[0]
 
 
 def enter() -> Callable[..., int]:
+    @staged
     def kernel(words: int, arrays: int, count: int) -> int:
         """CPython calls this with a job's words and its arguments."""
         call = new_call(words, arrays, count)
         job = header(call)
         state = pointer(job.pool, int64)
-        python = _call(state[DROP_GIL]) if job.releases_gil else 0
-        threads = least(job.threads, _call(state[TEAM_SIZE]) & 0xFFFF_FFFF) if job.follows_openmp else job.threads
+        python = call_function(state[DROP_GIL]) if job.releases_gil else 0
+        threads = (
+            least(job.threads, call_function(state[TEAM_SIZE]) & 0xFFFF_FFFF) if job.follows_openmp else job.threads
+        )
         if threads == 1 or _swap(state, TAKEN, 1):
             status = _run(state, call, job.first, job.first + job.blocks, 0)
         else:
@@ -95,26 +92,27 @@ def enter() -> Callable[..., int]:
             for part in range(job.threads):
                 state[NEXT + _LINE * part] = _part_start(job, part)
             if job.follows_openmp and state[RUN_TEAM]:
-                _call(state[RUN_TEAM], state[JOIN_TEAM], job.pool, threads, 0)
+                call_function(state[RUN_TEAM], state[JOIN_TEAM], job.pool, threads, 0)
             else:
                 _add(state, ROUND, 1)  # An odd round is open.
                 for worker in range(1, threads):
                     if _load(state, ASLEEP + worker) and _swap(state, ASLEEP + worker, 0):
-                        _call(state[RELEASE], state[LOCKS + worker])
+                        call_function(state[RELEASE], state[LOCKS + worker])
                 _take_turns(state, 0)
                 _add(state, ROUND, 1)
                 while _load(state, INSIDE):
-                    _call(state[YIELD])
+                    call_function(state[YIELD])
             status = _load(state, STATUS)
             _swap(state, TAKEN, 0)
         if python:
-            _call(state[TAKE_GIL], python)
-        return _call(state[NEW_INT], status)
+            call_function(state[TAKE_GIL], python)
+        return call_function(state[NEW_INT], status)
 
     return kernel
 
 
 def join_team() -> Callable[..., int]:
+    @staged
     def kernel(address: int) -> int:
         """Each thread of an OpenMP team calls this."""
         state = pointer(address, int64)
@@ -125,6 +123,7 @@ def join_team() -> Callable[..., int]:
 
 
 def serve() -> Callable[..., int]:
+    @staged
     def kernel(address: int) -> int:
         state = pointer(address, int64)
         worker = _add(state, STARTED, 1) + 1
@@ -140,13 +139,13 @@ def serve() -> Callable[..., int]:
                 _add(state, INSIDE, -1)
                 served = current
             elif polls < _POLLS:
-                _call(state[YIELD])
+                call_function(state[YIELD])
                 polls += 1
             else:
                 _swap(state, ASLEEP + worker, 1)
                 # Stay up for a round that opened meanwhile, unless its caller has already released the lock.
                 if _load(state, ROUND) == current or not _swap(state, ASLEEP + worker, 0):
-                    _call(state[ACQUIRE], state[LOCKS + worker], 1)
+                    call_function(state[ACQUIRE], state[LOCKS + worker], 1)
                 polls = 0
         return 0
 

@@ -30,7 +30,7 @@ from opwright.backends.cpu.kernels.tiles import (
     store_first,
     workspace,
 )
-from opwright.backends.cpu.kernels.values import Emitted, Pointer
+from opwright.backends.cpu.kernels.values import Pointer
 from opwright.backends.cpu.plans.tiling import Phase, Sizes
 from opwright.core.dtypes import DType
 
@@ -106,7 +106,7 @@ def _write(results: _Results, size: Sizes, block: Block, totals: Totals, strateg
         (results + (line * width + column)).include((totals + (line * size.totals_pitch + column)).get(lanes))
 
 
-def reduce(kind: str, source: DType, near: DType, result: DType, strategy: str) -> Emitted:
+def reduce(kind: str, source: DType, near: DType, result: DType, strategy: str) -> Callable[..., None]:
     def emit(call: Word, first: Word, last: Word, worker: Word) -> None:
         size, x, y = sizes(call, Sizes), tensor(call, 0, source), tensor(call, 1, result)
         fold, memory = _fold(kind, source, near, result, size), workspace(call, worker)
@@ -127,4 +127,4 @@ def reduce(kind: str, source: DType, near: DType, result: DType, strategy: str) 
             with when(in_phase(size, Phase.WHOLE, Phase.MERGE)):
                 _write(results, size, block, totals, strategy)
 
-    return Emitted(emit)
+    return emit

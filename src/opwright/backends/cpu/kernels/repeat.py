@@ -8,7 +8,6 @@ from opwright.backends.cpu.kernels.convert import convert
 from opwright.backends.cpu.kernels.copy import copy_bytes
 from opwright.backends.cpu.kernels.frame import read, scratch, sizes, tensor
 from opwright.backends.cpu.kernels.listed import Rows, copy_listed
-from opwright.backends.cpu.kernels.macros import macro, stack_array, subroutine
 from opwright.backends.cpu.kernels.offsets import add_up
 from opwright.backends.cpu.kernels.simd import (
     address_of,
@@ -24,7 +23,8 @@ from opwright.backends.cpu.kernels.simd import (
     view,
     within,
 )
-from opwright.backends.cpu.kernels.values import Pointer, Vector
+from opwright.backends.cpu.kernels.staging import staged
+from opwright.backends.cpu.kernels.values import Pointer, Vector, stack_array
 from opwright.backends.cpu.plans.repeat import BLOCK, TILE_BYTES, CountSizes, FillSizes
 from opwright.backends.cpu.plans.sized import ADDS_UP, COUNTS, SPAN_BYTES
 from opwright.core.dtypes import DType, int64, uint8
@@ -34,19 +34,18 @@ _STORE_BYTES = 64
 _BUFFER_BYTES = TILE_BYTES + 2 * _STORE_BYTES
 
 
-@macro
 def _taken_in(sums: Vector, bits: Vector, lengths: Pointer) -> tuple[Vector, Vector]:
     prefetch(lengths, 2048, sums.lanes * lengths.dtype.size)
     values = convert(load(lengths, sums.lanes), int64)
     return sums + values, bits | values
 
 
-@macro
 def _reduced(sums: Vector, bits: Vector) -> tuple[Any, ...]:
     return reduced("add", sums), reduced("or", bits)
 
 
 def count(length: DType) -> Callable[..., int]:
+    @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, lengths, table = sizes(call, CountSizes), tensor(call, 0, length), tensor(call, 1, int64)
         for block in range(first, last if size.phases & COUNTS else 0):
@@ -66,7 +65,7 @@ def count(length: DType) -> Callable[..., int]:
     return kernel
 
 
-@subroutine
+@staged
 def _run_at(position: int, lengths: Pointer, table: Pointer, size: FillSizes) -> tuple[int, int]:
     """The run that holds a position, and where it begins."""
     low, high = 0, size.blocks
@@ -85,7 +84,7 @@ class _Row(NamedTuple):
     buffer: Pointer
 
 
-@subroutine
+@staged
 def _fill_tile(
     filled: Pointer, count: int, run: int, at: int, lengths: Pointer, size: FillSizes, row: _Row | None
 ) -> tuple[int, int]:
@@ -123,6 +122,7 @@ def fill(length: DType, unit: DType, numbers: bool) -> Callable[..., int]:
     """For slices of one `unit`. A tile goes through a buffer if it streams, or what follows is not this thread's."""
     lanes, tile = _STORE_BYTES // unit.size, TILE_BYTES // unit.size
 
+    @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, lengths, table = sizes(call, FillSizes), tensor(call, 0, length), tensor(call, 1, int64)
         buffer, total, current, run, begin = _buffer(unit), table[0], -1, 0, 0
@@ -151,6 +151,7 @@ def fill(length: DType, unit: DType, numbers: bool) -> Callable[..., int]:
 def fill_listed(length: DType, fixed: int) -> Callable[..., int]:
     """List the run of each position of a tile, then copy. `fixed` is the bytes in a slice, or 0 for any."""
 
+    @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, lengths, table = sizes(call, FillSizes), tensor(call, 0, length), tensor(call, 1, int64)
         places, total, piece, listed, run, begin = _buffer(int64), table[0], fixed or size.piece, -2, 0, 0

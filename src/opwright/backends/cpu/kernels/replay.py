@@ -6,9 +6,9 @@ from typing import Any
 from opwright.backends.cpu.cpython import Api
 from opwright.backends.cpu.kernels import objects
 from opwright.backends.cpu.kernels.frame import call_function, record
-from opwright.backends.cpu.kernels.macros import stack_array, subroutine
 from opwright.backends.cpu.kernels.simd import address_of, least, most, pointer
-from opwright.backends.cpu.kernels.values import Pointer
+from opwright.backends.cpu.kernels.staging import staged
+from opwright.backends.cpu.kernels.values import Pointer, stack_array
 from opwright.backends.cpu.rehearsal import COUNTED, Kind
 from opwright.backends.cpu.replay import MOST_VALUES, SIGNATURE_WORDS, Script, Step
 from opwright.core.dtypes import int32, int64
@@ -20,7 +20,7 @@ _LONGEST_ITEM = 2 + 2 + 2 * 64
 _IS_OUT = 1 << 8
 
 
-@subroutine
+@staged
 def _bounds(array: int) -> tuple[Any, Any]:
     low = objects.data_of(array)
     high = low + objects.item_size(array)
@@ -30,12 +30,12 @@ def _bounds(array: int) -> tuple[Any, Any]:
     return low, high
 
 
-@subroutine
+@staged
 def _items(api: Api, sequence: int) -> Pointer:
     return objects.list_items(sequence) if objects.type_of(sequence) == api.list_type else objects.tuple_items(sequence)
 
 
-@subroutine
+@staged
 def _sign(api: Api, arguments: Pointer, count: int, words: Pointer) -> Any:
     """Write a call's signature and return its length; or 0 if it is too long, or `out` is not simply writeable.
 
@@ -77,7 +77,7 @@ def _sign(api: Api, arguments: Pointer, count: int, words: Pointer) -> Any:
     return end
 
 
-@subroutine
+@staged
 def _made(api: Api, step: Step, numbers: Pointer, values: Pointer, counted: int) -> Any:
     """A new reference to the value that an action makes; or 0, with an exception set."""
     given = stack_array(int64, MOST_VALUES)
@@ -95,7 +95,7 @@ def _made(api: Api, step: Step, numbers: Pointer, values: Pointer, counted: int)
     return call_function(api.PyArray_NewFromDescr, api.ndarray, held, step.numbers, given, 0, 0, 0, 0)
 
 
-@subroutine
+@staged
 def _act(api: Api, script: Script, at: Pointer, values: Pointer) -> Any:
     """The result; or 0, with an exception set; or None, if the data has taken another way than the rehearsal's."""
     counted, launched = 0, False
@@ -119,7 +119,7 @@ def _act(api: Api, script: Script, at: Pointer, values: Pointer) -> Any:
     return values[script.result]
 
 
-@subroutine
+@staged
 def _follow(api: Api, words: Pointer, arguments: Pointer) -> Any:
     """A new reference to what `_act` gives."""
     script, values = record(address_of(words), Script), stack_array(int64, MOST_VALUES)
@@ -134,6 +134,7 @@ def _follow(api: Api, words: Pointer, arguments: Pointer) -> Any:
 
 
 def replay() -> Callable[..., int]:
+    @staged
     def kernel(subject: int, arguments: int, count: int) -> Any:
         api, scripts = record(objects.data_of(objects.tuple_items(subject)[0]), Api), objects.tuple_items(subject)[1]
         words, entry = stack_array(int64, SIGNATURE_WORDS), 0

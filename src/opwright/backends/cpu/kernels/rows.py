@@ -18,6 +18,7 @@ from opwright.backends.cpu.kernels.simd import (
     store_past_caches,
     within,
 )
+from opwright.backends.cpu.kernels.staging import staged
 from opwright.backends.cpu.kernels.values import Pointer, call_intrinsic
 from opwright.backends.cpu.plans.rows import InverseSizes, Sizes
 from opwright.core.dtypes import DType, int64, uint8
@@ -42,6 +43,7 @@ def copy_lines(target: Pointer, source: Pointer, later: Pointer, size: Word, str
 def take(index: DType, replaces: bool) -> Callable[..., int]:
     """With `replaces`, an index may be -1."""
 
+    @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size = sizes(call, Sizes)
         source, indices, out = tensor(call, 0, uint8), tensor(call, 1, index), tensor(call, 2, uint8)
@@ -76,6 +78,7 @@ def take(index: DType, replaces: bool) -> Callable[..., int]:
 
 
 def invert(index: DType) -> Callable[..., int]:
+    @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         """For each slot, the place of the last index that names it, or -1. Without `places`, itself or else `slots`."""
         size, indices, lasts = sizes(call, InverseSizes), tensor(call, 0, index), tensor(call, 1, int64)

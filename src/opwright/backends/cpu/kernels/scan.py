@@ -1,5 +1,6 @@
 """The kernel of running sums. Its arrays are the source, the result and, if there are segments, their totals."""
 
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 
@@ -9,7 +10,7 @@ from opwright.backends.cpu.kernels.folds import Arithmetic, first_lanes
 from opwright.backends.cpu.kernels.frame import sizes, tensor
 from opwright.backends.cpu.kernels.simd import divide, finish_streams, least, load, prefetch, store, stream, view
 from opwright.backends.cpu.kernels.tiles import Patch, Totals, block_at, partials_of, read_patch, store_first, workspace
-from opwright.backends.cpu.kernels.values import Emitted, Pointer, Vector, literal, select, word
+from opwright.backends.cpu.kernels.values import Pointer, Vector, literal, select, word
 from opwright.backends.cpu.plans.tiling import Sizes
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, float32, float64, int32
 
@@ -120,7 +121,7 @@ def _store_few(place: Pointer, values: Vector, count: Word) -> None:
             store(view(place, bits.dtype) + lane, bits.shuffle([lane]))
 
 
-def scan(source: DType, result: DType, along_rows: bool, exclusive: bool, reverse: bool) -> Emitted:
+def scan(source: DType, result: DType, along_rows: bool, exclusive: bool, reverse: bool) -> Callable[..., None]:
     wide = float64 if result.kind == "float" else result
     fold = Arithmetic("add", wide, result)
 
@@ -147,4 +148,4 @@ def scan(source: DType, result: DType, along_rows: bool, exclusive: bool, revers
                 (scanner.rows if along_rows else scanner.columns)(patch, y + position, totals + row * size.totals_pitch)
         finish_streams(size.streaming)
 
-    return Emitted(emit)
+    return emit

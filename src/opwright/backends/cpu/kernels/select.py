@@ -7,10 +7,10 @@ from opwright.backends.cpu.kernels.bit_counts import lowest_bit, set_bits
 from opwright.backends.cpu.kernels.convert import convert
 from opwright.backends.cpu.kernels.frame import own_words, read, scratch, sizes, tensor
 from opwright.backends.cpu.kernels.listed import Rows, copy_listed
-from opwright.backends.cpu.kernels.macros import macro, stack_array, subroutine
 from opwright.backends.cpu.kernels.offsets import add_up
 from opwright.backends.cpu.kernels.simd import divide, lane_mask, least, load, pointer, prefetch, splat, store, view
-from opwright.backends.cpu.kernels.values import Pointer, apply_primitive
+from opwright.backends.cpu.kernels.staging import staged
+from opwright.backends.cpu.kernels.values import Pointer, apply_primitive, stack_array
 from opwright.backends.cpu.plans.select import BLOCK, BLOCK_WORDS, MarkSizes, WriteSizes
 from opwright.backends.cpu.plans.sized import ADDS_UP, COUNTS
 from opwright.core.dtypes import DType, int64, uint8, uint16
@@ -20,7 +20,6 @@ _FEW_MARKS = 64
 _PLACES = BLOCK + 8
 
 
-@macro
 def _marks(source: Pointer, lanes: int, changes: int) -> Any:
     """A bit for each element that differs from the one before it, or else from zero."""
     if lanes > 1:
@@ -32,6 +31,7 @@ def _marks(source: Pointer, lanes: int, changes: int) -> Any:
 def mark(dtype: DType, changes: bool) -> Callable[..., int]:
     lag = int(changes)
 
+    @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, table = sizes(call, MarkSizes), tensor(call, 1, int64)
         for block in range(first, last if size.phases & COUNTS else 0):
@@ -58,12 +58,10 @@ def mark(dtype: DType, changes: bool) -> Callable[..., int]:
     return kernel
 
 
-@macro
 def _words_in_use(words: Pointer) -> Any:
     return _marks(words, BLOCK_WORDS, 0)
 
 
-@macro
 def _put_places(places: Pointer, count: Any, words: Pointer, done: Any, set_places: Any) -> Any:
     """Append the places of a word's marks, a byte at a time and without a branch. Gives the new count."""
     base = splat(done << 3, uint16, 8)
@@ -74,7 +72,7 @@ def _put_places(places: Pointer, count: Any, words: Pointer, done: Any, set_plac
     return count
 
 
-@subroutine
+@staged
 def _list_marks(table: Pointer, size: WriteSizes, block: int, places: Pointer) -> int:
     """Store the places that are marked within a block. Gives their number."""
     words, total = table + (2 + size.blocks + block * BLOCK_WORDS), table[block + 2] - table[block + 1]
@@ -92,7 +90,7 @@ def _list_marks(table: Pointer, size: WriteSizes, block: int, places: Pointer) -
     return total
 
 
-@subroutine
+@staged
 def _next_mark(table: Pointer, size: WriteSizes, block: int) -> int:
     """The first marked position after a block, or the end."""
     block += 1
@@ -105,12 +103,11 @@ def _next_mark(table: Pointer, size: WriteSizes, block: int) -> int:
     return block * BLOCK + 64 * word + lowest_bit(words[word])
 
 
-@macro
 def _put_gaps(lengths: Pointer, places: Pointer) -> None:
     store(lengths, convert(load(places + 1, 8) - load(places, 8), int64))
 
 
-@subroutine
+@staged
 def _put_lengths(lengths: Pointer, places: Pointer, count: int, end: int) -> None:
     done = 0
     while done + 8 < count:
@@ -123,6 +120,7 @@ def _put_lengths(lengths: Pointer, places: Pointer, count: int, end: int) -> Non
 def write(fixed: int) -> Callable[..., int]:
     """`fixed` is the bytes in a slice, or 0 for any."""
 
+    @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, table, places = sizes(call, WriteSizes), tensor(call, 0, int64), stack_array(uint16, _PLACES)
         listed, count, piece, total = -1, 0, fixed or size.piece, table[0]
@@ -145,17 +143,16 @@ def write(fixed: int) -> Callable[..., int]:
     return kernel
 
 
-@macro
 def _put_positions(target: Pointer, places: Pointer, start: Any) -> None:
     store(target, convert(load(places, 8), int64) + splat(start, int64, 8))
 
 
-@macro
 def _shape(call: int) -> Pointer:
     return own_words(call) + len(WriteSizes._fields)
 
 
 def write_coordinates() -> Callable[..., int]:
+    @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, table, places = sizes(call, WriteSizes), tensor(call, 0, int64), stack_array(uint16, _PLACES)
         rank, shape, outer = size.piece, _shape(call), stack_array(int64, 64)

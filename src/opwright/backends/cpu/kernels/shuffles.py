@@ -7,7 +7,6 @@ no multiple of a vector, the last vector overlaps the one before.
 from collections.abc import Callable
 
 from opwright.backends.cpu.kernels.frame import record
-from opwright.backends.cpu.kernels.macros import macro
 from opwright.backends.cpu.kernels.move import deinterleave, interleave
 from opwright.backends.cpu.kernels.simd import (
     CACHE_LINE,
@@ -21,6 +20,7 @@ from opwright.backends.cpu.kernels.simd import (
     splat,
     store,
 )
+from opwright.backends.cpu.kernels.staging import staged
 from opwright.backends.cpu.kernels.values import Pointer, Vector, literal, select
 from opwright.backends.cpu.plans.tiles import Plane
 from opwright.core.dtypes import DType, uint8
@@ -38,32 +38,27 @@ def transposed(rows: list[Vector]) -> list[Vector]:
     return vectors
 
 
-@macro
 def _row_offsets(pitch: int, live: int, count: int) -> tuple[int, ...]:
     """Rows past the live ones stand in for the last of those, which may be before the first of these."""
     return tuple(least(row, live - 1) * pitch for row in range(count))
 
 
-@macro
 def _live_lanes(live: int, dtype: DType, lanes: int) -> Vector:
     kept = counting(lanes, dtype) < splat(least(most(live, 0), lanes), dtype, lanes)
     return select(kept, literal(-1, dtype, lanes), literal(0, dtype, lanes))
 
 
-@macro
 def _turn(target: int, pitch: int, source: int, offsets: tuple[int, ...], mask: Vector, side: int) -> None:
     rows = [load(pointer(source + offset, mask.dtype), side) for offset in offsets]
     for row, vector in enumerate(transposed(rows)):
         store(pointer(target + row * pitch, mask.dtype), vector & mask)
 
 
-@macro
 def _prefetch_each(base: int, offsets: tuple[int, ...]) -> None:
     for offset in offsets:
         prefetch(pointer(base + offset, uint8))
 
 
-@macro
 def _prefetch_rows(base: int, pitch: int, count: int) -> None:
     _prefetch_each(base, tuple(row * pitch for row in range(count)))
 
@@ -72,6 +67,7 @@ def transpose(dtype: DType, side: int, squares: int, padded: bool) -> Callable[.
     """Unless `padded`, every row has a source."""
     width, depth = dtype.size, side * squares
 
+    @staged
     def mover(target: int, source: int, inner: int, outer: int, piece: int, words: int) -> int:
         plane, row = record(words, Plane), 0
         while row < outer:
@@ -97,7 +93,6 @@ def transpose(dtype: DType, side: int, squares: int, padded: bool) -> Callable[.
     return mover
 
 
-@macro
 def _weave(target: int, source: int, pitch: int, dtype: DType, group: int) -> None:
     parts = [load(pointer(source + part * pitch, dtype), 32 // dtype.size) for part in range(group)]
     store(pointer(target, dtype), interleave(parts))
@@ -107,6 +102,7 @@ def weave(dtype: DType, group: int) -> Callable[..., int]:
     """For `group` source rows and a contiguous target."""
     width, lanes = dtype.size, 32 // dtype.size
 
+    @staged
     def mover(target: int, source: int, inner: int, outer: int, piece: int, words: int) -> int:
         plane = record(words, Plane)
         done = 0
@@ -120,7 +116,6 @@ def weave(dtype: DType, group: int) -> Callable[..., int]:
     return mover
 
 
-@macro
 def _separate(target: int, source: int, pitch: int, dtype: DType, group: int) -> None:
     prefetch(pointer(source, uint8), 2048, 32 * group)
     for part, vector in enumerate(deinterleave(load(pointer(source, dtype), 32 // dtype.size * group), group)):
@@ -131,6 +126,7 @@ def separate(dtype: DType, group: int) -> Callable[..., int]:
     """For a contiguous source and `group` target rows."""
     width, lanes = dtype.size, 32 // dtype.size
 
+    @staged
     def mover(target: int, source: int, inner: int, outer: int, piece: int, words: int) -> int:
         plane = record(words, Plane)
         done = 0
@@ -163,6 +159,7 @@ def step(dtype: DType, stride: int) -> Callable[..., int]:
     """For a target that is contiguous along the inner loop, where the source steps by a few elements."""
     widths = [size // dtype.size for size in (32, 16, 8) if size >= 4 * dtype.size]
 
+    @staged
     def mover(target: int, source: int, inner: int, outer: int, piece: int, words: int) -> int:
         plane = record(words, Plane)
         for lanes in (*widths, 1):

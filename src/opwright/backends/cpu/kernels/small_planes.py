@@ -122,6 +122,7 @@ def pool(task: str, dtype: DType) -> Callable[..., int]:
 
         return put
 
+    @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, space = sizes(call, Sizes), scratch(call, worker, uint8)
         tile, totals = view(space, total_type if sums else key), view(space + size.buffer, total_type)

@@ -1,6 +1,6 @@
 """The softmax kernel. A block is one patch, which it sweeps several times while that is in the cache."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +25,7 @@ from opwright.backends.cpu.kernels.tiles import (
     store_first,
     workspace,
 )
-from opwright.backends.cpu.kernels.values import Emitted, Pointer, Vector, apply_primitive, literal, select, word
+from opwright.backends.cpu.kernels.values import Pointer, Vector, apply_primitive, literal, select, word
 from opwright.backends.cpu.plans.tiling import CHAINS, Phase, Sizes
 from opwright.backends.cpu.plans.views import Strategy
 from opwright.core.dtypes import DType, float64
@@ -143,7 +143,7 @@ class _Sweeper:
                 )
 
 
-def softmax(dtype: DType, log: bool, strategy: Strategy) -> Emitted:
+def softmax(dtype: DType, log: bool, strategy: Strategy) -> Callable[..., None]:
     def emit(call: Word, first: Word, last: Word, worker: Word) -> None:
         size, x, y = sizes(call, Sizes), tensor(call, 0, dtype), tensor(call, 1, dtype)
         memory, compute = workspace(call, worker), dtype.compute
@@ -170,4 +170,4 @@ def softmax(dtype: DType, log: bool, strategy: Strategy) -> Emitted:
                 with when(in_phase(size, Phase.WHOLE, Phase.APPLY)):
                     sweeper.write(y + position, scales, log)
 
-    return Emitted(emit)
+    return emit

@@ -8,7 +8,8 @@ from opwright.backends.cpu.kernels.flow import Variable, Word, chosen, each, in_
 from opwright.backends.cpu.kernels.frame import sizes, tensor
 from opwright.backends.cpu.kernels.indexed import checked, is_below, own_places, require_below
 from opwright.backends.cpu.kernels.simd import address_of, lane_mask, least, load, pointer, prefetch, store, within
-from opwright.backends.cpu.kernels.values import Emitted, Pointer, literal
+from opwright.backends.cpu.kernels.staging import staged
+from opwright.backends.cpu.kernels.values import Pointer, literal
 from opwright.backends.cpu.plans import stacking
 from opwright.backends.cpu.plans.shares import CHUNK
 from opwright.backends.cpu.plans.sort import CHECK_BLOCK, COUNT, OFFSETS, PLACE, CheckSizes, KeySizes, SortSizes
@@ -17,7 +18,7 @@ from opwright.core.dtypes import DType, int64
 _AHEAD = 16
 
 
-def check_range(index: DType) -> Emitted:
+def check_range(index: DType) -> Callable[..., None]:
     def emit(call: int, first: int, last: int, worker: int) -> None:
         size: Any = sizes(call, CheckSizes)
         indices = tensor(call, 0, index) + first * CHECK_BLOCK
@@ -25,7 +26,7 @@ def check_range(index: DType) -> Emitted:
             prefetch(indices + done, 2048, lanes * index.size)
             require_below(load(indices + done, lanes), size.slots)
 
-    return Emitted(emit)
+    return emit
 
 
 def _clear(counts: Pointer, length: Word) -> None:
@@ -49,7 +50,7 @@ def _place(
         order[target] = place
 
 
-def by_shares(index: DType, position: DType) -> Emitted:
+def by_shares(index: DType, position: DType) -> Callable[..., None]:
     """A counting sort. Each share of the indices has a row of counts, which become the places where its positions go.
 
     The last share's row is the offsets after their leading zero, which it thus leaves as they should be.
@@ -79,10 +80,10 @@ def by_shares(index: DType, position: DType) -> Emitted:
                     places, laters = ([each + turn for turn in range(abreast)] for each in (start + done, later))
                     _place(size, indices, places, laters, own, order)
 
-    return Emitted(emit)
+    return emit
 
 
-def by_owners(index: DType, position: DType) -> Emitted:
+def by_owners(index: DType, position: DType) -> Callable[..., None]:
     """A counting sort in which each block has a range of the slots, and so a range of the order to itself."""
 
     def emit(call: int, first: int, last: int, worker: int) -> None:
@@ -112,10 +113,11 @@ def by_owners(index: DType, position: DType) -> Emitted:
                 )
                 _place(size, indices, places, laters, cursors, order)
 
-    return Emitted(emit)
+    return emit
 
 
 def unpack_keys(position: DType) -> Callable[..., int]:
+    @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         """From sorted keys to their order and offsets. The distinct slots take the keys' place."""
         size, keys = sizes(call, KeySizes), tensor(call, 0, int64)
@@ -137,6 +139,7 @@ def unpack_keys(position: DType) -> Callable[..., int]:
 
 
 def stack_indices(index: DType) -> Callable[..., int]:
+    @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, indices, longer = sizes(call, stacking.Sizes), tensor(call, 0, index), tensor(call, 1, index)
         for place in range(size.indices):

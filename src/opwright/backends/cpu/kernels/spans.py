@@ -6,7 +6,6 @@ from typing import Any
 from llvmlite import ir
 
 from opwright.backends.cpu.kernels.frame import call_function, held_array, objects_of, record, sizes, tensor
-from opwright.backends.cpu.kernels.macros import stack_array, subroutine
 from opwright.backends.cpu.kernels.simd import (
     address_of,
     divide,
@@ -19,7 +18,8 @@ from opwright.backends.cpu.kernels.simd import (
     store,
     view,
 )
-from opwright.backends.cpu.kernels.values import Emitted, Pointer, builder, call_intrinsic, word
+from opwright.backends.cpu.kernels.staging import staged
+from opwright.backends.cpu.kernels.values import Pointer, builder, call_intrinsic, stack_array, word
 from opwright.backends.cpu.plans.map import BLOCK, Sizes
 from opwright.backends.cpu.plans.map_loop import CURSOR_WORDS
 from opwright.backends.cpu.plans.map_program import Program, Read
@@ -48,7 +48,7 @@ def _gather(read: Any, source: Pointer, first: int, count: int, buffer: Pointer,
     call_function(pointer(layout, int64)[0], layout, source, first * size, rows, pitch * size, count * size, buffer)
 
 
-@subroutine
+@staged
 def _find_operands(
     layout: int, objects: int, area: Pointer, position: int, count: int, in_tile: int, cycles: int
 ) -> None:
@@ -83,7 +83,7 @@ def _find_operands(
         cursor[0], cursor[1], cursor[2] = address_of(place), phase, read.cycle or read.run
 
 
-@subroutine
+@staged
 def _evaluate_tile(
     layout: int, objects: int, area: Pointer, start: int, rows: int, pitch: int, length: int, target: Pointer
 ) -> None:
@@ -122,6 +122,7 @@ def _evaluate_tile(
 
 
 def evaluate() -> Callable[..., int]:
+    @staged
     def kernel(layout: int, objects: int, start: int, rows: int, pitch: int, length: int, buffer: int) -> int:
         """Like a gather, this writes `rows` spans of `length` bytes, here of the result that `layout` describes."""
         program, row = record(layout, Program), 0
@@ -147,18 +148,19 @@ def compute(call: int, layout: int, start: int, length: int, target: Pointer, ro
     call_function(pointer(layout, int64)[0], layout, objects_of(call), start, rows, pitch, length, target)
 
 
-def each_block() -> Emitted:
+def each_block() -> Callable[..., None]:
     def emit(call: int, first: int, last: int, worker: int) -> None:
         size = sizes(call, Sizes)
         start, end = first * size.block_bytes, least(last * size.block_bytes, size.total_bytes)
         compute(call, size.program, start, end - start, tensor(call, size.inputs, uint8) + start)
 
-    return Emitted(emit)
+    return emit
 
 
 def each_block_repeated(bits: DType) -> Callable[..., int]:
     unit = bits.size
 
+    @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, values = sizes(call, Sizes), stack_array(bits, BLOCK)
         positions, inner = divide(size.total_bytes, unit)[0], size.inner

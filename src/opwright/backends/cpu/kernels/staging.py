@@ -16,7 +16,7 @@ from functools import cache, partial, wraps
 from typing import Any, TypeVar, cast
 
 from opwright.backends.cpu.kernels.paths import MismatchError, Names, Path, joined, loop_head
-from opwright.backends.cpu.kernels.values import Pointer, Vector, apply_primitive, builder, word
+from opwright.backends.cpu.kernels.values import Pointer, Vector, builder, word
 from opwright.core.dtypes import bool_
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -53,11 +53,6 @@ def _assigned_in(loop: ast.stmt) -> set[str]:
     return {node.id for node in ast.walk(loop) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
 
 
-def _equality(primitive: str, known: Callable[[Any, Any], bool], a: Any, b: Any) -> Any:
-    vector = a if isinstance(a, Vector) else b
-    return apply_primitive(primitive, vector.like(a), vector.like(b)) if isinstance(vector, Vector) else known(a, b)
-
-
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -77,8 +72,8 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.LtE: operator.le,
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
-    ast.Eq: partial(_equality, "equal", operator.eq),
-    ast.NotEq: partial(_equality, "not_equal", operator.ne),
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
     ast.Is: operator.is_,
     ast.IsNot: operator.is_not,
     ast.In: lambda a, b: a in b,
@@ -90,7 +85,7 @@ def _truth(value: Any) -> Any:
     if isinstance(value, Pointer) or (isinstance(value, Vector) and value.lanes):
         raise TypeError("only a word or a single truth value can be tested")
     if isinstance(value, Vector):
-        return value if value.dtype == bool_ else apply_primitive("not_equal", value, value.like(0))
+        return value if value.dtype == bool_ else value != 0
     return bool(value)
 
 

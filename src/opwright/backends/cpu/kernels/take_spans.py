@@ -15,6 +15,7 @@ from opwright.backends.cpu.kernels.simd import (
     store,
     within,
 )
+from opwright.backends.cpu.kernels.staging import staged
 from opwright.backends.cpu.plans.fused import GatherWords
 from opwright.core.dtypes import DType, uint8
 
@@ -25,6 +26,7 @@ _PREFETCH_BYTES = 512
 def gathered(index: DType, fixed: int) -> Callable[..., int]:
     """`fixed` is the bytes in a slice, or 0 for any. An index that changed since it was checked is skipped."""
 
+    @staged
     def kernel(layout: int, objects: int, start: int, rows: int, pitch: int, length: int, buffer: int) -> int:
         words, target = record(layout, GatherWords), pointer(buffer, uint8)
         source, indices, piece = held_array(objects, 0, uint8), held_array(objects, 1, index), words.piece

@@ -7,9 +7,9 @@ from opwright.backends.cpu.kernels.best import add_candidates, copy_candidates, 
 from opwright.backends.cpu.kernels.bit_counts import reduced
 from opwright.backends.cpu.kernels.convert import convert
 from opwright.backends.cpu.kernels.frame import read, scratch, sizes, tensor
-from opwright.backends.cpu.kernels.macros import macro, stack_array
 from opwright.backends.cpu.kernels.simd import counting, divide, least, load, prefetch, splat, store, view
-from opwright.backends.cpu.kernels.values import Pointer, Vector, apply_primitive, select
+from opwright.backends.cpu.kernels.staging import staged
+from opwright.backends.cpu.kernels.values import Pointer, Vector, apply_primitive, select, stack_array
 from opwright.backends.cpu.plans.top_k import STEP, TILE, FetchSizes, SearchSizes
 from opwright.core.dtypes import BY_NAME, DType, int64
 
@@ -30,18 +30,15 @@ def _keys(source: Pointer, lanes: int, floats: int, flip: Any, infinity: Any) ->
     return keys_from(load(source, lanes), floats, flip, infinity)
 
 
-@macro
 def _take_all(keys: Pointer, places: Pointer, found: Vector, start: int) -> None:
     store(keys, convert(found, keys.dtype))
     store(places, splat(start, int64, found.lanes) + counting(found.lanes, int64))
 
 
-@macro
 def _lesser(minima: Vector, keys: Vector) -> Vector:
     return apply_primitive("minimum", minima, keys)
 
 
-@macro
 def _kth_least(keys: Vector, k: int) -> Any:
     """The greatest key that fewer than k are below."""
     below = keys.like(0)
@@ -53,6 +50,7 @@ def _kth_least(keys: Vector, k: int) -> Any:
 def search(bits: DType, key: DType, floats: bool) -> Callable[..., int]:
     greatest, is_float = (1 << 8 * bits.size - 1) - 1, int(floats)
 
+    @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, places, found = sizes(call, SearchSizes), scratch(call, worker, int64), stack_array(key, STEP)
         keys, flip, infinity = view(places + size.room, key), size.flip, size.infinity
@@ -99,6 +97,7 @@ def search(bits: DType, key: DType, floats: bool) -> Callable[..., int]:
 
 
 def fetch(bits: DType) -> Callable[..., int]:
+    @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, buffer = sizes(call, FetchSizes), stack_array(bits, 1)
         places, values, indices = tensor(call, 1, int64), tensor(call, 2, bits), tensor(call, 3, int64)

@@ -5,11 +5,10 @@ from typing import Any
 
 from opwright.backends.cpu.kernels.convert import convert
 from opwright.backends.cpu.kernels.frame import read_rows, scratch, sizes, tensor
-from opwright.backends.cpu.kernels.macros import stack_array
 from opwright.backends.cpu.kernels.simd import divide, join, lane_mask, least, load, load_bits, splat, store
 from opwright.backends.cpu.kernels.staging import staged
 from opwright.backends.cpu.kernels.top_k import keys_from
-from opwright.backends.cpu.kernels.values import Pointer, Vector, select
+from opwright.backends.cpu.kernels.values import Pointer, Vector, select, stack_array
 from opwright.backends.cpu.plans.best import LANES
 from opwright.backends.cpu.plans.top_k import MOST_INSERTED, ShortSizes
 from opwright.core.dtypes import DType, int64
@@ -37,6 +36,7 @@ def _insert(keys: Pointer, places: Pointer, found: Vector, place: int, k: int) -
 
 
 def search(bits: DType, key: DType, floats: bool) -> Callable[..., int]:
+    @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, starts, results = sizes(call, ShortSizes), stack_array(int64, LANES), stack_array(int64, LANES)
         keys, places = stack_array(key, MOST_INSERTED * LANES), stack_array(key, MOST_INSERTED * LANES)

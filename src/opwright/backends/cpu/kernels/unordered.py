@@ -5,7 +5,6 @@ elements come before the odd ones.
 """
 
 from opwright.backends.cpu.kernels.convert import round_to_bfloat16
-from opwright.backends.cpu.kernels.macros import macro
 from opwright.backends.cpu.kernels.simd import join, load, stream, view
 from opwright.backends.cpu.kernels.values import Pointer, Vector
 from opwright.core.dtypes import DType, bfloat16, float32, uint32
@@ -18,7 +17,6 @@ def elements_in(dtype: DType, lanes: int) -> list[int]:
     return [first + element for first in range(0, lanes, 16) for element in (*range(0, 16, 2), *range(1, 16, 2))]
 
 
-@macro
 def load_unordered(place: Pointer, lanes: int) -> Vector:
     if place.dtype != bfloat16 or lanes < 16:
         return load(place, lanes)
@@ -26,7 +24,6 @@ def load_unordered(place: Pointer, lanes: int) -> Vector:
     return join([half for pairs in words for half in (pairs << 16, pairs & 0xFFFF_0000)]).bitcast(float32)
 
 
-@macro
 def store_unordered(place: Pointer, value: Vector, loaded: DType, streaming: int) -> None:
     """Store lanes that are in the order in which the dtype `loaded` gives them."""
     order = elements_in(loaded, value.lanes)

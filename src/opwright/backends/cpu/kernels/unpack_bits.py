@@ -3,14 +3,13 @@
 from collections.abc import Callable
 
 from opwright.backends.cpu.kernels.frame import read, scratch, sizes, tensor
-from opwright.backends.cpu.kernels.macros import macro
 from opwright.backends.cpu.kernels.simd import finish_streams, from_bits, least, load, stream
+from opwright.backends.cpu.kernels.staging import staged
 from opwright.backends.cpu.kernels.values import Pointer, Vector, apply_primitive, llvm_type, select
 from opwright.backends.cpu.plans.unpack_bits import BLOCK, Sizes
 from opwright.core.dtypes import DType, uint8
 
 
-@macro
 def _unpack(target: Pointer, source: Pointer, count: int, one: int, streaming: int) -> None:
     """Every byte of a result tests that result's bit, so that lanes need no widening."""
     owners = [place // target.dtype.size for place in range(8 * count * target.dtype.size)]
@@ -24,6 +23,7 @@ def _unpack(target: Pointer, source: Pointer, count: int, one: int, streaming: i
 def unpack_bits(dtype: DType) -> Callable[..., int]:
     step = 16 // dtype.size
 
+    @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size = sizes(call, Sizes)
         for block in range(first, last):

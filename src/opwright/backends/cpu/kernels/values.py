@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from llvmlite import ir
 
@@ -14,12 +14,6 @@ WORD = ir.IntType(64)
 ADDRESS = ir.IntType(8).as_pointer()
 
 _builders: list[Any] = []
-
-
-class Emitted(NamedTuple):
-    """A kernel that is not staged: `emit` runs once on its words, and leaves all its instructions."""
-
-    emit: Callable[..., None]
 
 
 def builder() -> Any:
@@ -117,6 +111,8 @@ class Vector:
     __xor__ = __rxor__ = _operator("bitwise_xor")
     __rlshift__ = _operator("left_shift", reflected=True)
     __rrshift__ = _operator("right_shift", reflected=True)
+    __eq__ = _operator("equal")  # type: ignore[assignment]
+    __ne__ = _operator("not_equal")  # type: ignore[assignment]
     __lt__ = _operator("less")
     __le__ = _operator("less_equal")
     __gt__ = _operator("greater")
@@ -196,3 +192,9 @@ class Pointer:
     def __setitem__(self, place: int, value: int) -> None:
         kind = llvm_type(self.dtype, 0)
         builder().store(builder().trunc(word(value).ir, kind), (self + place).to(kind), align=1)
+
+
+def stack_array(dtype: DType, length: int) -> Pointer:
+    with builder().goto_entry_block():
+        space = builder().alloca(ir.ArrayType(llvm_type(dtype, 0), length))
+    return Pointer(dtype, builder().bitcast(space, ADDRESS))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from opwright.backends.cpu.kernels import window_sums
 from opwright.backends.cpu.kernels.frame import scratch, sizes, tensor
 from opwright.backends.cpu.kernels.simd import finish_streams, least, most, splat
+from opwright.backends.cpu.kernels.staging import staged
 from opwright.backends.cpu.kernels.window_blocks import block_summer, divide_rows, locate, stager
 from opwright.backends.cpu.kernels.window_sums import Run
 from opwright.backends.cpu.plans.window import SLACK, Sizes
@@ -16,6 +17,7 @@ def mean(dtype: DType, method: str, stride: int) -> Callable[..., int]:
     sum_windows = window_sums.method_named(method, stride)
     sum_block = block_summer(compute, method, sum_windows, stager(dtype))
 
+    @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, x, y = sizes(call, Sizes), tensor(call, 0, dtype), tensor(call, 1, dtype)
         staged = scratch(call, worker, compute)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from opwright.backends.cpu.kernels.frame import read_rows
-from opwright.backends.cpu.kernels.macros import subroutine
 from opwright.backends.cpu.kernels.simd import divide, least, load, most, prefetch, splat, store, view
+from opwright.backends.cpu.kernels.staging import staged
 from opwright.backends.cpu.kernels.values import Pointer
 from opwright.backends.cpu.kernels.window_scans import scan_lanes, scan_rows
 from opwright.backends.cpu.kernels.window_sums import Finish, Run, put
@@ -15,7 +15,7 @@ from opwright.core.dtypes import DType
 Stage = Callable[..., tuple[Pointer, int]]
 
 
-@subroutine
+@staged
 def locate(size: Sizes, block: int) -> tuple[int, int, int, int, int]:
     """A block's outer row, its first window and how many it has, and its first column and how many."""
     rest, column_tile = divide(block, size.column_tiles)
@@ -29,7 +29,7 @@ def stager(dtype: DType) -> Callable[..., tuple[Pointer, int]]:
     compute = dtype.compute
     widens = dtype != compute
 
-    @subroutine
+    @staged
     def stage(
         x: Pointer, size: Sizes, origin: int, row: int, rows: int, columns: int, buffers: Any
     ) -> tuple[Pointer, int]:
@@ -66,7 +66,7 @@ def stager(dtype: DType) -> Callable[..., tuple[Pointer, int]]:
     return stage
 
 
-@subroutine
+@staged
 def put_span(target: Pointer, source: Pointer, length: int, finish: Finish) -> None:
     done = 0
     while length >= 16 and done < length:
@@ -78,7 +78,7 @@ def put_span(target: Pointer, source: Pointer, length: int, finish: Finish) -> N
         done += 1
 
 
-@subroutine
+@staged
 def divide_rows(
     target: Pointer,
     source: Pointer,
@@ -106,7 +106,7 @@ def block_summer(compute: DType, method: str, sum_windows: Callable[..., None], 
     scans, in_lanes = method.startswith("scan"), method == "scan_lanes"
     scan = scan_lanes if in_lanes else scan_rows
 
-    @subroutine
+    @staged
     def sum_block(
         x: Pointer, size: Sizes, origin: int, window: int, windows: int, columns: int, staged: Pointer
     ) -> tuple[Pointer, int]:

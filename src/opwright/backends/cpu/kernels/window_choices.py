@@ -1,6 +1,6 @@
 """The kernel that finds each window's first maximum and acts on it, as `plans/choices.py` describes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ from opwright.backends.cpu.kernels.convert import convert
 from opwright.backends.cpu.kernels.flow import Word, chosen, each, when
 from opwright.backends.cpu.kernels.frame import own_words, read, record, scratch, sizes, tensor
 from opwright.backends.cpu.kernels.simd import address_of, divide, least, load, store, view, within
-from opwright.backends.cpu.kernels.values import WORD, Emitted, Pointer, builder, literal
+from opwright.backends.cpu.kernels.values import WORD, Pointer, builder, literal
 from opwright.backends.cpu.kernels.window_search import searched
 from opwright.backends.cpu.kernels.window_terms import padding_at
 from opwright.backends.cpu.kernels.window_tiles import Pooler, Tile, ceil_divide
@@ -74,7 +74,7 @@ class _Region(NamedTuple):
             tensor(self.call, 1, int64)[result + nth] = _quotient(inside, own.channels)
 
 
-def choose(action: str, dtype: DType, method: str, stride: int) -> Emitted:
+def choose(action: str, dtype: DType, method: str, stride: int) -> Callable[..., None]:
     widens = dtype.compute != dtype
 
     def kernel(call: int, first: int, last: int, worker: int) -> None:
@@ -120,4 +120,4 @@ def choose(action: str, dtype: DType, method: str, stride: int) -> Emitted:
             if action == "put" and widens:
                 _copy(dx, kept, extent)
 
-    return Emitted(kernel)
+    return kernel

@@ -1,11 +1,12 @@
 """The kernel for means, maxima and spreads over planes."""
 
+from collections.abc import Callable
 from typing import Any
 
 from opwright.backends.cpu.kernels.flow import Variable, chosen, each, when
 from opwright.backends.cpu.kernels.frame import scratch, sizes, tensor
 from opwright.backends.cpu.kernels.simd import divide, finish_streams, least, load, most, splat, store, view
-from opwright.backends.cpu.kernels.values import Emitted, Pointer
+from opwright.backends.cpu.kernels.values import Pointer
 from opwright.backends.cpu.kernels.window_lines import chosen_place, copy, table_at
 from opwright.backends.cpu.kernels.window_terms import reordered
 from opwright.backends.cpu.kernels.window_tiles import Pooler, Tile
@@ -44,7 +45,7 @@ def _store_tile(task: str, y: Pointer, totals: Pointer, size: Any, tile: Tile, f
         copy(results, flat, lines * length, size.streaming)
 
 
-def pool(task: str, dtype: DType, method: str, stride: int) -> Emitted:
+def pool(task: str, dtype: DType, method: str, stride: int) -> Callable[..., None]:
     def kernel(call: int, first: int, last: int, worker: int) -> None:
         size, space = sizes(call, Sizes), scratch(call, worker, totals_type(task, dtype))
         pooler = Pooler(task, (method, stride), tensor(call, 0, dtype), size, space)
@@ -54,4 +55,4 @@ def pool(task: str, dtype: DType, method: str, stride: int) -> Emitted:
             _store_tile(task, tensor(call, 1, dtype), pooler.totals(tile), size, tile, pooler.spare)
         finish_streams(size.streaming)
 
-    return Emitted(kernel)
+    return kernel

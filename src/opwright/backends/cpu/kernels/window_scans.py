@@ -7,13 +7,11 @@ subtracted, so an infinity, a NaN or a huge value reaches only the windows that 
 from typing import Any
 
 from opwright.backends.cpu.kernels.flow import Variable, Word, each
-from opwright.backends.cpu.kernels.macros import macro
 from opwright.backends.cpu.kernels.simd import least, load, most, store
 from opwright.backends.cpu.kernels.values import Pointer, Vector
 from opwright.backends.cpu.kernels.window_terms import merged, neutral, neutral_at
 
 
-@macro
 def scan_rows(
     sums: Pointer,
     head: Pointer,
@@ -51,7 +49,6 @@ def _lane(value: Vector, lane: int) -> Vector:
     return value.shuffle([lane] * 8)
 
 
-@macro
 def scan_lanes(
     sums: Pointer,
     head: Pointer,

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from opwright.backends.cpu.kernels.copy import copy_bytes
 from opwright.backends.cpu.kernels.frame import read, scratch, sizes, tensor
 from opwright.backends.cpu.kernels.simd import finish_streams, least, load, pointer, prefetch, splat, store, view
+from opwright.backends.cpu.kernels.staging import staged
 from opwright.backends.cpu.kernels.window_sums import Run, load_first, method_named
 from opwright.backends.cpu.plans.window import ShortSizes
 from opwright.core.dtypes import DType, uint8
@@ -16,6 +17,7 @@ from opwright.core.dtypes import DType, uint8
 def mean(dtype: DType, method: str, stride: int) -> Callable[..., int]:
     compute, item, sum_windows = dtype.compute, dtype.size, method_named(method, stride)
 
+    @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, x, y = sizes(call, ShortSizes), tensor(call, 0, dtype), tensor(call, 1, dtype)
         padded, divisors, zeros = scratch(call, worker, compute), pointer(size.divisors, compute), splat(0, compute, 8)

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from opwright.backends.cpu.kernels.frame import own_words, scratch, sizes, tensor
-from opwright.backends.cpu.kernels.macros import macro, stack_array, subroutine
 from opwright.backends.cpu.kernels.simd import finish_streams, least, load, most, splat, store, stream
-from opwright.backends.cpu.kernels.values import Pointer, Vector, llvm_type, select
+from opwright.backends.cpu.kernels.staging import staged
+from opwright.backends.cpu.kernels.values import Pointer, Vector, llvm_type, select, stack_array
 from opwright.backends.cpu.kernels.window_blocks import Stage, block_summer, divide_rows, locate, put_span, stager
 from opwright.backends.cpu.kernels.window_sums import by_rows, following
 from opwright.backends.cpu.plans.spread import SpreadSizes
@@ -19,7 +19,7 @@ _BATCH = 256
 def _share_stager(dtype: DType) -> Stage:
     compute, stage = dtype.compute, stager(dtype)
 
-    @subroutine
+    @staged
     def stage_shares(
         x: Pointer, size: Sizes, origin: int, row: int, rows: int, columns: int, buffers: Any
     ) -> tuple[Pointer, int]:
@@ -31,12 +31,10 @@ def _share_stager(dtype: DType) -> Stage:
     return stage_shares
 
 
-@macro
 def _spread_sizes(call: int) -> SpreadSizes:
     return SpreadSizes(*(own_words(call)[len(Sizes._fields) + place] for place in range(len(SpreadSizes._fields))))
 
 
-@macro
 def _repeated(early: Pointer, late: Pointer, extra: int, repeat: int) -> Vector:
     """Eight strides, each with its `early` value for `extra` positions and its `late` one for the rest."""
     picks = [lane // repeat for lane in range(8 * repeat)]
@@ -45,7 +43,7 @@ def _repeated(early: Pointer, late: Pointer, extra: int, repeat: int) -> Vector:
     return select(is_early, load(early, 8).shuffle(picks), load(late, 8).shuffle(picks))
 
 
-@subroutine
+@staged
 def _fill(y: Pointer, values: Pointer, start: int, end: int, size: Sizes, columns: int, compute: DType) -> None:
     """Give rows `start` to `end` these values."""
     if size.inner == 1 and end - start >= 16:
@@ -63,6 +61,7 @@ def spread(dtype: DType, method: str, repeat: int) -> Callable[..., int]:
     compute, stage = dtype.compute, _share_stager(dtype)
     sum_block, batch_elements = block_summer(compute, method, by_rows, stage), _BATCH * repeat
 
+    @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
         size, own, staged = sizes(call, Sizes), _spread_sizes(call), scratch(call, worker, compute)
         x, stride = tensor(call, 0, dtype), size.pool_stride

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from opwright.backends.cpu.kernels.convert import widen
 from opwright.backends.cpu.kernels.flow import Word, chosen, each, either, when
-from opwright.backends.cpu.kernels.macros import macro, stack_array
 from opwright.backends.cpu.kernels.simd import (
     CACHE_LINE,
     address_of,
@@ -25,7 +24,7 @@ from opwright.backends.cpu.kernels.simd import (
     store,
     stream,
 )
-from opwright.backends.cpu.kernels.values import Pointer, Vector, repeat_while, select, word
+from opwright.backends.cpu.kernels.values import Pointer, Vector, repeat_while, select, stack_array, word
 from opwright.backends.cpu.kernels.window_terms import folded, merged, neutral_at
 from opwright.backends.cpu.plans.window import LANES
 from opwright.core.dtypes import bfloat16, int32
@@ -47,7 +46,6 @@ Finish = tuple[Vector | None, int] | None
 """For a result: the divisor, if any, and whether to stream. None for sums in the scratch."""
 
 
-@macro
 def put(target: Pointer, total: Vector, finish: Finish) -> None:
     if finish is None:
         store(target, total)
@@ -56,7 +54,6 @@ def put(target: Pointer, total: Vector, finish: Finish) -> None:
         stream(target, total if divisor is None else total / splat(divisor, total.dtype, total.lanes), streaming)
 
 
-@macro
 def following(target: Pointer, done: int, length: int, lanes: int) -> Any:
     """Where the next vector starts: on a cache line if it can, and never so as to overrun. `length` if none."""
     ahead = done + lanes
@@ -68,7 +65,6 @@ def following(target: Pointer, done: int, length: int, lanes: int) -> Any:
 
 
 def _words(run: Any) -> list[Word]:
-    """Numba hands a macro a plain tuple, with literals as Python integers."""
     return list(map(word, run))
 
 
@@ -77,7 +73,6 @@ def _prefetch_taps(source: Pointer, count: int, finish: Finish) -> None:
         prefetch(source, 2048, count * source.dtype.size)
 
 
-@macro
 def by_rows(target: Pointer, source: Pointer, run: Any, finish: Finish) -> None:
     """Vectors run along the columns, and at stride 1 on through the following windows."""
     windows, columns, taps, stride, source_pitch, target_pitch, dilation = _words(run)
@@ -119,7 +114,6 @@ def by_shuffles(stride: int) -> Callable[..., None]:
         read = load_bits if source.dtype == bfloat16 else load
         return join([reduced(read(source + lane * stride, 8 * stride)) for lane in range(0, LANES, 8)])
 
-    @macro
     def method(target: Pointer, source: Pointer, run: Any, finish: Finish) -> None:
         windows, _, taps, *_, dilation = _words(run)
         whole = chosen(dilation > 1, 0, word(divide(taps, stride)[0]))
@@ -137,7 +131,6 @@ def by_shuffles(stride: int) -> Callable[..., None]:
     return method
 
 
-@macro
 def load_first(source: Pointer, count: Word, otherwise: Vector) -> Vector:
     """Eight lanes, of which those past `count` come from `otherwise`."""
     return select(counting(8, int32) < splat(count, int32, 8), load(source, 8), otherwise)
@@ -154,7 +147,6 @@ def _sum_in_lanes(source: Pointer, count: Word) -> Vector:
     )
 
 
-@macro
 def by_dots(target: Pointer, source: Pointer, run: Any, finish: Finish) -> None:
     """For one column and a large stride, with no dilation: vectors run along the window.
 

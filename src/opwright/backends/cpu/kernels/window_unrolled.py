@@ -1,10 +1,10 @@
 """The kernel for small windows, as `plans/unrolled.py` describes it."""
 
+from collections.abc import Callable
 from typing import Any
 
 from opwright.backends.cpu.kernels.flow import Variables, Word, chosen, each, when
 from opwright.backends.cpu.kernels.frame import read, scratch, sizes, tensor
-from opwright.backends.cpu.kernels.macros import stack_array
 from opwright.backends.cpu.kernels.simd import (
     address_of,
     divide,
@@ -16,7 +16,7 @@ from opwright.backends.cpu.kernels.simd import (
     view,
     within,
 )
-from opwright.backends.cpu.kernels.values import Emitted, Pointer, Vector, builder
+from opwright.backends.cpu.kernels.values import Pointer, Vector, builder, stack_array
 from opwright.backends.cpu.kernels.window_lines import copy
 from opwright.backends.cpu.kernels.window_taps import Taps
 from opwright.backends.cpu.plans.unrolled import PIXELS, Form, Sizes
@@ -127,10 +127,10 @@ class _Block:
                     copy(view(target, uint8), view(spare, uint8), end - address_of(target))
 
 
-def pool(task: str, dtype: DType, form: Form) -> Emitted:
+def pool(task: str, dtype: DType, form: Form) -> Callable[..., None]:
     def kernel(call: int, first: int, last: int, worker: int) -> None:
         with each(first, last) as block:
             _Block(task, dtype, form, call, block, worker).emit()
         finish_streams(sizes(call, Sizes).streaming)
 
-    return Emitted(kernel)
+    return kernel
