@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import pickle
@@ -70,6 +71,15 @@ def test_a_dump_needs_a_new_folder_and_distinct_tables_and_judges_nothing(table,
     assert dump(path, table({}, name="table.tsv"), "--dump", tmp_path / "new").exit_code == 2
     assert dump(path, "--dump", tmp_path / "new", "--junit", tmp_path / "junit.xml").exit_code == 2
     assert not (tmp_path / "new").exists()
+
+
+def test_a_dump_that_cannot_be_written_stops_with_2(table, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", full)
+    result = dump(table({}, {}), "--dump", tmp_path / "dump")
+    assert (result.exit_code, result.stderr.count("No space left")) == (2, 1)
 
 
 def test_results_are_judged_with_the_dump_s_seed_whatever_became_of_its_other_files(run, table, tmp_path):

@@ -94,6 +94,8 @@ def _report(outcomes: Iterator["Outcome"], count: int, run: "Run", reports: list
 
     with progress(count, typer.echo) as advance:
         for outcome in outcomes:
+            if outcome.cause == "unwritten":
+                stop(outcome.message)
             run.statuses[outcome.status] += 1
             for report in reports:
                 report.add(outcome)
