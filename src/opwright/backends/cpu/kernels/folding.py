@@ -15,6 +15,9 @@ from opwright.scalar.folds import Fold, bindings
 
 State = Sequence[Vector]
 
+# LLVM packs the truth values of a longer vector into bytes, only to unpack them again.
+_COMPARED_BYTES = 32
+
 
 def evaluated(roots: Sequence[Expr], a: State, b: State = (), **variables: Vector) -> State:
     known, lanes = bindings(a, b) | variables, a[0].lanes
@@ -35,7 +38,18 @@ def step(fold: Fold, state: State, value: Vector, position: Any, weight: Vector 
     if weight is not None and fold.reduce in ("sum", "mean") and len(state) == 1:
         return (multiply_add(value, weight, state[0]),)
     places = position if word(position).lanes else splat(word(position), fold.tally, value.lanes)
-    return evaluated(fold.stepped, state, value=value if weight is None else value * weight, position=places)
+    value, most = value if weight is None else value * weight, _COMPARED_BYTES // fold.dtype.size
+    if (
+        value.lanes <= most
+        or not (fold.skip_nan or fold.reduce.endswith(("min", "max")))
+        or value.lanes & value.lanes - 1
+    ):
+        return evaluated(fold.stepped, state, value=value, position=places)
+    stepped = []
+    for first in range(0, value.lanes, most):
+        *fields, part, position = (each.shuffle(range(first, first + most)) for each in (*state, value, places))
+        stepped.append(evaluated(fold.stepped, fields, value=part, position=position))
+    return tuple(join([_fenced(part).bitcast(part.dtype) for part in parts]) for parts in zip(*stepped, strict=True))
 
 
 def multiply_add(a: Vector, b: Vector, c: Vector) -> Vector:
@@ -102,7 +116,7 @@ def load_state(fold: Fold, cell: Pointer, lanes: int, cells: int = 1) -> State:
 
 
 def _fenced(value: Vector) -> Vector:
-    """Or LLVM stores a choice between a new value and the old with a mask, which some CPUs do ten times as slowly."""
+    """The same bits, which LLVM cannot trace to how they were made."""
     if value.dtype.size < 4 or value.lanes == 1:
         return value
     value = value.bitcast(float32 if value.dtype.size == 4 else float64)
@@ -110,6 +124,7 @@ def _fenced(value: Vector) -> Vector:
 
 
 def store_state(fold: Fold, cell: Pointer, state: State) -> None:
+    # Or LLVM stores a choice between a new value and the old with a mask, which some CPUs do ten times as slowly.
     for place, field in enumerate(state):
         store(cell + place * field.lanes, _fenced(field).bitcast(fold.dtype))
 

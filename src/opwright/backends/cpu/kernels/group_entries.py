@@ -3,6 +3,7 @@
 from typing import Any
 
 from opwright.backends.cpu.kernels.convert import convert
+from opwright.backends.cpu.kernels.expressions import unless
 from opwright.backends.cpu.kernels.flow import Word, require, same
 from opwright.backends.cpu.kernels.frame import tensor
 from opwright.backends.cpu.kernels.simd import address_of, from_bits, splat, within
@@ -46,4 +47,8 @@ class Arrays:
             value = value if self.form.adds else convert(value, dtype)
             return convert(value * convert(weight, value.dtype), dtype)
         value = convert(value, dtype)
-        return value * splat(from_bits(self.size.scale, dtype, 1), dtype, value.lanes) if self.form.adds else value
+        if not self.form.adds:
+            return value
+        scale = splat(from_bits(self.size.scale, dtype, 1), dtype, value.lanes)
+        # Most CPUs take many steps to multiply integer lanes.
+        return unless(~same(self.size.scale, 1), value, lambda: value * scale) if dtype.is_integer else value * scale

@@ -29,7 +29,9 @@ def _rows(arrays: Arrays, outer: Word, first: Word, count: Word, buffer: Pointer
     if not banded:
         return read(arrays.values, size.layout, start, count * size.inner, buffer)
     ahead = chosen(size.entries * item <= _SHORT_ROW, BAND * size.outer_pitch, _BAND_AHEAD // item)
-    Band(arrays.values + start, size.outer_pitch, size.outer - outer).read(count, buffer, ahead)
+    band = Band(arrays.values + start, size.outer_pitch, size.outer - outer)
+    for dense in both_ways(same(size.pitch, 1)):
+        band.read(count, buffer, ahead) if dense else band.read_apart(count, buffer, size.pitch)
     return buffer
 
 

@@ -1,5 +1,6 @@
 """Planning the copies by index: of wide slices as `rows.py` does, and of all else as `along_tiles.py` does."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from opwright.backends.cpu.layout import layout_of
 from opwright.backends.cpu.memory import allocator_for
 from opwright.backends.cpu.plans import Planner, along_tiles, copy, rows, sort
 from opwright.backends.cpu.plans.along_tiles import Walk, walker
+from opwright.backends.cpu.plans.slices import reread
 from opwright.backends.cpu.variants import Variant
 from opwright.core.dtypes import int64
 from opwright.core.parameters import Array
@@ -36,8 +38,10 @@ def _prepare_gather(loop: Gather, inputs: Sequence[Array], out: Array | None) ->
     if not loop.source.nbytes or not count:
         return lambda source, indices, out: loop.check_indices(indices)
     walked = *loop.source.sizes[:axis], count, *loop.source.sizes[axis + 1 :]
-    run = rows.taker(loop, source) if rows.suits(loop) else walker(Walk(loop, source, walked, _only(axis, walked)))
-    return sort.with_native_indices(loop, indices, _guarded(loop, run, out))
+    model, dense = reread(source, loop.source, axis, count, math.prod(walked) * loop.source.dtype.size // 2)
+    take = rows.taker(loop, model) if rows.suits(loop) else walker(Walk(loop, model, walked, _only(axis, walked)))
+    run = _guarded(loop, lambda source, indices, out: take(dense(source), indices, out), out)
+    return sort.with_native_indices(loop, indices, run)
 
 
 def _prepare_take(loop: TakeAlong, inputs: Sequence[Array], out: Array | None) -> Step:
@@ -82,9 +86,9 @@ def write_back(lookup: Gather, out: Array) -> Callable[[Array, Array, Array], in
 
 def _variants_of(loop: Gather | TakeAlong | PutAlong) -> list[Variant]:
     first, index, puts = loop.inputs[0], sort.index_dtype(loop.indices), isinstance(loop, PutAlong)
-    found = along_tiles.variants(index, first.dtype, puts)
+    found = [*along_tiles.variants(index, first.dtype, puts), *copy.variants_for(first.dtype)]
     if puts:
-        return [*found, *rows.replacing_variants(loop.indices), *copy.variants(Reshape(first, first))]
+        return [*found, *rows.replacing_variants(loop.indices)]
     return [*found, rows.taking_variant(index)] if isinstance(loop, Gather) else found
 
 

@@ -6,6 +6,7 @@ tables spell out, so the kernel has a single loop however short the axes are.
 
 import math
 from collections.abc import Sequence
+from itertools import dropwhile
 from typing import NamedTuple
 
 import numpy as np
@@ -138,8 +139,16 @@ class _Tiling(NamedTuple):
 
 
 def _tiling(axes: Sequence[Axis], piece: int) -> _Tiling:
-    # The kernel keeps a tile's offsets for the next if its indices are the same, which makes long tiles worth having.
-    most, cut, line = max(1, min(TILE // 2 if axes[-1].indices else TILE, _TILE_BYTES // piece)), 0, 1
+    # The kernel keeps a tile's offsets for the next if its indices are the same, so a tile should hold them all.
+    named = math.prod(axis.size for axis in dropwhile(lambda axis: not axis.indices, reversed(axes)))
+    most, cut, line = (
+        max(
+            1,
+            min(named if TILE // 4 < named <= TILE else TILE // 4 if named < TILE else TILE // 2, _TILE_BYTES // piece),
+        ),
+        0,
+        1,
+    )
     while cut + 1 < len(axes) and line * axes[cut].size <= most:
         cut, line = cut + 1, line * axes[cut].size
     (size, indexed, indices), beyond = axes[cut], axes[cut + 1 :]

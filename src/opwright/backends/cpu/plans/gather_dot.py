@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from opwright.backends import Step
 from opwright.backends.cpu.jobs import ceil_div, job
-from opwright.backends.cpu.plans import Planner, sort
-from opwright.backends.cpu.plans.slices import placement
+from opwright.backends.cpu.plans import Planner, copy, sort
+from opwright.backends.cpu.plans.slices import placement, reread
 from opwright.backends.cpu.variants import Variant
 from opwright.core.parameters import Array
 from opwright.loops.groups import GatherDot
@@ -35,6 +35,7 @@ def _variant(loop: GatherDot, lanes: int, ragged: bool) -> Variant:
 
 def variants(loop: GatherDot) -> Iterator[Variant]:
     yield from (_variant(loop, lanes, ragged) for lanes in _LANES for ragged in (False, True))
+    yield from copy.variants_for(loop.x1.dtype)
     yield from (sort.check_variant(sort.index_dtype(rows)) for rows in (loop.rows1, loop.rows2))
 
 
@@ -47,7 +48,8 @@ def prepare(loop: GatherDot, inputs: Sequence[Array], out: Array | None) -> Step
             out[...] = 0
 
         return no_terms
-    lying, bounds = (placement(inputs[0], 0), placement(inputs[2], 0)), (loop.x1.sizes[0], loop.x2.sizes[0])
+    (model1, table1), (model2, table2) = reread(inputs[0], loop.x1, 0, count), reread(inputs[2], loop.x2, 0, count)
+    lying, bounds = (placement(model1, 0), placement(model2, 0)), (loop.x1.sizes[0], loop.x2.sizes[0])
     lanes, block = next(lanes for lanes in _LANES if lanes <= loop.width), ceil_div(16 << 10, row_bytes)
     dots = job(
         _variant(loop, lanes, loop.width % lanes > 0),
@@ -76,7 +78,7 @@ def prepare(loop: GatherDot, inputs: Sequence[Array], out: Array | None) -> Step
 
     def step(x1: Array, rows1: Array, x2: Array, rows2: Array, out: Array) -> None:
         dense1, dense2 = native1(rows1), native2(rows2)
-        if (checks and (checks[0](dense1) or checks[1](dense2))) or dots(x1, dense1, x2, dense2, out):
+        if (checks and (checks[0](dense1) or checks[1](dense2))) or dots(table1(x1), dense1, table2(x2), dense2, out):
             loop.check_indices(rows1, rows2)
             raise changed(loop.rows1)
 

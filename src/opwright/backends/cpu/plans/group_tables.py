@@ -6,6 +6,7 @@ from itertools import product
 from typing import NamedTuple
 
 from opwright.backends.cpu.jobs import Job, ceil_div, job, round_up, should_stream, threads_for
+from opwright.backends.cpu.layout import grain_of
 from opwright.backends.cpu.memory import allocator_for
 from opwright.backends.cpu.plans import sort, stacking
 from opwright.backends.cpu.plans.group_forms import IDS, TABLES, Folding, Run, entries_of, lane_choices, lanes_for
@@ -18,10 +19,14 @@ from opwright.scalar.folds import Fold
 
 BAND = 8
 """Outer rows of single elements that the kernel can take as the columns of one slice."""
+WIDEST = 4096
+"""Elements in a slice."""
 PACKED_LANES = 4
 """Slices up to this wide are loaded several at a time, so they must follow each other."""
 
 _STRIP_BYTES = 128
+# A transposed input is gathered quickly only if this many slices come at once.
+_FEWEST_READ = 16
 _BAND_CHUNK, _SHORTEST_BAND = 256, 32
 _SUM_WIDTHS = (1, 2, 3, 4, 5, 6, 7, 8, 12, 16)
 # Below this many elements a fixed width saves less time than a call takes, so it is not worth a variant.
@@ -126,6 +131,12 @@ def slot_bytes(loop: Folding) -> int:
     return loop.shape[2] * len(fold.start) * fold.dtype.size
 
 
+def reads_better(loop: Folding, values: Array) -> bool:
+    """Whether the input is transposed, so that one table is quicker than sorting, which gives the same bits."""
+    suits = 1 < loop.shape[2] <= WIDEST and not loop.sources and loop.size <= loop.count
+    return suits and grain_of(values) is not None and placement(values, loop.axis).layout is not None
+
+
 def _takes_bands(loop: Folding, values: Array, target_layout: Array | None) -> bool:
     """Each sum keeps its order in a band, so this may rest on the layout and the threads."""
     (outer, _, inner), direct = loop.shape, loop.adds and loop.fold().dtype == loop.values.dtype
@@ -139,7 +150,7 @@ def _takes_bands(loop: Folding, values: Array, target_layout: Array | None) -> b
         and BAND * loop.size * slot_bytes(loop) <= 4 * CACHED_BYTES
         and target_layout is None
         and not loop.spacing
-        and placement(values, loop.axis, packed=True).layout is None
+        and placement(values, loop.axis).layout is None
     )
 
 
@@ -179,10 +190,16 @@ def _prepare_fold(
     # An odd number of cache lines apart, so that the tables fall in different cache sets.
     table = round_up(tallies + (share_groups + 8) * (fold.counts == "given"), 32) + 16
 
-    packed = shape.single and not loop.sources and (shape.lanes <= PACKED_LANES or shape.banded)
+    packed = shape.single and not loop.sources and shape.lanes <= PACKED_LANES
     lying, row_bytes = placement(values, loop.axis, packed=packed, stacked=stack > 1), inner * loop.values.dtype.size
     buffered = lying.layout is not None or target_layout is not None
-    chunk = _BAND_CHUNK if shape.banded else max(4, min(CHUNK, 4 * CHUNK // inner)) if buffered or tables > 1 else CHUNK
+    chunk = (
+        _BAND_CHUNK
+        if shape.banded
+        else max(_FEWEST_READ, min(CHUNK, 4 * CHUNK // inner))
+        if buffered or tables > 1
+        else CHUNK
+    )
     buffer_bytes = round_up(max(chunk * row_bytes, CHUNK * 8), 64) * buffered
     if shape.banded:
         buffer_bytes = round_up(BAND * 8 * max(chunk, groups * len(fold.finished)), 64)

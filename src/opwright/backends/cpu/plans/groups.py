@@ -14,9 +14,10 @@ import numpy as np
 
 from opwright.backends import Step
 from opwright.backends.cpu.memory import allocator_for
-from opwright.backends.cpu.plans import Planner, group_lengths, group_sorted, group_tables, sort
+from opwright.backends.cpu.plans import Planner, copy, group_lengths, group_sorted, group_tables, sort
 from opwright.backends.cpu.plans.group_forms import IDS, OFFSETS, ORDER, RESULT, SOURCES, VALUES, WEIGHTS, Folding, Run
 from opwright.backends.cpu.plans.shares import table_count
+from opwright.backends.cpu.plans.slices import reread
 from opwright.backends.cpu.variants import Variant
 from opwright.core.groups import SortedSpec, sorting_of
 from opwright.core.parameters import Array
@@ -46,6 +47,7 @@ def _strategies(loop: Folding) -> Iterator[Variant]:
 
 def variants(loop: GroupReduce) -> Iterator[Variant]:
     yield from group_lengths.variants(_of_ids_alone(loop) if _only_counts(loop) else Folding.of(loop), _strategies)
+    yield from copy.variants_for(loop.values.dtype)
     if loop.sources:
         yield sort.check_variant(sort.index_dtype(loop.sources))
 
@@ -54,7 +56,10 @@ def _tables_for(loop: Folding) -> int:
     """How many, or 0 for the sorted strategy."""
     (outer, _, inner), slot_bytes = loop.shape, group_tables.slot_bytes(loop)
     narrow = inner * loop.fold().dtype.size <= _NARROW_BYTES
-    few = loop.size * slot_bytes <= (_SMALL_TABLE // 16 if loop.sources else _SMALL_TABLE) and inner <= 4096
+    few = (
+        loop.size * slot_bytes <= (_SMALL_TABLE // 16 if loop.sources else _SMALL_TABLE)
+        and inner <= group_tables.WIDEST
+    )
     if sorting_of(loop.ids) and inner * loop.values.dtype.size >= _LINE_FILLING:
         # With the order given, only slices that must come from memory are quicker taken in their own.
         narrow = narrow and loop.values.nbytes > _CACHED_VALUES
@@ -64,7 +69,7 @@ def _tables_for(loop: Folding) -> int:
 
 
 def _strategy(loop: Folding, values: Array) -> Run:
-    if tables := _tables_for(loop):
+    if tables := _tables_for(loop) or int(group_tables.reads_better(loop, values)):
         return group_tables.prepare(loop, tables, values)
     return group_sorted.prepare(loop, values)
 
@@ -93,7 +98,9 @@ def _counter(loop: GroupReduce) -> Run:
     return run
 
 
-def _arranger(loop: GroupReduce, inputs: Sequence[Array]) -> Callable[[Sequence[Array]], Sequence[Array]]:
+def _arranger(
+    loop: GroupReduce, inputs: Sequence[Array], table: Callable[[Array], Array]
+) -> Callable[[Sequence[Array]], Sequence[Array]]:
     """A function from a step's arrays to a job's, in which all but the values are dense and of a kernel's dtype."""
     sorting = (loop.ids.order, loop.ids.offsets) if isinstance(loop.ids, SortedSpec) else (None, None)
     specs = {VALUES: loop.values, IDS: loop.ids, SOURCES: loop.sources, WEIGHTS: loop.weights}
@@ -104,7 +111,7 @@ def _arranger(loop: GroupReduce, inputs: Sequence[Array]) -> Callable[[Sequence[
         slot: sort.densifier(inputs[places[slot]], spec.dtype if slot == WEIGHTS else sort.index_dtype(spec))
         for slot, spec in given.items()
         if slot != VALUES
-    }
+    } | {VALUES: table}
     arrange = itemgetter(*(places.get(slot, 0) for slot in range(WEIGHTS + 1)))
     return lambda arrays: [dense[slot](each) if slot in dense else each for slot, each in enumerate(arrange(arrays))]
 
@@ -115,12 +122,13 @@ def prepare(loop: GroupReduce, inputs: Sequence[Array], out: Array | None) -> St
 
     if not loop.result.size:
         return check
+    model, table = reread(inputs[0], loop.values, loop.axis, loop.count if loop.sources else 0)
     if _only_counts(loop):
         run = _counter(loop)
     else:
         folding = Folding.of(loop)
-        run = group_lengths.widening(folding, _tables_for(folding) or 1, _strategy, inputs[0])
-    arrange = _arranger(loop, inputs)
+        run = group_lengths.widening(folding, _tables_for(folding) or 1, _strategy, model)
+    arrange = _arranger(loop, inputs, table)
     # The caller's own array must not be written before a bad index is found.
     checks = [
         (slot, sort.range_check(sort.index_dtype(spec), loop.count, bound))
@@ -149,7 +157,9 @@ def _prepare_order(loop: GroupOrder, inputs: Sequence[Array], out: Array | None)
     return step
 
 
-LOOPS = {
-    GroupOrder: Planner(_prepare_order, lambda loop: sort.order_variants(sort.index_dtype(loop.ids), loop.dtype)),
-    GroupReduce: Planner(prepare, variants),
-}
+def _order_variants(loop: GroupOrder) -> list[Variant]:
+    index = sort.index_dtype(loop.ids)
+    return [*sort.order_variants(index, loop.dtype), *copy.variants_for(index)]
+
+
+LOOPS = {GroupOrder: Planner(_prepare_order, _order_variants), GroupReduce: Planner(prepare, variants)}

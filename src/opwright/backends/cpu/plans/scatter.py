@@ -29,7 +29,6 @@ from opwright.core.spec import Spec
 from opwright.loops import Gather, Scatter
 from opwright.loops.copy import Reshape
 
-_WIDEST_TABLED = 2048
 # Passing over this many slots costs less than a sort by comparison does.
 _FEW_SLOTS = 1024
 
@@ -55,7 +54,7 @@ def _strategies(loop: Folding) -> Iterator[Variant]:
 
 def variants_of(loop: Folding) -> Iterator[Variant]:
     yield from group_lengths.variants(loop, _strategies)
-    yield from copy.variants(Reshape(loop.result, loop.result))
+    yield from copy.variants_for(loop.values.dtype)
 
 
 def prepare(loop: Scatter, inputs: Sequence[Array], out: Array | None, *, may_split: bool = True) -> Step:
@@ -125,7 +124,7 @@ def _tables_for(loop: Folding, may_split: bool) -> int:
     (outer, _, inner), count, slots, widens = loop.shape, loop.count, loop.size, loop.fold().dtype != loop.values.dtype
     row_bytes = group_tables.slot_bytes(loop)
     table_bytes = slots * row_bytes
-    if inner > _WIDEST_TABLED:
+    if inner > group_tables.WIDEST // 2:
         return 0
     if may_split and outer == 1 and (tables := table_count(count, slots, row_bytes)) > 1:
         return tables
@@ -138,7 +137,8 @@ def _tables_for(loop: Folding, may_split: bool) -> int:
 
 def _strategy(loop: Folding, values: Array, target: Array, guards: bool, may_split: bool) -> Run:
     layout = None if loop.spacing else layout_of(target)
-    if (tables := _tables_for(loop, may_split)) and not (loop.spacing and loop.wide):
+    tables = _tables_for(loop, may_split) or int(group_tables.reads_better(loop, values))
+    if tables and not (loop.spacing and loop.fold().dtype != loop.values.dtype):
         return group_tables.prepare(loop, tables, values, layout, guards)
     if loop.size <= max(4 * loop.count, _FEW_SLOTS):
         copying = group_sorted.prepare(loop, values, layout)

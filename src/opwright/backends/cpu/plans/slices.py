@@ -1,13 +1,20 @@
 """Where the slices of an input lie, for kernels that take them by index."""
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from opwright.backends.cpu.layout import is_computed, layout_of
+from opwright.backends.cpu.memory import allocator_for
+from opwright.backends.cpu.plans import copy
 from opwright.core.parameters import Array
+from opwright.core.spec import Spec
+from opwright.loops.copy import Reshape
+
+_SMALL_BYTES, _BYTES_PER_INDEX = 4 << 20, 32
 
 
 class Placement(NamedTuple):
@@ -25,6 +32,31 @@ def like(array: Array) -> Array:
     return np.lib.stride_tricks.as_strided(np.empty(1, f"V{array.itemsize}"), array.shape, array.strides).view(
         array.dtype
     )
+
+
+def copier(model: Array, spec: Spec) -> Callable[[Array], Array]:
+    """A function that makes a dense copy, in native byte order, of an array like this one."""
+    fill, new_dense = copy.prepare(Reshape(spec, spec), [model], None), allocator_for(spec.sizes, spec.dtype.numpy)
+
+    def copied(array: Array) -> Array:
+        fill(array, dense := new_dense())
+        return dense
+
+    return copied
+
+
+def reread(
+    array: Array, spec: Spec, axis: int, count: int, most_bytes: int = 0
+) -> tuple[Array, Callable[[Array], Array]]:
+    """For an input from which `count` slices are taken by index: what to plan for, and how to get it.
+
+    Gathering a slice that is not dense costs several times what copying it does. So such an input is first copied, if
+    it is small and at least half as many slices are taken as it has.
+    """
+    small = spec.nbytes <= max(most_bytes, _SMALL_BYTES, _BYTES_PER_INDEX * count)
+    if not small or 2 * count < spec.sizes[axis] or placement(array, axis).layout is None:
+        return array, lambda array: array
+    return np.empty(spec.sizes, spec.dtype.numpy), copier(array, spec)
 
 
 def _one_stride(array: Array, axes: range, otherwise: int) -> int | None:

@@ -9,6 +9,7 @@ from opwright.backends import Step
 from opwright.backends.cpu.jobs import Job, ceil_div, job, threads_for
 from opwright.backends.cpu.memory import allocator_for
 from opwright.backends.cpu.plans.select import SET_PLACES
+from opwright.backends.cpu.plans.slices import copier
 from opwright.backends.cpu.variants import Variant
 from opwright.core.dtypes import DType, int32, int64
 from opwright.core.parameters import Array
@@ -56,9 +57,9 @@ def position_dtype(count: int) -> DType:
 
 def densifier(model: Array, dtype: DType) -> Callable[[Array], Array]:
     """What makes arrays like this one dense and of this dtype. A uint64 past int64 turns negative, so out of range."""
-    if model.dtype == dtype.numpy and model.flags.c_contiguous:
-        return lambda array: array
-    return lambda array: array.astype(dtype.numpy, order="C")
+    if model.dtype != dtype.numpy:
+        return lambda array: array.astype(dtype.numpy, order="C")
+    return (lambda array: array) if model.flags.c_contiguous else copier(model, Spec(model.shape, dtype))
 
 
 def with_native_indices(loop: Gather | Scatter, indices: Array, run: Callable[..., int]) -> Step:
