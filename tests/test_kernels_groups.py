@@ -110,6 +110,29 @@ def test_gather_dot_and_group_order(rng):
     check(rng, ow.group_order, rows1, size=size, y_dtype=pick(rng, ["int32", "int64"]))
 
 
+SHAPES = {
+    "bands, the last one short": (21, 70, 301, 1),
+    "short rows stacked, the last stack short": (700, 4, 9, 1),
+    "a very large group in wide rows": (1, 900, 16_384, 300),
+    "few updates into many slots": (1, 1500, 20, 2051),
+    "threads that own slots": (1, 90_000, 100_000, 2),
+    "partial tables of an odd width": (1, 50, 9000, 21),
+    "a sort by owners": (1, 2500, 9000, 70),
+}
+
+
+@pytest.mark.exhaustive(name=list(SHAPES)[2:])
+@pytest.mark.exhaustive(dtype=["bfloat16", "int16"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int16"])
+@pytest.mark.parametrize("name", SHAPES)
+def test_each_strategy(name, dtype):
+    (outer, size, count, inner), rng = SHAPES[name], np.random.default_rng(len(name))
+    ids = rng.integers(size, size=count) * (rng.random(count) < 0.1 if "large" in name else 1)
+    x, updates = values(rng, (outer, size, inner), dtype), values(rng, (outer, count, inner), dtype)
+    check(rng, ow.index_add, x, ids, updates, axis=1, alpha=-3)
+    check(rng, ow.group_reduce, updates, ids, size=min(size, ids.max() + 1), axis=1, reduce=pick(rng, ["max", "mean"]))
+
+
 @pytest.mark.parametrize("inner", [1, 70, 3000])
 @pytest.mark.parametrize("ordered", [False, True])
 def test_index_add_and_gather_take_groups(inner, ordered):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
-from opwright.backends.cpu.jobs import ceil_div, job, round_up, should_stream
+from opwright.backends.cpu.jobs import ceil_div, job, round_up, should_stream, threads_for
 from opwright.backends.cpu.memory import allocator_for
 from opwright.backends.cpu.plans import sort
 from opwright.backends.cpu.plans.group_forms import (
@@ -29,6 +29,7 @@ from opwright.core.parameters import Array
 
 ROWS_STAGED, MOST_AHEAD, TERMS_STAGED = 256, 32, 1024
 _TILE_COLUMNS = 4096
+_NARROWEST_SHARE = 512
 _MOST_UNROLLED = 4
 
 
@@ -147,8 +148,12 @@ def _slices(loop: Folding, values: Array, target_layout: Array | None, groups: i
     width, choices = inner // heads, lane_choices(fold, REGISTER_BYTES)
     lanes = lanes_for(width, [lanes for lanes in choices if lanes % (form.head_width or 1) == 0])
     strips = ceil_div(inner, lanes) if heads == 1 and inner <= _MOST_UNROLLED * lanes else 0
-    tile_heads = min(heads, max(1, _TILE_COLUMNS // width))
-    tile_columns = round_up(ceil_div(width, ceil_div(width, _TILE_COLUMNS)), lanes)
+    widest, threads = _TILE_COLUMNS, threads_for(loop.work)
+    if not strips and (loop.wide or outer * groups < 4 * threads):
+        # One group may then be most of the work, and threads can share it only by its columns.
+        widest = min(widest, max(_NARROWEST_SHARE // item, ceil_div(inner, threads)))
+    tile_heads = min(heads, max(1, widest // width))
+    tile_columns = round_up(ceil_div(width, ceil_div(width, widest)), lanes)
     column_tiles = max(1, ceil_div(width - lanes + 1, tile_columns))  # The last takes in a remainder below a strip.
     longest = tile_heads * (tile_columns + lanes * (column_tiles * tile_columns < width))
     row_bytes = min(inner, longest) * item
