@@ -110,6 +110,13 @@ def test_a_long_float32_sum_does_not_drift(shape):
     np.testing.assert_allclose(ow.cumsum(x, axis=0)[-1], exact, rtol=1e-7)
 
 
+@pytest.mark.parametrize("slab", [(2, 1), (3, 1), (4, 1), (2, 2), (9, 2), (16, 2)], ids=str)
+def test_many_tiny_slabs(slab):
+    rng = np.random.default_rng(0)
+    check(rng, ow.sum, values(rng, (2501, *slab), "float32"), axis=1)
+    check(rng, ow.argmax, values(rng, (2501, *slab), "int8"), axis=1)
+
+
 def test_running_sums_of_probabilities_never_fall():
     rng = np.random.default_rng(0)
     x = (rng.random(500_000) * (rng.random(500_000) < 0.3)).astype(np.float32)

@@ -25,6 +25,8 @@ from opwright.loops.copy import Stride, dense_strides, in_memory, whole_tracks
 GATHER = Variant("gather.gather")
 
 _AHEAD = 1024
+# A plane of so few units does not repay a call, so each of its runs is followed through many planes.
+_LEAST_PLANE = 48
 
 
 class _Computed(np.ndarray[Any, Any]):
@@ -63,6 +65,7 @@ class Strided(NamedTuple):
     """The words that `kernels/gather.py` reads. Sizes count units, of up to 8 bytes, and strides count bytes.
 
     Columns are the innermost axis. Lines are the next, or if the array is transposed, the axis along which it lies.
+    Where that would make tiny planes, they are an axis further out.
     """
 
     gather: int
@@ -138,6 +141,8 @@ def layout_of(array: Array) -> Array | None:
     unit = width // 2 if swapped and as_dtype(array.dtype).kind == "complex" else min(width & -width, 8)
     axes = _axes(array, unit) or [Stride(1, unit, unit)]
     place = 1 if axes[0].source == unit else max(1, nearest(axes))
+    while place + 1 < len(axes) and axes[place + 1].target <= _LEAST_PLANE * unit:
+        place += 1
     columns, (lines, planes, *outer) = axes[0], axes[place:] + [Stride(1, 0, array.nbytes)] * 2
     tables = axis_table(axes[1:place]), axis_table([axis for axis in outer if axis.size > 1])
     words = Strided(

@@ -8,7 +8,9 @@ from numpy.lib.stride_tricks import as_strided
 
 from opwright.backends.cpu.layout import Grain, grain_of, layout_of, memory_strides
 from opwright.backends.cpu.plans.movers import SHORT_LOOP
+from opwright.backends.cpu.plans.tiling import LONGEST_PLAIN_COLUMN
 from opwright.backends.cpu.plans.views import LONGEST_SHORT_ROW, View, last_run
+from opwright.core.dtypes import UNSIGNED_BY_SIZE
 from opwright.core.parameters import Array
 
 _FEWEST_ELEMENTS = 1024
@@ -52,17 +54,17 @@ def oriented(array: Array, shape: Sequence[int], axes: Sequence[int], any_order:
     """Unless `any_order`, each result takes its terms in C order. Unless `reorders`, the results come in C order."""
     found = _as_it_lies(array, shape, axes, any_order, reorders)
     view = found.view
-    tiny = 1 < view.length < SHORT_LOOP and view.length * array.itemsize <= _MOST_SEPARATED_BYTES
-    if (
-        not tiny
-        or found.layout is not None
-        or view.rows < _FEWEST_ELEMENTS
-        or view != View.dense(view.rows, view.length, 1)
-    ):
+    piece, dense = view.inner * array.itemsize, View.dense(view.rows, view.length, view.inner)
+    if view.inner == 1:
+        tiny = view.length < SHORT_LOOP and view.length * piece <= _MOST_SEPARATED_BYTES
+    else:
+        tiny = view.length <= LONGEST_PLAIN_COLUMN and piece in UNSIGNED_BY_SIZE
+    if not tiny or view.length < 2 or view.rows < _FEWEST_ELEMENTS or view != dense or found.layout is not None:
         return found
     # A vector for each row would be nearly empty, so the rows are shuffled apart into columns.
-    columns = as_strided(array, (view.length, view.rows), (array.itemsize, view.length * array.itemsize))
-    return Oriented(View.dense(1, view.length, view.rows), found.kept, layout_of(columns))
+    pieces = as_strided(array, (view.rows, view.length * view.inner), (view.length * piece, array.itemsize))
+    columns = pieces.view(UNSIGNED_BY_SIZE[piece].numpy).T
+    return Oriented(View.dense(1, view.length, view.rows * view.inner), found.kept, layout_of(columns))
 
 
 def _as_it_lies(array: Array, shape: Sequence[int], axes: Sequence[int], any_order: bool, reorders: bool) -> Oriented:
