@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from opwright.backends.cpu.kernels.flow import Variables, Word, each, when
 from opwright.backends.cpu.kernels.folds import Fold, State
-from opwright.backends.cpu.kernels.macros import subroutine
 from opwright.backends.cpu.kernels.simd import address_of, counting, least, prefetch, splat
+from opwright.backends.cpu.kernels.staging import staged
 from opwright.backends.cpu.kernels.tiles import Patch, Totals, each_until, on_stack, pieces
 from opwright.backends.cpu.kernels.values import Pointer, select, word
 from opwright.backends.cpu.plans.tiling import (
@@ -28,7 +28,7 @@ def row_lanes(fold: Fold, long: bool) -> int:
     return CHAINS * VECTOR_BYTES // fold.near.size if long else min(16, VECTOR_BYTES // fold.near.size)
 
 
-@subroutine
+@staged
 def _prefetch_along(place: Pointer, ahead: Word, size: int) -> None:
     """Memory serves several pages at once faster than one, so a whole group ahead is asked for across its pages."""
     if ahead == PAGE_GROUP:
