@@ -147,7 +147,7 @@ def build_function(
     """A function with the operator's signature, for which a repeated call is one look-up and a launch.
 
     It is written out as source, since binding `*args, **kwargs` would take longer than a small kernel.
-    A plan for NumPy arrays may have `learn`, which gives a function that does both in machine code.
+    A plan may have `learn`, which gives a function that does both in machine code.
     Calls with a `Groups` go to `twin`, which by default has the same handler.
     """
     plans = handlers.new_plan_cache()
@@ -175,16 +175,19 @@ def build_function(
     groups = _handing_over_groups(declared, first, keywords)
     given = ", ".join(["out" if declared.takes_out else "None", *declared.inputs])
     attributes = "".join(f"{name}, " for name in declared.attributes)
-    replaying, repeating = "", f"_plan({given})"
-    if keys is _NUMPY_KEYS:
-        replaying = f"""
-    if ({_has_ndarray(declared)}) and (_result := _replay({given}, {attributes})) is not None:
-        return _result"""
-        repeating = f"_repeat(_plan, ({given}), ({attributes}))"
+    keyed, quickly = f"type({first}) in _types", _has_ndarray(declared) if keys is _NUMPY_KEYS else "False"
+    if keys.state:
+        keyed, quickly, attributes = (
+            f"_now is not None and {keyed}",
+            "(_now := _state()) is not None",
+            f"{attributes}_now,",
+        )
     source = f"""
-def function({", ".join([*declared.inputs, *(["*"] if keywords else []), *keywords])}):{replaying}{groups}
+def function({", ".join([*declared.inputs, *(["*"] if keywords else []), *keywords])}):
+    if ({quickly}) and (_result := _replay({given}, {attributes})) is not None:
+        return _result{groups}
     _key = _plan = None
-    if type({first}) in _types{" and (_now := _state()) is not None" if keys.state else ""}:
+    if {keyed}:
         try:
             _key = ({", ".join(_key_parts(declared, keys))},)
             _plan = _find(_key)
@@ -194,7 +197,7 @@ def function({", ".join([*declared.inputs, *(["*"] if keywords else []), *keywor
         return _shortcut({", ".join([*declared.inputs, *(f"{name}={name}" for name in keywords)])})
     if _plan is None:
         return _plan_and_run(_key, {{{", ".join(f"{name!r}: {name}" for name in parameters)}}})
-    return {repeating}
+    return _repeat(_plan, ({given}), ({attributes}))
 """
     scope: dict[str, Any] = {
         "__builtins__": vars(builtins),

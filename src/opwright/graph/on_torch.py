@@ -69,7 +69,7 @@ def on_cpu(inputs: Sequence[Value], outputs: Sequence[Value], fuse: bool) -> Run
         if not planned:
             specs = [each.spec for each in outputs]
             planned.append(kernels.through_arrays(lambda _, arrays: tuple(program(arrays)), tensors, None, specs))
-        return planned[0](tensors, None)
+        return list(planned[0](None, tensors))
 
     return run
 

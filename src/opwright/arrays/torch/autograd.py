@@ -162,7 +162,7 @@ class _Eager(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, *arguments: Any) -> tuple[Any, ...]:
         *tensors, (kernel, rules, in_place) = arguments
-        outputs = tuple(kernel(tensors, tensors[0] if in_place else None))
+        outputs = tuple(kernel(tensors[0] if in_place else None, tensors))
         rules.save(context, tensors, outputs)
         if in_place:
             context.mark_dirty(tensors[0])
@@ -223,7 +223,7 @@ def recording(call: Call, kernel: Kernel) -> Kernel:
     specs = (*call.outputs, *(spec for name in call.operator.inputs for spec in specs_in(call.arguments[name])))
     fuses = not call.sized_by_data and sum(spec.size for spec in specs) >= _FEWEST_FUSED
     rules = _Fusing(call) if fuses else Backward(call)
-    return lambda tensors, out: _record(*tensors, (kernel, rules, out is not None))
+    return lambda out, tensors: _record(*tensors, (kernel, rules, out is not None))
 
 
 def run_transformed(call: Call, tensors: Sequence[Any], run: Callable[[Sequence[Any]], Sequence[Any]]) -> Any:

@@ -33,7 +33,10 @@ def flattener(inputs: Sequence[Any]) -> Callable[[Sequence[Any]], Sequence[Any]]
     count = len(tensors_in(inputs))
     if len(inputs) == 1 and isinstance(inputs[0], tuple):
         return itemgetter(0)
-    return itemgetter(slice(count)) if _tensors_come_first(inputs, count) else tensors_in
+    if _tensors_come_first(inputs, count):
+        return itemgetter(slice(count))
+    places = [(place, isinstance(item, tuple)) for place, item in enumerate(inputs) if tensors_in([item])]
+    return lambda inputs: [each for place, many in places for each in (inputs[place] if many else (inputs[place],))]
 
 
 def filler(inputs: Sequence[Any]) -> Callable[[Sequence[Any]], Any]:

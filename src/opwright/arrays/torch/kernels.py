@@ -13,24 +13,27 @@ import torch
 
 from opwright.arrays import ndarray
 from opwright.arrays.torch.calls import filler, tensors_in
+from opwright.arrays.torch.state import TENSORS
 from opwright.arrays.torch_dtypes import dtype_of, from_numpy, torch_dtype
 from opwright.backends.cpu import pool
-from opwright.backends.cpu.replay import replayed
+from opwright.backends.cpu.dlpack import PAST_ANY_OFFSET
+from opwright.backends.cpu.rehearsal import StandIn
+from opwright.backends.cpu.replay import Learner, noted, replayed
 from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.function import Plan
 from opwright.core.operator import Call
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
+from opwright.loops.copy import dense_strides
 
-Kernel = Callable[[Sequence[Any], Any], list[Any]]
-"""From a call's input tensors, flat, and `out`, to its output tensors, flat."""
+Kernel = Callable[[Any, Sequence[Any]], Sequence[Any]]
+"""From `out` and a call's input tensors, flat, to its output tensors, flat."""
 
 _bump_version = torch.autograd.graph.increment_version
 
 # `Tensor.numpy()` is slow for halves and forbids resizing the tensor's storage ever after, which FSDP needs. So
 # a tensor is seen, for the length of a call, as a window on this view of the address space.
 _ORIGIN = 4096
-_PAST_ANY_OFFSET = 1 << 40
 _MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(_ORIGIN)).cast("B")
 
 
@@ -77,12 +80,15 @@ def kernel_for(call: Call, inputs: Sequence[Any], out: Any) -> Kernel:
 
 def viewer(model: Any) -> Callable[[Any], Array]:
     shape, dtype, ndarray_at = tuple(model.shape), dtype_of(model.dtype).numpy, np.ndarray
-    strides = None if model.is_contiguous() else tuple(dtype.itemsize * stride for stride in model.stride())
     if not model.numel():
         return lambda _: np.empty(shape, dtype)
+    dense, width = model.is_contiguous(), dtype.itemsize
+    strides = tuple(dense_strides(shape, width) if dense else [width * stride for stride in model.stride()])
 
-    def view(tensor: Any) -> Array:
-        if (address := tensor.data_ptr()) < _PAST_ANY_OFFSET:
+    def view(tensor: Any) -> Any:
+        if type(tensor) is StandIn and TENSORS:
+            return noted(TENSORS.viewer(shape, dtype, strides), tensor)
+        if (address := tensor.data_ptr()) < PAST_ANY_OFFSET:
             _check_storage(tensor)
         return ndarray_at(shape, dtype, _MEMORY, address - _ORIGIN, strides)
 
@@ -122,21 +128,29 @@ def _on_cpu(call: Call, inputs: Sequence[Any], out: Any) -> Kernel:
 
 def through_arrays(plan: Plan, models: Sequence[Any], out: Any, results: Sequence[Spec]) -> Kernel:
     """The kernel for a function from `out` and a list of arrays to a tuple of arrays, for tensors like these."""
-    viewers, view_out, run = [*map(viewer, models)], None if out is None else viewer(out), replayed(plan)
+    viewers = [*map(viewer, models)]
+    if out is not None:
+        return _writing(replayed(plan, Learner()), viewers, viewer(out))
     by_spec = {spec: _wrapper(spec) for spec in set(results)}
     wrappers = [by_spec[spec] for spec in results]
 
-    def kernel(tensors: Sequence[Any], out: Any) -> list[Any]:
+    def kernel(_: None, tensors: Sequence[Any]) -> tuple[Any, ...]:
+        arrays = plan(None, [*map(apply, viewers, tensors)])
+        return tuple(map(noted if arrays and type(arrays[0]) is StandIn else apply, wrappers, arrays))
+
+    return replayed(kernel, Learner(TENSORS)) if TENSORS else kernel
+
+
+def _writing(plan: Plan, viewers: Sequence[Callable[[Any], Array]], view_out: Callable[[Any], Array]) -> Kernel:
+    def kernel(out: Any, tensors: Sequence[Any]) -> tuple[Any, ...]:
         arrays = [*map(apply, viewers, tensors)]
-        if view_out is None:
-            return [*map(apply, wrappers, run(None, arrays))]
         try:
-            run(arrays[0] if tensors and out is tensors[0] else view_out(out), arrays)
+            plan(arrays[0] if tensors and out is tensors[0] else view_out(out), arrays)
         except KeyboardInterrupt:
             _bump_version(out)  # It may have been written to.
             raise
         _bump_version(out)
-        return [out]
+        return (out,)
 
     return kernel
 
@@ -162,14 +176,14 @@ def _on_cuda(call: Call, inputs: Sequence[Any]) -> Kernel:
 
     fill = filler(inputs)
 
-    def kernel(tensors: Sequence[Any], out: Any) -> list[Any]:
+    def kernel(out: Any, tensors: Sequence[Any]) -> Sequence[Any]:
         for tensor in tensors if out is None else (*tensors, out):
             _check_storage(tensor)
         detached = [tensor.detach() for tensor in tensors]
         if out is None:
-            return list(cuda.run(call, fill(detached), None))
+            return cuda.run(call, fill(detached), None)
         cuda.run(call, fill(detached), detached[0] if tensors and out is tensors[0] else out.detach())
         _bump_version(out)
-        return [out]
+        return (out,)
 
     return kernel

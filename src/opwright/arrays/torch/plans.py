@@ -7,7 +7,8 @@ from typing import Any
 from opwright.arrays.torch import autograd
 from opwright.arrays.torch.calls import checked, flattener, tensors_in
 from opwright.arrays.torch.kernels import kernel_for
-from opwright.arrays.torch.state import KEYS, is_ordinary
+from opwright.arrays.torch.state import KEYS, TENSORS, is_ordinary
+from opwright.backends.cpu.replay import Learner
 from opwright.core.errors import OpError
 from opwright.core.function import Plan, build_function
 from opwright.core.operator import Operator
@@ -31,7 +32,7 @@ def plan_for(
 
     def plan(out: Any, *inputs: Any) -> Any:
         try:
-            outputs = kernel(flat(inputs), out)
+            outputs = kernel(out, flat(inputs))
         except (OpError, RuntimeError) as error:
             if isinstance(error, OpError):
                 error.operator = operator.name
@@ -41,6 +42,9 @@ def plan_for(
             return outputs[0] if single else call.structured(outputs) if several else tuple(outputs)
         return otherwise(out, *inputs)
 
+    if TENSORS and otherwise is not None and tensors_in(inputs)[0].is_cpu:
+        # Autograd must see every call, and only the plan knows what `out` overlaps.
+        vars(plan)["learn"] = Learner(TENSORS, rehearses=out is None and not differentiated)
     return plan
 
 

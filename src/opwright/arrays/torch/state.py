@@ -1,10 +1,12 @@
 """What PyTorch's state, and a tensor's, say about whether a call may go straight to the kernels."""
 
+from operator import attrgetter
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
+from opwright.backends.cpu.dlpack import tensors_of
 from opwright.core.function import Keys
 
 _transforms_active = torch._C._are_functorch_transforms_active
@@ -33,6 +35,10 @@ KEYS = Keys(
     (torch.Tensor, torch.nn.Parameter),
     "{0}.dtype, {0}.shape, {0}.stride(), {0}.requires_grad, {0}.is_cpu or {0}.device, {0}.is_neg() or {0}.is_conj()",
 )
+TENSORS = tensors_of(
+    (torch.Tensor, torch.nn.Parameter), attrgetter("requires_grad"), torch.Tensor.is_neg, torch.Tensor.is_conj
+)
+"""The same, for replays."""
 
 
 def is_ordinary(tensor: Any) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from opwright.backends import Step
 from opwright.backends.cpu import bounds, plans, pool
+from opwright.backends.cpu.dlpack import VIEW
 from opwright.backends.cpu.layout import GATHERS
 from opwright.backends.cpu.memory import allocator_for
 from opwright.backends.cpu.replay import REPLAY
@@ -15,7 +16,7 @@ from opwright.loops import Loop
 from opwright.loops.loop import implementation
 from opwright.loops.parts import in_parts
 
-SHARED_VARIANTS = [pool.ENTER, pool.SERVE, pool.JOIN_TEAM, REPLAY, *GATHERS, *bounds.HELPERS.values()]
+SHARED_VARIANTS = [pool.ENTER, pool.SERVE, pool.JOIN_TEAM, REPLAY, VIEW, *GATHERS, *bounds.HELPERS.values()]
 """The variants that serve every family."""
 
 

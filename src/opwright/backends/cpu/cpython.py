@@ -17,7 +17,7 @@ _NUMPY_ABI, _ABI_OF_NUMPY, _NEW_FROM_DESCR = 0x0200_0000, 0, 94
 _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
 )
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)(
+capsule_pointer = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
@@ -70,7 +70,7 @@ def builtin(variant: Variant, subject: object, kept: object = None) -> Callable[
 @cache
 def api() -> Api | None:
     """None where objects may be laid out in another way, or where no lock keeps other threads from changing them."""
-    table = _capsule_pointer(sys.modules["numpy._core._multiarray_umath"]._ARRAY_API, None)
+    table = capsule_pointer(sys.modules["numpy._core._multiarray_umath"]._ARRAY_API, None)
     if ctypes.PYFUNCTYPE(ctypes.c_uint)(table[_ABI_OF_NUMPY])() != _NUMPY_ABI or "t" in sys.abiflags:
         return None
     known = [*map(id, (None, 0, np.ndarray, int, float, list, tuple)), table[_NEW_FROM_DESCR]]

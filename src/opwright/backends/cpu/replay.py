@@ -1,4 +1,4 @@
-"""Repeated calls on NumPy arrays, with no Python between the arguments and the result.
+"""Repeated calls on arrays and CPU tensors, with no Python between the arguments and the result.
 
 A replayer is a built-in function of `out`, the inputs and the attributes. It reads their signature, looks that up, and
 follows the script that a rehearsal of the plan has given. Without one it returns None. Its code is `kernels/replay.py`.
@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opwright.backends.cpu import cpython
-from opwright.backends.cpu.rehearsal import Action, Kind, Rehearsal, under_way
+from opwright.backends.cpu.dlpack import Reading, Tensors
+from opwright.backends.cpu.rehearsal import Action, Kind, Rehearsal, StandIn, under_way
 from opwright.backends.cpu.variants import CHECKS_BOUNDS, Variant
 from opwright.core.function import Plan
 from opwright.core.handlers import keep_plan
+from opwright.core.parameters import Array
 
 REPLAY = Variant("replay.replay")
 
@@ -48,26 +50,27 @@ class Step(NamedTuple):
     numbers: int
 
 
-def replayer(scripts: dict[object, object] | None) -> Callable[..., Any]:
-    """With no scripts, it returns the signature, or None for a call that has none."""
-    return cpython.builtin(REPLAY, (_api_words(), scripts))
-
-
 @cache
-def _api_words() -> Any:
-    return np.array(cpython.api(), np.int64)
-
-
-@cache
-def _signer() -> Callable[..., bytes | None]:
-    return replayer(None)
+def _words_for_numpy_alone() -> Array:
+    return np.array([*(cpython.api() or ()), *Reading()], np.int64)
 
 
 class Learner:
-    """Gives one plan scripts."""
+    """Gives one plan scripts. Unless it `rehearses`, they only call the plan."""
 
-    def __init__(self) -> None:
-        self.left = _SIGNATURES_PER_PLAN
+    def __init__(self, tensors: Tensors | None = None, *, rehearses: bool = True) -> None:
+        self.tensors, self.rehearses, self.left = tensors, rehearses, _SIGNATURES_PER_PLAN
+
+    def _replayer(self, scripts: dict[object, object] | None) -> Callable[..., Any]:
+        """With no scripts, it returns the signature, or None for a call that has none."""
+        words = self.tensors.words if self.tensors else _words_for_numpy_alone()
+        return cpython.builtin(REPLAY, (words, scripts), self.tensors)
+
+    def _as_array(self, value: Any) -> Any:
+        """From here on, only which arguments are arrays matters."""
+        if type(value) in (list, tuple):
+            return [self._as_array(each) if type(each) not in (list, tuple) else each for each in value]
+        return np.empty(0) if self.tensors and type(value) in self.tensors.types else value
 
     def __call__(
         self, scripts: dict[object, object], plan: Plan, given: Sequence[Any], attributes: Sequence[Any]
@@ -76,11 +79,12 @@ class Learner:
         if not self.left or under_way or CHECKS_BOUNDS or cpython.api() is None:
             return None
         self.left -= 1
-        signature, known = _signer()(*given, *attributes), _known_by_address(given, attributes)
-        if signature is None or known is None:
+        signature = self._replayer(None)(*given, *attributes)
+        given, attributes = [*map(self._as_array, given)], [*map(self._as_array, attributes)]
+        if signature is None or (known := _known_by_address(given, attributes)) is None:
             return None
         header, actions = Script(id(plan), len(given), 0, 0, 0), list[Action]()
-        if len(_leaves(given)) <= _MOST_REHEARSED:
+        if self.rehearses and len(_leaves(given)) <= _MOST_REHEARSED:
             with suppress(Exception):  # It does more than run jobs.
                 rehearsal = Rehearsal(plan, given)
                 if rehearsal.values <= MOST_VALUES:
@@ -90,13 +94,13 @@ class Learner:
         for kind, target, subject, numbers in actions:
             words += (*Step(kind, target, id(subject), len(numbers)), *numbers)
         keep_plan(scripts, signature, (np.array(words, np.int64), plan, actions, known))
-        return replayer(scripts)
+        return self._replayer(scripts)
 
 
-def replayed(plan: Plan) -> Plan:
+def replayed(plan: Plan, learner: Learner) -> Plan:
     """A plan of `out` and a list of arrays, for a caller that has chosen it already, with a replayer of its own."""
     scripts: dict[object, object] = {}
-    learner, has_run = Learner(), False
+    has_run = False
     replay: Callable[..., Any] = lambda *_: None  # noqa: E731
 
     def run(out: Any, arrays: Sequence[Any]) -> Any:
@@ -108,6 +112,11 @@ def replayed(plan: Plan) -> Plan:
         return result
 
     return run
+
+
+def noted(function: Callable[[Any], Any], stand_in: StandIn) -> Any:
+    """In a rehearsal, what a function of one value will give."""
+    return stand_in.rehearsal.note(Kind.CALL, function, [stand_in.number])
 
 
 def _leaves(arguments: Sequence[Any]) -> list[Any]:

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from opwright.backends.cpu.cpython import Api
+from opwright.backends.cpu.dlpack import Reading
 from opwright.backends.cpu.kernels import objects
+from opwright.backends.cpu.kernels.dlpack import MOST_AXES, sign_tensor
 from opwright.backends.cpu.kernels.frame import call_function, record
 from opwright.backends.cpu.kernels.simd import address_of, least, most, pointer
 from opwright.backends.cpu.kernels.staging import staged
@@ -16,7 +18,7 @@ from opwright.core.dtypes import int32, int64
 NEW, CALL, JOB, ITEM, DROP, CONSTANT, COUNT = map(int, Kind)
 
 # A sequence's words, and those of one array of NumPy's highest rank.
-_LONGEST_ITEM = 2 + 2 + 2 * 64
+_LONGEST_ITEM = 2 + 3 + 2 * MOST_AXES
 _IS_OUT = 1 << 8
 
 
@@ -36,10 +38,11 @@ def _items(api: Api, sequence: int) -> Pointer:
 
 
 @staged
-def _sign(api: Api, arguments: Pointer, count: int, words: Pointer) -> Any:
+def _sign(api: Api, reading: Reading, arguments: Pointer, count: int, words: Pointer) -> Any:
     """Write a call's signature and return its length; or 0 if it is too long, or `out` is not simply writeable.
 
     The first word for a value is the address of its type, or for an array of its dtype, and says what follows.
+    With an exception set, the length is -1.
     """
     out, low, high, end, overflow = arguments[0], 0, 0, 0, stack_array(int32, 1)
     if objects.type_of(out) == api.ndarray:
@@ -58,6 +61,12 @@ def _sign(api: Api, arguments: Pointer, count: int, words: Pointer) -> Any:
             kind, detail, rank = objects.type_of(item), item, 0
             if end + _LONGEST_ITEM > SIGNATURE_WORDS:
                 return 0
+            if kind == reading.tensor_type or kind == reading.other_type:
+                added = sign_tensor(api, reading, item, words + end)
+                if added <= 0:
+                    return added
+                end += added
+                continue
             if kind == api.ndarray:
                 kind, rank = objects.dtype_of(item), objects.rank_of(item)
                 detail = rank | _IS_OUT if item == out else rank
@@ -136,9 +145,12 @@ def _follow(api: Api, words: Pointer, arguments: Pointer) -> Any:
 def replay() -> Callable[..., int]:
     @staged
     def kernel(subject: int, arguments: int, count: int) -> Any:
-        api, scripts = record(objects.data_of(objects.tuple_items(subject)[0]), Api), objects.tuple_items(subject)[1]
+        table, scripts = objects.data_of(objects.tuple_items(subject)[0]), objects.tuple_items(subject)[1]
+        api, reading = record(table, Api), record(table + 8 * len(Api._fields), Reading)
         words, entry = stack_array(int64, SIGNATURE_WORDS), 0
-        length = _sign(api, pointer(arguments, int64), count, words)
+        length = _sign(api, reading, pointer(arguments, int64), count, words)
+        if length < 0:
+            return 0
         if length:
             signature = call_function(api.PyBytes_FromStringAndSize, words, 8 * length)
             if not signature or scripts == api.none:
