@@ -50,7 +50,7 @@ def test_every_difference_between_tensors_is_seen():
     ]
     for x in [*tensors, X.clone().requires_grad_(), torch._efficientzerotensor(6, 6)] * 4:
         y = ow.flip(x, axis=0)
-        assert (y.dtype, y.requires_grad, y.tolist()) == (x.dtype, x.requires_grad, x.tolist()[::-1])
+        assert (y.dtype, y.requires_grad, y.tolist()) == (x.dtype, x.requires_grad, x.clone().tolist()[::-1])
         with torch.no_grad():
             assert not ow.flip(x, axis=0).requires_grad
     complex_x = torch.complex(X, X)

@@ -177,11 +177,8 @@ def build_function(
     attributes = "".join(f"{name}, " for name in declared.attributes)
     keyed, quickly = f"type({first}) in _types", _has_ndarray(declared) if keys is _NUMPY_KEYS else "False"
     if keys.state:
-        keyed, quickly, attributes = (
-            f"_now is not None and {keyed}",
-            "(_now := _state()) is not None",
-            f"{attributes}_now,",
-        )
+        keyed, quickly = f"_now is not None and {keyed}", "(_now := _state()) is not None"
+        attributes += "_now,"
     source = f"""
 def function({", ".join([*declared.inputs, *(["*"] if keywords else []), *keywords])}):
     if ({quickly}) and (_result := _replay({given}, {attributes})) is not None:
