@@ -9,6 +9,7 @@ from opwright.backends import Step
 from opwright.backends.cpu.jobs import ceil_div, job, round_up, should_stream
 from opwright.backends.cpu.layout import grain_of, layout_of, memory_strides
 from opwright.backends.cpu.plans import Planner, copy
+from opwright.backends.cpu.plans.tiles import SHORTEST_STREAMED
 from opwright.backends.cpu.variants import Variant
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, uint8
 from opwright.core.parameters import Array
@@ -91,9 +92,11 @@ def prepare(loop: Stack | Unstack, inputs: Sequence[Array], out: Array | None) -
         return lambda *arrays: None
     rows, parts, inner = joined.around(loop.axis)
     piece = inner * joined.dtype.size
-    strided = not all(array.flags.c_contiguous for array in inputs) and all(map(memory_strides, inputs))
-    # Boxes need no buffer, but take long to plan.
-    if strided and piece >= _LEAST_BOXED_PIECE and rows * piece >= _TILE_BYTES:
+    strided = not all(array.flags.c_contiguous for array in inputs)
+    in_memory = all(memory_strides(array) is not None for array in inputs) and inputs[0].shape == loop.inputs[0].sizes
+    # Boxes need no buffer and can stream any run, but take long to plan.
+    unaligned = piece >= SHORTEST_STREAMED and should_stream(joined.nbytes) and not should_stream(joined.nbytes, piece)
+    if (strided or unaligned) and in_memory and piece >= _LEAST_BOXED_PIECE and rows * piece >= _TILE_BYTES:
         return copy.prepare(_as_boxes(loop, joined), inputs, out)
     if parts == 1:
         rows, piece = 1, rows * piece

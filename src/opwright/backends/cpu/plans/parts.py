@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opwright.backends import Step
-from opwright.backends.cpu.jobs import ceil_div, job
+from opwright.backends.cpu.jobs import ceil_div, job, should_stream, threads_for
 from opwright.backends.cpu.plans import Planner, copy, move
 from opwright.backends.cpu.plans.tiles import TILE_BYTES
 from opwright.backends.cpu.variants import Variant
@@ -21,7 +21,7 @@ MOST_PARTS = 128
 _FEW_PARTS = (2, 3, 4)
 _FEW_REACHES = (4, 16, 32)
 _REACHES = (16, 32, 64, 96, 128)
-_FEWEST_ROWS = 64
+_FEWEST_ROWS, _ROWS_PER_THREAD = 64, 8
 # Planning boxes would take much longer than this copy, and a growing tensor needs a new plan for every call.
 _SMALL_BYTES = 256 << 10
 
@@ -72,7 +72,9 @@ def prepare(loop: Concat | Split, inputs: Sequence[Array], out: Array | None) ->
         return move.prepare(loop.as_stack(), inputs, out)
     variant = _row_variant(filled) if many_rows else None
     margin = (variant.constants[1] - 1) // min(filled) if variant else rows
-    if variant is None and loop.whole.nbytes <= _SMALL_BYTES and len(filled) <= MOST_PARTS:
+    # In the cache, nothing beats going through the whole in order, if its rows are enough to share out.
+    in_order = not should_stream(loop.whole.nbytes) and rows >= _ROWS_PER_THREAD * threads_for(2 * loop.whole.nbytes)
+    if variant is None and (in_order or loop.whole.nbytes <= _SMALL_BYTES) and len(filled) <= MOST_PARTS:
         variant = Variant("parts.rows", (0, _REACHES[0]))  # Every row is in its margin, and so is copied exactly.
     if variant is None or not all(each.flags.c_contiguous and each.dtype.isnative for each in inputs):
         return copy.prepare(loop, inputs, out)
