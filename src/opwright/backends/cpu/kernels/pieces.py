@@ -26,15 +26,18 @@ def _prefetch(address: int) -> None:
     prefetch(pointer(address, uint8))
 
 
-def _move_line(target: int, source: int, upcoming: int, later: int, offset: int) -> None:
+@staged
+def _move_line(target: int, source: int, upcoming: int, later: int, offset: int, jumps: bool) -> None:
     _prefetch(upcoming + offset)
-    _prefetch(later + offset)
+    if jumps:
+        _prefetch(later + offset)
     _move(target + offset, source + offset, CACHE_LINE)
 
 
 @staged
 def copy_runs(target: int, source: int, count: int, size: int, runs: Plane) -> None:
     """Copy runs of bytes along the inner loop."""
+    jumps = runs.inner_target != size  # The hardware follows a target that does not.
     while count:
         done, rest, upcoming, later = 0, size, source + runs.source_ahead, target + runs.target_ahead
         if runs.streaming and size >= SHORTEST_STREAMED:
@@ -52,12 +55,12 @@ def copy_runs(target: int, source: int, count: int, size: int, runs: Plane) -> N
                 done += CACHE_LINE
             rest = size - done
         elif size >= CACHE_LINE:
-            _move_line(target, source, upcoming, later, 0)
+            _move_line(target, source, upcoming, later, 0, jumps)
             done, rest = CACHE_LINE - (target & CACHE_LINE - 1), 0
             while done + CACHE_LINE < size:
-                _move_line(target, source, upcoming, later, done)
+                _move_line(target, source, upcoming, later, done, jumps)
                 done += CACHE_LINE
-            _move_line(target, source, upcoming + (CACHE_LINE - 1), later + (CACHE_LINE - 1), size - CACHE_LINE)
+            _move_line(target, source, upcoming + (CACHE_LINE - 1), later + (CACHE_LINE - 1), size - CACHE_LINE, jumps)
         if rest:
             copy_bytes(pointer(target + done, uint8), pointer(source + done, uint8), rest & CACHE_LINE - 1, 0)
         target, source, count = target + runs.inner_target, source + runs.inner_source, count - 1
