@@ -49,3 +49,14 @@ def test_the_memory_remembered_is_bounded(monkeypatch):
 def test_a_block_made_read_only_is_not_reused():
     ow.adjacent_difference(X).base.flags.writeable = False
     assert ow.adjacent_difference(X).flags.writeable
+
+
+@pytest.mark.parametrize(("pinned", "count"), [(0, 2), (0, 40), (20, 3)])
+def test_a_loop_gets_the_same_blocks_in_the_same_order(pinned, count):
+    memory.forget_blocks()
+    allocate = memory.allocator_for((1 << 17,), np.dtype(np.uint8))
+    held = [allocate() for _ in range(pinned)]
+    rounds = [[each.ctypes.data for each in [allocate() for _ in range(count)]] for _ in range(12)]
+    assert rounds[-1] == rounds[-2]
+    assert len({*rounds[-1], *(each.ctypes.data for each in held)}) == pinned + count
+    assert len({address for each in rounds for address in each}) <= 2 * count

@@ -9,7 +9,6 @@ import math
 import os
 import sys
 import threading
-from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -48,7 +47,8 @@ class _Recycler:
     def __init__(self) -> None:
         # Re-entrant, because a signal handler or a finaliser may call an operator.
         self.lock = threading.RLock()
-        self.blocks: dict[int, deque[_Block]] = {}
+        self.blocks: dict[int, list[_Block]] = {}
+        self.last_taken: dict[int, int] = {}
         self.total = 0
         self.sweeping = False
 
@@ -62,16 +62,15 @@ class _Recycler:
         blocks = self.blocks.get(size)
         if blocks is None:
             return None
-        # The latest blocks may still be in the cache. After those, the earliest are the likeliest to be free.
-        for place in range(-1, -min(len(blocks), _BLOCKS_TRIED) - 1, -1):
-            if (block := blocks[place]).is_free():
-                del blocks[place]
-                blocks.append(block)
+        # The earliest free block, so that a loop writes the same memory each time round, and finds it in the cache of
+        # the same core. Of many blocks, only the first and those near the last that was taken are tried.
+        count, last = len(blocks), self.last_taken.get(size, 0)
+        near = range(max(last - _BLOCKS_TRIED, _BLOCKS_TRIED), last + _BLOCKS_TRIED + 1)
+        for place in range(count) if count <= 3 * _BLOCKS_TRIED else (*range(_BLOCKS_TRIED), *near):
+            if (block := blocks[place % count]).is_free():
+                self.last_taken[size] = place % count
                 return block
-        for _ in range(min(len(blocks) - _BLOCKS_TRIED, _BLOCKS_TRIED)):
-            blocks.rotate(-1)
-            if blocks[-1].is_free():
-                return blocks[-1]
+        self.last_taken[size] = (last + _BLOCKS_TRIED) % count
         return None
 
     def _new(self, size: int) -> _Block:
@@ -80,7 +79,7 @@ class _Recycler:
             oldest = next(iter(self.blocks))
             self.total -= oldest * len(self.blocks.pop(oldest))
         block = _Block(size)
-        self.blocks.setdefault(size, deque()).append(block)
+        self.blocks.setdefault(size, []).append(block)
         self.total += size
         if not self.sweeping:
             self._schedule_sweep()
@@ -98,8 +97,9 @@ class _Recycler:
     def sweep(self) -> None:
         """Forget the blocks that have not been handed out since the last sweep."""
         with self.lock:
-            kept = {size: deque(block for block in blocks if block.recent) for size, blocks in self.blocks.items()}
+            kept = {size: [block for block in blocks if block.recent] for size, blocks in self.blocks.items()}
             self.blocks = {size: blocks for size, blocks in kept.items() if blocks}
+            self.last_taken.clear()
             self.total = sum(size * len(blocks) for size, blocks in kept.items())
             for blocks in kept.values():
                 for block in blocks:
