@@ -9,7 +9,7 @@ import math
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -63,10 +63,13 @@ class _Recycler:
         if blocks is None:
             return None
         # The earliest free block, so that a loop writes the same memory each time round, and finds it in the cache of
-        # the same core. Of many blocks, only the first and those near the last that was taken are tried.
+        # the same core. Of many blocks, only those at the ends and near the last that was taken are tried.
         count, last = len(blocks), self.last_taken.get(size, 0)
-        near = range(max(last - _BLOCKS_TRIED, _BLOCKS_TRIED), last + _BLOCKS_TRIED + 1)
-        for place in range(count) if count <= 3 * _BLOCKS_TRIED else (*range(_BLOCKS_TRIED), *near):
+        tried: Iterable[int] = range(count)
+        if count > 4 * _BLOCKS_TRIED:
+            near = range(max(last - _BLOCKS_TRIED, _BLOCKS_TRIED), last + _BLOCKS_TRIED + 1)
+            tried = (*range(_BLOCKS_TRIED), *near, *range(-_BLOCKS_TRIED, 0))
+        for place in tried:
             if (block := blocks[place % count]).is_free():
                 self.last_taken[size] = place % count
                 return block

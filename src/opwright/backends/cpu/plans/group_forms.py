@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import Literal, NamedTuple
+from functools import cache
+from typing import Any, Literal, NamedTuple
 
 from opwright.backends.cpu.jobs import ceil_div
 from opwright.backends.cpu.plans import sort
@@ -20,6 +21,12 @@ REGISTER_BYTES = 256
 
 Run = Callable[..., int]
 """Takes those arrays, as far as it needs them and with any array for a missing one. Returns 1 for bad data."""
+
+
+@cache
+def altered(fold: Fold, **fields: Any) -> Fold:
+    """`replace`, with one object for equal folds. Building their expressions would take most of a plan's time."""
+    return replace(fold, **fields)
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,7 @@ class Folding(GroupReduce):
 
     def fold(self, *, knows_counts: bool = False) -> Fold:
         fold = super().fold(knows_counts=knows_counts)
-        return replace(fold, dtype=float64 if self.wide else self.values.dtype.compute if self.adds else fold.dtype)
+        return altered(fold, dtype=float64 if self.wide else self.values.dtype.compute if self.adds else fold.dtype)
 
     @property
     def result_pitches(self) -> tuple[int, int]:

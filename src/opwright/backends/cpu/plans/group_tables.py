@@ -1,7 +1,6 @@
 """Planning a fold into tables, which takes the entries in their own order."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
@@ -9,7 +8,16 @@ from opwright.backends.cpu.jobs import Job, ceil_div, job, round_up, should_stre
 from opwright.backends.cpu.layout import grain_of
 from opwright.backends.cpu.memory import allocator_for
 from opwright.backends.cpu.plans import sort, stacking
-from opwright.backends.cpu.plans.group_forms import IDS, TABLES, Folding, Run, entries_of, lane_choices, lanes_for
+from opwright.backends.cpu.plans.group_forms import (
+    IDS,
+    TABLES,
+    Folding,
+    Run,
+    altered,
+    entries_of,
+    lane_choices,
+    lanes_for,
+)
 from opwright.backends.cpu.plans.select import SET_PLACES
 from opwright.backends.cpu.plans.shares import CACHED_BYTES, CHUNK, MOST_AHEAD, owner_count
 from opwright.backends.cpu.plans.slices import placement
@@ -101,7 +109,7 @@ def _fold(loop: Folding, width: int) -> Fold:
 def _hopeful_fold(loop: Folding) -> Fold | None:
     """For extremes of single elements, a quicker fold that gives up at a NaN or at the least extreme value."""
     suits = loop.reduce in ("min", "max") and not loop.skips and not loop.raw
-    return replace(loop.fold(), counts="inferred") if suits else None
+    return altered(loop.fold(), counts="inferred") if suits else None
 
 
 def _variant(loop: Folding, fold: Fold, shape: Shape) -> Variant:
