@@ -1,12 +1,14 @@
 """The gather of spans, through which every family reads an input that is not dense."""
 
 import ctypes
+from functools import partial
 
 import numpy as np
 import pytest
 from fences import Fences, scrambled
 from test_kernels import pick, size_up_to
 
+from opwright.backends.cpu import bounds
 from opwright.backends.cpu.layout import grain_of, layout_of
 
 
@@ -30,7 +32,8 @@ def test_any_rows_of_any_layout(dtype):
         buffer = fences.empty((rows, length), x.dtype.newbyteorder("="))
         spans = start * width, rows, pitch * width, length * width
         gather = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 8)(int(layout[0]))
-        gather(layout.ctypes.data, x.ctypes.data, *spans, buffer.ctypes.data)
+        run = partial(gather, layout.ctypes.data, x.ctypes.data, *spans, buffer.ctypes.data)
+        bounds.checked(run, layout=layout, x=x, buffer=buffer)()
         expected = x.flatten()[start + pitch * np.arange(rows)[:, None] + np.arange(length)]
         assert buffer.tobytes() == expected.astype(buffer.dtype).tobytes(), (x.shape, x.strides, spans)
         assert fences.intact()

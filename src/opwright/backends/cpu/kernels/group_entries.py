@@ -1,5 +1,6 @@
 """The arrays of a group kernel's job."""
 
+from functools import cached_property
 from typing import Any
 
 from opwright.backends.cpu.kernels.convert import convert
@@ -7,7 +8,7 @@ from opwright.backends.cpu.kernels.expressions import unless
 from opwright.backends.cpu.kernels.flow import Word, require, same
 from opwright.backends.cpu.kernels.frame import tensor
 from opwright.backends.cpu.kernels.simd import address_of, from_bits, splat, within
-from opwright.backends.cpu.kernels.values import Vector
+from opwright.backends.cpu.kernels.values import Pointer, Vector, builder
 from opwright.backends.cpu.plans.group_forms import (
     IDS,
     OFFSETS,
@@ -29,11 +30,30 @@ class Arrays:
     """
 
     def __init__(self, call: Word, form: Entries, index: DType, size: Any) -> None:
-        self.form, self.size = form, size
-        self.target, self.values, self.weights = (tensor(call, each, form.dtype) for each in (TARGET, VALUES, WEIGHTS))
-        self.ids, self.order, self.offsets = (tensor(call, place, index) for place in (IDS, ORDER, OFFSETS))
-        self.sources, self.result = tensor(call, SOURCES, form.sources or index), tensor(call, RESULT, form.result)
+        self.call, self.form, self.index, self.size = call, form, index, size
+        self.target, self.values = tensor(call, TARGET, form.dtype), tensor(call, VALUES, form.dtype)
+        self.ids, self.result = tensor(call, IDS, index), tensor(call, RESULT, form.result)
         self.in_place = same(address_of(self.result), address_of(self.target))
+
+    def _at_the_start(self, place: int, dtype: DType) -> Pointer:
+        with builder().goto_entry_block():
+            return tensor(self.call, place, dtype)
+
+    @cached_property
+    def order(self) -> Pointer:
+        return self._at_the_start(ORDER, self.index)
+
+    @cached_property
+    def offsets(self) -> Pointer:
+        return self._at_the_start(OFFSETS, self.index)
+
+    @cached_property
+    def sources(self) -> Pointer:
+        return self._at_the_start(SOURCES, self.form.sources or self.index)
+
+    @cached_property
+    def weights(self) -> Pointer:
+        return self._at_the_start(WEIGHTS, self.form.dtype)
 
     def row_of(self, position: Word) -> Word:
         if not self.form.sources:
