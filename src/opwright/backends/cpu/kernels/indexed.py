@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 from llvmlite import ir
 
 from opwright.backends.cpu.kernels.bit_counts import set_bits
-from opwright.backends.cpu.kernels.convert import convert
-from opwright.backends.cpu.kernels.flow import Variable, Word, each, in_vectors, require
+from opwright.backends.cpu.kernels.flow import Variable, Word, chosen, each, in_vectors, require
 from opwright.backends.cpu.kernels.simd import (
     CACHE_LINE,
     join,
@@ -20,9 +19,9 @@ from opwright.backends.cpu.kernels.simd import (
     view,
     within,
 )
-from opwright.backends.cpu.kernels.values import Pointer, Vector, any_lane, call_intrinsic, stack_array
+from opwright.backends.cpu.kernels.values import Pointer, Vector, any_lane, call_intrinsic, stack_array, word
 from opwright.backends.cpu.plans.shares import CHUNK, MOST_AHEAD
-from opwright.core.dtypes import UNSIGNED_BY_SIZE, uint8, uint16
+from opwright.core.dtypes import uint8, uint16
 
 
 def checked(indices: Pointer, places: Sequence[Word], bound: Word) -> list[Word]:
@@ -33,16 +32,22 @@ def checked(indices: Pointer, places: Sequence[Word], bound: Word) -> list[Word]
     return found
 
 
+def _outside(indices: Vector, low: Word, high: Word) -> Vector:
+    """Negative in the lanes that are not in [low, high). Signs are quicker to combine than comparisons are."""
+    top = indices.dtype.limits[1]
+    # A range that starts past what the dtype holds is empty.
+    ends = least(low, top), chosen(word(low) > top, -1, least(high - 1, top))
+    first, last = (splat(each, indices.dtype, indices.lanes) for each in ends)
+    return indices - first | last - indices
+
+
 def is_below(indices: Vector, bound: Word) -> Vector:
     """For each lane, 0 <= index < bound."""
-    unsigned = UNSIGNED_BY_SIZE[indices.dtype.size]
-    return convert(indices, unsigned) < splat(
-        least(bound, 1 << 31) if unsigned.size == 4 else bound, unsigned, indices.lanes
-    )
+    return _outside(indices, 0, bound) >= 0
 
 
 def require_below(indices: Vector, bound: Word) -> None:
-    require(~any_lane(~is_below(indices, bound)))
+    require(~any_lane(_outside(indices, 0, bound) < 0))
 
 
 def own_places(indices: Pointer, count: Word, bound: Word, low: Word, slots: Word, table: Word) -> tuple[Pointer, Word]:
@@ -51,12 +56,15 @@ def own_places(indices: Pointer, count: Word, bound: Word, low: Word, slots: Wor
     Picking them out first leaves no branch to mispredict, and lets what they name be prefetched: the list is padded.
     """
     mine, found = stack_array(uint16, CHUNK + MOST_AHEAD), Variable(0)
+    strays = {lanes: Variable(splat(0, indices.dtype, lanes)) for lanes in (8, 1)}
     for done, lanes in in_vectors(count, 8):
         prefetch(indices + done, 2048)
-        require_below(some := load(indices + done, lanes), bound)
-        marks = lane_mask(is_below(some, low + slots) & ~is_below(some, low))
+        strays[lanes].value |= _outside(some := load(indices + done, lanes), 0, bound)
+        marks = lane_mask(_outside(some, low, low + slots) >= 0)
         store(mine + found.value, load(pointer(table, uint16) + 8 * marks, 8) + splat(done, uint16, 8))
         found.value += set_bits(marks)
+    for each_width in strays.values():
+        require(~any_lane(each_width.value < 0))
     store(mine + found.value, splat(mine[0], uint16, MOST_AHEAD))
     return mine, found.value
 

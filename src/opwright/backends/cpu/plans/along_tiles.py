@@ -26,6 +26,7 @@ AHEAD = 32
 
 _TILE_BYTES = 32 << 10
 _COSTLY_PIECE = 32
+_FOLLOWED_RUNS = 64
 
 
 class Sizes(NamedTuple):
@@ -193,7 +194,9 @@ def walker(walk: Walk, *, puts: bool = False, layout: Array | None = None, skips
         if piece >= _COSTLY_PIECE or spread:
             shares = max(1, threads_for(work) * block_tiles // tiling.tiles)
     successive, picks = _in_a_row(tiling.inside), shares > 1 or skips
-    uncached = spread or (indexed.nbytes > CACHED_BYTES and piece >= _COSTLY_PIECE)
+    # The hardware finds what to read by itself, if a tile takes only a few long runs.
+    followed = not puts and slots <= _FOLLOWED_RUNS and len(tiling.inside) == 1 and tiling.inside[0].indexed == piece
+    uncached = (spread and not followed) or (indexed.nbytes > CACHED_BYTES and piece >= _COSTLY_PIECE)
     tables = (
         _pattern(tiling.inside, "indexed") if any(each.indexed for each in tiling.inside) else None,
         None if successive else _pattern(tiling.inside, "indices"),

@@ -228,7 +228,7 @@ def _prepare_fold(
             chunk,
             buffer_bytes,
         ),
-        uncached=max(share_groups * cell_pitch * item, loop.values.nbytes * bool(loop.sources)) > CACHED_BYTES,
+        uncached=max(share_groups * cell_pitch * item // 4, loop.values.nbytes * bool(loop.sources)) > CACHED_BYTES,
         streaming=should_stream(loop.values.nbytes + loop.ids.nbytes) and not shape.banded,
         ahead=max(2, min(MOST_AHEAD, 4096 // row_bytes)),
         fills=True,
