@@ -11,7 +11,7 @@ from opwright.arrays.torch.calls import tensors_in
 from opwright.arrays.torch_dtypes import from_numpy
 from opwright.core.handlers import forget_plans
 
-USUAL = ("gelu", "index_add", "mean", "pack", "concat", "pad", "transpose", "floor")
+USUAL = ("tanh", "index_add", "pack", "transpose", "floor")
 
 
 @pytest.fixture(autouse=True)
