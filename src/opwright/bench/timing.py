@@ -6,24 +6,35 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 _OUT_OF_THE_RACE = 2.5
+# Another thread's time is counted only at the scheduler's ticks, which may be this far apart.
+_GLANCE_SECONDS = 0.011
 
 
 class Pace(NamedTuple):
     rounds: int
     turn_seconds: float
-    pause_seconds: float
-    """Thread pools spin for a while after a call, and would slow the next contender."""
+    longest_pause: float
     clear_lead: float | None = None
     """If the first contender is this many times as fast as every peer, two rounds will do."""
 
 
-CAREFUL = Pace(5, 0.03, 0.04)
-BRISK = Pace(5, 0.01, 0.02, clear_lead=1.2)
+CAREFUL = Pace(5, 0.03, 0.5)
+BRISK = Pace(5, 0.01, 0.5, clear_lead=1.2)
+
+
+def _pause(longest: float) -> None:
+    """Until the process is idle. Thread pools spin after a call, some for 50 ms, and would slow the next contender."""
+    deadline = time.perf_counter() + longest
+    while time.perf_counter() < deadline:
+        used = time.process_time()
+        time.sleep(_GLANCE_SECONDS)
+        if time.process_time() - used < _GLANCE_SECONDS / 10:
+            return
 
 
 def _turn(call: Callable[[], Any], pace: Pace) -> list[float]:
     """Seconds per call, for as many calls as fit in a turn. The quickest calls are timed in batches."""
-    time.sleep(pace.pause_seconds)
+    _pause(pace.longest_pause)
     samples: list[float] = []
     batch, start = 1, time.perf_counter()
     while not samples or time.perf_counter() - start < pace.turn_seconds:

@@ -103,7 +103,7 @@ def _table(windows: tuple[Windows, ...], transposed: bool) -> tuple[Array, Array
 
 def prepare(loop: WindowLoop, inputs: Sequence[Array]) -> Step:
     dtype, spreads = loop.source.dtype, isinstance(loop, WindowSpread)
-    elements, results = (math.prod(getattr(each, name) for each in loop.windows) for name in ("width", "count"))
+    elements, results = math.prod(each.width for each in loop.windows), math.prod(each.count for each in loop.windows)
     length, values_length, result_length = {
         WindowSpread: (results, 0, elements),
         WindowTake: (elements, elements, results),
@@ -117,7 +117,8 @@ def prepare(loop: WindowLoop, inputs: Sequence[Array]) -> Step:
     result_bytes = loop.outer * result_length * (8 if isinstance(loop, WindowArgmax) else dtype.size)
     sizes = Sizes(
         *(layout_of(inputs[0]), layout_of(inputs[1]) if values_length else None, loop.outer, tile_planes),
-        *(length, values_length, result_length, len(ends), ends, terms),
+        *(length, values_length, result_length, len(ends)),
+        *(ends, terms),
         divisors.astype(dtype.compute.numpy) if isinstance(loop, WindowMean | WindowSpread) else None,
         *(code_of(dtype), buffer, should_stream(result_bytes)),
     )
