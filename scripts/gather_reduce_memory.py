@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from opwright.arrays.groups import Groups
+from opwright import Groups, gather_dot, gather_reduce
 from opwright.backends.cpu.memory import forget_blocks
-from opwright.ops.gather_dot import gather_dot
-from opwright.ops.gather_reduce import gather_reduce
 
 NODES, EDGES, WIDTH = 1_700_000, 12_000_000, 128
 

@@ -119,7 +119,8 @@ class _Fusing(Backward):
 
     def _fused(self, needed: Sequence[bool], tensors: Sequence[Any]) -> Any:
         specs = [spec for name in self.places for spec in specs_in(self.call.arguments[name])]
-        if all(each.is_cpu for each in tensors):
+        # The fuser is missing if an operator was imported from its own module, without the rest of the package.
+        if "torch" in GRADIENT_FUSERS and all(each.is_cpu for each in tensors):
             with suppress(AttributeError, TypeError):  # A rule asks of a tensor what a graph's value cannot do.
                 return GRADIENT_FUSERS["torch"]()(partial(self._by_rules, needed), tensors, specs)
         return None
