@@ -149,7 +149,7 @@ def _slices(loop: Folding, values: Array, target_layout: Array | None, groups: i
     lanes = lanes_for(width, [lanes for lanes in choices if lanes % (form.head_width or 1) == 0])
     strips = ceil_div(inner, lanes) if heads == 1 and inner <= _MOST_UNROLLED * lanes else 0
     widest, threads = _TILE_COLUMNS, threads_for(loop.work)
-    if not strips and (loop.wide or outer * groups < 4 * threads):
+    if not strips and outer * groups < 4 * threads:
         # One group may then be most of the work, and threads can share it only by its columns.
         widest = min(widest, max(_NARROWEST_SHARE // item, ceil_div(inner, threads)))
     tile_heads = min(heads, max(1, widest // width))
