@@ -2,7 +2,7 @@
 
 import gc
 import sys
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 from random import Random
 from statistics import median
@@ -12,11 +12,13 @@ import psutil
 import pytest
 
 import opwright as ow
+from opwright.arrays import numbers
 from opwright.backends.cpu import memory
 from opwright.backends.cpu.variants import _addresses
 from opwright.core import handlers
 
 REPEATS = 25
+CACHE = type(cache(len))
 FLOATS = np.random.default_rng(0).standard_normal(1 << 17, np.float32)
 IDS = np.arange(1 << 12, dtype=np.int32) * 3 % 5
 BYTES = np.random.default_rng(2).integers(0, 3, 1 << 17, np.uint8)
@@ -24,7 +26,11 @@ OUT = np.empty(1 << 17, np.float32)
 # What every call borrows a reference to, directly or through a view.
 WATCHED = FLOATS, IDS, BYTES, OUT, FLOATS.dtype, IDS.dtype, BYTES.dtype, np.dtype("int64"), np.ndarray
 
-scaled = ow.fuse(lambda x, y, factor: ow.sum(ow.relu(x * factor + y), axis=1))
+
+@cache
+def scaled():
+    """It keeps plans of its own, which go when it does."""
+    return ow.fuse(lambda x, y, factor: ow.sum(ow.relu(x * factor + y), axis=1))
 
 
 def refused(error, function, *inputs, **attributes):
@@ -92,10 +98,10 @@ def all_calls(random, convert):
         partial(ow.run_length_decode, ids, ids),
         partial(ow.argwhere, codes),
         partial(ow.unpack_bits, codes),
-        partial(scaled, x, y, number),
+        partial(scaled(), x, y, number),
         partial(refused, ow.IndexRangeError, ow.index_add, out[:1], ids, y, out=out[:1]),
         partial(refused, ow.DTypeError, ow.softmax, ids),
-        partial(refused, ow.ShapeError, scaled, x, y[1:], number),
+        partial(refused, ow.ShapeError, scaled(), x, y[1:], number),
     ]
 
 
@@ -107,7 +113,12 @@ def make_calls(count, random, calls, converters):
 
 
 def holdings():
-    """What is left once the two caches that have a limit of their own are emptied."""
+    """What is left once the caches that have a limit of their own are emptied."""
+    for each in gc.get_objects():
+        if type(each) is CACHE and each.cache_info().maxsize and each.__module__.startswith("opwright"):
+            each.cache_clear()
+    scaled.cache_clear()
+    numbers._met.clear()
     handlers.forget_plans()
     memory.forget_blocks()
     gc.collect()
