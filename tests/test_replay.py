@@ -198,6 +198,17 @@ def test_fused_functions_and_graphs_are_replayed():
         np.testing.assert_array_equal(graph.run({first: 2 * X, second: X})["y"], sign * X)
 
 
+def test_a_run_in_stages_may_be_repeated():
+    def doubled_above(x, least):
+        return ow.compress(x, x > least) * 2
+
+    x, fused, graph = np.arange(6, dtype=np.float32), ow.fuse(doubled_above), ow.Graph()
+    graph.output(doubled_above(graph.input("x", x.shape, "float32"), 2), "y")
+    for each in (x, x, x + 1, x - 9, x):
+        np.testing.assert_array_equal(fused(each, 2), each[each > 2] * 2)
+        np.testing.assert_array_equal(graph.run({"x": each})["y"], each[each > 2] * 2)
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_signal_ends_a_long_job_unless_it_works_in_place(monkeypatch, threads):
     def interrupting(variant, *details, builtin=cpython.builtin):
@@ -241,12 +252,12 @@ def test_numpys_headers_say_what_the_kernels_assume():
 
 
 def with_changing_numbers():
+    usual = ("multiply", "x2", "float16"), ("less", "x1", "int8"), ("logical_and", "x2", "float16")
     for function in builtin_functions():
         inputs = ow.declaration(function).inputs
         for name in (name for name, each in inputs.items() if each.as_tensor):
             for dtype in inputs[name].dtype.choices:
-                usual = (function.__name__, name, dtype.name) in [("multiply", "x2", "float16"), ("less", "x1", "int8")]
-                marks = () if usual else pytest.mark.exhaustive
+                marks = () if (function.__name__, name, dtype.name) in usual else pytest.mark.exhaustive
                 if dtype.name in ("float16", "bfloat16", "float64", "int8", "uint64"):
                     yield pytest.param(function, name, dtype, id=f"{function.__name__}-{name}-{dtype}", marks=marks)
 
@@ -259,7 +270,7 @@ def test_changing_numbers_share_a_plan_and_give_the_same_bits(function, name, dt
     def results():
         forget_plans()
         numbers._met.clear()
-        for number in (0, 1, 3, 100, -7, 2049, 2**64 - 1, 0.1, -0.0, 1e-7, 7e4, -np.inf, np.nan):
+        for number in (0, 1, 3, 100, -7, 2049, 2**64 - 1, 0.1, -0.0, 1e-7, 1e-50, 7e4, -np.inf, np.nan):
             with contextlib.suppress(ow.OpError):
                 y = function(**given | {name: number})
                 yield number, y.dtype, y.tobytes()

@@ -55,5 +55,6 @@ def changing_numbers(
 
 def _fits(number: float, dtype: DType) -> bool:
     if dtype.kind == "float":
-        return type(number) is int or not math.isnan(number)
+        # Logical operators take a number's truth, which rounding to 0 would change.
+        return type(number) is int or (not math.isnan(number) and bool(dtype.round(number)) == bool(number))
     return dtype.is_integer and type(number) is int and dtype.limits[0] <= number <= dtype.limits[1]

@@ -99,7 +99,7 @@ class Runner:
         return _Staged([first, *between], leg(ends[-1], outputs, fresh=self.fresh))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Staged:
     first: Sequence[Run]
     rest: Runner
