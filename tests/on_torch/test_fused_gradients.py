@@ -59,6 +59,17 @@ def test_a_gradient_that_only_rearranges_is_a_view_and_leaves_get_their_own():
     assert [each.grad.tolist() for each in parts] == [[[2.0] * 4] * 5] * 2
 
 
+@pytest.mark.parametrize(
+    ("function", "attributes"),
+    [(ow.roll, {"shift": 0, "axis": 1}), (ow.flip, {"axis": 0}), (ow.sum_to, {"shape": (1, 4)})],
+)
+def test_leaves_behind_copies_that_move_nothing_accumulate_apart(function, attributes):
+    a, b = (torch.rand(1, 4, requires_grad=True) for _ in range(2))
+    for _ in range(2):
+        ((function(a, **attributes) + function(b, **attributes)) * torch.arange(4.0)).sum().backward()
+    assert a.grad.tolist() == b.grad.tolist() == [[0, 2, 4, 6]]
+
+
 def test_a_rule_that_needs_real_tensors_runs_by_itself(monkeypatch):
     monkeypatch.setitem(ow.declaration(ow.square).gradients, "x", lambda grad, x: grad.mul(x).mul_(2))
     x = torch.arange(3.0, requires_grad=True)

@@ -65,20 +65,27 @@ def _views_for(node: Node) -> Views | None:
     """A function from a node's one input to its outputs, if those can all be views."""
     if not isinstance(node.op, Operator) or node.call is None or len(node.inputs) != 1:
         return None
+    same_shape = node.inputs[0].shape == node.outputs[0].shape if node.outputs else False
     match loop := node.call.lower():
         case Unstack():
             return partial(torch.unbind, dim=loop.axis)
         case Split():
             return partial(torch.split_with_sizes, split_sizes=[y.sizes[loop.axis] for y in loop.parts], dim=loop.axis)
         case Reshape():
-            return lambda tensor: (tensor.reshape(loop.result.sizes),)
+            return _itself if same_shape else lambda tensor: (tensor.reshape(loop.result.sizes),)
         case Copy(sources=(source,), results=(result,), boxes=(box,)) if box.source == 0 and result.size:
             tracks = sorted(box.tracks, key=lambda track: track.target)
             whole = [(size, Line(axis)) for axis, size in enumerate(result.sizes)]
             plain = (source.sizes, result.sizes) == (node.inputs[0].sizes, node.outputs[0].sizes)
             if plain and [(x.size, x.target) for x in tracks] == whole and all(x.source.step >= 0 for x in tracks):
-                return partial(_strided, tracks)
+                moves = any(x.source != x.target for x in tracks if x.size > 1)
+                return _itself if same_shape and not moves else partial(_strided, tracks)
     return None
+
+
+def _itself(tensor: Any) -> tuple[Any]:
+    """Autograd copies a gradient that two leaves get, but would let them keep two views of one."""
+    return (tensor,)
 
 
 def _strided(tracks: Sequence[Track], tensor: Any) -> tuple[Any]:
