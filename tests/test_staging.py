@@ -51,7 +51,8 @@ def loops(a, b):
 
 
 def early_returns(a, b):
-    for step in range(b):
+    bounds = 1, b
+    for step in range(*bounds):
         while a > step:
             a -= 3
             if a == 4:
@@ -129,6 +130,30 @@ def branch_in_a_comprehension(a):
     return sum(1 if a > each else 0 for each in (1, 2))
 
 
+def list_that_changes_in_a_loop(a):
+    totals = [0]
+    for step in range(a):
+        totals[0] += step
+
+
+def list_that_grows_in_a_branch(a):
+    found = []
+    if a:
+        found.append(1)
+
+
+def assignment_in_an_expression(a):
+    return (a := 1) + a
+
+
+def fraction_of_a_word(a):
+    return a * 0.5
+
+
+def equal_pointers(a):
+    return 1 if pointer(a, int8) == pointer(a, int8) else 0
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
@@ -139,6 +164,11 @@ def branch_in_a_comprehension(a):
         (branch_on_lanes, "can be tested"),
         (generator_with_loops, "emits branches"),
         (branch_in_a_comprehension, "only a staged function can branch"),
+        (list_that_changes_in_a_loop, "cannot change a list"),
+        (list_that_grows_in_a_branch, "cannot change a list"),
+        (assignment_in_an_expression, "within an expression"),
+        (fraction_of_a_word, "cannot meet a fraction"),
+        (equal_pointers, "by address_of"),
     ],
 )
 def test_what_cannot_be_staged_is_refused_with_its_line(function, message):

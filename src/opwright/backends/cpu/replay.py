@@ -15,7 +15,7 @@ from opwright.backends.cpu import cpython
 from opwright.backends.cpu.dlpack import Reading, Tensors
 from opwright.backends.cpu.rehearsal import Action, Kind, Rehearsal, StandIn, under_way
 from opwright.backends.cpu.variants import CHECKS_BOUNDS, Variant
-from opwright.core.function import Plan
+from opwright.core.dispatch import Plan
 from opwright.core.handlers import keep_plan
 from opwright.core.parameters import Array
 

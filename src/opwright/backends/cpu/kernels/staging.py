@@ -16,8 +16,8 @@ from functools import cache, partial, wraps
 from typing import Any, TypeVar, cast
 
 from opwright.backends.cpu.kernels.paths import MismatchError, Names, Path, joined, loop_head
-from opwright.backends.cpu.kernels.values import Pointer, Vector, builder, word
-from opwright.core.dtypes import bool_
+from opwright.backends.cpu.kernels.staged_operators import applied, truth, unchanging
+from opwright.backends.cpu.kernels.values import Vector, builder, word
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -51,42 +51,6 @@ def _definitions(file: str) -> dict[int, ast.FunctionDef]:
 @cache
 def _assigned_in(loop: ast.stmt) -> set[str]:
     return {node.id for node in ast.walk(loop) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-
-
-_OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Pow: operator.pow,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-    ast.BitAnd: operator.and_,
-    ast.BitOr: operator.or_,
-    ast.BitXor: operator.xor,
-    ast.LShift: operator.lshift,
-    ast.RShift: operator.rshift,
-    ast.USub: operator.neg,
-    ast.Invert: operator.invert,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.Is: operator.is_,
-    ast.IsNot: operator.is_not,
-    ast.In: lambda a, b: a in b,
-    ast.NotIn: lambda a, b: a not in b,
-}
-
-
-def _truth(value: Any) -> Any:
-    if isinstance(value, Pointer) or (isinstance(value, Vector) and value.lanes):
-        raise TypeError("only a word or a single truth value can be tested")
-    if isinstance(value, Vector):
-        return value if value.dtype == bool_ else value != 0
-    return bool(value)
 
 
 class _Call:
@@ -158,16 +122,17 @@ class _Call:
             case ast.AnnAssign(target, value=ast.expr() as value):
                 self.assign(target, self.evaluate(value))
             case ast.AugAssign(ast.Subscript(owner, key), op, value):
-                items, place = self.evaluate(owner), self.evaluate(key)
-                items[place] = _OPERATORS[type(op)](items[place], self.evaluate(value))
+                items, place = unchanging(self.evaluate(owner)), self.evaluate(key)
+                items[place] = applied(op, items[place], self.evaluate(value))
             case ast.AugAssign(target, op, value):
-                self.assign(target, _OPERATORS[type(op)](self.evaluate(target), self.evaluate(value)))
+                self.assign(target, applied(op, unchanging(self.evaluate(target)), self.evaluate(value)))
             case ast.If(test, body, orelse):
                 self.fork(self.test(test), partial(self.run, body), partial(self.run, orelse))
             case ast.While(test, body, orelse=[]):
                 self.loop(statement, partial(self.test, test), partial(self.run, body))
             case ast.For(iter=ast.Call(ast.Name("range"), bounds), orelse=[]):
-                self.count(statement, *([0] if len(bounds) == 1 else []), *self.items(bounds))
+                given = self.items(bounds)
+                self.count(statement, *([0] if len(given) == 1 else []), *given)
             case ast.For(orelse=[]):
                 self.unroll(statement)
             case ast.Return(value):
@@ -185,7 +150,7 @@ class _Call:
             case ast.Name(name):
                 self.names[name] = value
             case ast.Subscript(owner, key):
-                self.evaluate(owner)[self.evaluate(key)] = value
+                unchanging(self.evaluate(owner))[self.evaluate(key)] = value
             case ast.Tuple(targets):
                 for each, item in zip(targets, value, strict=True):
                     self.assign(each, item)
@@ -240,23 +205,23 @@ class _Call:
     def test(self, node: ast.expr) -> Any:
         if isinstance(node, ast.BoolOp):
             return self.connect(node.op, [partial(self.test, each) for each in node.values])
-        return _truth(self.evaluate(node))
+        return truth(self.evaluate(node))
 
     def connect(self, op: ast.boolop, operands: Sequence[Callable[[], Any]]) -> Any:
         first = operands[0]()
         if len(operands) == 1:
             return first
-        test, rest = _truth(first), partial(self.connect, op, operands[1:])
+        test, rest = truth(first), partial(self.connect, op, operands[1:])
         if isinstance(op, ast.And):
             return self.choose(test, rest, lambda: False if first is test else first)
         return self.choose(test, lambda: True if first is test else first, rest)
 
     def compare(self, left: Any, ops: Sequence[ast.cmpop], others: Sequence[ast.expr]) -> Any:
         right = self.evaluate(others[0])
-        holds = _OPERATORS[type(ops[0])](left, right)
+        holds = applied(ops[0], left, right)
         if len(ops) == 1:
             return holds
-        return self.choose(_truth(holds), partial(self.compare, right, ops[1:], others[1:]), lambda: False)
+        return self.choose(truth(holds), partial(self.compare, right, ops[1:], others[1:]), lambda: False)
 
     def items(self, nodes: Sequence[ast.expr]) -> list[Any]:
         found: list[Any] = []
@@ -275,9 +240,9 @@ class _Call:
             case ast.Constant(value):
                 return value
             case ast.Attribute(owner, name):
-                return getattr(self.evaluate(owner), name)
+                return getattr(unchanging(self.evaluate(owner)), name)
             case ast.BinOp(left, op, right):
-                return _OPERATORS[type(op)](self.evaluate(left), self.evaluate(right))
+                return applied(op, self.evaluate(left), self.evaluate(right))
             case ast.Call(function, arguments, keywords) if all(each.arg for each in keywords):
                 callee, given = self.evaluate(function), self.items(arguments)
                 return callee(*given, **{str(each.arg): self.evaluate(each.value) for each in keywords})
@@ -291,10 +256,12 @@ class _Call:
                 holds = self.test(operand)
                 return not holds if isinstance(holds, bool) else ~holds
             case ast.UnaryOp(op, operand):
-                return _OPERATORS[type(op)](self.evaluate(operand))
+                return applied(op, self.evaluate(operand))
             case ast.BoolOp(op, operands):
                 return self.connect(op, [partial(self.evaluate, each) for each in operands])
             case ast.IfExp(test, chosen, otherwise):
                 return self.choose(self.test(test), partial(self.evaluate, chosen), partial(self.evaluate, otherwise))
+        if any(isinstance(each, ast.NamedExpr) for each in ast.walk(node)):
+            raise NotImplementedError("an assignment within an expression cannot be staged")
         # Comprehensions, lambdas and so on are left to Python, and so cannot branch at run time.
         return eval(compile(ast.Expression(node), self.code.co_filename, "eval"), {**self.outer, **self.names})
