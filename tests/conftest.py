@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 import opwright as ow
@@ -23,6 +25,11 @@ ELEMENTWISE_SAMPLE = {
 def default_thread_count():
     yield
     ow.set_num_threads(None)
+
+
+def pytest_configure():
+    # A shell's background job starts with Ctrl-C ignored, and so would the processes that tests start.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

@@ -29,10 +29,13 @@ def without_64_bits():
 @pytest.mark.parametrize(("function", "case"), cases())
 def test_declared_case(function, case, mode):
     call, inputs, attributes = drawn(function, case)
-    arrays = each_array(jnp.asarray, inputs)
-    result = mode(lambda: function(*arrays, **attributes))()
+    needs_64_bits = any(getattr(x, "dtype", None) == np.float64 for x in jax.tree.leaves(inputs))
+    with jax.enable_x64(needs_64_bits):
+        arrays = each_array(jnp.asarray, inputs)
+        result = mode(lambda: function(*arrays, **attributes))()
     assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(result))
-    assert judge(call, inputs, in_declared_dtypes(call, result)) is None
+    result = each_array(np.asarray, result, jax.Array) if needs_64_bits else in_declared_dtypes(call, result)
+    assert judge(call, inputs, result) is None
 
 
 @MODES

@@ -43,6 +43,8 @@ def as_computed(value: Any, call: Call) -> Any:
 
 
 def scaled(tensor: Any, factor: float, dtype: DType) -> Any:
+    if not isinstance(factor, int | float):  # It follows from a symbolic size.
+        return tensor * factor
     # JAX would round a Python number to a half's precision and range first.
     return tensor * (np.float32(float32.round(factor)) if dtype.size == 2 else float64.round(factor))
 

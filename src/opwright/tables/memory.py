@@ -24,10 +24,14 @@ def available_memory() -> int:
     return available
 
 
+def _real_numbers(spec: Spec) -> int:
+    """An empty axis counts as 1, since an oracle may still build something along the others."""
+    return math.prod(size or 1 for size in spec.sizes) * (2 if spec.dtype.kind == "complex" else 1)
+
+
 def memory_needed(inputs: Sequence[Spec], outputs: Sequence[Spec]) -> int:
-    # An empty axis counts as 1, since an oracle may still build something along the others.
     return sum(
-        _BYTES_PER_TENSOR + cost * math.prod(size or 1 for size in spec.sizes)
+        _BYTES_PER_TENSOR + cost * _real_numbers(spec)
         for specs, cost in ((inputs, _BYTES_PER_INPUT_ELEMENT), (outputs, _BYTES_PER_OUTPUT_ELEMENT))
         for spec in specs
     )
