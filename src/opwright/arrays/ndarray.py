@@ -13,9 +13,10 @@ from opwright.arrays.coercion import coerce_inputs, plain_array
 from opwright.arrays.numbers import changing_numbers
 from opwright.backends import cpu
 from opwright.backends.cpu.replay import Learner
+from opwright.core.dispatch import Plan, build_function
 from opwright.core.dtypes import as_dtype
 from opwright.core.errors import DTypeError, OpError, ShapeError
-from opwright.core.function import Function, Plan, build_function, declaration
+from opwright.core.function import Function, declaration
 from opwright.core.operator import Call, Operator, specs_in
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec

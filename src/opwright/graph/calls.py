@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from opwright.arrays.coercion import coerce_inputs
+from opwright.core.dispatch import Plan
 from opwright.core.dtypes import DType
 from opwright.core.errors import DTypeError
-from opwright.core.function import Plan
 from opwright.core.operator import Operator
 from opwright.graph.node import leaves
 from opwright.graph.value import Value

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from opwright.backends.cpu.replay import Learner
-from opwright.core.function import Plan
+from opwright.core.dispatch import Plan
 from opwright.core.handlers import keep_plan, settings
 from opwright.graph.engines import Run
 

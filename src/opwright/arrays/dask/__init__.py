@@ -8,9 +8,9 @@ import numpy as np
 
 from opwright.arrays.coercion import coerce_inputs
 from opwright.arrays.dask.graph import Graph
+from opwright.core.dispatch import Plan
 from opwright.core.dtypes import DType, as_dtype
 from opwright.core.errors import DTypeError, ShapeError
-from opwright.core.function import Plan
 from opwright.core.operator import Operator
 from opwright.core.spec import Spec
 from opwright.loops.loop import implementation

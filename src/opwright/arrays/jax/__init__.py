@@ -10,9 +10,9 @@ from opwright.arrays.coercion import coerce_inputs
 from opwright.arrays.jax import batching, derivatives  # noqa: F401 (they register their rules)
 from opwright.arrays.jax.primitive import bind
 from opwright.arrays.jax.site import ENABLE_X64
+from opwright.core.dispatch import Plan
 from opwright.core.dtypes import DType, as_dtype
 from opwright.core.errors import DTypeError
-from opwright.core.function import Plan
 from opwright.core.operator import Operator
 
 

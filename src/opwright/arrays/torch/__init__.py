@@ -14,8 +14,9 @@ from opwright.arrays.numbers import changing_numbers
 from opwright.arrays.torch.routing import route
 from opwright.arrays.torch.state import KEYS, mode
 from opwright.arrays.torch_dtypes import dtype_of, from_numpy
+from opwright.core.dispatch import Plan, add_shortcut, build_function
 from opwright.core.dtypes import DType
-from opwright.core.function import Plan, add_shortcut, build_function, declaration
+from opwright.core.function import declaration
 from opwright.core.operator import Operator
 from opwright.core.registry import FUNCTIONS
 

@@ -19,8 +19,8 @@ from opwright.backends.cpu import pool
 from opwright.backends.cpu.dlpack import PAST_ANY_OFFSET
 from opwright.backends.cpu.rehearsal import StandIn
 from opwright.backends.cpu.replay import Learner, noted, replayed
+from opwright.core.dispatch import Plan
 from opwright.core.errors import DTypeError, ShapeError
-from opwright.core.function import Plan
 from opwright.core.operator import Call
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec

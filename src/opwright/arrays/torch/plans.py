@@ -9,8 +9,8 @@ from opwright.arrays.torch.calls import checked, flattener, tensors_in
 from opwright.arrays.torch.kernels import kernel_for
 from opwright.arrays.torch.state import KEYS, TENSORS, is_ordinary
 from opwright.backends.cpu.replay import Learner
+from opwright.core.dispatch import Plan, build_function
 from opwright.core.errors import OpError
-from opwright.core.function import Plan, build_function
 from opwright.core.operator import Operator
 
 

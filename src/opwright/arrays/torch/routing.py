@@ -13,9 +13,9 @@ from opwright.arrays.torch.calls import checked, filler, map_tensors, results_of
 from opwright.arrays.torch.state import is_ordinary, mode
 from opwright.arrays.torch_dtypes import dtype_of, from_numpy
 from opwright.core import handlers
+from opwright.core.dispatch import Plan
 from opwright.core.dtypes import DType, as_dtype
 from opwright.core.errors import DTypeError, OpError, ShapeError
-from opwright.core.function import Plan
 from opwright.core.operator import Operator
 
 

@@ -7,7 +7,7 @@ import torch
 from torch.autograd import forward_ad
 
 from opwright.backends.cpu.dlpack import tensors_of
-from opwright.core.function import Keys
+from opwright.core.dispatch import Keys
 
 _transforms_active = torch._C._are_functorch_transforms_active
 _dispatch_modes = torch._C._len_torch_dispatch_stack
