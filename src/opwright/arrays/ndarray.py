@@ -12,6 +12,7 @@ import numpy as np
 from opwright.arrays.coercion import coerce_inputs, plain_array
 from opwright.arrays.numbers import changing_numbers
 from opwright.backends import cpu
+from opwright.backends.cpu.plans.map_order import in_memory_order
 from opwright.backends.cpu.replay import Learner
 from opwright.core.dispatch import Plan, build_function
 from opwright.core.dtypes import as_dtype
@@ -97,18 +98,27 @@ def overlaps_itself(array: Array) -> bool:
     return any(np.shares_memory(corner[:1], corner[1:]) for corner in corners)
 
 
-def plan_for(checked: Call, inputs: Sequence[Any], out: Array | None, backend: ModuleType = cpu) -> Plan:
-    """A function of `out` and the inputs, for arrays with the layouts of these."""
+def plan_for(
+    checked: Call, inputs: Sequence[Any], out: Array | None, backend: ModuleType = cpu, *, keeps_order: bool = True
+) -> Plan:
+    """A function of `out` and the inputs, for arrays with the layouts of these.
+
+    With `keeps_order`, an elementwise result lies in memory as its operands do.
+    """
     for result in checked.results.values():
         if isinstance(result, Spec) and not checked.sized_by_data:
             result.check_possible()
     loop: Loop = checked.lower()
     select = _selector(checked, loop)
-    step = backend.prepare(loop, select(tuple(inputs)), out)
+    models: Sequence[Array] = select(tuple(inputs))
+    reordered = in_memory_order(loop, models, out) if keeps_order and backend is cpu else None
+    if reordered:
+        loop, models, out, _ = reordered
+    step = backend.prepare(loop, models, out)
     name = checked.operator.name
     if checked.sized_by_data:
         return _plan_sized_by_data(name, select, step, len(checked.results) == 1)
-    allocate = _allocator(checked, backend)
+    allocate: Callable[[], Any] = reordered.allocate if reordered else _allocator(checked, backend)
 
     def into_one_new_array(_: None, *inputs: Any) -> Array:
         result: Array = allocate()

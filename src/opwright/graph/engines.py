@@ -51,6 +51,7 @@ class OnNumPy:
             copy=lambda array: np.array(array, as_dtype(array.dtype).numpy, order="C"),
             broadcast=np.broadcast_to,
             streams=name == "cpu",
+            keeps_order=name == "cpu",
         )
 
     def layout(self, array: Array) -> Hashable:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from opwright.backends import Step
+from opwright.backends.cpu.plans.map_order import in_memory_order
 from opwright.core.errors import OpError
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
@@ -20,6 +21,8 @@ class Device(NamedTuple):
     broadcast: Callable[[Any, tuple[int, ...]], Any]
     streams: bool
     """Whether its loops can compute an input as they load it."""
+    keeps_order: bool = False
+    """Whether an elementwise result that no kernel reads lies in memory as its operands do."""
 
 
 class Program:
@@ -42,6 +45,7 @@ class Program:
             ([slots[each] for each in kernel.reads], [slots[each] for each in kernel.writes], dropped[kernel])
             for kernel in self.kernels
         ]
+        self.read = {each for kernel in self.kernels for each in kernel.reads}
         self.launches: list[Callable[..., Sequence[Any]] | None] = [None] * len(self.kernels)
         owned = _owned(self.kernels, outputs) if fresh else [True] * len(outputs)
         self.outputs = list(zip([slots[each] for each in outputs], owned, strict=True))
@@ -64,20 +68,22 @@ class Program:
 
     def _plan(self, number: int, inputs: Sequence[Any]) -> Callable[..., Sequence[Any]]:
         """At the first run, since a step depends on its inputs' layouts."""
-        self.launches[number] = launch = _launcher(self.device, self.kernels[number], inputs)
+        keeps_order = self.device.keeps_order and self.read.isdisjoint(self.kernels[number].writes)
+        self.launches[number] = launch = _launcher(self.device, self.kernels[number], inputs, keeps_order)
         return launch
 
 
-def _launcher(device: Device, kernel: Kernel, inputs: Sequence[Any]) -> Callable[..., Sequence[Any]]:
+def _launcher(device: Device, kernel: Kernel, inputs: Sequence[Any], keeps_order: bool) -> Callable[..., Sequence[Any]]:
     if kernel.loop is None:
         shape = kernel.writes[0].sizes
         if kernel.writes[0].size == kernel.reads[0].size:
             return lambda x: (x.reshape(shape),)
         return lambda x: (device.broadcast(x, shape),)
-    step: Any = device.prepare(kernel.loop, inputs)
+    reordered = in_memory_order(kernel.loop, inputs, None) if keeps_order else None
+    step: Any = device.prepare(reordered.loop, reordered.inputs) if reordered else device.prepare(kernel.loop, inputs)
     if not all(each.has_sizes for each in kernel.writes):
         return step  # type: ignore[no-any-return]
-    makers = [device.allocator(each.spec) for each in kernel.writes]
+    makers = [reordered.allocate] if reordered else [device.allocator(each.spec) for each in kernel.writes]
 
     def launch(*inputs: Any) -> Sequence[Any]:
         results = [make() for make in makers]

@@ -68,14 +68,14 @@ def _check_storage(tensor: Any) -> None:
         raise DTypeError("a tensor", "has no storage", "one whose data is in memory")
 
 
-def kernel_for(call: Call, inputs: Sequence[Any], out: Any) -> Kernel:
+def kernel_for(call: Call, inputs: Sequence[Any], out: Any, *, keeps_order: bool) -> Kernel:
     """The kernel for tensors with the device and the layouts of these."""
     device = device_of(tensors_in([*inputs, out]))
     if out is not None:
         check_out(out, call.outputs[0].sizes, torch_dtype(call.outputs[0].dtype))
         if _overlaps_itself(out):
             raise _overlapping_out()
-    return _on_cuda(call, inputs) if device.type == "cuda" else _on_cpu(call, inputs, out)
+    return _on_cuda(call, inputs) if device.type == "cuda" else _on_cpu(call, inputs, out, keeps_order)
 
 
 def viewer(model: Any) -> Callable[[Any], Array]:
@@ -112,11 +112,11 @@ def on_its_threads() -> Iterator[None]:
         pool.openmp.reset(token)
 
 
-def _on_cpu(call: Call, inputs: Sequence[Any], out: Any) -> Kernel:
+def _on_cpu(call: Call, inputs: Sequence[Any], out: Any, keeps_order: bool) -> Kernel:
     tensors, fill = tensors_in(inputs), filler(inputs)
     models = fill([viewer(tensor)(tensor) for tensor in tensors])
     with on_its_threads():
-        plan = ndarray.plan_for(call, models, None if out is None else viewer(out)(out))
+        plan = ndarray.plan_for(call, models, None if out is None else viewer(out)(out), keeps_order=keeps_order)
     several = len(call.operator.outputs) > 1
 
     def flat(out: Array | None, arrays: Sequence[Array]) -> tuple[Array, ...]:

@@ -21,10 +21,11 @@ def plan_for(
     out: Any = None,
     differentiated: bool = False,
     otherwise: Plan | None = None,
+    keeps_order: bool = True,
 ) -> Plan:
     """`otherwise` serves tensors that have the same key but no memory, such as autograd's zeros and wrappers."""
     call, flat = checked(operator, inputs, attributes), flattener(inputs)
-    kernel = kernel_for(call, inputs, out)
+    kernel = kernel_for(call, inputs, out, keeps_order=keeps_order)
     if differentiated:
         kernel = autograd.recording(call, kernel)
     several = len(operator.outputs) > 1
@@ -54,7 +55,8 @@ def below_autograd(operator: Operator) -> Callable[..., Any]:
 
     def plan_and_run(operator: Operator, arguments: dict[str, Any], remember: Callable[[Plan], None]) -> Any:
         inputs = [arguments[name] for name in operator.inputs]
-        plan = plan_for(operator, inputs, {name: arguments[name] for name in operator.attributes})
+        # The fake kernel must foretell the result's strides, and cannot compare those that depend on data.
+        plan = plan_for(operator, inputs, {name: arguments[name] for name in operator.attributes}, keeps_order=False)
         remember(plan)
         return plan(None, *inputs)
 

@@ -73,6 +73,9 @@ class StandIn:
     def reshape(self, *shape: Any) -> Any:
         return self.rehearsal.note(Kind.CALL, methodcaller("reshape", *shape), [self.number])
 
+    def transpose(self, axes: Sequence[int]) -> Any:
+        return self.rehearsal.note(Kind.CALL, methodcaller("transpose", axes), [self.number])
+
 
 def _as_tuple(*items: object) -> tuple[object, ...]:
     return items

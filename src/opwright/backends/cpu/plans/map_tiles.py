@@ -5,18 +5,16 @@ Either those operands are gathered a tile at a time, or the tile is computed in 
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from opwright.backends.cpu.jobs import Job, ceil_div, job, round_up, should_stream
-from opwright.backends.cpu.layout import Grain, memory_strides, turning
+from opwright.backends.cpu.layout import Grain, turning
+from opwright.backends.cpu.plans import map_order
 from opwright.backends.cpu.plans.map_program import map_layout, tile_positions
 from opwright.backends.cpu.plans.tiles import SHORTEST_STREAMED, crowded
 from opwright.backends.cpu.variants import Variant
 from opwright.core.parameters import Array
-from opwright.core.spec import Spec
 from opwright.loops import Map
-from opwright.scalar import element, substitute
 
 GATHERING, TURNING = Variant("map_tiles.gathering"), Variant("map_tiles.turning")
 
@@ -73,15 +71,8 @@ def _tiles(loop: Map, grain: Grain, run: int, room: int) -> Tiles:
 def _along_grain(loop: Map, inputs: Sequence[Array], grain: Grain) -> tuple[Map, list[Array]] | None:
     """The map with its lines as the last axes, if it can be computed in another order."""
     shape = loop.shape
-    if loop.lag or loop.pack_bits or any(node.kind == "position" for node in loop.value.walk()):
-        return None
-    if any(memory_strides(x) is None or (x.size == loop.size and x.shape != shape) for x in inputs):
-        return None
     order = sorted(range(len(shape)), key=lambda axis: grain.pitch <= math.prod(shape[axis + 1 :]) < math.prod(grain))
-    arrays = [x if x.size == 1 else x[(None,) * (len(shape) - x.ndim)].transpose(order) for x in inputs]
-    pairs = zip(loop.inputs, arrays, strict=True)
-    value = substitute(loop.value, {spec.name: element(Spec(x.shape, spec.dtype, spec.name)) for spec, x in pairs})
-    return replace(loop, value=value, result=Spec(tuple(shape[axis] for axis in order), loop.result.dtype)), arrays
+    return map_order.transposed(loop, inputs, order)
 
 
 def _turning(loop: Map, turned: tuple[Map, list[Array]], grain: Grain, streaming: bool, work: int) -> Job:
