@@ -17,6 +17,7 @@ from opwright.arrays.torch.state import TENSORS
 from opwright.arrays.torch_dtypes import dtype_of, from_numpy, torch_dtype
 from opwright.backends.cpu import pool
 from opwright.backends.cpu.dlpack import PAST_ANY_OFFSET
+from opwright.backends.cpu.plans.contract import other_blas
 from opwright.backends.cpu.rehearsal import StandIn
 from opwright.backends.cpu.replay import Learner, noted, replayed
 from opwright.core.dispatch import Plan
@@ -101,15 +102,22 @@ def _openmp() -> ctypes.CDLL | None:
     return library if hasattr(library, "GOMP_parallel") and hasattr(library, "omp_get_max_threads") else None
 
 
+def _product(left: Array, right: Array, out: Array) -> None:
+    """PyTorch takes neither a read-only array nor a reversed one, which a graph's constants may be."""
+    factors = (x if x.flags.writeable and min(x.strides) >= 0 else x.copy() for x in (left, right))
+    torch.matmul(*map(torch.from_numpy, factors), out=torch.from_numpy(out))
+
+
 @contextmanager
 def on_its_threads() -> Iterator[None]:
     """Kernels that are planned meanwhile will run on PyTorch's threads."""
     torch.get_num_threads()  # This is what gives a new thread PyTorch's count.
-    token = pool.openmp.set(_openmp())
+    threads, blas = pool.openmp.set(_openmp()), other_blas.set(_product)
     try:
         yield
     finally:
-        pool.openmp.reset(token)
+        pool.openmp.reset(threads)
+        other_blas.reset(blas)
 
 
 def _on_cpu(call: Call, inputs: Sequence[Any], out: Any, keeps_order: bool) -> Kernel:

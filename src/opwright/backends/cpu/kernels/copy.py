@@ -1,8 +1,13 @@
 """Copying bytes."""
 
+from llvmlite import ir
+
 from opwright.backends.cpu.kernels.simd import CACHE_LINE, address_of, load, prefetch, store, stream
 from opwright.backends.cpu.kernels.staging import staged
-from opwright.backends.cpu.kernels.values import Pointer
+from opwright.backends.cpu.kernels.values import Pointer, call_intrinsic, word
+
+LONG_RUN = 4096
+"""From here the C library is quicker, since on many CPUs it fills a cache line without first reading it."""
 
 
 def _copy_ends(target: Pointer, source: Pointer, size: int, piece: int) -> None:
@@ -10,9 +15,15 @@ def _copy_ends(target: Pointer, source: Pointer, size: int, piece: int) -> None:
     store(target + (size - piece), load(source + (size - piece), piece))
 
 
+def memcpy(target: Pointer, source: Pointer, size: int) -> None:
+    call_intrinsic("llvm.memcpy.p0.p0.i64", ir.VoidType(), target.ir, source.ir, word(size).ir, ir.IntType(1)(0))
+
+
 @staged
 def copy_bytes(target: Pointer, source: Pointer, size: int, streaming: int) -> None:
-    if size >= CACHE_LINE:
+    if size >= LONG_RUN and not streaming:
+        memcpy(target, source, size)
+    elif size >= CACHE_LINE:
         # Whole lines go in the loop; the ragged ends overlap them.
         done = -address_of(target) & CACHE_LINE - 1
         if done:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from opwright.backends.cpu.kernels.copy import copy_bytes
+from opwright.backends.cpu.kernels.copy import LONG_RUN, copy_bytes, memcpy
 from opwright.backends.cpu.kernels.frame import record
 from opwright.backends.cpu.kernels.simd import CACHE_LINE, load, pointer, prefetch, store, store_past_caches
 from opwright.backends.cpu.kernels.staging import staged
@@ -54,6 +54,9 @@ def copy_runs(target: int, source: int, count: int, size: int, runs: Plane) -> N
                 _stream_line(target + done, source + done)
                 done += CACHE_LINE
             rest = size - done
+        elif size >= LONG_RUN:
+            memcpy(pointer(target, uint8), pointer(source, uint8), size)
+            rest = 0
         elif size >= CACHE_LINE:
             _move_line(target, source, upcoming, later, 0, jumps)
             done, rest = CACHE_LINE - (target & CACHE_LINE - 1), 0

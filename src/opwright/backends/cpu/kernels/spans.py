@@ -5,6 +5,7 @@ from typing import Any
 
 from llvmlite import ir
 
+from opwright.backends.cpu.kernels.copy import memcpy
 from opwright.backends.cpu.kernels.frame import call_function, held_array, objects_of, record, sizes, tensor
 from opwright.backends.cpu.kernels.simd import (
     address_of,
@@ -19,7 +20,7 @@ from opwright.backends.cpu.kernels.simd import (
     view,
 )
 from opwright.backends.cpu.kernels.staging import staged
-from opwright.backends.cpu.kernels.values import Pointer, builder, call_intrinsic, stack_array, word
+from opwright.backends.cpu.kernels.values import Pointer, builder, stack_array, word
 from opwright.backends.cpu.plans.map import BLOCK, Sizes
 from opwright.backends.cpu.plans.map_loop import CURSOR_WORDS
 from opwright.backends.cpu.plans.map_program import Program, Read
@@ -37,10 +38,6 @@ def stack_space(size: int) -> Pointer:
     space = builder().alloca(ir.IntType(8), word(size).ir)
     space.align = 64
     return Pointer(uint8, space)
-
-
-def _copy(target: Pointer, source: Pointer, size: int) -> None:
-    call_intrinsic("llvm.memcpy.p0.p0.i64", ir.VoidType(), target.ir, source.ir, word(size).ir, ir.IntType(1)(0))
 
 
 def _gather(read: Any, source: Pointer, first: int, count: int, buffer: Pointer, rows: int = 1, pitch: int = 0) -> None:
@@ -79,7 +76,7 @@ def _find_operands(
         elif count >= program.lanes:
             place = source + first * read.size
         else:
-            _copy(place, source + first * read.size, wanted * read.size)
+            memcpy(place, source + first * read.size, wanted * read.size)
         cursor[0], cursor[1], cursor[2] = address_of(place), phase, read.cycle or read.run
 
 
@@ -115,7 +112,7 @@ def _evaluate_tile(
                     call_function(program.loop, area, constants, target, position, count, program.streaming, 1, 0, 0)
                 else:
                     call_function(program.loop, area, constants, area + program.spare, position, lanes, 0, 1, 0, 0)
-                    _copy(target, area + program.spare, count << width >> 3)
+                    memcpy(target, area + program.spare, count << width >> 3)
             position, left, in_tile = position + count, left - count, in_tile + count
             target = target + (count << width >> 3)
         target = target + ((pitch - length) * program.spread << width >> 3)

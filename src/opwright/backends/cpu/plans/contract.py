@@ -1,7 +1,7 @@
-"""Matrix products, through NumPy's BLAS."""
+"""Matrix products, through the array library's BLAS."""
 
 from collections.abc import Callable, Sequence
-from contextvars import Context
+from contextvars import Context, ContextVar
 from functools import partial
 
 import numpy as np
@@ -26,6 +26,13 @@ _LEAST_SIDE = 32
 # Entering `np.errstate` for each call would cost as much as a small product.
 _WITHOUT_WARNINGS = Context()
 _WITHOUT_WARNINGS.run(np.seterr, all="ignore")
+
+Multiply = Callable[[Array, Array, Array], object]
+
+other_blas: ContextVar[Multiply | None] = ContextVar("other_blas", default=None)
+"""A framework's own product of floats. NumPy's threads would wait whole time slices behind the framework's."""
+# NumPy makes a product with fewer terms on the calling thread, and with less overhead.
+_FEWEST_THREADED = 8192
 
 
 def _conversion(source: Spec, dtype: DType) -> Map:
@@ -64,11 +71,14 @@ def _integer_product(dtype: DType, side: int, a: Array, b: Array, out: Array) ->
         np.copyto(out, product_by_limbs(a, b, limbs, np.ndarray.astype), "unsafe")
 
 
-def _multiplier(loop: MatrixProduct) -> Callable[[Array, Array, Array], object]:
+def _multiplier(loop: MatrixProduct) -> Multiply:
     dtype, shape = loop.result.dtype, loop.result.sizes
     side = min(size for each in loop.inputs for size in (1, *each.sizes)[-2:])
     if dtype.kind != "float" and side >= _LEAST_SIDE and loop.result.size:
         return partial(_integer_product, dtype, side)
+    terms = loop.result.size * loop.left.sizes[-2 if loop.transposed[0] else -1]
+    if dtype.kind == "float" and terms >= _FEWEST_THREADED and (multiply := other_blas.get()):
+        return multiply
     if len(loop.left.sizes) <= 2 or len(loop.right.sizes) != 2 or not loop.left.size * loop.result.size:
         return np.matmul
 
