@@ -1,4 +1,4 @@
-"""An elementwise result lies in memory as its operands do, which is what NumPy's and PyTorch's own do."""
+"""Elementwise and pooled results lie in memory as their inputs do, like PyTorch's own."""
 
 import tracemalloc
 from itertools import permutations
@@ -47,6 +47,21 @@ def test_out_in_any_order(order):
                 expected = a - b
                 assert ow.subtract(a, b, out=out) is out
                 np.testing.assert_array_equal(out, expected)
+
+
+@pytest.mark.parametrize("shape", [(2, 9, 12, 10), (1, 40, 30, 30), (32, 8, 9, 9), (3, 5, 1, 9), (2, 3, 3, 3)])
+@pytest.mark.parametrize("pool", [ow.max_pool2d, ow.avg_pool2d])
+def test_pooling_a_channels_last_batch(pool, shape):
+    x, window = in_order((0, 2, 3, 1), shape) / 7, {"ksize": 3, "strides": 2, "pads": (2, 2, 1, 0)}
+    expected = pool(x.copy(), **window)
+    last = np.moveaxis(np.zeros_like(np.moveaxis(expected, 1, -1), order="C"), -1, 1)
+    for _ in range(CALLS):
+        y = pool(x, **window)
+        assert np.moveaxis(y, 1, -1).flags.c_contiguous or (pool is ow.avg_pool2d and shape[-1] < 30)
+        outs = [pool(x, **window, out=np.zeros_like(expected))]
+        outs += [pool(each, **window, out=np.zeros_like(last)) for each in (x, x.copy(), np.asfortranarray(x))]
+        for got in (y, ow.fuse(lambda x: pool(x, **window))(x), *outs):
+            np.testing.assert_array_equal(got, expected, strict=True)
 
 
 def test_in_place_on_a_transposed_array_takes_no_temporary():

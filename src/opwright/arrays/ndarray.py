@@ -12,7 +12,7 @@ import numpy as np
 from opwright.arrays.coercion import coerce_inputs, plain_array
 from opwright.arrays.numbers import changing_numbers
 from opwright.backends import cpu
-from opwright.backends.cpu.plans.map_order import in_memory_order
+from opwright.backends.cpu.order import in_memory_order
 from opwright.backends.cpu.replay import Learner
 from opwright.core.dispatch import Plan, build_function
 from opwright.core.dtypes import as_dtype
@@ -103,7 +103,7 @@ def plan_for(
 ) -> Plan:
     """A function of `out` and the inputs, for arrays with the layouts of these.
 
-    With `keeps_order`, an elementwise result lies in memory as its operands do.
+    With `keeps_order`, an elementwise or pooled result lies in memory as its inputs do.
     """
     for result in checked.results.values():
         if isinstance(result, Spec) and not checked.sized_by_data:
@@ -111,7 +111,7 @@ def plan_for(
     loop: Loop = checked.lower()
     select = _selector(checked, loop)
     models: Sequence[Array] = select(tuple(inputs))
-    reordered = in_memory_order(loop, models, out) if keeps_order and backend is cpu else None
+    reordered = in_memory_order(loop, models, out, checked.outputs) if keeps_order and backend is cpu else None
     if reordered:
         loop, models, out, _ = reordered
     step = backend.prepare(loop, models, out)

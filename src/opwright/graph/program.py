@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from opwright.backends import Step
-from opwright.backends.cpu.plans.map_order import in_memory_order
+from opwright.backends.cpu.order import in_memory_order
 from opwright.core.errors import OpError
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
@@ -22,7 +22,7 @@ class Device(NamedTuple):
     streams: bool
     """Whether its loops can compute an input as they load it."""
     keeps_order: bool = False
-    """Whether an elementwise result that no kernel reads lies in memory as its operands do."""
+    """Whether a result that no kernel reads may lie in memory as its inputs do."""
 
 
 class Program:
@@ -79,11 +79,12 @@ def _launcher(device: Device, kernel: Kernel, inputs: Sequence[Any], keeps_order
         if kernel.writes[0].size == kernel.reads[0].size:
             return lambda x: (x.reshape(shape),)
         return lambda x: (device.broadcast(x, shape),)
-    reordered = in_memory_order(kernel.loop, inputs, None) if keeps_order else None
+    specs = [each.spec for each in kernel.writes]
+    reordered = in_memory_order(kernel.loop, inputs, None, specs) if keeps_order else None
     step: Any = device.prepare(reordered.loop, reordered.inputs) if reordered else device.prepare(kernel.loop, inputs)
     if not all(each.has_sizes for each in kernel.writes):
         return step  # type: ignore[no-any-return]
-    makers = [reordered.allocate] if reordered else [device.allocator(each.spec) for each in kernel.writes]
+    makers = [reordered.allocate] if reordered else [*map(device.allocator, specs)]
 
     def launch(*inputs: Any) -> Sequence[Any]:
         results = [make() for make in makers]

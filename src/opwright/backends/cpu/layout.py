@@ -129,6 +129,13 @@ def memory_strides(array: Array) -> tuple[int, ...] | None:
     return None if isinstance(array, _Computed) else array.strides
 
 
+def memory_order(array: Array) -> tuple[int, ...]:
+    """The axes from the outermost in memory. Those of one element stay where they are."""
+    long = [axis for axis, size in enumerate(array.shape) if size > 1]
+    ranked = iter(sorted(long, key=lambda axis: -abs(array.strides[axis])))
+    return tuple(next(ranked) if axis in long else axis for axis in range(array.ndim))
+
+
 def layout_of(array: Array) -> Array | None:
     """None for a dense array. Otherwise the words through which `frame.read` gathers or computes its spans."""
     if isinstance(array, _Computed):

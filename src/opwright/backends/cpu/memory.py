@@ -52,11 +52,11 @@ class _Recycler:
         self.total = 0
         self.sweeping = False
 
-    def take(self, shape: tuple[int, ...], dtype: np.dtype[Any], size: int) -> Array:
+    def take(self, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...] | None, size: int) -> Array:
         with self.lock:
             block = self._unused(size) or self._new(size)
             block.recent = True
-            return np.ndarray(shape, dtype, block.memory, block.offset)
+            return np.ndarray(shape, dtype, block.memory, block.offset, strides)
 
     def _unused(self, size: int) -> _Block | None:
         blocks = self.blocks.get(size)
@@ -123,13 +123,20 @@ def forget_blocks() -> None:
 os.register_at_fork(after_in_child=forget_blocks)
 
 
-def allocator_for(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], Array]:
+def allocator_for(
+    shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...] | None = None
+) -> Callable[[], Array]:
+    """Any `strides` must be those of a dense array with its axes in some order."""
     size = math.prod(shape) * dtype.itemsize
+
+    def fresh() -> Array:
+        return np.ndarray(shape, dtype, strides=strides) if strides else np.empty(shape, dtype)
 
     def small() -> Any:
         if rehearsal.under_way and (noting := rehearsal.asking()):
-            return noting.note(rehearsal.Kind.NEW, dtype, shape)
-        return np.empty(shape, dtype)
+            kind = rehearsal.Kind.NEW_STRIDED if strides else rehearsal.Kind.NEW
+            return noting.note(kind, dtype, shape + (strides or ()))
+        return fresh()
 
     if size < _SMALLEST:
         return small
@@ -140,6 +147,6 @@ def allocator_for(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], 
     def large() -> Any:
         if rehearsal.under_way and (noting := rehearsal.asking()):
             return noting.note(rehearsal.Kind.CALL, large)
-        return _recycler.take(shape, dtype, rounded) if size <= _MOST_REMEMBERED else np.empty(shape, dtype)
+        return _recycler.take(shape, dtype, strides, rounded) if size <= _MOST_REMEMBERED else fresh()
 
     return large

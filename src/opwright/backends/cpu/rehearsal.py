@@ -42,6 +42,8 @@ class Kind(IntEnum):
     CONSTANT = 5
     COUNT = 6
     """Read the first word of a value, which must lie between two bounds. It then stands for `COUNTED` in shapes."""
+    NEW_STRIDED = 7
+    """Like `NEW`, with the strides after the shape."""
 
 
 class Action(NamedTuple):
@@ -72,9 +74,6 @@ class StandIn:
 
     def reshape(self, *shape: Any) -> Any:
         return self.rehearsal.note(Kind.CALL, methodcaller("reshape", *shape), [self.number])
-
-    def transpose(self, axes: Sequence[int]) -> Any:
-        return self.rehearsal.note(Kind.CALL, methodcaller("transpose", axes), [self.number])
 
 
 def _as_tuple(*items: object) -> tuple[object, ...]:

@@ -15,7 +15,7 @@ from opwright.backends.cpu.rehearsal import COUNTED, Kind
 from opwright.backends.cpu.replay import MOST_VALUES, SIGNATURE_WORDS, Script, Step
 from opwright.core.dtypes import int32, int64
 
-NEW, CALL, JOB, ITEM, DROP, CONSTANT, COUNT = map(int, Kind)
+NEW, CALL, JOB, ITEM, DROP, CONSTANT, COUNT, NEW_STRIDED = map(int, Kind)
 
 # A sequence's words, and those of one array of NumPy's highest rank.
 _LONGEST_ITEM = 2 + 3 + 2 * MOST_AXES
@@ -96,12 +96,14 @@ def _made(api: Api, step: Step, numbers: Pointer, values: Pointer, counted: int)
         return call_function(api.PyObject_Vectorcall, step.subject, given, step.numbers, 0)
     held = _items(api, values[numbers[0]])[numbers[1]] if step.kind == ITEM else step.subject
     call_function(api.Py_IncRef, held)
-    if step.kind != NEW:
+    if step.kind != NEW and step.kind != NEW_STRIDED:
         return held
     for axis in range(step.numbers):
         given[axis] = counted if numbers[axis] == COUNTED else numbers[axis]
+    rank = step.numbers if step.kind == NEW else step.numbers >> 1
+    strides = 0 if step.kind == NEW else address_of(given + rank)
     # The array takes over the reference to its dtype.
-    return call_function(api.PyArray_NewFromDescr, api.ndarray, held, step.numbers, given, 0, 0, 0, 0)
+    return call_function(api.PyArray_NewFromDescr, api.ndarray, held, rank, given, strides, 0, 0, 0)
 
 
 @staged

@@ -8,6 +8,16 @@ from typing import Any, NamedTuple
 
 from opwright.backends import Step
 from opwright.backends.cpu.variants import Variant
+from opwright.core.parameters import Array
+from opwright.loops import Loop
+
+
+class Reordering(NamedTuple):
+    """A loop and its inputs, which give the result with its axes in this order."""
+
+    loop: Loop
+    inputs: list[Array]
+    order: tuple[int, ...]
 
 
 class Planner(NamedTuple):
@@ -15,3 +25,5 @@ class Planner(NamedTuple):
     """Takes the loop, its inputs and `out`."""
     variants: Callable[[Any], Iterable[Variant]]
     """Lists every variant that a loop with these dtypes and scalar functions can get, at any size."""
+    reorder: Callable[..., Reordering | None] | None = None
+    """Takes the loop, its inputs, and the arrays whose order in memory the result should have."""

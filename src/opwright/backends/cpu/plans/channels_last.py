@@ -2,7 +2,7 @@
 
 The kernels take a plane at a time, and would use one element of each cache line. So the work goes in parts, through a
 buffer that stays in the cache. Where no bit changes by it, a part is pooled as it lies, and its smaller result is then
-transposed. Otherwise the part itself is transposed first.
+transposed, unless it may keep that order. Otherwise the part itself is transposed first.
 """
 
 import math
@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from opwright.backends import Step
-from opwright.backends.cpu.layout import grain_of, memory_strides
+from opwright.backends.cpu.layout import grain_of, memory_order, memory_strides
 from opwright.backends.cpu.memory import allocator_for
-from opwright.backends.cpu.plans import Planner, copy
+from opwright.backends.cpu.plans import Planner, Reordering, copy
 from opwright.backends.cpu.plans.small_planes import PLANES
 from opwright.backends.cpu.variants import Variant
 from opwright.core.parameters import Array
@@ -132,4 +132,14 @@ def by_planes(planner: Planner, order_is_fixed: Callable[[WindowLoop], bool] = l
         turned = planner.variants(_as_it_lies(loop, 1)) if may_turn_last(loop) else ()
         return [*planner.variants(loop), *turned, *copy.variants(Reshape(loop.source, loop.source))]
 
-    return Planner(prepare, variants)
+    def reorder(loop: WindowLoop, inputs: Sequence[Array], models: Sequence[Array]) -> Reordering | None:
+        x, plain = inputs[0], tuple(range(len(loop.source.sizes)))
+        if not (may_turn_last(loop) and x.size and x.shape == loop.source.sizes):
+            return None
+        order = 0, *plain[2:], 1
+        # Any other input might go in parts, whose step needs more of its arrays than their addresses.
+        if all(all(a.strides) and memory_order(a.transpose(order)) == plain != memory_order(a) for a in (x, *models)):
+            return Reordering(_as_it_lies(loop, len(x)), [x.transpose(order)], order)
+        return None
+
+    return Planner(prepare, variants, reorder)

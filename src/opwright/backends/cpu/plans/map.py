@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from opwright.backends import Step
 from opwright.backends.cpu.jobs import ceil_div, job, should_stream
-from opwright.backends.cpu.plans import Planner, map_tiles
+from opwright.backends.cpu.plans import Planner, map_order, map_tiles
 from opwright.backends.cpu.plans.map_loop import InnerLoop
 from opwright.backends.cpu.plans.map_planes import EVALUATE_PLANES
 from opwright.backends.cpu.plans.map_program import EVALUATE, expander, map_layout, transposed_operands, without_repeats
@@ -85,4 +85,4 @@ def prepare(loop: Map, inputs: Sequence[Array], out: Array | None) -> Step:
     return job(_driver(loop), [layout, *sizes], blocks=ceil_div(loop.size, BLOCK), work=work_of(loop))
 
 
-LOOPS = {Map: Planner(prepare, variants)}
+LOOPS = {Map: Planner(prepare, variants, map_order.reorder)}
