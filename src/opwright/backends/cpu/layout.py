@@ -16,6 +16,7 @@ from opwright.backends.cpu.plans.movers import (
     plain_mover,
     shuffle_for,
 )
+from opwright.backends.cpu.plans.patterns import GATHER_PATTERN, Pattern, period_of
 from opwright.backends.cpu.variants import Variant
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, as_dtype
 from opwright.core.parameters import Array
@@ -136,6 +137,21 @@ def memory_order(array: Array) -> tuple[int, ...]:
     return tuple(next(ranked) if axis in long else axis for axis in range(array.ndim))
 
 
+def shuffled(axes: Sequence[Stride], width: int) -> Array | None:
+    """The words for reading these axes by shuffles, if that pays."""
+    if (period := period_of(axes, width)) is None:
+        return None
+    along, outer = axes[period.axes], axis_table(axes[period.axes + 1 :])
+    sizes, tables = (along.target, along.source, along.size, period.cells), (period.picks, period.places, outer)
+    gather = GATHER_PATTERN[period.picks.itemsize].address()
+    words = Pattern(gather, *sizes, len(period.picks), *(each.ctypes.data for each in tables))
+    return holding(np.array(words, np.int64), tables)
+
+
+def shuffled_layout(array: Array) -> Array | None:
+    return shuffled(_axes(array, array.itemsize), array.itemsize)
+
+
 def layout_of(array: Array) -> Array | None:
     """None for a dense array. Otherwise the words through which `frame.read` gathers or computes its spans."""
     if isinstance(array, _Computed):
@@ -144,6 +160,8 @@ def layout_of(array: Array) -> Array | None:
     swapped = not array.dtype.isnative and as_dtype(array.dtype).opaque is None
     if array.size == 0 or (array.flags.c_contiguous and not swapped):
         return None
+    if not swapped and (shuffles := shuffled_layout(array)) is not None:
+        return shuffles
     width = array.itemsize
     unit = width // 2 if swapped and as_dtype(array.dtype).kind == "complex" else min(width & -width, 8)
     axes = _axes(array, unit) or [Stride(1, unit, unit)]
@@ -188,4 +206,6 @@ def _movers(columns: Stride, lines: Stride, unit: int, swapped_unit: int, size: 
     return columns.source == unit, mover.address(), ahead, quick.mover.address(), quick.inner, quick.outer, below
 
 
-GATHERS = list(dict.fromkeys([GATHER, *(mover for width in UNSIGNED_BY_SIZE for mover in movers(width))]))
+GATHERS = list(
+    dict.fromkeys([GATHER, *GATHER_PATTERN.values(), *(mover for width in UNSIGNED_BY_SIZE for mover in movers(width))])
+)

@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import accumulate, chain
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
 
 from opwright.backends import Step
 from opwright.backends.cpu.jobs import ceil_div, job, should_stream
+from opwright.backends.cpu.layout import shuffled
 from opwright.backends.cpu.plans import Planner
 from opwright.backends.cpu.plans.movers import movers, nearest, shuffle_for
+from opwright.backends.cpu.plans.patterns import COPIED_BLOCK, COPY_PATTERN
 from opwright.backends.cpu.plans.tiles import TILE_BYTES, Layout, tiling
 from opwright.backends.cpu.variants import Variant
 from opwright.core.dtypes import DType
@@ -106,12 +109,24 @@ def _has_short_runs(box: Layout) -> bool:
     return len(box.axes) > box.fills
 
 
+def _by_shuffles(places: Places, box: Layout, total: int) -> Step | None:
+    """For a box that is the whole result."""
+    dense = [*accumulate((axis.size for axis in box.axes), mul, initial=box.width)]
+    if box.fills or box.swapped_unit or box.live or [*(axis.target for axis in box.axes), total] != dense:
+        return None
+    if (layout := shuffled(box.axes, box.width)) is None:
+        return None
+    return job(COPY_PATTERN, [layout, places[1], total], blocks=ceil_div(total, COPIED_BLOCK), work=2 * total)
+
+
 def prepare(loop: CopyLoop, inputs: Sequence[Array], out: Array | None) -> Step:
     copy = loop.as_copy()
     width, total = copy.results[0].dtype.size, sum(result.nbytes for result in copy.results)
     if not total:
         return lambda *arrays: None
     boxes, streaming = list(_placed(copy, inputs)), should_stream(total)
+    if len(boxes) == len(inputs) == len(copy.results) == 1 and (step := _by_shuffles(*boxes[0], total)):
+        return step
     interleaved = len(boxes) > 1 and any(_has_short_runs(layout) for _, layout in boxes)
     bands = ceil_div(total, max(TILE_BYTES, len(boxes) * _LEAST_SHARE)) if interleaved else 0
     rows, blocks, scratch, fill_bytes = [], 0, 0, 0
@@ -132,7 +147,7 @@ def prepare(loop: CopyLoop, inputs: Sequence[Array], out: Array | None) -> Step:
 
 
 def variants_for(dtype: DType) -> list[Variant]:
-    return [_WALK, *movers(dtype.size)]
+    return [_WALK, COPY_PATTERN, *movers(dtype.size)]
 
 
 def variants(loop: CopyLoop) -> list[Variant]:

@@ -15,7 +15,7 @@ Mode = Literal["each", "single", "stepped", "cyclic"]
 CURSOR_WORDS = 4
 """The loop gets each operand's address, its phase in a run or a cycle, the length of that, and its rows' pitch."""
 
-_FEWEST_LANES = 8
+_FEWEST_LANES, _LEAST_RUN_BYTES = 8, 32
 # A longer cycle would not stay in the first-level cache.
 _MOST_CYCLE_BYTES = 16 << 10
 
@@ -66,7 +66,8 @@ class InnerLoop:
         widest = max(loop.result.dtype.size, *(row[1].size for row in rows))
         self.lanes = (64 if widest <= 2 else 32) if widest < 8 or loop.pack_bits else 16
         # A shorter vector is better than spelling out an operand's runs in a buffer.
-        runs = [run for spec in loop.inputs if (run := _run_of(loop, spec)) >= _FEWEST_LANES]
+        fewest = max(_FEWEST_LANES, _LEAST_RUN_BYTES // widest)
+        runs = [run for spec in loop.inputs if (run := _run_of(loop, spec)) >= fewest]
         if constant_along is None:
             self.lanes = min([self.lanes, *(1 << run.bit_length() - 1 for run in runs)])
         specs = {spec.name: spec for spec in loop.inputs}

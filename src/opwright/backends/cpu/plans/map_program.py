@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opwright.backends.cpu.jobs import ceil_div, round_up
-from opwright.backends.cpu.layout import Grain, grain_of, holding, layout_of, memory_strides
+from opwright.backends.cpu.layout import Grain, grain_of, holding, layout_of, memory_strides, shuffled_layout
 from opwright.backends.cpu.plans.map_loop import CURSOR_WORDS, Access, InnerLoop, period_of, trailing_ones
 from opwright.backends.cpu.plans.map_planes import planes_layout
 from opwright.backends.cpu.variants import Variant
@@ -89,6 +89,8 @@ def _operand(loop: Map, spec: Spec, array: Array, access: Access) -> _Operand:
         return _Operand(own, period, own is None)
     if own is not None:
         return _Operand(layout_of(np.broadcast_to(array, shape)), period, False)
+    if (shuffles := shuffled_layout(np.broadcast_to(array, shape))) is not None:
+        return _Operand(shuffles, period, period == spec.size)
     axes: list[list[int]] = []
     stride = 1
     for size, full in zip((*array.shape[::-1], *[1] * len(shape)), shape[::-1], strict=False):
