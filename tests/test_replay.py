@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 import re
 import signal
 import sys
@@ -209,30 +210,73 @@ def test_a_run_in_stages_may_be_repeated():
         np.testing.assert_array_equal(graph.run({"x": each})["y"], each[each > 2] * 2)
 
 
-@pytest.mark.parametrize("threads", [1, 3])
-def test_a_signal_ends_a_long_job_unless_it_works_in_place(monkeypatch, threads):
+def _count_down_to_a_signal(monkeypatch):
+    """Makes every job of 1 MiB a long one. The signal comes after as many launches as the list that it gives holds."""
+
     def interrupting(variant, *details, builtin=cpython.builtin):
         real = builtin(variant, *details)
 
         def launch(*arrays):
             status = real(*arrays)
-            if armed:
+            left[0] -= 1
+            if left[0] == 0:
                 signal.raise_signal(signal.SIGINT)
             return status
 
         return launch if variant == jobs.pool.ENTER else real
 
+    left = [0]
     monkeypatch.setattr(jobs, "BYTES_PER_LAUNCH", 1 << 20)
     monkeypatch.setattr(cpython, "builtin", interrupting)
+    forget_plans()
+    return left
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_signal_ends_a_long_job_unless_it_works_in_place(monkeypatch, threads):
+    left = _count_down_to_a_signal(monkeypatch)
     ow.set_num_threads(threads)
-    x, out, armed = np.ones(1 << 19, np.float32), np.zeros(1 << 19, np.float32), False
+    x, out = np.ones(1 << 19, np.float32), np.zeros(1 << 19, np.float32)
     assert (ow.add(x, x) == 2).all()
-    armed = True
     for target in (out, out, out, x):
+        left[0] = 1
         with pytest.raises(KeyboardInterrupt):
             ow.add(x, x, out=target)
     assert (out[0], out[-1]) == (2, 0)
     assert (x == 2).all()
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "count", "order", "sorts"),
+    [
+        pytest.param((1, 128, 4096), 1, 128, "C", False, id="sorted"),
+        pytest.param((1100, 2100), 0, 100, "C", False, id="sparse"),
+        pytest.param((32, 1000, 8), 1, 1000, "C", True, id="tables"),
+        pytest.param((30000, 4), 0, 400000, "C", False, id="partial tables"),
+        pytest.param((512, 512), 0, 512, "F", False, id="through a copy"),
+    ],
+)
+def test_a_signal_leaves_a_scatter_in_place_whole_or_not_begun(monkeypatch, shape, axis, count, order, sorts):
+    left, ids = _count_down_to_a_signal(monkeypatch), np.random.default_rng(0).integers(0, shape[axis], count)
+    indices = ow.Groups(ids, size=shape[axis]) if sorts else ids
+    updates = np.ones((*shape[:axis], count, *shape[axis + 1 :]), np.float32)
+    counts = np.bincount(ids, minlength=shape[axis])[:, None]
+    for launches in itertools.count(1):
+        x, left[0] = np.zeros(shape, np.float32, order), launches
+        with contextlib.suppress(KeyboardInterrupt):
+            ow.index_add(x, indices, updates, axis=axis, out=x)
+            break
+        assert not x.any() or (x == counts).all()
+    assert launches > 1
+    assert (x == counts).all()
+
+
+def test_a_signal_ends_a_long_reduction_by_groups(monkeypatch):
+    left, groups = _count_down_to_a_signal(monkeypatch), ow.Groups(np.arange(512), size=512)
+    values, out, left[0] = np.ones((512, 1024), np.float32), np.zeros((512, 1024), np.float32), 1
+    with pytest.raises(KeyboardInterrupt):
+        ow.group_reduce(values, groups, out=out)
+    assert (out[0, 0], out[-1, -1]) == (1, 0)
 
 
 def test_numpys_headers_say_what_the_kernels_assume():

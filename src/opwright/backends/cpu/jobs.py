@@ -66,10 +66,19 @@ def round_up(value: int, multiple: int) -> int:
     return ceil_div(value, multiple) * multiple
 
 
-def job(variant: Variant, sizes: Sequence[int | Array | None], *, blocks: int, work: int, scratch: int = 0) -> Job:
+def job(
+    variant: Variant,
+    sizes: Sequence[int | Array | None],
+    *,
+    blocks: int,
+    work: int,
+    scratch: int = 0,
+    result: int | None = -1,
+) -> Job:
     """A function that runs all the blocks on the arrays that it is given.
 
     An array among `sizes` reaches the kernel as its address, and None as 0. Each worker gets `scratch` bytes.
+    A long job can be interrupted, unless the array at the place `result` overlaps another, or that place is None.
     """
     threads = min(threads_for(work), blocks) or 1
     scratch = round_up(scratch, 128)
@@ -85,10 +94,10 @@ def job(variant: Variant, sizes: Sequence[int | Array | None], *, blocks: int, w
         return launching(bounds.checked(launch, words=words, tables=tables) if CHECKS_BOUNDS else launch, new_scratch)
 
     whole = over(0, blocks)
-    if work <= BYTES_PER_LAUNCH or blocks <= threads:
+    if work <= BYTES_PER_LAUNCH or blocks <= threads or result is None:
         return whole
     share = round_up(ceil_div(blocks, min(ceil_div(work, BYTES_PER_LAUNCH), _MOST_LAUNCHES)), threads)
-    return _interruptible(whole, [over(first, min(share, blocks - first)) for first in range(0, blocks, share)])
+    return _interruptible(whole, [over(first, min(share, blocks - first)) for first in range(0, blocks, share)], result)
 
 
 def launching(launch: Job, new_scratch: Callable[[], Array] | None = None) -> Job:
@@ -104,10 +113,12 @@ def launching(launch: Job, new_scratch: Callable[[], Array] | None = None) -> Jo
     return run
 
 
-def _interruptible(whole: Job, parts: Sequence[Job]) -> Job:
+def _interruptible(whole: Job, parts: Sequence[Job], result: int) -> Job:
     def run(*arrays: Array) -> int:
         # An interrupt would leave an array that is updated in place neither as it was nor finished.
-        if any(np.may_share_memory(each, arrays[-1]) for each in arrays[:-1]):
+        others = list(arrays)
+        written = others.pop(result)
+        if any(np.may_share_memory(each, written) for each in others):
             return whole(*arrays)
         return any(part(*arrays) for part in parts)
 

@@ -174,7 +174,8 @@ class Walk(NamedTuple):
 def walker(walk: Walk, *, puts: bool = False, layout: Array | None = None, skips: bool = False) -> Job:
     """A job that takes the indexed array, the indices, and the walked one, which has this `layout` if it `puts`.
 
-    With `skips`, the indices are distinct, but for one past the last slot, which stands for none.
+    With `skips`, the indices are distinct, but for one past the last slot, which stands for none. Such a job
+    ends an update in place, so nothing interrupts it.
     """
     indexed, axis, width = walk.lookup.source, walk.lookup.axis % len(walk.sizes), walk.lookup.source.dtype.size
     unit = 1 if walk.indexed is None or walk.indexed.dtype.isnative else _swapped_unit(indexed.dtype)
@@ -225,4 +226,5 @@ def walker(walk: Walk, *, puts: bool = False, layout: Array | None = None, skips
         blocks=tiling.tiles // block_tiles * shares,
         work=work,
         scratch=_TILE_BYTES * (layout is not None),
+        result=None if skips else -1,
     )

@@ -138,7 +138,7 @@ def _runs(loop: Folding, values: Array) -> Run:
     most = 32 if len(fold.start) * fold.dtype.size == 4 else 16 if len(fold.start) * fold.dtype.size == 8 else 8
     lanes = next(lanes for lanes in (8, 16, 32) if lanes == most or 3 * loop.count <= 2 * lanes * loop.size)
     words = [*placement(values, loop.axis, packed=not loop.sources), *sizes[3:]]
-    return job(_runs_variant(loop, lanes), words, blocks=loop.shape[0] * sizes.tiles, work=loop.work)
+    return job(_runs_variant(loop, lanes), words, blocks=loop.shape[0] * sizes.tiles, work=loop.work, result=RESULT)
 
 
 def _slices(loop: Folding, values: Array, target_layout: Array | None, groups: int, in_place: bool) -> Run:
@@ -182,4 +182,5 @@ def _slices(loop: Folding, values: Array, target_layout: Array | None, groups: i
         blocks=outer * sizes.head_tiles * column_tiles * sizes.tiles,
         work=loop.work - loop.result.nbytes * in_place,
         scratch=cell_bytes + (longest * item + chunk * row_bytes) * (gathers or target_layout is not None),
+        result=RESULT,
     )

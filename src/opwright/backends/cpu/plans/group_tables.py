@@ -10,6 +10,7 @@ from opwright.backends.cpu.memory import allocator_for
 from opwright.backends.cpu.plans import sort, stacking
 from opwright.backends.cpu.plans.group_forms import (
     IDS,
+    RESULT,
     TABLES,
     Folding,
     Run,
@@ -240,7 +241,7 @@ def _prepare_fold(
     def phase(sizes: Sizes, work: int, scratch: int) -> Job:
         words = [lying.layout, *sizes[1:3], target_layout, SET_PLACES, *sizes[5:]]
         variant = _variant(loop, fold, shape._replace(owning=owners > 1, spaced=bool(loop.spacing)))
-        return job(variant, words, blocks=bands * sizes.shares, work=work, scratch=scratch)
+        return job(variant, words, blocks=bands * sizes.shares, work=work, scratch=scratch, result=RESULT)
 
     if tables == 1:
         whole = phase(sizes, work, buffer_bytes + table * item * (not direct))

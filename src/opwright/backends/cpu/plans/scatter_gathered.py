@@ -92,8 +92,8 @@ def prepare(loop: Fused, inputs: Sequence[Array]) -> Step | None:
 
     def step(*arrays: Array) -> None:
         target, indices, source, sources, out = *arrays[:2], *arrays[source_place : source_place + 2], arrays[-1]
-        weights = factors(arrays[weights_place]) if factors and weights_place else out
-        if add(target, ids(indices), source, out, out, out, rows(sources), weights):
+        weights = factors(arrays[weights_place]) if factors and weights_place else target
+        if add(target, ids(indices), source, out, target, target, rows(sources), weights):
             gather.check_indices(sources)
             scatter.check_indices(indices)
             raise changed(scatter.indices)
