@@ -70,6 +70,35 @@ def test_leaves_behind_copies_that_move_nothing_accumulate_apart(function, attri
     assert a.grad.tolist() == b.grad.tolist() == [[0, 2, 4, 6]]
 
 
+@pytest.mark.parametrize("size", [8, 40_000])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: ow.concat([a, b]),
+        lambda a, b: ow.pack([ow.add(a, 1), b]),
+        lambda a, b: ow.add(ow.transpose(a), ow.reshape(b, shape=(-1, 1))),
+        lambda a, b: ow.sum(a, axis=0) + ow.sum(b, axis=0),
+    ],
+)
+def test_leaves_never_share_a_gradients_memory(function, size):
+    leaves = [torch.rand(1, size, requires_grad=True) for _ in range(4)]
+    for _ in range(3):
+        y = function(*leaves[:2]) + function(*leaves[2:])
+        (y * torch.full_like(y, 3)).sum().backward()
+    assert all(each.grad.unique().tolist() == [9] for each in leaves)
+
+
+@pytest.mark.parametrize("other", [lambda y, u: u, lambda y, u: y, lambda y, u: y[0]])
+def test_out_may_be_an_input_that_the_gradient_needs(other):
+    x, u = (torch.rand(3, 4, dtype=torch.float64, requires_grad=True) for _ in range(2))
+
+    def overwriting(x, u):
+        y = x * u
+        return ow.multiply(y, other(y, u), out=y)
+
+    assert torch.autograd.gradcheck(overwriting, (x, u))
+
+
 def test_a_rule_that_needs_real_tensors_runs_by_itself(monkeypatch):
     monkeypatch.setitem(ow.declaration(ow.square).gradients, "x", lambda grad, x: grad.mul(x).mul_(2))
     x = torch.arange(3.0, requires_grad=True)

@@ -8,7 +8,7 @@ from typing import Any, cast
 import torch
 from torch.autograd import forward_ad
 
-from opwright.arrays.torch.calls import tensors_in
+from opwright.arrays.torch.calls import map_tensors, tensors_in
 from opwright.arrays.torch.kernels import Kernel
 from opwright.arrays.torch.state import is_ordinary, mode
 from opwright.arrays.torch_dtypes import torch_dtype
@@ -159,6 +159,16 @@ def _backward(context: Any, *grads: Any) -> tuple[Any, ...]:
     return *context.rules.gradients(context, grads, context.needs_input_grad), None
 
 
+def _keep_from_leaves(context: Any, grads: Sequence[Any]) -> None:
+    """A leaf adopts a gradient that nothing else refers to, so two with views of one would later add into each other.
+
+    Holding the views until the pass ends makes autograd copy them, and only where it accumulates.
+    """
+    pairs = zip(context.next_functions, grads, strict=False)
+    if held := [grad for (node, _), grad in pairs if hasattr(node, "variable")]:
+        torch.autograd.Variable._execution_engine.queue_callback(held.clear)
+
+
 class _Eager(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, *arguments: Any) -> tuple[Any, ...]:
@@ -169,7 +179,14 @@ class _Eager(torch.autograd.Function):
             context.mark_dirty(tensors[0])
         return outputs
 
-    backward = staticmethod(_backward)
+    @staticmethod
+    def backward(context: Any, *grads: Any) -> tuple[Any, ...]:
+        found = _backward(context, *grads)
+        for grad in found:
+            if grad is not None and grad._is_view():
+                _keep_from_leaves(context, found)
+                break
+        return found
 
 
 # `Function.apply` adds only what `torch.func` needs, and takes longer than a small kernel.
@@ -217,6 +234,19 @@ def can_overwrite(call: Call, inputs: Sequence[Any], out: Any) -> bool:
         and not any(out is tensor for tensor in tensors_in(kept))
         and not (out._is_view() or (out.is_leaf and out.requires_grad))
     )
+
+
+def apart_from(out: Any, call: Call, inputs: Sequence[Any]) -> tuple[Any, ...]:
+    """The inputs, with copies of those that the gradient needs and that a write into `out` would spoil."""
+
+    def base(tensor: Any) -> Any:
+        return tensor._base if tensor._is_view() else tensor
+
+    def spared(tensor: Any) -> Any:
+        return tensor.clone() if base(tensor) is base(out) else tensor
+
+    pairs = zip(call.operator.inputs, inputs, strict=True)
+    return tuple(map_tensors(spared, [value])[0] if name in tensors_kept(call) else value for name, value in pairs)
 
 
 def recording(call: Call, kernel: Kernel) -> Kernel:

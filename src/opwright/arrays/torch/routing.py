@@ -41,11 +41,13 @@ def route(operator: Operator, arguments: dict[str, Any], remember: Callable[[Pla
             remember(plan)
         return plan(out, *inputs)
 
+    if records_write:
+        inputs = autograd.apart_from(out, checked(operator, inputs, attributes), inputs)
     if _transform_differentiates():
         fill = filler(inputs)
         result = autograd.run_transformed(
             checked(operator, inputs, attributes),
-            tensors,
+            tensors_in(inputs),
             lambda tensors: results_of(operator, library.dispatch(operator, fill(tensors), attributes)),
         )
     else:
