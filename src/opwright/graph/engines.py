@@ -1,13 +1,13 @@
 """How a graph whose sizes are all known runs on each kind of array."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from typing import Any, Protocol
 
 import numpy as np
 
-from opwright.arrays.ndarray import backend_named
+from opwright.arrays.ndarray import backend_named, with_backend
 from opwright.core import handlers, transforms
 from opwright.core.dtypes import as_dtype
 from opwright.core.errors import ShapeError
@@ -16,8 +16,11 @@ from opwright.graph.builder import evaluate
 from opwright.graph.node import STOP, ancestry
 from opwright.graph.program import Device, Program
 from opwright.graph.value import Value
+from opwright.ops.reshape import reshape
 
 Run = Callable[[Sequence[Any]], list[Any]]
+
+_FEWEST_FOR_A_KERNEL = 1 << 14
 
 
 class Engine(Protocol):
@@ -41,6 +44,12 @@ def engine_for(arrays: Sequence[Any], backend: str) -> Engine:
     return on_numpy(backend)
 
 
+def _dense_copy(reshape: Callable[..., Array], array: Array) -> Array:
+    if array.size < _FEWEST_FOR_A_KERNEL:
+        return np.array(array, as_dtype(array.dtype).numpy, order="C")
+    return reshape(array, shape=array.shape)
+
+
 class OnNumPy:
     def __init__(self, name: str) -> None:
         backend = backend_named(name)
@@ -48,7 +57,7 @@ class OnNumPy:
             prepare=lambda loop, inputs: backend.prepare(loop, inputs, None),
             allocator=backend.allocator,
             upload=lambda array: array,
-            copy=lambda array: np.array(array, as_dtype(array.dtype).numpy, order="C"),
+            copy=partial(_dense_copy, with_backend(reshape, name)),
             broadcast=np.broadcast_to,
             streams=name == "cpu",
             keeps_order=name == "cpu",
