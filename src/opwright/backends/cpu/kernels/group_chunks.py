@@ -132,9 +132,8 @@ class Chunk:
             for turn in range(0, self.abreast, max(1, CACHE_LINE // row_bytes)):
                 prefetch_once(self._row(place + turn + _STREAM_AHEAD // row_bytes), 0, row_bytes)
         elif self.streams:
-            with when(self.size.uncached > 0):
-                for turn in range(self.abreast):
-                    self._prefetch_row(place + turn + self.size.ahead, prefetch_once)
+            for turn in range(self.abreast):
+                self._prefetch_row(place + turn + self.size.ahead, prefetch_once)
 
     def add_all(self) -> None:
         table, size, abreast, done = self.table, self.size, self.abreast, Variable(0)
