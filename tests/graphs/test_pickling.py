@@ -27,6 +27,11 @@ def test_a_graph_runs_in_a_process_that_has_imported_nothing():
     assert run_python(script) == "[9, 9]"
 
 
+def test_a_graph_can_grow_in_a_process_that_has_imported_nothing():
+    script = f"import pickle; _, x = pickle.loads({pickle.dumps(built())!r}); print(abs(x**2 % 3).sum().shape)"
+    assert run_python(script) == "()"
+
+
 @pytest.mark.parametrize("copied", [copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
 def test_values_come_back_in_their_graph_which_can_grow(copied):
     original = built()
