@@ -4,15 +4,13 @@ from collections.abc import Callable
 
 from opwright.backends.cpu.kernels.flow import Variables, Word, each, when
 from opwright.backends.cpu.kernels.folds import Fold, State
-from opwright.backends.cpu.kernels.simd import address_of, counting, least, prefetch, splat
-from opwright.backends.cpu.kernels.staging import staged
+from opwright.backends.cpu.kernels.simd import counting, least, prefetch, splat
 from opwright.backends.cpu.kernels.tiles import Patch, Totals, each_until, on_stack, pieces
 from opwright.backends.cpu.kernels.values import Pointer, select, word
 from opwright.backends.cpu.plans.tiling import (
     BAND,
     CHAINS,
     FEW_COLUMNS,
-    PAGE_GROUP,
     PATCH_BYTES,
     ROWS_AT_ONCE,
     VECTOR_BYTES,
@@ -21,27 +19,15 @@ from opwright.backends.cpu.plans.tiling import (
 )
 from opwright.core.dtypes import UNSIGNED_BY_SIZE
 
-_PAGE = 4096
-
 
 def row_lanes(fold: Fold, long: bool) -> int:
     return CHAINS * VECTOR_BYTES // fold.near.size if long else min(16, VECTOR_BYTES // fold.near.size)
 
 
-@staged
-def _prefetch_along(place: Pointer, ahead: Word, size: int) -> None:
-    """Memory serves several pages at once faster than one, so a whole group ahead is asked for across its pages."""
-    if ahead == PAGE_GROUP:
-        offset, pages = address_of(place) & PAGE_GROUP - 1, PAGE_GROUP // _PAGE
-        turn = offset >> size.bit_length() - 1
-        ahead += (turn & pages - 1) * _PAGE + (turn >> pages.bit_length() - 1) * size - offset
-    prefetch(place, ahead, size)
-
-
 def _along_row(fold: Fold, place: Pointer, count: Word, lanes: int, ahead: Word) -> State:
     near, vectors, left = Variables(fold.nothing(lanes)), count >> lanes.bit_length() - 1, count & lanes - 1
     with each_until(0, vectors, 1, lambda: fold.settled(near.values)) as step:
-        _prefetch_along(place + step * lanes, ahead, lanes * place.dtype.size)
+        prefetch(place + step * lanes, ahead, lanes * place.dtype.size)
         near.values = fold.combine(near.values, fold.term(place + step * lanes, lanes, step))
     with when(left > 0):
         near.values = fold.combine(near.values, fold.first_terms(place + vectors * lanes, lanes, vectors, left))

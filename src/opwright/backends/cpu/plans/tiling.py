@@ -31,7 +31,6 @@ LONGEST_CHAIN = 32
 """The most terms of a long float sum that meet in one lane."""
 GATHERED_COLUMNS = 512
 FEW_COLUMNS = 16
-PAGE_GROUP = 32 << 10
 
 _LONGEST_ROW_CHAIN = LONGEST_CHAIN * CHAINS * VECTOR_BYTES // 4
 _GRAIN_BYTES, _GRAIN_PATCH_BYTES = 128, 256 << 10
@@ -201,15 +200,13 @@ def tiled(
 
 def _ahead(view: View, source: DType, width: int, patch_length: int) -> int:
     line, band = view.line_pitch * source.size, min(patch_length, BAND)
-    cached = view.elements * source.size <= _CACHED_BYTES
     if view.strategy == "long":
-        # From memory, asking further ahead holds up the hardware's own prefetches.
-        return 2048 if cached else PAGE_GROUP if view.extent == view.elements and view.repeats == 1 else 512
+        return 2048
     if line < 0:
         return band * line
     if line < 2048:
         return max(4096, band * line)
-    if cached:
+    if view.elements * source.size <= _CACHED_BYTES:
         return 256
     # The next band, if the same block goes on to it. Otherwise, further along each line.
     return band * line if width == view.inner or band == patch_length < view.length else 1024
