@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from opwright.core.dtypes import DType, as_dtype, bfloat16, bool_, float64, int64
+from opwright.core.dtypes import DType, as_dtype, bfloat16, bool_, float32, float64, int64
 from opwright.core.spec import Spec
 from opwright.scalar.primitives import PRIMITIVES
 
@@ -177,12 +177,12 @@ def stored(value: Expr, dtype: Any) -> Expr:
 
 
 def _as_float(integer: Expr) -> Expr:
-    """A float64 that rounds to a half as the integer itself does."""
-    if integer.dtype.size == 8:
-        # The lowest bit that is kept says whether any of those below it was set.
-        odd = (integer | (integer & 0xFFF) + 0xFFF) & ~0xFFF
-        integer = where(apply("not_equal", abs(integer) >> 52, 0), odd, integer)
-    return cast(integer, float64)
+    """A float of the same width that rounds to bfloat16 as the integer itself does."""
+    wide = float64 if integer.dtype.size == 8 else float32
+    lost = (2 << 8 * wide.size - wide.precision) - 1
+    # The lowest bit that is kept says whether any of those below it was set.
+    odd = (integer | (integer & lost) + lost) & ~lost
+    return cast(where(apply("not_equal", abs(integer) >> wide.precision - 1, 0), odd, integer), wide)
 
 
 def apply(primitive: str, *operands: Operand) -> Expr:
