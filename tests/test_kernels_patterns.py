@@ -21,7 +21,9 @@ def short_cells(rng, fences, dtype):
     view = whole[:, pick(rng, CUTS[:4]), *(pick(rng, CUTS) for _ in cell)]
     if rng.random() < 0.2:
         view = view.swapaxes(-1, 2)
-    return np.broadcast_to(view, [*view.shape[:2], *(size if size > 1 else 3 for size in view.shape[2:])])
+    lines = view.shape[1]
+    view = view[:, pick(rng, [np.s_[:], np.s_[:], np.s_[-1:]])]
+    return np.broadcast_to(view, [len(view), lines, *(size if size > 1 else 3 for size in view.shape[2:])])
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "int64"])

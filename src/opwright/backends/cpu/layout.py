@@ -25,7 +25,7 @@ from opwright.loops.copy import Stride, dense_strides, in_memory, whole_tracks
 
 GATHER = Variant("gather.gather")
 
-_AHEAD = 1024
+_AHEAD, _TURNED_AHEAD = 4096, 256
 # A plane of so few units does not repay a call, so each of its runs is followed through many planes.
 _LEAST_PLANE = 48
 
@@ -144,7 +144,9 @@ def shuffled(axes: Sequence[Stride], width: int) -> Array | None:
     along, outer = axes[period.axes], axis_table(axes[period.axes + 1 :])
     sizes, tables = (along.target, along.source, along.size, period.cells), (period.picks, period.places, outer)
     gather = GATHER_PATTERN[period.picks.itemsize].address()
-    words = Pattern(gather, *sizes, len(period.picks), *(each.ctypes.data for each in tables))
+    words = Pattern(
+        gather, *sizes, len(period.picks), *(each.ctypes.data for each in tables), period.lowest, period.held
+    )
     return holding(np.array(words, np.int64), tables)
 
 
@@ -202,7 +204,7 @@ def _movers(columns: Stride, lines: Stride, unit: int, swapped_unit: int, size: 
         mover = stepping.mover if stepping else mover
     if quick is None:
         return False, mover.address(), ahead, 0, lines.size + 1, 0, 0
-    below = 2 * quick.outer * columns.source if columns.size > 2 * quick.outer else _AHEAD // 4
+    below = 2 * quick.outer * columns.source if columns.size > 2 * quick.outer else _TURNED_AHEAD
     return columns.source == unit, mover.address(), ahead, quick.mover.address(), quick.inner, quick.outer, below
 
 

@@ -11,7 +11,7 @@ from opwright.backends.cpu.kernels.frame import call_function, record, sizes, te
 from opwright.backends.cpu.kernels.gather import in_bands, offset_in, split
 from opwright.backends.cpu.kernels.simd import address_of, least, load, most, pointer, store, view
 from opwright.backends.cpu.kernels.staging import staged
-from opwright.backends.cpu.kernels.values import WORD, Pointer, Vector, builder, stack_array
+from opwright.backends.cpu.kernels.values import WORD, Pointer, Vector, builder, literal, stack_array
 from opwright.backends.cpu.plans.patterns import CHUNK_BYTES, COPIED_BLOCK, LONGEST_PERIOD, UNROLLED, CopySizes, Pattern
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, float32, int32, uint8
 
@@ -37,16 +37,22 @@ def _move_chunks(target: Pointer, source: Pointer, words: Pattern, first: int, l
 
 @staged
 def _move_span(words: Pattern, lane: int, origin: Pointer, first: int, left: int, target: Pointer) -> None:
-    """A period that is not wanted whole, or whose last store would pass the span's end, goes by way of the stack."""
-    excess, period = CHUNK_BYTES[lane], words.period_cells * words.cell
-    spare = stack_array(uint8, LONGEST_PERIOD + excess)
+    """A period goes by way of the stack if it repeats, is not wanted whole, or would be stored past the span's end."""
+    excess, period, repeats = CHUNK_BYTES[lane], words.period_cells * words.cell, words.cell_stride == 0
+    spare, copied, filled = stack_array(uint8, LONGEST_PERIOD + excess), stack_array(uint8, excess), False
     cell, skipped = split(first, words.cell)
+    if words.held:
+        store(copied, literal(0, uint8, excess))
+        copy_bytes(copied, origin + words.lowest, words.held, 0)
+        origin = copied + -words.lowest
     while left:
-        direct, back = not skipped and left >= period + excess, most(cell + words.period_cells - words.plane_cells, 0)
+        direct = not (repeats or skipped) and left >= period + excess
+        back = most(cell + words.period_cells - words.plane_cells, 0)
         cell, skipped = cell - back, skipped + back * words.cell
         into, source = target if direct else spare, origin + cell * words.cell_stride
-        for chunk in range(0, words.chunks, UNROLLED):
+        for chunk in range(0, 0 if filled else words.chunks, UNROLLED):
             _move_chunks(into, source, words, chunk, lane)
+        filled = repeats
         taken = least(left, period - skipped)
         if not direct:
             copy_bytes(target, spare + skipped, taken, 0)

@@ -27,6 +27,7 @@ COPIED_BLOCK = 16 << 10
 _USUAL_PERIOD = 384
 # Short of these, moving the pieces one by one is as quick.
 _LEAST_BYTES, _LEAST_PLANE, _LEAST_PIECES = 4096, 512, 1.9
+_LONGEST_REPEATED, _LEAST_REPEATED_PLANE = 48, 2048
 
 
 class Pattern(NamedTuple):
@@ -43,6 +44,9 @@ class Pattern(NamedTuple):
     places: int
     """For each chunk, its offsets in the source and the target, as int32."""
     outer_axes: int
+    lowest: int
+    held: int
+    """If this is not 0, a plane repeats so few bytes, from `lowest` on, that they are loaded from a copy."""
 
 
 class CopySizes(NamedTuple):
@@ -55,13 +59,15 @@ class Period(NamedTuple):
     axes: int
     """How many of the innermost axes make a cell."""
     cells: int
+    lowest: int
+    held: int
     picks: Array
     places: Array
 
 
 def _chunks(offsets: Sequence[int], lanes: int) -> list[tuple[list[int], int, int]]:
-    """No load reaches outside the period's own lanes. Each store's excess is overwritten by the next."""
-    chunks, done, last_load = [], 0, max(offsets) + 1 - lanes
+    """Loads stay within the period, if it has enough lanes. Each store's excess is overwritten by the next."""
+    chunks, done, last_load = [], 0, max(min(offsets), max(offsets) + 1 - lanes)
     while done < len(offsets):
         low = high = offsets[done]
         picks = []
@@ -82,17 +88,21 @@ def _period(cell: tuple[Stride, ...], stride: int, width: int, piece: int) -> Pe
     offsets = np.arange(0, width, lane)
     for axis in cell:
         offsets = np.add.outer(np.arange(axis.size) * axis.source, offsets).ravel()
-    size, missing = len(offsets) * lane, max(0, CHUNK_BYTES[lane] - lane - int(np.ptp(offsets)))
-    cells = max(_USUAL_PERIOD // size, 1 - missing // -max(abs(stride), 1))
-    if cells * size > LONGEST_PERIOD or (missing and not stride):
+    size, extent = len(offsets) * lane, int(np.ptp(offsets)) + lane
+    missing = max(0, CHUNK_BYTES[lane] - extent)
+    cells = max(1, _USUAL_PERIOD // size, 1 - missing // -abs(stride) if stride else 1)
+    if cells * size > LONGEST_PERIOD:
         return None
     whole = np.add.outer(np.arange(cells) * stride, offsets).ravel() // lane
     chunks = _chunks(whole.tolist(), CHUNK_BYTES[lane] // lane)
-    if cells * size < _LEAST_PIECES * piece * len(chunks):
+    if stride and cells * size < _LEAST_PIECES * piece * len(chunks):
         return None
     chunks += chunks[-1:] * (-len(chunks) % UNROLLED)
     picks, places = [chunk[0] for chunk in chunks], [chunk[1:] for chunk in chunks]
-    return Period(len(cell), cells, np.array(picks, f"u{lane}"), np.array(places, np.int32) * lane)
+    held = extent if missing and not stride else 0
+    return Period(
+        len(cell), cells, int(offsets.min()), held, np.array(picks, f"u{lane}"), np.array(places, np.int32) * lane
+    )
 
 
 def period_of(axes: Sequence[Stride], width: int) -> Period | None:
@@ -100,13 +110,14 @@ def period_of(axes: Sequence[Stride], width: int) -> Period | None:
     if len(axes) < 2 or axes[-1].size * axes[-1].target < _LEAST_BYTES:
         return None
     piece = axes[0].size * width if axes[0].source == width else width
-    if max(piece, abs(axes[0].source)) > CHUNK_BYTES[1]:
+    if abs(axes[0].source) > CHUNK_BYTES[1] or piece > (CHUNK_BYTES[1] if axes[1].source else _LONGEST_REPEATED):
         return None
     if axes[0].size * width >= (CHUNK_BYTES[1] if axes[0].source else 0) and shuffle_for(width, axes[:1]):
         return None
     # The longest cell whose planes are worth finding.
     for count, along in reversed(list(enumerate(axes))[1:]):
-        if along.target <= LONGEST_PERIOD // 2 and along.size * along.target >= _LEAST_PLANE:
+        least = _LEAST_PLANE if along.source else _LEAST_REPEATED_PLANE
+        if along.target <= LONGEST_PERIOD // 2 and along.size * along.target >= least:
             period = _period(tuple(axes[:count]), along.source, width, piece)
             if period and along.size >= period.cells:
                 return period
