@@ -48,3 +48,12 @@ def test_short_cells(dtype):
             assert np.array_equal(ow.max(x, axis=1), x.max(1))
             assert np.array_equal(ow.gather(x, rows, axis=1), x[:, rows])
     assert lanes.count(4 if np.dtype(dtype).itemsize >= 4 else 1) > 20
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int32"])
+def test_cells_whose_parts_lie_gigabytes_apart(dtype):
+    """Pages that are never touched take no memory."""
+    halves = np.zeros((2, 2**31 + 64), np.uint8).view(dtype)[:, :4000].reshape(2, 1000, 4)
+    halves[...] = np.random.default_rng(6).integers(100, size=halves.shape)
+    x = halves.swapaxes(0, 1)[..., ::-1]
+    assert np.array_equal(ow.reshape(x, shape=x.shape), x)

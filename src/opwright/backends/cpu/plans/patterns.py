@@ -25,6 +25,7 @@ LONGEST_PERIOD = 1024
 COPIED_BLOCK = 16 << 10
 
 _USUAL_PERIOD = 384
+_FURTHEST = np.iinfo(np.int32).max
 # Short of these, moving the pieces one by one is as quick.
 _LEAST_BYTES, _LEAST_PLANE, _LEAST_PIECES = 4096, 512, 1.9
 _LONGEST_REPEATED, _LEAST_REPEATED_PLANE = 48, 2048
@@ -91,7 +92,7 @@ def _period(cell: tuple[Stride, ...], stride: int, width: int, piece: int) -> Pe
     size, extent = len(offsets) * lane, int(np.ptp(offsets)) + lane
     missing = max(0, CHUNK_BYTES[lane] - extent)
     cells = max(1, _USUAL_PERIOD // size, 1 - missing // -abs(stride) if stride else 1)
-    if cells * size > LONGEST_PERIOD:
+    if cells * size > LONGEST_PERIOD or extent + cells * abs(stride) > _FURTHEST:
         return None
     whole = np.add.outer(np.arange(cells) * stride, offsets).ravel() // lane
     chunks = _chunks(whole.tolist(), CHUNK_BYTES[lane] // lane)
@@ -100,9 +101,8 @@ def _period(cell: tuple[Stride, ...], stride: int, width: int, piece: int) -> Pe
     chunks += chunks[-1:] * (-len(chunks) % UNROLLED)
     picks, places = [chunk[0] for chunk in chunks], [chunk[1:] for chunk in chunks]
     held = extent if missing and not stride else 0
-    return Period(
-        len(cell), cells, int(offsets.min()), held, np.array(picks, f"u{lane}"), np.array(places, np.int32) * lane
-    )
+    tables = np.array(picks, f"u{lane}"), np.array(places, np.int32) * lane
+    return Period(len(cell), cells, int(offsets.min()), held, *tables)
 
 
 def period_of(axes: Sequence[Stride], width: int) -> Period | None:
