@@ -144,9 +144,8 @@ def shuffled(axes: Sequence[Stride], width: int) -> Array | None:
     along, outer = axes[period.axes], axis_table(axes[period.axes + 1 :])
     sizes, tables = (along.target, along.source, along.size, period.cells), (period.picks, period.places, outer)
     gather = GATHER_PATTERN[period.picks.itemsize].address()
-    words = Pattern(
-        gather, *sizes, len(period.picks), *(each.ctypes.data for each in tables), period.lowest, period.held
-    )
+    picks, places, outer_axes = (each.ctypes.data for each in tables)
+    words = Pattern(gather, *sizes, len(period.picks), picks, places, outer_axes, period.lowest, period.held)
     return holding(np.array(words, np.int64), tables)
 
 
