@@ -1,6 +1,7 @@
 import json
 import runpy
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +44,8 @@ def no_waiting(monkeypatch):
 def test_every_workload_agrees_with_its_oracle_and_the_installed_peers(seed, tmp_path, exhaustive):
     chosen = sample([operator for operator, suite in SUITES.items() if operator in suite.REGIMES], exhaustive)
     cases, _ = timed(tmp_path, *chosen, "--size", "tiny", "--seed", seed)
-    assert {case["operator"] for case in cases} == set(chosen)
+    without_a_peer = set() if find_spec("torch") else {"fuse", "gather_reduce"}
+    assert {case["operator"] for case in cases} | without_a_peer == set(chosen)
     assert all(case["ratio"] == min(case["peers"].values()) / case["seconds"] for case in cases)
 
 
