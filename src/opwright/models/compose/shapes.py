@@ -15,7 +15,6 @@ from opwright.core.registry import FUNCTIONS
 from opwright.graph.node import NotYetKnownError, leaves
 from opwright.graph.value import Value
 from opwright.models.limits import MOST_RESULTS, checked_shape
-from opwright.ops import builtin_functions
 
 Sizes = Sequence[int | None]
 Integers = Value | Sequence[int]
@@ -24,9 +23,6 @@ Integers = Value | Sequence[int]
 
 class _Operators:
     """The operators, typed for graph values."""
-
-    def __init__(self) -> None:
-        builtin_functions()  # Importing them registers them.
 
     def __getattr__(self, name: str) -> Callable[..., Value]:
         return FUNCTIONS[name]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from opwright.backends.cpu.kernels.convert import convert
-from opwright.backends.cpu.kernels.expressions import evaluate
+from opwright.backends.cpu.kernels.expressions import evaluate, fenced
 from opwright.backends.cpu.kernels.flow import Word, each
 from opwright.backends.cpu.kernels.simd import from_bits, join, least, load, splat, store
 from opwright.backends.cpu.kernels.values import Pointer, Vector, call_intrinsic, literal, word
@@ -119,8 +119,7 @@ def _fenced(value: Vector) -> Vector:
     """The same bits, which LLVM cannot trace to how they were made."""
     if value.dtype.size < 4 or value.lanes == 1:
         return value
-    value = value.bitcast(float32 if value.dtype.size == 4 else float64)
-    return value.having(call_intrinsic("llvm.arithmetic.fence", value.ir.type, value.ir, overloads=[value.ir.type]))
+    return fenced(value.bitcast(float32 if value.dtype.size == 4 else float64))
 
 
 def store_state(fold: Fold, cell: Pointer, state: State) -> None:

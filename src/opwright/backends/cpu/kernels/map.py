@@ -1,7 +1,7 @@
 """A map's inner loop. Each expression is a variant, so it is kept small.
 
-`spans.py` calls it on whole vectors, and `map_planes.py` on rows of a vector or more, with
- each operand in one of the forms of `plans/map_loop.py`.
+`spans.py` calls it on whole vectors, and `map_planes.py` on rows of a vector or more, with each operand
+in one of the forms of `plans/map_loop.py`.
 """
 
 from collections.abc import Callable, Sequence
