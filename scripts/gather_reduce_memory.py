@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from opwright import Groups, gather_dot, gather_reduce
-from opwright.backends.cpu.memory import forget_blocks
+from opwright.backends.cpu.runtime.memory import forget_blocks
 
 NODES, EDGES, WIDTH = 1_700_000, 12_000_000, 128
 

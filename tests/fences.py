@@ -11,11 +11,12 @@ from unittest import mock
 import numpy as np
 
 from opwright.backends import cpu
-from opwright.backends.cpu import jobs, plans
+from opwright.backends.cpu import planner
+from opwright.backends.cpu.runtime import jobs
 from opwright.core.handlers import forget_plans
 
 GUARD = 0xA5
-_PLANS = [import_module(f"{plans.__name__}.{each.name}") for each in pkgutil.iter_modules(plans.__path__)]
+_PLANS = [import_module(f"{planner.__name__}.{each.name}") for each in pkgutil.iter_modules(planner.__path__)]
 _mprotect = ctypes.CDLL(None).mprotect
 _mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 

@@ -5,12 +5,13 @@ import pytest
 from processes import run_python
 
 import opwright as ow
-from opwright.backends.cpu import compiler, jobs
-from opwright.backends.cpu.kernels.frame import own_words, scratch, tensor
-from opwright.backends.cpu.kernels.simd import load, pointer, prefetch, splat, store
-from opwright.backends.cpu.kernels.staging import staged
-from opwright.backends.cpu.kernels.values import stack_array
-from opwright.backends.cpu.variants import Variant
+from opwright.backends.cpu.jit import compiler
+from opwright.backends.cpu.jit.frame import own_words, scratch, tensor
+from opwright.backends.cpu.jit.simd import load, pointer, prefetch, splat, store
+from opwright.backends.cpu.jit.staging import staged
+from opwright.backends.cpu.jit.values import stack_array
+from opwright.backends.cpu.jit.variants import Variant
+from opwright.backends.cpu.runtime import jobs
 from opwright.core.dtypes import uint8
 
 PLACES = ("array", "scratch", "table", "stack")
@@ -33,7 +34,7 @@ def strays(call, first, last, worker):
 
 def outcome(place, offset, stores):
     memory, words = np.zeros((2, 768), np.uint8), [PLACES.index(place), offset, stores]
-    run = jobs.job(Variant("frame.strays"), [*words, memory[1, 256:512]], blocks=2, work=1 << 30, scratch=128)
+    run = jobs.job(Variant("jit.frame.strays"), [*words, memory[1, 256:512]], blocks=2, work=1 << 30, scratch=128)
     try:
         run(memory[0, 256:512], np.empty(8, np.uint8))
     except IndexError as error:
@@ -44,7 +45,7 @@ def outcome(place, offset, stores):
 
 def check_strays():
     built = compiler.built
-    compiler.built = lambda builder, constants: strays if builder == "frame.strays" else built(builder, constants)
+    compiler.built = lambda builder, constants: strays if builder == "jit.frame.strays" else built(builder, constants)
     ow.set_num_threads(2)
     for place in PLACES:
         # Scratch is aligned within a block that has up to 64 bytes to spare.

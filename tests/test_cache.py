@@ -8,12 +8,12 @@ import pytest
 from processes import output_of, run_python, start_python
 
 import opwright
-from opwright.backends.cpu import cache as disk
+from opwright.backends.cpu.jit import cache as disk
 
 CALL = """
 import sys, opwright as ow
 result = ow.adjacent_difference([1.0, 1.0, 2.0]).tolist()
-print(result, "compiled" if "opwright.backends.cpu.compiler" in sys.modules else "loaded")
+print(result, "compiled" if "opwright.backends.cpu.jit.compiler" in sys.modules else "loaded")
 """
 
 

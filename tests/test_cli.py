@@ -57,7 +57,7 @@ def test_after_compile_no_call_compiles(tmp_path, monkeypatch):
         import sys, numpy as np, opwright as ow
         x = np.ones(1 << 22, ">f2")[::2]
         by_number, by_array = (ow.compare_and_bitpack(x, threshold) for threshold in (0.7, np.ones((), "f2")))
-        print(by_number.all(), by_array.any(), "opwright.backends.cpu.compiler" in sys.modules)
+        print(by_number.all(), by_array.any(), "opwright.backends.cpu.jit.compiler" in sys.modules)
     """
     assert run_python(source) == "True False False"
 

@@ -26,7 +26,9 @@ print(child_is_right(), complaints)
 """
 
 
-@pytest.mark.parametrize("module", ["opwright.core.dispatch", "opwright.backends.cpu.plans.map", "llvmlite.binding"])
+@pytest.mark.parametrize(
+    "module", ["opwright.core.dispatch", "opwright.backends.cpu.elementwise.map", "llvmlite.binding"]
+)
 def test_a_fork_during_an_import_of_the_first_call(module):
     source = f"""
 def pause(frame, event, _):

@@ -14,7 +14,7 @@ import pytest
 from processes import run_python
 
 import opwright as ow
-from opwright.backends.cpu import cache
+from opwright.backends.cpu.jit import cache
 
 
 def first_call():

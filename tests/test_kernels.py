@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 import opwright as ow
 from opwright.arrays.ndarray import spec_of
 from opwright.backends import cpu
-from opwright.backends.cpu import jobs
-from opwright.backends.cpu.variants import Variant
+from opwright.backends.cpu.jit.variants import Variant
+from opwright.backends.cpu.runtime import jobs
 from opwright.core.dtypes import BY_NAME, parse_dtypes
 from opwright.testing.data import uniform
 from opwright.testing.judge import flatten, judge

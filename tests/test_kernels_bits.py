@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from test_kernels import check, names, pick, randoms, seeded, size_up_to, values
 
 import opwright as ow
-from opwright.backends.cpu.plans import hamming, repeat, select, sized, top_k
+from opwright.backends.cpu.search import hamming, top_k
+from opwright.backends.cpu.selection import repeat, select, sized
 from opwright.core.handlers import forget_plans
 
 quick = settings(seeded, max_examples=seeded.max_examples // 2)

@@ -8,8 +8,8 @@ import pytest
 from fences import Fences, scrambled
 from test_kernels import pick, size_up_to
 
-from opwright.backends.cpu import bounds
-from opwright.backends.cpu.layout import grain_of, layout_of
+from opwright.backends.cpu.jit import bounds
+from opwright.backends.cpu.layout.strided import grain_of, layout_of
 
 
 @pytest.mark.exhaustive(dtype=["uint8", "uint16", "uint64", ">c8", "V3", "V16"])

@@ -10,7 +10,7 @@ from test_kernels import pick
 from test_kernels_reduce import shape_of
 
 import opwright as ow
-from opwright.backends.cpu import jobs
+from opwright.backends.cpu.runtime import jobs
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float64"])

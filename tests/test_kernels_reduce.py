@@ -11,8 +11,8 @@ from test_kernels import EXAMPLES, check, pick, randoms, same_bits, seeded, size
 
 import opwright as ow
 from opwright.backends import cpu
-from opwright.backends.cpu.memory import forget_blocks
-from opwright.backends.cpu.plans import reduce as plans
+from opwright.backends.cpu.reductions import reduce as plans
+from opwright.backends.cpu.runtime.memory import forget_blocks
 
 few = settings(seeded, max_examples=EXAMPLES // 4)
 

@@ -8,7 +8,7 @@ from hypothesis import assume, given, settings
 from test_kernels import EXAMPLES, check, has_windows, names, pick, randoms, same_bits, seeded, size_up_to, values
 
 import opwright as ow
-from opwright.backends.cpu.plans import channels_last, choices
+from opwright.backends.cpu.pooling import channels_last, choices
 
 # Most examples compile a kernel.
 fewer = settings(seeded, max_examples=max(1, EXAMPLES // 3))

@@ -10,7 +10,7 @@ from map_samples import random_operand, random_shape
 
 import opwright as ow
 from opwright.backends import cpu, reference
-from opwright.backends.cpu.plans.map_program import map_layout
+from opwright.backends.cpu.elementwise.map_program import map_layout
 from opwright.loops import Map
 from opwright.scalar import cast, element, position, stored, substitute
 
@@ -83,7 +83,7 @@ def test_in_place(shape):
 
 
 def test_a_streamed_result_with_a_lag_and_a_broadcast(monkeypatch):
-    monkeypatch.setattr("opwright.backends.cpu.jobs.STREAMING_BYTES", 0)
+    monkeypatch.setattr("opwright.backends.cpu.runtime.jobs.STREAMING_BYTES", 0)
     arrays = {"a": np.arange(90_300, dtype=np.int32).reshape(300, 301), "b": np.arange(300, dtype=np.int32)[:, None]}
     loop = Map(element(ow.Spec((300, 301), "int32", "a"), lag=3) * elements(**arrays)[1], ow.Spec((300, 301), "int32"))
     result = cpu.allocator(loop.result)()

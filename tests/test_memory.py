@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import opwright as ow
-from opwright.backends.cpu import memory
+from opwright.backends.cpu.runtime import memory
 
 X = np.arange(100_000)
 

@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 
 import opwright as ow
-from opwright.backends.cpu.memory import forget_blocks
+from opwright.backends.cpu.runtime.memory import forget_blocks
 
 
 def test_ten_million_codes_take_little_more_memory_than_the_result():

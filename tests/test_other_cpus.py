@@ -16,7 +16,7 @@ from processes import run_python
 
 import opwright as ow
 from opwright.backends import cpu
-from opwright.backends.cpu.compiler import compile_kernel
+from opwright.backends.cpu.jit.compiler import compile_kernel
 from opwright.core.dtypes import as_dtype
 from opwright.testing.judge import flatten
 
@@ -62,7 +62,7 @@ def check_compiles(triple, exhaustive):
     for builder, variants in kinds.items():
         listed = list(variants)
         few = listed[:: -(-len(listed) // (6 if exhaustive else 1))]
-        for variant in listed[:: 1 + 2 * exhaustive] if builder == "map.each_vector" else few:
+        for variant in listed[:: 1 + 2 * exhaustive] if builder == "elementwise.map_kernel.each_vector" else few:
             needed = undefined_symbols(compile_kernel(*variant, "kernel"))
             # LLVM ends the process at a symbol that it cannot find, and only the C library is sure to be there.
             library = ctypes.CDLL(ctypes.util.find_library("m")) if needed else None

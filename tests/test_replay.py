@@ -16,9 +16,9 @@ from declared import cases, drawn
 
 import opwright as ow
 from opwright.arrays import numbers
-from opwright.backends.cpu import cpython, jobs, rehearsal
-from opwright.backends.cpu.memory import allocator_for
-from opwright.backends.cpu.variants import CHECKS_BOUNDS
+from opwright.backends.cpu.jit.variants import CHECKS_BOUNDS
+from opwright.backends.cpu.runtime import cpython, jobs, rehearsal
+from opwright.backends.cpu.runtime.memory import allocator_for
 from opwright.core.handlers import forget_plans
 from opwright.ops import builtin_functions
 from opwright.testing.judge import flatten

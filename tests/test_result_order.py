@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import opwright as ow
-from opwright.backends.cpu.memory import forget_blocks
+from opwright.backends.cpu.runtime.memory import forget_blocks
 
 # The third call with one signature is a replay.
 CALLS = 4

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 import pytest
 
-from opwright.backends.cpu import compiler
-from opwright.backends.cpu.kernels.flow import in_vectors
-from opwright.backends.cpu.kernels.simd import pointer, splat
-from opwright.backends.cpu.kernels.staging import staged
-from opwright.backends.cpu.target import machine
+from opwright.backends.cpu.jit import compiler
+from opwright.backends.cpu.jit.flow import in_vectors
+from opwright.backends.cpu.jit.simd import pointer, splat
+from opwright.backends.cpu.jit.staging import staged
+from opwright.backends.cpu.jit.target import machine
 from opwright.core.dtypes import int8, int64
 
 NUMBERS = (-9, -1, 0, 1, 2, 7, 30)
@@ -80,7 +80,7 @@ def swapped_in_a_loop(a, b):
 
 def machine_code(function):
     # By its name, it is exempt from bounds checks, whose table this engine could not find.
-    return compiler.object_file(staged(function), "bounds.test", "test")
+    return compiler.object_file(staged(function), "jit.bounds_kernel.test", "test")
 
 
 @pytest.mark.parametrize("function", [branches, loops, early_returns, unrolled, swapped_in_a_loop])

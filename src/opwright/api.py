@@ -5,7 +5,7 @@ from collections.abc import Callable
 from opwright.arrays.deferred import deferred_index_checks
 from opwright.arrays.groups import Groups
 from opwright.arrays.ndarray import with_backend
-from opwright.backends.cpu.threads import get_num_threads, set_num_threads
+from opwright.backends.cpu.runtime.threads import get_num_threads, set_num_threads
 from opwright.core.cases import case, example, refused
 from opwright.core.errors import ArgumentTypeError, DTypeError, IndexRangeError, OpError, ShapeError
 from opwright.core.function import declaration, operator

@@ -10,7 +10,7 @@ import pytest
 from declared import cases, drawn, each_array
 
 import opwright as ow
-from opwright.backends.cpu.memory import forget_blocks
+from opwright.backends.cpu.runtime.memory import forget_blocks
 from opwright.loops import Map
 from opwright.testing.judge import flatten
 

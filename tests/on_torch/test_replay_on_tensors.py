@@ -12,8 +12,8 @@ import torch
 import opwright as ow
 from opwright.arrays.torch import kernels
 from opwright.arrays.torch.state import TENSORS
-from opwright.backends.cpu import dlpack
-from opwright.backends.cpu.variants import CHECKS_BOUNDS
+from opwright.backends.cpu.jit.variants import CHECKS_BOUNDS
+from opwright.backends.cpu.runtime import dlpack
 
 X = torch.arange(36.0).reshape(6, 6)
 

@@ -13,8 +13,8 @@ import pytest
 
 import opwright as ow
 from opwright.arrays import numbers
-from opwright.backends.cpu import memory
-from opwright.backends.cpu.variants import _addresses
+from opwright.backends.cpu.jit.variants import _addresses
+from opwright.backends.cpu.runtime import memory
 from opwright.core import handlers
 
 REPEATS = 25

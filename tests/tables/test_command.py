@@ -135,7 +135,7 @@ def test_the_command_line_loads_without_numpy():
 
 
 def test_a_bad_thread_setting_is_no_refusal_of_a_row(run, table, monkeypatch):
-    monkeypatch.setattr("opwright.backends.cpu.threads._chosen", None)
+    monkeypatch.setattr("opwright.backends.cpu.runtime.threads._chosen", None)
     monkeypatch.setenv("OPWRIGHT_NUM_THREADS", "0")
     ran = run(table({"ExpectedError": "I:ERROR_INVALID_TENSOR_DIM"}))
     assert (ran.code, ran.rows) == (2, [])

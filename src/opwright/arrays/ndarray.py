@@ -12,8 +12,8 @@ import numpy as np
 from opwright.arrays.coercion import coerce_inputs, plain_array
 from opwright.arrays.numbers import changing_numbers
 from opwright.backends import cpu
-from opwright.backends.cpu.order import in_memory_order
-from opwright.backends.cpu.replay import Learner
+from opwright.backends.cpu.memory_order import in_memory_order
+from opwright.backends.cpu.runtime.replay import Learner
 from opwright.core.dispatch import Plan, build_function
 from opwright.core.dtypes import as_dtype
 from opwright.core.errors import DTypeError, OpError, ShapeError

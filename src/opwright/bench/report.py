@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import opwright
-from opwright.backends.cpu.target import cpu
-from opwright.backends.cpu.threads import get_num_threads
+from opwright.backends.cpu.jit.target import cpu
+from opwright.backends.cpu.runtime.threads import get_num_threads
 from opwright.bench.speed import Measurement
 
 HEADER = f"{'case':<72}{'ours':>10}{'peer':>10}{'ratio':>7}{'/floor':>7}{'scratch':>9}  fastest peer"

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opwright.backends.cpu.memory import forget_blocks
+from opwright.backends.cpu.runtime.memory import forget_blocks
 from opwright.bench import timing
 from opwright.bench.checks import WrongResultError, checked_rivals
 from opwright.bench.interfaces import Race

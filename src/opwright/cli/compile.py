@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from opwright.backends.cpu.variants import Variant
+    from opwright.backends.cpu.jit.variants import Variant
 
 
 def compile_variants(
@@ -18,7 +18,8 @@ def compile_variants(
     ] = None,
 ) -> None:
     """Compile every kernel variant that the operators can need, so that no call has to."""
-    from opwright.backends.cpu import SHARED_VARIANTS, cache
+    from opwright.backends.cpu import SHARED_VARIANTS
+    from opwright.backends.cpu.jit import cache
     from opwright.cli.ops import check_settings
 
     check_settings()
@@ -68,8 +69,8 @@ def _compile(variants: list["Variant"]) -> None:
     from rich.console import Console
     from rich.progress import track
 
-    from opwright.backends.cpu.threads import get_num_threads
-    from opwright.backends.cpu.variants import Variant
+    from opwright.backends.cpu.jit.variants import Variant
+    from opwright.backends.cpu.runtime.threads import get_num_threads
 
     # Starting a process takes as long as several variants do.
     workers = min(get_num_threads(), len(variants) // 8)

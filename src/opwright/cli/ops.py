@@ -9,7 +9,7 @@ import typer
 
 
 def check_settings() -> None:
-    from opwright.backends.cpu.threads import get_num_threads
+    from opwright.backends.cpu.runtime.threads import get_num_threads
     from opwright.core.errors import OpError
 
     try:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from opwright.backends import Step
-from opwright.backends.cpu.order import in_memory_order
+from opwright.backends.cpu.memory_order import in_memory_order
 from opwright.core.errors import OpError
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from opwright.backends.cpu.dlpack import Tensors
-from opwright.backends.cpu.replay import Learner
+from opwright.backends.cpu.runtime.dlpack import Tensors
+from opwright.backends.cpu.runtime.replay import Learner
 from opwright.core import handlers
 from opwright.core.dispatch import Plan
 from opwright.graph.engines import Run

@@ -1,6 +1,7 @@
 """What every loop has, and how a backend's code for it is found."""
 
 import pkgutil
+import re
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -37,7 +38,7 @@ def implementation(package: str, loop: Loop) -> Any:
 
 @cache
 def _implementations(package: str) -> dict[type, Any]:
-    modules = (
-        import_module(f"{package}.{each.name}") for each in pkgutil.iter_modules(import_module(package).__path__)
-    )
+    found = pkgutil.walk_packages(import_module(package).__path__, f"{package}.")
+    # The source of CPU kernels, and the compiler, are imported only when there is something to compile.
+    modules = (import_module(each.name) for each in found if not re.search(r"_kernel$|\.jit\.", each.name))
     return {kind: entry for module in modules for kind, entry in getattr(module, "LOOPS", {}).items()}

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from opwright.backends.cpu.threads import get_num_threads
+from opwright.backends.cpu.runtime.threads import get_num_threads
 from opwright.core.errors import OpError
 from opwright.tables.errors import Fault, TableError
 from opwright.tables.generation.shrinker import can_shrink, shrink

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from opwright.backends import cpu
-from opwright.backends.cpu.variants import Variant
+from opwright.backends.cpu.jit.variants import Variant
 from opwright.core.cases import Example, Refusal
 from opwright.core.dtypes import DType
 from opwright.core.operator import Operator

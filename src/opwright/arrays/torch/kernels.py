@@ -15,11 +15,11 @@ from opwright.arrays import ndarray
 from opwright.arrays.torch.calls import filler, tensors_in
 from opwright.arrays.torch.state import TENSORS
 from opwright.arrays.torch_dtypes import dtype_of, from_numpy, torch_dtype
-from opwright.backends.cpu import pool
-from opwright.backends.cpu.dlpack import PAST_ANY_OFFSET
-from opwright.backends.cpu.plans.contract import other_blas
-from opwright.backends.cpu.rehearsal import StandIn
-from opwright.backends.cpu.replay import Learner, noted, replayed
+from opwright.backends.cpu.products.matmul import other_blas
+from opwright.backends.cpu.runtime import pool
+from opwright.backends.cpu.runtime.dlpack import PAST_ANY_OFFSET
+from opwright.backends.cpu.runtime.rehearsal import StandIn
+from opwright.backends.cpu.runtime.replay import Learner, noted, replayed
 from opwright.core.dispatch import Plan
 from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.operator import Call

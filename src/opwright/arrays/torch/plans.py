@@ -8,7 +8,7 @@ from opwright.arrays.torch import autograd
 from opwright.arrays.torch.calls import checked, flattener, tensors_in
 from opwright.arrays.torch.kernels import kernel_for
 from opwright.arrays.torch.state import KEYS, TENSORS, is_ordinary
-from opwright.backends.cpu.replay import Learner
+from opwright.backends.cpu.runtime.replay import Learner
 from opwright.core.dispatch import Plan, build_function
 from opwright.core.errors import OpError
 from opwright.core.operator import Operator

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from opwright.backends.cpu.dlpack import tensors_of
+from opwright.backends.cpu.runtime.dlpack import tensors_of
 from opwright.core.dispatch import Keys
 
 _transforms_active = torch._C._are_functorch_transforms_active

@@ -1,14 +1,18 @@
-"""The tuned CPU backend. `plans` chooses a variant and divides the work; `kernels` holds their source."""
+"""The tuned CPU backend, with a folder for each family of loops.
+
+A planner chooses a variant and divides the work. The files that end in `_kernel` are imported only to compile.
+"""
 
 from collections.abc import Callable, Sequence
 
 from opwright.backends import Step
-from opwright.backends.cpu import bounds, plans, pool
-from opwright.backends.cpu.dlpack import VIEW
-from opwright.backends.cpu.layout import GATHERS
-from opwright.backends.cpu.memory import allocator_for
-from opwright.backends.cpu.replay import REPLAY
-from opwright.backends.cpu.variants import Variant
+from opwright.backends.cpu.jit import bounds
+from opwright.backends.cpu.jit.variants import Variant
+from opwright.backends.cpu.layout.strided import GATHERS
+from opwright.backends.cpu.runtime import pool
+from opwright.backends.cpu.runtime.dlpack import VIEW
+from opwright.backends.cpu.runtime.memory import allocator_for
+from opwright.backends.cpu.runtime.replay import REPLAY
 from opwright.backends.parts import prepared_in_parts
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
@@ -27,11 +31,11 @@ def allocator(spec: Spec) -> Callable[[], Array]:
 def prepare(loop: Loop, inputs: Sequence[Array], out: Array | None) -> Step:
     if real := in_parts(loop):
         return prepared_in_parts(prepare, real, inputs, out)
-    step: Step = implementation(plans.__name__, loop).prepare(loop, inputs, out)
+    step: Step = implementation(__name__, loop).prepare(loop, inputs, out)
     return step
 
 
 def variants(loop: Loop) -> list[Variant]:
     """Every variant that a loop with these dtypes and scalar functions can get, whatever its sizes."""
     loop = in_parts(loop) or loop
-    return list(implementation(plans.__name__, loop).variants(loop))
+    return list(implementation(__name__, loop).variants(loop))

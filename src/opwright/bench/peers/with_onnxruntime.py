@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 from onnx import helper
 
-from opwright.backends.cpu.threads import get_num_threads
+from opwright.backends.cpu.runtime.threads import get_num_threads
 from opwright.core.parameters import Array
 
 VERSION = onnxruntime.__version__

@@ -8,7 +8,7 @@ import torch
 
 from opwright.arrays import torch_dtypes
 from opwright.arrays.torch_dtypes import from_numpy
-from opwright.backends.cpu.threads import get_num_threads
+from opwright.backends.cpu.runtime.threads import get_num_threads
 from opwright.core.parameters import Array
 
 warnings.filterwarnings("ignore", "ComplexHalf support")

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from opwright.arrays.coercion import plain_array
-from opwright.backends.cpu.rehearsal import StandIn
-from opwright.backends.cpu.replay import noted
+from opwright.backends.cpu.runtime.rehearsal import StandIn
+from opwright.backends.cpu.runtime.replay import noted
 from opwright.core import handlers
 from opwright.core.errors import DTypeError, OpError
 from opwright.core.operator import Operator

@@ -1,0 +1,1 @@
+"""Maps: one scalar expression for each position, on its own or fused into another loop."""

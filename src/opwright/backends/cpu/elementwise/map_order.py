@@ -1,0 +1,43 @@
+"""A map over its axes in another order, so that operands which are transposed alike are read as dense ones."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from opwright.backends.cpu.layout.strided import memory_order, memory_strides
+from opwright.backends.cpu.planner import Reordering
+from opwright.core.parameters import Array
+from opwright.core.spec import Spec
+from opwright.loops import Map
+from opwright.scalar import element, substitute
+
+
+def transposed(loop: Map, inputs: Sequence[Array], order: Sequence[int]) -> tuple[Map, list[Array]] | None:
+    """None if the map depends on the order of its positions."""
+    shape = loop.shape
+    if loop.lag or loop.pack_bits or loop.repeat != (1, 1):
+        return None
+    if any(node.kind == "position" for node in loop.value.walk()):
+        return None
+    for spec, x in zip(loop.inputs, inputs, strict=True):
+        reshaped = x.size == loop.size and (1,) * (len(shape) - x.ndim) + x.shape != shape
+        if memory_strides(x) is None or (x.size > 1 and (reshaped or x.shape != spec.sizes)):
+            return None
+    arrays = [x if x.size == 1 else x[(None,) * (len(shape) - x.ndim)].transpose(order) for x in inputs]
+    pairs = zip(loop.inputs, arrays, strict=True)
+    value = substitute(loop.value, {spec.name: element(Spec(x.shape, spec.dtype, spec.name)) for spec, x in pairs})
+    return replace(loop, value=value, result=Spec(tuple(shape[axis] for axis in order), loop.result.dtype)), arrays
+
+
+def _repeats(array: Array) -> bool:
+    return any(size > 1 and not stride for size, stride in zip(array.shape, array.strides, strict=True))
+
+
+def reorder(loop: Map, inputs: Sequence[Array], models: Sequence[Array]) -> Reordering | None:
+    """In the order that all the models share which have an element for each position."""
+    rank = len(loop.result.sizes)
+    whole = [x for x in models if x.size == loop.size > 0 and x.ndim <= rank and not _repeats(x)]
+    orders = {memory_order(x[(None,) * (rank - x.ndim)]) for x in whole if x.ndim}
+    if len(orders) != 1 or (order := orders.pop()) == tuple(range(rank)):
+        return None
+    found = transposed(loop, inputs, order)
+    return found and Reordering(*found, order)

@@ -1,0 +1,1 @@
+"""Copies by index, and the checking and sorting of indices."""

@@ -1,0 +1,92 @@
+"""Checking indices, and loading what they name, in emitted kernels."""
+
+from collections.abc import Callable, Sequence
+
+from llvmlite import ir
+
+from opwright.backends.cpu.indexing.shares import CHUNK, MOST_AHEAD
+from opwright.backends.cpu.jit.bit_counts import set_bits
+from opwright.backends.cpu.jit.flow import Variable, Word, chosen, each, in_vectors, require
+from opwright.backends.cpu.jit.simd import (
+    CACHE_LINE,
+    join,
+    lane_mask,
+    least,
+    load,
+    pointer,
+    prefetch,
+    splat,
+    store,
+    view,
+    within,
+)
+from opwright.backends.cpu.jit.values import Pointer, Vector, any_lane, call_intrinsic, stack_array, word
+from opwright.core.dtypes import uint8, uint16
+
+
+def checked(indices: Pointer, places: Sequence[Word], bound: Word) -> list[Word]:
+    """Several indices at once. Some CPUs let no load pass a store whose address is not known yet."""
+    found = [indices[place] for place in places]
+    for index in found:
+        require(within(index, bound))
+    return found
+
+
+def _outside(indices: Vector, low: Word, high: Word) -> Vector:
+    """Negative in the lanes that are not in [low, high). Signs are quicker to combine than comparisons are."""
+    top = indices.dtype.limits[1]
+    # A range that starts past what the dtype holds is empty.
+    ends = least(low, top), chosen(word(low) > top, -1, least(high - 1, top))
+    first, last = (splat(each, indices.dtype, indices.lanes) for each in ends)
+    return indices - first | last - indices
+
+
+def is_below(indices: Vector, bound: Word) -> Vector:
+    """For each lane, 0 <= index < bound."""
+    return _outside(indices, 0, bound) >= 0
+
+
+def require_below(indices: Vector, bound: Word) -> None:
+    require(~any_lane(_outside(indices, 0, bound) < 0))
+
+
+def own_places(indices: Pointer, count: Word, bound: Word, low: Word, slots: Word, table: Word) -> tuple[Pointer, Word]:
+    """Check a chunk's indices, and list the places of those among `slots` from `low`. `table` is `SET_PLACES`.
+
+    Picking them out first leaves no branch to mispredict, and lets what they name be prefetched: the list is padded.
+    """
+    mine, found = stack_array(uint16, CHUNK + MOST_AHEAD), Variable(0)
+    strays = {lanes: Variable(splat(0, indices.dtype, lanes)) for lanes in (8, 1)}
+    for done, lanes in in_vectors(count, 8):
+        prefetch(indices + done, 2048)
+        strays[lanes].value |= _outside(some := load(indices + done, lanes), 0, bound)
+        marks = lane_mask(_outside(some, low, low + slots) >= 0)
+        store(mine + found.value, load(pointer(table, uint16) + 8 * marks, 8) + splat(done, uint16, 8))
+        found.value += set_bits(marks)
+    for each_width in strays.values():
+        require(~any_lane(each_width.value < 0))
+    store(mine + found.value, splat(mine[0], uint16, MOST_AHEAD))
+    return mine, found.value
+
+
+def picked(places: Sequence[Pointer], lanes: int) -> Vector:
+    return join([load(place, lanes) for place in places])
+
+
+def prefetch_slice(first: Pointer, length: Word, fetch: Callable[..., None] = prefetch) -> None:
+    """The lines that hold it, or the first few, after which the hardware follows."""
+    size = length * first.dtype.size
+    if isinstance(size, int):
+        fetch(first, 0, size)
+    else:
+        with each(0, least(size, 16 * CACHE_LINE), CACHE_LINE) as line:
+            fetch(first, line)
+    if not isinstance(size, int) or size > 16 or size & size - 1:
+        fetch(first + (length - 1))
+
+
+def prefetch_once(place: Pointer, offset: int = 0, size: int = 1) -> None:
+    """`prefetch`, for what will be read only once, and so should not push a table out of the caches."""
+    flags = [ir.IntType(32)(flag) for flag in (0, 0, 1)]
+    for line in range(0, size, CACHE_LINE):
+        call_intrinsic("llvm.prefetch.p0", ir.VoidType(), (view(place, uint8) + offset + line).ir, *flags)

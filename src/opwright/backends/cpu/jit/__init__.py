@@ -1,0 +1,1 @@
+"""Staging kernels into LLVM, compiling them and caching the machine code."""

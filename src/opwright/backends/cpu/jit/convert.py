@@ -1,0 +1,101 @@
+"""Conversions between dtypes, lane by lane."""
+
+from llvmlite import ir
+
+from opwright.backends.cpu.jit.target import converts_float16
+from opwright.backends.cpu.jit.values import Vector, apply_primitive, builder, llvm_type, select
+from opwright.core.dtypes import DType, bfloat16, float16, float32, float64, int32, uint16, uint32
+
+_INFINITY = 0xFF << 23
+_BIAS_GAP = (127 - 15) << 23
+
+
+def convert(value: Vector, dtype: DType) -> Vector:
+    """As `scalar.cast` defines it, for types that are not halves."""
+    source, target = value.dtype, llvm_type(dtype, value.lanes)
+    if source == dtype:
+        return value
+    if dtype.kind == "bool":
+        return apply_primitive("not_equal", value, value.like(0))
+    if source.kind == "float" and dtype.is_integer:
+        return _saturated(value, dtype)
+    if source.kind == "float":
+        instruction = "fpext" if dtype.size > source.size else "fptrunc"
+    elif dtype.kind == "float":
+        instruction = "sitofp" if source.kind == "int" else "uitofp"
+    elif dtype.size < source.size:
+        instruction = "trunc"
+    else:
+        instruction = "sext" if source.kind == "int" else "zext"
+    return Vector(dtype, value.lanes, getattr(builder(), instruction)(value.ir, target))
+
+
+def _saturated(value: Vector, dtype: DType) -> Vector:
+    """LLVM has intrinsics for this, but on x86 they go lane by lane."""
+    low, high = dtype.limits
+    # The greatest float that fits.
+    ceiling = high >> (lost := max(0, high.bit_length() - value.dtype.precision)) << lost
+    inside = select(apply_primitive("equal", value, value), value, value.like(0))
+    inside = select(inside > low, inside, value.like(low))
+    inside = select(inside < ceiling, inside, value.like(ceiling))
+    wide = dtype if dtype.size >= 4 else int32
+    truncate = builder().fptosi if wide.kind == "int" else builder().fptoui
+    whole = convert(Vector(wide, value.lanes, truncate(inside.ir, llvm_type(wide, value.lanes))), dtype)
+    return select(value > ceiling, whole.like(high), whole) if lost else whole
+
+
+def widen(stored: Vector) -> Vector:
+    """A half as float32, exactly; anything else as it is."""
+    if stored.dtype not in (float16, bfloat16):
+        return stored
+    if stored.dtype == float16 and converts_float16():
+        halves = builder().bitcast(stored.ir, ir.VectorType(ir.HalfType(), stored.lanes))
+        return Vector(float32, stored.lanes, builder().fpext(halves, llvm_type(float32, stored.lanes)))
+    bits = convert(stored.bitcast(uint16), uint32)
+    if stored.dtype == bfloat16:
+        return (bits << 16).bitcast(float32)
+    moved = (bits & 0x7FFF) << 13
+    subnormal = ((moved + (_BIAS_GAP + (1 << 23))).bitcast(float32) - 2.0**-14).bitcast(uint32)
+    magnitude = select(moved >= 31 << 23, moved | _INFINITY, select(moved < 1 << 23, subnormal, moved + _BIAS_GAP))
+    return (magnitude | (bits & 0x8000) << 16).bitcast(float32)
+
+
+def round_to_bfloat16(value: Vector) -> Vector:
+    """Words whose upper halves are the nearest bfloat16s."""
+    bits = value.bitcast(uint32)
+    return select(apply_primitive("not_equal", value, value), bits | 0x40_0000, bits + 0x7FFF + (bits >> 16 & 1))
+
+
+def _round_to_odd(wide: Vector) -> Vector:
+    """A float32 whose last bit says that something was lost, so that rounding it again is as good as rounding once."""
+    nearest = convert(wide, float32)
+    back, bits = convert(nearest, float64), nearest.bitcast(uint32)
+    too_large = select(wide > 0, back > wide, back < wide)
+    return ((bits - convert(too_large, uint32)) | convert((back > wide) | (back < wide), uint32)).bitcast(float32)
+
+
+def narrow(value: Vector, dtype: DType) -> Vector:
+    """The value as `dtype` stores it. Halves round to nearest, ties to even."""
+    if dtype not in (float16, bfloat16):
+        return convert(value, dtype)
+    value = _round_to_odd(value) if value.dtype == float64 else convert(value, float32)
+    if dtype == float16 and converts_float16():
+        halves = builder().fptrunc(value.ir, ir.VectorType(ir.HalfType(), value.lanes))
+        return Vector(dtype, value.lanes, builder().bitcast(halves, llvm_type(dtype, value.lanes)))
+    if dtype == bfloat16:
+        return convert(round_to_bfloat16(value) >> 16, uint16).bitcast(dtype)
+    bits = value.bitcast(uint32)
+    size = bits & 0x7FFF_FFFF
+    # Adding 0.5 leaves float16's subnormal digits at the bottom, rounded by the hardware.
+    subnormal = (size.bitcast(float32) + 0.5).bitcast(uint32) - (126 << 23)
+    normal = (size - _BIAS_GAP + 0xFFF + (size >> 13 & 1)) >> 13
+    finite = select(size >= 143 << 23, size.like(0x7C00), select(size < 113 << 23, subnormal, normal))
+    magnitude = select(size > _INFINITY, size >> 13 & 0x3FF | 0x7E00, finite)
+    return convert(magnitude | bits >> 16 & 0x8000, uint16).bitcast(dtype)
+
+
+def rounded(value: Vector, half: DType) -> Vector:
+    """The nearest value of a half, as float32."""
+    if half == bfloat16 and value.dtype == float32:
+        return (round_to_bfloat16(value) & 0xFFFF_0000).bitcast(float32)
+    return widen(narrow(value, half))

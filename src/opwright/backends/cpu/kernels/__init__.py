@@ -1,1 +1,0 @@
-"""The kernels and the vocabulary that they are written in. Imported only to compile a variant."""

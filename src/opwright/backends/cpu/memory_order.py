@@ -1,0 +1,41 @@
+"""Results that lie in memory as their inputs do, for the loops that can run over their axes in another order.
+
+A job reads only the addresses of its arrays, so the job for the reordered loop takes the arrays as they were.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from opwright.backends.cpu.runtime.memory import allocator_for
+from opwright.core.parameters import Array
+from opwright.core.spec import Spec
+from opwright.loops import Loop
+from opwright.loops.copy import dense_strides
+from opwright.loops.loop import implementation
+
+
+class Reordered(NamedTuple):
+    """What to plan for, and a function that makes a result of the original shape for it."""
+
+    loop: Loop
+    inputs: list[Array]
+    out: Array | None
+    allocate: Callable[[], Array]
+
+
+def in_memory_order(
+    loop: Loop, inputs: Sequence[Array], out: Array | None, results: Sequence[Spec]
+) -> Reordered | None:
+    """The loop in the order of `out`, or else of its inputs. None if the result is to be in C order."""
+    models = inputs if out is None else [out]
+    if all(x.flags.c_contiguous for x in models):
+        return None
+    reorder = implementation("opwright.backends.cpu", loop).reorder
+    if reorder is None or (found := reorder(loop, inputs, models)) is None:
+        return None
+    (loop, arrays, order), (result,) = found, results
+    if out is not None:
+        out = next((new for new, old in zip(arrays, inputs, strict=True) if old is out), out.transpose(order))
+    dense = dict(zip(order, dense_strides([result.sizes[axis] for axis in order], result.dtype.size), strict=True))
+    strides = tuple(dense[axis] for axis in range(len(order)))
+    return Reordered(loop, arrays, out, allocator_for(result.sizes, result.dtype.numpy, strides))

@@ -1,0 +1,29 @@
+"""For each loop family: which kernel variant suits a shape, and how its work divides into blocks.
+
+A module's `LOOPS` has a `Planner` for each kind of loop that it serves.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from opwright.backends import Step
+from opwright.backends.cpu.jit.variants import Variant
+from opwright.core.parameters import Array
+from opwright.loops import Loop
+
+
+class Reordering(NamedTuple):
+    """A loop and its inputs, which give the result with its axes in this order."""
+
+    loop: Loop
+    inputs: list[Array]
+    order: tuple[int, ...]
+
+
+class Planner(NamedTuple):
+    prepare: Callable[..., Step]
+    """Takes the loop, its inputs and `out`."""
+    variants: Callable[[Any], Iterable[Variant]]
+    """Lists every variant that a loop with these dtypes and scalar functions can get, at any size."""
+    reorder: Callable[..., Reordering | None] | None = None
+    """Takes the loop, its inputs, and the arrays whose order in memory the result should have."""

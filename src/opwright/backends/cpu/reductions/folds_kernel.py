@@ -1,0 +1,308 @@
+"""The ways of combining elements, which every strategy of the reduce family takes.
+
+A fold works on two levels. At most 255 terms meet in a "near" state, in registers and in a narrow type. That is then
+widened and joins a "far" state, so a long sum neither overflows nor drifts.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import partial
+
+from opwright.backends.cpu.groups import folding_kernel
+from opwright.backends.cpu.jit.convert import convert
+from opwright.backends.cpu.jit.flow import Word
+from opwright.backends.cpu.jit.simd import counting, from_bits, load, splat
+from opwright.backends.cpu.jit.values import Pointer, Vector, any_lane, apply_primitive, literal, select
+from opwright.backends.cpu.reductions.tiling import CHAINS, LONGEST_CHAIN
+from opwright.core.dtypes import BY_NAME, UNSIGNED_BY_SIZE, DType, bool_, float64, int64, uint16
+from opwright.scalar import folds, products
+
+State = Sequence[Vector]
+
+NEVER = literal(False, bool_, 0)
+
+
+class Fold(ABC):
+    near: DType
+    far: tuple[DType, ...]
+    identity: float
+    longest_chain = 128
+    """How many terms may meet in each lane, with `CHAINS` vectors side by side."""
+
+    @abstractmethod
+    def term(self, place: Pointer, lanes: int, index: Word) -> State:
+        """The elements there as a near state. `index` is a word or a vector."""
+
+    @abstractmethod
+    def combine(self, earlier: State, later: State) -> State: ...
+
+    @abstractmethod
+    def result(self, state: State) -> Vector: ...
+
+    def merge(self, a: State, b: State) -> State:
+        """`combine`, for states whose terms are interleaved."""
+        return self.combine(a, b)
+
+    def nothing(self, lanes: int) -> State:
+        return (literal(self.identity, self.near, lanes),) * len(self.far)
+
+    def widened(self, state: State, start: Word) -> State:
+        """As a far state. Its indices count from `start`."""
+        return tuple(map(convert, state, self.far))
+
+    def settled(self, state: State) -> Vector:
+        """Whether no later term can change the result."""
+        return NEVER
+
+    def suspect(self, state: State) -> Vector | None:
+        """The lanes of a far state that may have left the range on the way, if another fold could then do better."""
+        return None
+
+    def first_terms(self, place: Pointer, lanes: int, index: Word, count: Word) -> State:
+        """`term`, with all but `count` lanes left out."""
+        terms = self.term(place, lanes, index)
+        return tuple(map(partial(select, first_lanes(count, terms[0])), terms, self.nothing(lanes)))
+
+    def halved(self, state: State, lanes: int) -> State:
+        while (half := state[0].lanes // 2) >= lanes:
+            low, high = (tuple(part.shuffle(range(at, at + half)) for part in state) for at in (0, half))
+            state = self.merge(low, high)
+        return state
+
+    def collapsed(self, state: State, start: Word) -> State:
+        """All the lanes as one far lane. Each term's index counted whole vectors."""
+        return self.widened(self.halved(state, 1), start)
+
+    def each_collapsed(self, states: Sequence[State], start: Word) -> State:
+        """A far state with one lane for each of these, whose number is a power of two."""
+        count, lanes, distance = len(states), states[0][0].lanes, 1
+        while len(states) > 1:
+            straight = [lane + lanes * bool(lane & distance) for lane in range(lanes)]
+            crossed = [pick ^ distance for pick in straight]
+            states = [
+                self.merge(
+                    *(tuple(x.shuffle(picks, y) for x, y in zip(a, b, strict=True)) for picks in (straight, crossed))
+                )
+                for a, b in zip(states[::2], states[1::2], strict=True)
+            ]
+            distance *= 2
+        return self.widened(self.halved(states[0], count), start)
+
+
+class Arithmetic(Fold):
+    """A sum or a product, with the result divided by `divisor`."""
+
+    longest_chain = LONGEST_CHAIN
+
+    def __init__(self, primitive: str, near: DType, result: DType, divisor: Word = None) -> None:
+        self.primitive, self.near, self.divisor, self.target = primitive, near, divisor, result.compute
+        self.far, self.identity = (float64 if result.kind == "float" else result,), int(primitive == "multiply")
+
+    def term(self, place: Pointer, lanes: int, index: Word) -> State:
+        return (convert(load(place, lanes), self.near),)
+
+    def combine(self, earlier: State, later: State) -> State:
+        return tuple(apply_primitive(self.primitive, *pair) for pair in zip(earlier, later, strict=True))
+
+    def collapsed(self, state: State, start: Word) -> State:
+        return self.halved(self.widened(self.halved(state, state[0].lanes // CHAINS), start), 1)
+
+    def result(self, state: State) -> Vector:
+        (total,) = state
+        return self.rounded(total if self.divisor is None else total / splat(self.divisor, float64, total.lanes))
+
+    def rounded(self, total: Vector) -> Vector:
+        value = convert(total, self.target)
+        # Which of two NaNs an addition passes on rests on the order of its operands.
+        return select(_is_nan(value), value.like(math.nan), value) if self.target.kind == "float" else value
+
+
+class Mean(Arithmetic):
+    def __init__(self, source: DType, near: DType, result: DType, divisor: Word) -> None:
+        super().__init__("add", near, result, divisor)
+        self.overflows = folds.may_overflow(source)
+
+    def suspect(self, state: State) -> Vector | None:
+        return _is_nan(state[0] - state[0]) if self.overflows else None
+
+
+class ScaledMean(Arithmetic):
+    """Beside the plain sum it keeps one of the terms scaled down, which serves where the first is not finite."""
+
+    _SCALE = 2.0**64
+
+    def __init__(self, near: DType, result: DType, divisor: Word) -> None:
+        super().__init__("add", near, result, divisor)
+        self.far = float64, float64
+
+    def term(self, place: Pointer, lanes: int, index: Word) -> State:
+        (value,) = super().term(place, lanes, index)
+        # Small terms are lost in such a sum in any case, and would be slow as subnormals.
+        small = apply_primitive("fabs", value) < 1.0
+        return value, select(small, value.like(0), value) * (1 / self._SCALE)
+
+    def result(self, state: State) -> Vector:
+        plain, shrunk = (total / splat(self.divisor, float64, total.lanes) for total in state)
+        return self.rounded(select(_is_nan(plain - plain), shrunk * self._SCALE, plain))
+
+
+class Product(Arithmetic):
+    """Of floats. An overflow shows in the result. A subnormal part need not, so a state also has the least part."""
+
+    def __init__(self, near: DType, result: DType) -> None:
+        super().__init__("multiply", near, result)
+        self.far = float64, float64
+
+    def term(self, place: Pointer, lanes: int, index: Word) -> State:
+        return *super().term(place, lanes, index), literal(math.inf, self.near, lanes)
+
+    def combine(self, earlier: State, later: State) -> State:
+        product, least = earlier[0] * later[0], earlier[1]
+        for each in (later[1], apply_primitive("fabs", product)):
+            least = select(each < least, each, least)
+        return product, least
+
+    def suspect(self, state: State) -> Vector | None:
+        return _is_nan(state[0] - state[0]) | (state[1] < 2.0 ** (1 - self.near.max_exponent))
+
+    def result(self, state: State) -> Vector:
+        return self.rounded(state[0])
+
+
+class ScaledProduct(Arithmetic):
+    """A state is a significand and a power of 2."""
+
+    def __init__(self, near: DType, result: DType) -> None:
+        super().__init__("multiply", near, result)
+        self.far = float64, int64
+
+    @staticmethod
+    def _fold(dtype: DType) -> folds.Fold:
+        return folds.Fold("prod", dtype, False, "unused")
+
+    def nothing(self, lanes: int) -> State:
+        return folding_kernel.start(self._fold(self.near), lanes)
+
+    def term(self, place: Pointer, lanes: int, index: Word) -> State:
+        (value,) = super().term(place, lanes, index)
+        return folding_kernel.evaluated(products.split(folds.variable("a0", self.near)), [value])
+
+    def combine(self, earlier: State, later: State) -> State:
+        return folding_kernel.merge(self._fold(earlier[0].dtype), earlier, later)
+
+    def result(self, state: State) -> Vector:
+        return self.rounded(*folding_kernel.evaluated(self._fold(state[0].dtype).finished, state))
+
+
+class Greatest(Fold):
+    """The maximum of floats or signed integers, with the bits of `flip` inverted. That serves every order."""
+
+    def __init__(self, source: DType, flip: Word) -> None:
+        self.near, self.far, self.flip = source.compute, (source.compute,), flip
+        self.identity = float("-inf") if source.kind == "float" else source.limits[0]
+        self.bits = UNSIGNED_BY_SIZE[self.near.size]
+
+    def flipped(self, values: Vector) -> Vector:
+        return (values.bitcast(self.bits) ^ from_bits(self.flip, self.bits, values.lanes)).bitcast(self.near)
+
+    def term(self, place: Pointer, lanes: int, index: Word) -> State:
+        return (self.flipped(load(place, lanes)),)
+
+    def combine(self, earlier: State, later: State) -> State:
+        (old,), (new,) = earlier, later
+        greater = select(new > old, new, old)
+        if self.near.kind != "float":
+            return (greater,)
+        # A NaN sets every bit, and then stays. LLVM's own maximum takes twice the instructions.
+        return ((greater.bitcast(self.bits) | _spread(_is_nan(new), self.bits)).bitcast(self.near),)
+
+    def result(self, state: State) -> Vector:
+        return self.flipped(state[0])
+
+
+class GreatestInAnyOrder(Greatest):
+    """For floats. 0.0 beats -0.0, and every NaN gives the same one."""
+
+    def combine(self, earlier: State, later: State) -> State:
+        (old,), (new,) = earlier, later
+        signs = new.bitcast(self.bits) | (1 << 8 * self.bits.size - 1) - 1
+        greater = select(new > old, new, old).bitcast(self.bits) & signs
+        return ((greater | _spread(_is_nan(new), self.bits)).bitcast(self.near),)
+
+    def result(self, state: State) -> Vector:
+        return select(_is_nan(state[0]), state[0].like(math.nan), super().result(state))
+
+
+class Truth(Greatest):
+    """The maximum of truth values, carried as -1 and 0. An element is true if it has a bit of `mask`."""
+
+    def __init__(self, source: DType, flip: Word, mask: Word) -> None:
+        super().__init__(source, flip)
+        self.mask, self.identity = mask, -1
+
+    def term(self, place: Pointer, lanes: int, index: Word) -> State:
+        bits = load(place, lanes) & from_bits(self.mask, self.near, lanes)
+        return (self.flipped(_spread(apply_primitive("equal", bits, bits.like(0)), self.near)),)
+
+    def combine(self, earlier: State, later: State) -> State:
+        return (earlier[0] & later[0],)
+
+    def result(self, state: State) -> Vector:
+        return self.flipped(state[0]) + 1
+
+    def settled(self, state: State) -> Vector:
+        return any_lane(state[0] >= 0)
+
+
+class FirstPlace(Fold):
+    """Where the maximum first occurs. A state is that maximum and its index."""
+
+    def __init__(self, greatest: Greatest) -> None:
+        self.greatest, self.near, self.far = greatest, greatest.near, (greatest.near, int64)
+        self.identity, self.bits = greatest.identity, greatest.bits
+
+    def term(self, place: Pointer, lanes: int, index: Word) -> State:
+        indices = convert(index, self.bits) if getattr(index, "lanes", 0) else splat(index, self.bits, lanes)
+        return *self.greatest.term(place, lanes, index), indices
+
+    def nothing(self, lanes: int) -> State:
+        return *self.greatest.nothing(lanes), literal(0, self.bits, lanes)
+
+    def combine(self, earlier: State, later: State) -> State:
+        (top,) = self.greatest.combine(earlier[:1], later[:1])
+        unchanged = apply_primitive("equal", top.bitcast(self.bits), earlier[0].bitcast(self.bits))
+        return top, select(unchanged, earlier[1], later[1])
+
+    def merge(self, a: State, b: State) -> State:
+        (top,) = self.greatest.combine(a[:1], b[:1])
+        first, second = ((values >= top) | _is_nan(values) for values, _ in (a, b))
+        return top, select(first & second, apply_primitive("minimum", a[1], b[1]), select(first, a[1], b[1]))
+
+    def widened(self, state: State, start: Word) -> State:
+        return state[0], convert(state[1], int64) + splat(start, int64, state[0].lanes)
+
+    def collapsed(self, state: State, start: Word) -> State:
+        values, vectors = state
+        kind = uint16 if self.bits.size == 1 else self.bits
+        return super().collapsed((values, convert(vectors, kind) * values.lanes + counting(values.lanes, kind)), start)
+
+    def result(self, state: State) -> Vector:
+        return state[1]
+
+    def settled(self, state: State) -> Vector:
+        return self.greatest.settled(state)
+
+
+def first_lanes(count: Word, model: Vector) -> Vector:
+    kind = BY_NAME[f"int{8 * model.dtype.size}"]
+    return counting(model.lanes, kind) < splat(count, kind, model.lanes)
+
+
+def _is_nan(values: Vector) -> Vector:
+    return apply_primitive("not_equal", values, values)
+
+
+def _spread(flags: Vector, dtype: DType) -> Vector:
+    """All bits set in each lane that is true."""
+    return 0 - convert(flags, dtype)

@@ -1,0 +1,1 @@
+"""Running kernels: jobs, threads, memory and replays."""

@@ -1,0 +1,55 @@
+"""Letting machine code read another framework's CPU tensors, through DLPack's table of C functions."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opwright.backends.cpu.jit.variants import Variant
+from opwright.backends.cpu.runtime import cpython
+from opwright.core.parameters import Array
+
+VIEW = Variant("runtime.dlpack_kernel.view")
+
+PAST_ANY_OFFSET = 1 << 40
+"""A view of a tensor whose storage was freed has only its offset for an address, which is less than this."""
+
+# From `dlpack.h`: the first version whose tensors always have strides, and the place of a function in the table.
+_MAJOR, _LEAST_MINOR, _DLTENSOR_FROM_PY_OBJECT = 1, 2, 5
+
+
+class Reading(NamedTuple):
+    """Addresses, which follow those of `cpython.Api`. They are all 0 where there are only NumPy's arrays."""
+
+    tensor_type: int = 0
+    other_type: int = 0
+    describe: int = 0
+    PyErr_Clear: int = 0
+    true: int = 0
+    questions: int = 0
+    """A tuple of functions that give True or False for a tensor: what else belongs in its signature."""
+
+
+class Tensors(NamedTuple):
+    types: tuple[type, ...]
+    questions: tuple[Callable[[Any], bool], ...]
+    words: Array
+
+    def viewer(self, shape: Sequence[int], dtype: np.dtype[Any], strides: Sequence[int]) -> Callable[[Any], Array]:
+        """A built-in function from a tensor that has a signature to an array on its memory, which it does not hold."""
+        return cpython.builtin(VIEW, np.array([*self.words, id(dtype), len(shape), *shape, *strides], np.int64), dtype)
+
+
+def tensors_of(types: tuple[type, type], *questions: Callable[[Any], bool]) -> Tensors | None:
+    """None if these types, or this Python, offer no such table as we know."""
+    capsule, api = getattr(types[0], "__dlpack_c_exchange_api__", None), cpython.api()
+    if api is None or type(capsule).__name__ != "PyCapsule":
+        return None
+    table = cpython.capsule_pointer(capsule, b"dlpack_exchange_api")
+    major, minor = ctypes.cast(table, ctypes.POINTER(ctypes.c_uint32))[:2]
+    if major != _MAJOR or minor < _LEAST_MINOR or not (describe := table[_DLTENSOR_FROM_PY_OBJECT]):
+        return None
+    clear = cpython.address_of_function(ctypes.pythonapi.PyErr_Clear)
+    reading = Reading(id(types[0]), id(types[1]), describe, clear, id(True), id(questions))
+    return Tensors(types, questions, np.array([*api, *reading], np.int64))

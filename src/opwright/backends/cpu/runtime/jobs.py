@@ -1,0 +1,126 @@
+"""Launching kernels. This is the only place that decides how work meets threads.
+
+A kernel is `kernel(call, first, last, worker)`: it does blocks `first` to `last` and returns 0, or 1 for
+bad data. Through `call` it finds its arrays, its scratch, and the job's words: a `Header`, then its own sizes.
+
+A job launches a built-in function whose machine code is `kernels/pool.py`'s `enter`. That reads the arrays' data
+pointers by itself, since fetching them in Python, or a call through ctypes, costs more than a small kernel.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from opwright.backends.cpu.jit import bounds
+from opwright.backends.cpu.jit.variants import CHECKS_BOUNDS, Variant
+from opwright.backends.cpu.runtime import cpython, pool, rehearsal
+from opwright.backends.cpu.runtime.memory import allocator_for
+from opwright.backends.cpu.runtime.threads import get_num_threads
+from opwright.core.parameters import Array
+
+Job = Callable[..., int]
+
+# Waking a thread costs about as much as streaming this many bytes.
+_BYTES_PER_THREAD = 192 << 10
+# Several turns for each thread even out the load when one of them starts late or is interrupted.
+_TURNS_PER_THREAD = 16
+# Results larger than this would only push the inputs out of the cache, so they are written past it.
+STREAMING_BYTES = 24 << 20
+
+# Giving up the GIL can mean a long wait to get it back, which work smaller than this does not repay.
+_BYTES_WITHOUT_GIL = 32 << 10
+
+# Python handles signals only between launches, so a job with more work than this, about 0.3 s, gets several.
+BYTES_PER_LAUNCH = 4 << 30
+_MOST_LAUNCHES = 1024
+
+
+class Header(NamedTuple):
+    kernel: int
+    first: int
+    blocks: int
+    blocks_per_turn: int
+    threads: int
+    scratch_per_worker: int
+    """If this is not 0, the scratch is the job's last argument."""
+    releases_gil: int
+    follows_openmp: int
+    pool: int
+
+
+def threads_for(work: int) -> int:
+    """How many threads are worth using on work that costs as much as streaming this many bytes."""
+    return 1 if work < 2 * _BYTES_PER_THREAD else min(get_num_threads(), work // _BYTES_PER_THREAD)
+
+
+def should_stream(result_bytes: int, run_bytes: int = 64) -> bool:
+    """`run_bytes` are written at a time. A cache line that two runs share is very slow to stream."""
+    return result_bytes > STREAMING_BYTES and (run_bytes % 64 == 0 or run_bytes >= 8192)
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple
+
+
+def job(
+    variant: Variant,
+    sizes: Sequence[int | Array | None],
+    *,
+    blocks: int,
+    work: int,
+    scratch: int = 0,
+    result: int | None = -1,
+) -> Job:
+    """A function that runs all the blocks on the arrays that it is given.
+
+    An array among `sizes` reaches the kernel as its address, and None as 0. Each worker gets `scratch` bytes.
+    A long job can be interrupted, unless the array at the place `result` overlaps another, or that place is None.
+    """
+    threads = min(threads_for(work), blocks) or 1
+    scratch = round_up(scratch, 128)
+    new_scratch = allocator_for((threads * scratch + 64,), np.dtype(np.uint8)) if scratch else None
+    tables = [size for size in sizes if isinstance(size, np.ndarray)]
+    numbers = [size.ctypes.data if isinstance(size, np.ndarray) else size or 0 for size in sizes]
+    follows_openmp = threads > 1 and pool.openmp.get() is not None
+    manner = threads, scratch, work > _BYTES_WITHOUT_GIL, follows_openmp, pool.state_for(threads)
+
+    def over(first: int, count: int) -> Job:
+        header = variant.address(), first, count, ceil_div(count, threads * _TURNS_PER_THREAD), *manner
+        launch = cpython.builtin(pool.ENTER, words := np.array([*header, *numbers], np.int64), tables)
+        return launching(bounds.checked(launch, words=words, tables=tables) if CHECKS_BOUNDS else launch, new_scratch)
+
+    whole = over(0, blocks)
+    if work <= BYTES_PER_LAUNCH or blocks <= threads or result is None:
+        return whole
+    share = round_up(ceil_div(blocks, min(ceil_div(work, BYTES_PER_LAUNCH), _MOST_LAUNCHES)), threads)
+    return _interruptible(whole, [over(first, min(share, blocks - first)) for first in range(0, blocks, share)], result)
+
+
+def launching(launch: Job, new_scratch: Callable[[], Array] | None = None) -> Job:
+    """A job that a rehearsal notes as a whole, whatever `launch` does with its arrays."""
+
+    def run(*arrays: Array) -> int:
+        if new_scratch is not None:
+            arrays = (*arrays, new_scratch())
+        if rehearsal.under_way and (noting := rehearsal.behind(arrays)):
+            return noting.job(launch, arrays)
+        return launch(*arrays)
+
+    return run
+
+
+def _interruptible(whole: Job, parts: Sequence[Job], result: int) -> Job:
+    def run(*arrays: Array) -> int:
+        # An interrupt would leave an array that is updated in place neither as it was nor finished.
+        others = list(arrays)
+        written = others.pop(result)
+        if any(np.may_share_memory(each, written) for each in others):
+            return whole(*arrays)
+        return any(part(*arrays) for part in parts)
+
+    return run

@@ -1,0 +1,1 @@
+"""The best k elements, or the nearest k codes."""

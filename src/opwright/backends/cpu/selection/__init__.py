@@ -1,0 +1,1 @@
+"""Results whose size the data decides: selections, runs and repeats."""
