@@ -4,6 +4,7 @@ import ctypes
 import math
 import mmap
 import pkgutil
+import re
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from unittest import mock
@@ -11,12 +12,11 @@ from unittest import mock
 import numpy as np
 
 from opwright.backends import cpu
-from opwright.backends.cpu import planner
-from opwright.backends.cpu.runtime import jobs
 from opwright.core.handlers import forget_plans
 
 GUARD = 0xA5
-_PLANS = [import_module(f"{planner.__name__}.{each.name}") for each in pkgutil.iter_modules(planner.__path__)]
+_FOUND = pkgutil.walk_packages(cpu.__path__, f"{cpu.__name__}.")
+_PLANS = [import_module(each.name) for each in _FOUND if not re.search(r"_kernel$|\.jit\.|\.memory$", each.name)]
 _mprotect = ctypes.CDLL(None).mprotect
 _mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
@@ -56,9 +56,12 @@ class Fences:
 def fenced():
     """Fence every result and all scratch that the CPU backend allocates, and check the guards on leaving."""
     fences = Fences()
+
+    def allocator(shape, dtype, strides=None):
+        return lambda: np.ndarray(shape, dtype, fences.empty(shape, dtype), 0, strides)
+
     with ExitStack() as stack:
-        for module in filter(lambda each: hasattr(each, "allocator_for"), (cpu, jobs, *_PLANS)):
-            allocator = lambda shape, dtype: lambda: fences.empty(shape, dtype)  # noqa: E731
+        for module in filter(lambda each: hasattr(each, "allocator_for"), (cpu, *_PLANS)):
             stack.enter_context(mock.patch.object(module, "allocator_for", allocator))
         stack.callback(forget_plans)
         forget_plans()

@@ -143,4 +143,4 @@ import hashlib, numpy as np, opwright as ow
 x = np.linspace(-90, 90, 1001, dtype=np.float32) ** 3 / 7
 print(hashlib.sha256(b"".join(f(x).tobytes() for f in (ow.tanh, ow.round, lambda x: ow.fmod(x, 1e-3)))).hexdigest())
 """
-    assert run_python(script, NUMBA_CPU_NAME="generic") == run_python(script)
+    assert run_python(script, OPWRIGHT_CPU_NAME="generic") == run_python(script)

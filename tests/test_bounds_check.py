@@ -1,4 +1,4 @@
-"""Under NUMBA_BOUNDSCHECK=1, a kernel that strays raises IndexError and harms nothing."""
+"""Under OPWRIGHT_CHECK_BOUNDS=1, a kernel that strays raises IndexError and harms nothing."""
 
 import numpy as np
 import pytest
@@ -53,7 +53,7 @@ def check_strays():
         for stores, verb in enumerate(("loads", "stores")):
             assert outcome(place, 0, stores) == outcome(place, 248, stores) == "fine"
             for offset in (-1 - spare, 249 + spare):
-                assert f"kernel frame.strays {verb} 8 bytes out of bounds" in outcome(place, offset, stores), place
+                assert f"kernel jit.frame.strays {verb} 8 bytes out of bounds" in outcome(place, offset, stores), place
     assert outcome("array", 250, 0).endswith("at offset 250 from arguments[0], which has 256 bytes")
     assert "out of bounds" in outcome("array", 1 << 46, 1)
 
@@ -66,13 +66,13 @@ def test_a_stray_access_is_caught_and_real_kernels_pass(tmp_path):
         assert (ow.fuse(lambda a: ow.sum(a + a, axis=0))(x.T) == 2 * x.sum(axis=1)).all()
         print("checked")
     """
-    assert run_python(source, NUMBA_BOUNDSCHECK=1, OPWRIGHT_CACHE_DIR=tmp_path) == "checked"
+    assert run_python(source, OPWRIGHT_CHECK_BOUNDS=1, OPWRIGHT_CACHE_DIR=tmp_path) == "checked"
 
 
 @pytest.mark.parametrize("value", ["0", "1"])
 def test_only_checked_code_mentions_the_checks(value):
     source = """
-        from opwright.backends.cpu.pool import ENTER
+        from opwright.backends.cpu.runtime.pool import ENTER
         print(b"opwright_bounds" in ENTER.machine_code())
     """
-    assert run_python(source, NUMBA_BOUNDSCHECK=value) == str(value == "1")
+    assert run_python(source, OPWRIGHT_CHECK_BOUNDS=value) == str(value == "1")

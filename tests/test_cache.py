@@ -60,25 +60,27 @@ def test_a_change_to_a_helper_is_never_served_stale(cache, tmp_path):
 @pytest.mark.parametrize(
     "other",
     [
-        "os.environ['NUMBA_CPU_FEATURES'] = '+other'",
+        "os.environ['OPWRIGHT_CPU_FEATURES'] = '+other'",
         "llvm.get_host_cpu_name = lambda: 'other'",
         "features = llvm.get_host_cpu_features(); features.popitem(); llvm.get_host_cpu_features = lambda: features",
         "llvm.get_process_triple = lambda: 'riscv64-unknown-linux-gnu'",
         "llvmlite.__version__ += '.1'",
-        "os.environ['NUMBA_BOUNDSCHECK'] = str(1 - int(os.environ.get('NUMBA_BOUNDSCHECK') or 0))",
+        "os.environ['OPWRIGHT_CHECK_BOUNDS'] = str(1 - int(os.environ.get('OPWRIGHT_CHECK_BOUNDS') or 0))",
     ],
     ids=["chosen features", "host's name", "host's features", "architecture", "LLVM", "bounds checks"],
 )
 def test_code_for_one_target_is_not_served_to_another(filled, other):
-    if other.startswith(("llvm.get_host", "features")) and {"NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES"} & set(os.environ):
+    if other.startswith(("llvm.get_host", "features")) and {"OPWRIGHT_CPU_NAME", "OPWRIGHT_CPU_FEATURES"} & set(
+        os.environ
+    ):
         pytest.skip("the host is not the target")
     source = f"""
         import os, llvmlite, llvmlite.binding as llvm
         {other}
-        from opwright.backends.cpu.pool import ENTER
+        from opwright.backends.cpu.runtime.pool import ENTER
         print(ENTER.is_cached())
     """
-    assert list(filled.glob("pool.enter-*"))
+    assert list(filled.glob("*pool_kernel.enter-*"))
     assert run_python(source, OPWRIGHT_CACHE_DIR=filled) == "False"
 
 
@@ -121,7 +123,7 @@ def test_processes_fill_the_cache_at_once(tmp_path):
 
 def test_the_default_is_the_users_cache_folder(tmp_path):
     run_python(CALL, OPWRIGHT_CACHE_DIR="", HOME=tmp_path, XDG_CACHE_HOME="")
-    assert list(tmp_path.glob("**/opwright/map.*"))
+    assert list(tmp_path.glob("**/opwright/elementwise.*"))
 
 
 def test_a_process_whose_source_changed_under_it_caches_nothing(tmp_path):

@@ -28,7 +28,7 @@ print("exact")
 
 @pytest.mark.parametrize("cpu", ["", "generic"])
 def test_halves_widen_exactly_and_round_to_nearest_even(cpu):
-    assert run_python(CHECK, NUMBA_CPU_NAME=cpu) == "exact"
+    assert run_python(CHECK, OPWRIGHT_CPU_NAME=cpu) == "exact"
 
 
 @pytest.mark.parametrize("dtype", ["int32", "uint32", "int64", "uint64"])

@@ -74,7 +74,10 @@ def check_compiles(triple, exhaustive):
 def test_kernels_need_only_the_c_library(target, exhaustive):
     triple, name, features = TARGETS[target]
     source = f"import test_other_cpus; test_other_cpus.check_compiles({triple!r}, {exhaustive}); print('compiled')"
-    assert run_python(source, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features, NUMBA_BOUNDSCHECK=0) == "compiled"
+    assert (
+        run_python(source, OPWRIGHT_CPU_NAME=name, OPWRIGHT_CPU_FEATURES=features, OPWRIGHT_CHECK_BOUNDS=0)
+        == "compiled"
+    )
 
 
 def digests(exhaustive, with_fma):
@@ -95,5 +98,5 @@ def test_the_same_bits_on_a_lesser_cpu(name, features, exhaustive):
     source = (
         f"import test_other_cpus; print(*test_other_cpus.digests({exhaustive}, {bool(features)}), sep={os.linesep!r})"
     )
-    there = run_python(source, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features)
+    there = run_python(source, OPWRIGHT_CPU_NAME=name, OPWRIGHT_CPU_FEATURES=features)
     assert sorted(there.splitlines()) == sorted(digests(exhaustive, bool(features)))

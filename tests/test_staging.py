@@ -8,7 +8,7 @@ import llvmlite.binding as llvm
 import pytest
 
 from opwright.backends.cpu.jit import compiler
-from opwright.backends.cpu.jit.flow import in_vectors
+from opwright.backends.cpu.jit.control import in_vectors
 from opwright.backends.cpu.jit.simd import pointer, splat
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.target import machine
@@ -78,12 +78,39 @@ def swapped_in_a_loop(a, b):
     return a * 64 + b + (1000 if seen else 0)
 
 
+def over_generators(a, b):
+    def evens(stop):
+        for each in range(0, stop, 2):
+            if each == 12:
+                return
+            yield each, "even"
+        yield stop, "last"
+
+    def twice(stop):
+        yield from evens(stop)
+        if b > 1:
+            yield from evens(b)
+
+    total, latest = 0, [a, b]
+    for value, kind in twice(a):
+        if kind == "last" and value == 7:
+            return -total
+        if value == 4:
+            continue
+        for inner, _ in evens(value):
+            total += inner
+        if total > 150:
+            break
+        latest = [latest[1], value]
+    return total * 10000 + latest[0] * 100 + latest[1]
+
+
 def machine_code(function):
     # By its name, it is exempt from bounds checks, whose table this engine could not find.
     return compiler.object_file(staged(function), "jit.bounds_kernel.test", "test")
 
 
-@pytest.mark.parametrize("function", [branches, loops, early_returns, unrolled, swapped_in_a_loop])
+@pytest.mark.parametrize("function", [branches, loops, early_returns, unrolled, swapped_in_a_loop, over_generators])
 def test_the_same_answers_as_python(function):
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine())
     engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code(function)))
@@ -121,9 +148,21 @@ def branch_on_lanes(a):
     return 1 if splat(a, int8, 4) else 0
 
 
-def generator_with_loops(a):
+def generator_in_a_comprehension(a):
+    return sum(done for done, _ in in_vectors(a, 4))
+
+
+def two_types_over_a_generator(a):
     for done, _ in in_vectors(a, 4):
-        a += done
+        a = pointer(done, int8)
+
+
+def closure_over_a_name_that_changes(a):
+    def doubled():
+        return 2 * a
+
+    a += 1
+    return doubled()
 
 
 def branch_in_a_comprehension(a):
@@ -162,7 +201,9 @@ def equal_pointers(a):
         (two_types_in_a_loop, "a changes its type"),
         (constant_that_changes_in_a_loop, "dtype changes its type"),
         (branch_on_lanes, "can be tested"),
-        (generator_with_loops, "emits branches"),
+        (generator_in_a_comprehension, "only a `for` statement"),
+        (two_types_over_a_generator, "a changes its type"),
+        (closure_over_a_name_that_changes, "reads a, which changes later"),
         (branch_in_a_comprehension, "only a staged function can branch"),
         (list_that_changes_in_a_loop, "cannot change a list"),
         (list_that_grows_in_a_branch, "cannot change a list"),
@@ -174,4 +215,4 @@ def equal_pointers(a):
 def test_what_cannot_be_staged_is_refused_with_its_line(function, message):
     with pytest.raises(Exception, match=message) as caught:
         machine_code(function)
-    assert caught.value.__notes__[0].startswith(f"staging {__file__}:")
+    assert next(note for note in caught.value.__notes__ if "control.py" not in note).startswith(f"staging {__file__}:")

@@ -2,8 +2,8 @@
 from opwright.arrays.deferred import deferred_index_checks as deferred_index_checks
 from opwright.arrays.groups import Groups as Groups
 from opwright.arrays.ndarray import with_backend as with_backend
-from opwright.backends.cpu.threads import get_num_threads as get_num_threads
-from opwright.backends.cpu.threads import set_num_threads as set_num_threads
+from opwright.backends.cpu.runtime.threads import get_num_threads as get_num_threads
+from opwright.backends.cpu.runtime.threads import set_num_threads as set_num_threads
 from opwright.core.cases import case as case
 from opwright.core.cases import example as example
 from opwright.core.cases import refused as refused

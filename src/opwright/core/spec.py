@@ -14,7 +14,7 @@ MOST_AXES = 64
 _MOST_BYTES = 1 << 60
 
 
-@dataclass(init=False, unsafe_hash=True, slots=True)
+@dataclass(init=False, slots=True)
 class Spec:
     shape: Shape
     dtype: DType
@@ -27,6 +27,10 @@ class Spec:
         self.shape = self.sizes = None if shape is None else tuple(shape)  # type: ignore[assignment, arg-type]
         self.dtype = as_dtype(dtype)
         self.name = name
+
+    def __hash__(self) -> int:
+        """Symbols are left out, since to hash one would fix it."""
+        return hash((self.dtype, *(size for size in self.shape or () if type(size) is int)))
 
     @property
     def size(self) -> int:

@@ -13,7 +13,8 @@ from opwright.backends.cpu.runtime import pool
 from opwright.backends.cpu.runtime.dlpack import VIEW
 from opwright.backends.cpu.runtime.memory import allocator_for
 from opwright.backends.cpu.runtime.replay import REPLAY
-from opwright.backends.parts import prepared_in_parts
+from opwright.backends.meta import Meta
+from opwright.backends.parts import prepared_in_parts, views_of
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.loops import Loop
@@ -31,7 +32,10 @@ def allocator(spec: Spec) -> Callable[[], Array]:
 def prepare(loop: Loop, inputs: Sequence[Array], out: Array | None) -> Step:
     if real := in_parts(loop):
         return prepared_in_parts(prepare, real, inputs, out)
-    step: Step = implementation(__name__, loop).prepare(loop, inputs, out)
+    planner = implementation(__name__, loop)
+    if planner.takes_metas:
+        *inputs, out = views_of([*inputs, out], lambda each: None if each is None else Meta.of(each))
+    step: Step = planner.prepare(loop, inputs, out)
     return step
 
 

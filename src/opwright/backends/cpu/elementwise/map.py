@@ -16,8 +16,9 @@ from opwright.backends.cpu.elementwise.map_program import (
 )
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.layout.movers import FEWEST_SHUFFLED
+from opwright.backends.cpu.machine import BYTES_PER_LAUNCH
 from opwright.backends.cpu.planner import Planner
-from opwright.backends.cpu.runtime.jobs import BYTES_PER_LAUNCH, ceil_div, job, should_stream
+from opwright.backends.cpu.runtime.jobs import ceil_div, job, should_stream
 from opwright.backends.cpu.runtime.threads import get_num_threads
 from opwright.core.dtypes import UNSIGNED_BY_SIZE
 from opwright.core.parameters import Array

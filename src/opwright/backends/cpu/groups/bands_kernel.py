@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 from opwright.backends.cpu.groups.tables import BAND
 from opwright.backends.cpu.indexing.indexed_kernel import picked
 from opwright.backends.cpu.jit.flow import Word, both_ways, each, same
-from opwright.backends.cpu.jit.simd import CACHE_LINE, address_of, least, load, prefetch, store, view
+from opwright.backends.cpu.jit.simd import address_of, least, load, prefetch, store, view
 from opwright.backends.cpu.jit.values import Pointer, Vector
 from opwright.backends.cpu.layout.shuffles_kernel import transposed
+from opwright.backends.cpu.machine import CACHE_LINE
 from opwright.core.dtypes import UNSIGNED_BY_SIZE
 
 _AHEAD = 32

@@ -14,8 +14,9 @@ from opwright.backends.cpu.indexing.indexed_kernel import own_places, picked, pr
 from opwright.backends.cpu.jit.convert import convert
 from opwright.backends.cpu.jit.flow import Variable, Word, both_ways, chosen, each, in_vectors, require, same, when
 from opwright.backends.cpu.jit.frame import read
-from opwright.backends.cpu.jit.simd import CACHE_LINE, divide, join, least, load, prefetch, splat, within
+from opwright.backends.cpu.jit.simd import divide, join, least, load, prefetch, splat, within
 from opwright.backends.cpu.jit.values import Pointer, Vector, any_lane, literal
+from opwright.backends.cpu.machine import CACHE_LINE
 from opwright.core.dtypes import int32
 from opwright.scalar.folds import Fold
 

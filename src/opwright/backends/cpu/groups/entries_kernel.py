@@ -20,8 +20,9 @@ from opwright.backends.cpu.jit.convert import convert
 from opwright.backends.cpu.jit.expressions import unless
 from opwright.backends.cpu.jit.flow import Word, chosen, require, same
 from opwright.backends.cpu.jit.frame import header, scratch, tensor
-from opwright.backends.cpu.jit.simd import CACHE_LINE, address_of, pointer, within
+from opwright.backends.cpu.jit.simd import address_of, pointer, within
 from opwright.backends.cpu.jit.values import Pointer, Vector, builder, stack_array
+from opwright.backends.cpu.machine import CACHE_LINE
 from opwright.core.dtypes import DType, uint8
 
 

@@ -15,8 +15,9 @@ from opwright.backends.cpu.indexing.indexed_kernel import require_below
 from opwright.backends.cpu.jit.flow import Word, both_ways, chosen, each, in_vectors, require, same, when
 from opwright.backends.cpu.jit.frame import read, sizes, tensor
 from opwright.backends.cpu.jit.outlining import outlined
-from opwright.backends.cpu.jit.simd import CACHE_LINE, address_of, divide, least, load, most, pointer, store, view
+from opwright.backends.cpu.jit.simd import address_of, divide, least, load, most, pointer, store, view
 from opwright.backends.cpu.jit.values import Pointer, Vector, literal
+from opwright.backends.cpu.machine import CACHE_LINE
 from opwright.core.dtypes import DType, bool_, int8, uint8
 from opwright.scalar.folds import Fold
 

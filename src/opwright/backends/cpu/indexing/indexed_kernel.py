@@ -7,20 +7,9 @@ from llvmlite import ir
 from opwright.backends.cpu.indexing.shares import CHUNK, MOST_AHEAD
 from opwright.backends.cpu.jit.bit_counts import set_bits
 from opwright.backends.cpu.jit.flow import Variable, Word, chosen, each, in_vectors, require
-from opwright.backends.cpu.jit.simd import (
-    CACHE_LINE,
-    join,
-    lane_mask,
-    least,
-    load,
-    pointer,
-    prefetch,
-    splat,
-    store,
-    view,
-    within,
-)
+from opwright.backends.cpu.jit.simd import join, lane_mask, least, load, pointer, prefetch, splat, store, view, within
 from opwright.backends.cpu.jit.values import Pointer, Vector, any_lane, call_intrinsic, stack_array, word
+from opwright.backends.cpu.machine import CACHE_LINE
 from opwright.core.dtypes import uint8, uint16
 
 

@@ -8,7 +8,6 @@ from opwright.backends.cpu.indexing.rows import InverseSizes, Sizes
 from opwright.backends.cpu.jit.flow import Word, both_ways, each, when
 from opwright.backends.cpu.jit.frame import read, sizes, tensor
 from opwright.backends.cpu.jit.simd import (
-    CACHE_LINE,
     address_of,
     divide,
     finish_streams,
@@ -21,6 +20,7 @@ from opwright.backends.cpu.jit.simd import (
 )
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, call_intrinsic
+from opwright.backends.cpu.machine import CACHE_LINE
 from opwright.core.dtypes import DType, int64, uint8
 
 

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 from opwright.backends.cpu.elementwise.fused import GatherWords
 from opwright.backends.cpu.jit.frame import held_array, read, record
-from opwright.backends.cpu.jit.simd import CACHE_LINE, address_of, divide, least, load, pointer, prefetch, store, within
+from opwright.backends.cpu.jit.simd import address_of, divide, least, load, pointer, prefetch, store, within
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.layout.bytes_kernel import copy_bytes
+from opwright.backends.cpu.machine import CACHE_LINE
 from opwright.core.dtypes import DType, uint8
 
 _AHEAD = 8

@@ -1,4 +1,4 @@
-"""`NUMBA_BOUNDSCHECK=1`: jobs that raise IndexError if a kernel loads or stores outside what it was given.
+"""`OPWRIGHT_CHECK_BOUNDS=1`: jobs that raise IndexError if a kernel loads or stores outside what it was given.
 
 Kernels pass each other bare addresses, so an access is checked against one table of all the extents that the running
 job may use. Jobs therefore run one at a time. `kernels/bounds.py` has the other half.
@@ -14,6 +14,7 @@ import numpy as np
 
 from opwright.backends.cpu.jit.variants import CHECKS_BOUNDS, Variant
 from opwright.backends.cpu.runtime.threads import MOST_THREADS
+from opwright.backends.cpu.runtime.words import Words
 from opwright.core import forks
 
 SYMBOL = "opwright_bounds"
@@ -75,6 +76,9 @@ def _extents_in(value: object, name: str) -> Iterator[_Extent]:
         if value.dtype == object:
             yield from _extents_in(list(value.flat), name)
         yield from _extents_in(getattr(value, "tables", None), f"{name}'s tables")
+    elif isinstance(value, Words):
+        yield from _extents_in(value.array, name)
+        yield from _extents_in(value.items, f"{name}' tables")
     elif isinstance(value, list | tuple):
         for place, item in enumerate(value):
             yield from _extents_in(item, f"{name}[{place}]")

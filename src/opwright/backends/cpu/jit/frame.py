@@ -1,6 +1,7 @@
 """How a kernel finds its arrays, sizes and scratch in the call that `jobs.py` describes."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar
 
 from llvmlite import ir
@@ -11,7 +12,7 @@ from opwright.backends.cpu.runtime.cpython_kernel import data_of
 from opwright.backends.cpu.runtime.jobs import Header
 from opwright.core.dtypes import DType, int64
 
-Sizes = TypeVar("Sizes", bound=tuple[int, ...])
+Sizes = TypeVar("Sizes", bound=tuple[Any, ...])
 
 
 _WORDS, _OBJECTS, _SCRATCH = range(3)
@@ -34,9 +35,20 @@ def own_words(call: int) -> Pointer:
     return pointer(pointer(call, int64)[_WORDS], int64) + len(Header._fields)
 
 
+@cache
+def words_in(kind: Any) -> int:
+    """The length of a record. A field is one word, or a record of its own."""
+    return sum(map(words_in, kind.__annotations__.values())) if hasattr(kind, "_fields") else 1
+
+
 def record(address: int, kind: Callable[..., Sizes]) -> Sizes:
     """The words at an address, as a named tuple."""
-    return kind(*(pointer(address, int64)[place] for place in range(len(kind.__annotations__))))
+    fields, offset = [], 0
+    for field in kind.__annotations__.values():
+        nested = hasattr(field, "_fields")
+        fields.append(record(address + 8 * offset, field) if nested else pointer(address, int64)[offset])
+        offset += words_in(field)
+    return kind(*fields)
 
 
 def held_array(objects: int, place: int, dtype: DType) -> Pointer:

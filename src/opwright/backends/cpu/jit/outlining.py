@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from llvmlite import ir
 
-from opwright.backends.cpu.jit.flow import Word, require, same
-from opwright.backends.cpu.jit.values import WORD, builder, emitting_to, word
+from opwright.backends.cpu.jit.control import require
+from opwright.backends.cpu.jit.values import WORD, Word, builder, emitting_to, word
 
 
 def outlined(body: Callable[..., None], *words: Word) -> None:
@@ -21,4 +21,4 @@ def outlined(body: Callable[..., None], *words: Word) -> None:
     with emitting_to(ir.IRBuilder(function.append_basic_block())):
         body(*map(word(0).having, function.args))
         builder().ret(WORD(0))
-    require(same(word(0).having(builder().call(function, [word(each).ir for each in words])), 0))
+    require(word(0).having(builder().call(function, [word(each).ir for each in words])) == word(0))

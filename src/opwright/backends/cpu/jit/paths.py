@@ -1,4 +1,4 @@
-"""Values that reach a place by several paths, as LLVM's phi nodes. Tuples are merged item by item."""
+"""Values that reach a place by several paths, as LLVM's phi nodes. Sequences are merged item by item."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -21,6 +21,34 @@ class MismatchError(TypeError):
     """One name would need two types."""
 
 
+class Variable:
+    """Values on the stack, for state that outlives a staged function's own names, such as an object's."""
+
+    def __init__(self, first: Any, name: str = "a variable") -> None:
+        self._name, self._model = name, _leafwise(_at_run_time, first)
+        with builder().goto_entry_block():
+            self._places = _leafwise(lambda each: _kind(each) and builder().alloca(each.ir.type), self._model)
+        self.value = first
+
+    @property
+    def value(self) -> Any:
+        def loaded(model: Any, place: Any) -> Any:
+            return replace(model, ir=builder().load(place)) if place else model
+
+        return _leafwise(loaded, self._model, self._places)
+
+    @value.setter
+    def value(self, new: Any) -> None:
+        def store(model: Any, place: Any, value: Any) -> None:
+            if _kind(model) or not _is_same(model, value):
+                builder().store(_fitted(_at_run_time(value), model, builder().block), place)
+
+        try:
+            _leafwise(store, self._model, self._places, new)
+        except MismatchError:
+            raise MismatchError(f"{self._name} changes its type") from None
+
+
 def joined(paths: Sequence[Path]) -> Names:
     """Go on from where the paths meet. A name that one lacks, or that has two types, is left out."""
     if len(paths) == 1:
@@ -41,7 +69,8 @@ def joined(paths: Sequence[Path]) -> Names:
 
     for name in paths[0].names:
         with suppress(KeyError, MismatchError):
-            names[name] = _leafwise(merged, *(path.names[name] for path in paths))
+            values = [path.names[name] for path in paths]
+            names[name] = values[0] if all(each is values[0] for each in values) else _leafwise(merged, *values)
     for block in blocks:
         with builder().goto_block(block):
             builder().branch(meeting)
@@ -74,9 +103,10 @@ def loop_head(first: Names) -> tuple[Names, Callable[[Names], None]]:
 
 def _leafwise(function: Callable[..., Any], *values: Any) -> Any:
     first = values[0]
-    if not all(isinstance(value, tuple) and len(value) == len(first) for value in values):
+    if not all(isinstance(value, tuple | list) and len(value) == len(first) for value in values):
         return function(*values)
-    return tuple.__new__(type(first), [_leafwise(function, *items) for items in zip(*values, strict=True)])
+    leaves = [_leafwise(function, *items) for items in zip(*values, strict=True)]
+    return leaves if isinstance(first, list) else tuple.__new__(type(first), leaves)
 
 
 def _is_same(a: Any, b: Any) -> bool:

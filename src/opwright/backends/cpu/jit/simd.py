@@ -20,9 +20,8 @@ from opwright.backends.cpu.jit.values import (
     llvm_type,
     word,
 )
+from opwright.backends.cpu.machine import CACHE_LINE
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, bool_, int64, uint8
-
-CACHE_LINE = 64
 
 
 def least(a: int, b: int) -> Any:

@@ -2,7 +2,8 @@
 
 Python cannot overload `if`, `while`, `and` or `not`, so a staged function is run from its syntax tree. A test whose
 value is known is decided at once. Any other emits a branch, and both sides are run. `while` and `for ... in range()`
-emit loops, and a `for` over anything else is unrolled. All the rest, calls included, is ordinary Python.
+emit loops, a `for` over a staged generator emits its body at each `yield`, and any other `for` is unrolled. A nested
+`def` is staged too. All the rest, calls included, is ordinary Python.
 """
 
 import ast
@@ -11,11 +12,12 @@ import inspect
 import operator
 import pathlib
 from collections import ChainMap
-from collections.abc import Callable, Sequence
-from functools import cache, partial, wraps
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, lru_cache, partial, wraps
+from types import CodeType
+from typing import Any, NoReturn, TypeVar, cast
 
-from opwright.backends.cpu.jit.paths import MismatchError, Names, Path, joined, loop_head
+from opwright.backends.cpu.jit.paths import MismatchError, Names, Path, Variable, joined, loop_head
 from opwright.backends.cpu.jit.staged_operators import applied, truth, unchanging
 from opwright.backends.cpu.jit.values import Vector, builder, word
 
@@ -32,7 +34,8 @@ def staged(function: Function) -> Function:
     def run(*arguments: Any, **keywords: Any) -> Any:
         given = signature.bind(*arguments, **keywords)
         given.apply_defaults()
-        return _Call(function, given.arguments).result()
+        call = _Call(function, given.arguments)
+        return call if inspect.isgeneratorfunction(function) else call.result()
 
     return cast(Function, run)
 
@@ -49,8 +52,27 @@ def _definitions(file: str) -> dict[int, ast.FunctionDef]:
 
 
 @cache
-def _assigned_in(loop: ast.stmt) -> set[str]:
-    return {node.id for node in ast.walk(loop) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+def _compiled(definition: ast.FunctionDef, file: str) -> CodeType:
+    return compile(ast.Module([definition], []), file, "exec")
+
+
+def _stores(node: ast.AST) -> Iterator[ast.Name]:
+    """Comprehensions and nested functions have names of their own."""
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.comprehension | ast.FunctionDef):
+            yield from _stores(child)
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+        yield node
+
+
+@lru_cache(4096)
+def _assigned_in(node: ast.AST) -> set[str]:
+    return {name.id for name in _stores(node)}
+
+
+@cache
+def _assigned_after(function: ast.FunctionDef, statement: ast.stmt) -> set[str]:
+    return {name.id for name in _stores(function) if name.lineno > statement.lineno}
 
 
 class _Call:
@@ -62,9 +84,17 @@ class _Call:
         self.returns: list[Path] = []
         self.breaks: list[Path] = []
         self.continues: list[Path] = []
+        self.consume: Callable[[Any], bool] | None = None
+        """For a generator: emits the body of the loop over it, and tells whether that can go on to another turn."""
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError(f"only a `for` statement in a staged function can run the generator {self.code.co_name}")
+
+    def run_to_end(self) -> None:
+        self.run([*_definitions(self.code.co_filename)[self.code.co_firstlineno].body, ast.Return(None)])
 
     def result(self) -> Any:
-        self.run([*_definitions(self.code.co_filename)[self.code.co_firstlineno].body, ast.Return(None)])
+        self.run_to_end()
         names = joined(self.returns)
         if _RESULT not in names:
             raise MismatchError(f"{self.code.co_name} returns values of different types")
@@ -113,6 +143,14 @@ class _Call:
 
     def execute(self, statement: ast.stmt) -> None:
         match statement:
+            case ast.Expr(ast.Yield(ast.expr() as value)) if self.consume:
+                self.reachable = self.consume(self.evaluate(value))
+            case ast.Expr(ast.YieldFrom(source)):
+                item = ast.Name("the item", ast.Store())
+                passing_on = ast.copy_location(ast.Expr(ast.Yield(item)), statement)
+                self.iterate(ast.For(item, source, [passing_on], []))
+            case ast.FunctionDef(name, decorator_list=[]):
+                self.names[name] = self.closure(statement)
             case ast.Expr(value):
                 self.evaluate(value)
             case ast.Assign(targets, value):
@@ -134,7 +172,7 @@ class _Call:
                 given = self.items(bounds)
                 self.count(statement, *([0] if len(given) == 1 else []), *given)
             case ast.For(orelse=[]):
-                self.unroll(statement)
+                self.iterate(statement)
             case ast.Return(value):
                 self.names = {_RESULT: self.evaluate(value) if value else None}
                 self.leave(self.returns)
@@ -151,6 +189,8 @@ class _Call:
                 self.names[name] = value
             case ast.Subscript(owner, key):
                 unchanging(self.evaluate(owner))[self.evaluate(key)] = value
+            case ast.Attribute(owner, "value") if isinstance(variable := self.evaluate(owner), Variable):
+                variable.value = value
             case ast.Tuple(targets):
                 for each, item in zip(targets, value, strict=True):
                     self.assign(each, item)
@@ -186,18 +226,66 @@ class _Call:
         self.loop(statement, lambda: short_of(self.names[counter], stop), turn, {counter: step})
         self.names.pop(counter, None)
 
-    def unroll(self, statement: ast.For) -> None:
-        source, block = self.evaluate(statement.iter), builder().block
+    def closure(self, definition: ast.FunctionDef) -> Callable[..., Any]:
+        """It sees the values that names have here, so it may not read one that is assigned further on."""
+        read = {node.id for node in ast.walk(definition) if isinstance(node, ast.Name)} - _assigned_in(definition)
+        read -= {node.arg for node in ast.walk(definition) if isinstance(node, ast.arg)}
+        if stale := read & _assigned_after(_definitions(self.code.co_filename)[self.code.co_firstlineno], definition):
+            raise NotImplementedError(f"{definition.name} reads {min(stale)}, which changes later; pass it in")
+        scope = {**self.outer, **self.names}
+        exec(_compiled(definition, self.code.co_filename), scope)
+        scope[definition.name] = staged(scope[definition.name])
+        return cast(Callable[..., Any], scope[definition.name])
+
+    def iterate(self, statement: ast.For) -> None:
+        source = self.evaluate(statement.iter)
+        if isinstance(source, _Call):
+            self.inline(statement, source)
+        else:
+            self.unroll(statement, source)
+
+    def inline(self, statement: ast.For, generator: "_Call") -> None:
+        """What the body changes waits in variables, since the generator's own loops and branches lie between turns."""
+        before, enclosing, self.breaks = self.names, (self.breaks, self.continues), []
+        changing = _assigned_in(statement) - _assigned_in(statement.target)
+        carried = {name: Variable(before[name], name) for name in before if name in changing}
+        steady = {name: before[name] for name in before if name not in _assigned_in(statement)}
+
+        def resume() -> None:
+            self.names, self.reachable = steady | {name: each.value for name, each in carried.items()}, True
+
+        def turn(item: Any) -> bool:
+            resume()
+            self.take_turn(statement, item)
+            if self.reachable:
+                for name, variable in carried.items():
+                    variable.value = self.names.get(name)
+            return self.reachable
+
+        generator.consume = turn
+        generator.run_to_end()
+        generator.join(generator.returns)
+        if generator.reachable:
+            resume()
+            self.leave(self.breaks)
+        self.join(self.breaks)
+        self.breaks, self.continues = enclosing
+
+    def take_turn(self, statement: ast.For, item: Any) -> None:
+        self.continues = []
+        self.assign(statement.target, item)
+        self.run(statement.body)
+        self.leave(self.continues)
+        self.join(self.continues)
+
+    def unroll(self, statement: ast.For, source: Any) -> None:
+        block = builder().block
         items, enclosing, self.breaks = list(source), (self.breaks, self.continues), []
         if builder().block is not block:
-            raise NotImplementedError("a generator that emits branches cannot be staged")
+            raise NotImplementedError("a generator that emits branches must be staged")
         for item in items:
             if self.reachable:
-                self.continues = []
-                self.assign(statement.target, item)
-                self.run(statement.body)
-                self.leave(self.continues)
-                self.join(self.continues)
+                self.take_turn(statement, item)
         self.leave(self.breaks)
         self.join(self.breaks)
         self.breaks, self.continues = enclosing

@@ -18,15 +18,15 @@ define <8 x half> @halves(<8 x half> %x, <8 x float> %y) {
 
 @cache
 def cpu() -> tuple[str, str]:
-    """The CPU's name and features in LLVM's spelling: the host's, unless Numba's variables say otherwise.
+    """The CPU's name and features in LLVM's spelling: the host's, unless the environment says otherwise.
 
-    As in Numba, a name alone only tunes the code, except that "generic" has no features.
+    A name alone only tunes the code, except that "generic" has no features.
     """
-    name = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
-    features = os.environ.get("NUMBA_CPU_FEATURES")
+    name = os.environ.get("OPWRIGHT_CPU_NAME") or llvm.get_host_cpu_name()
+    features = os.environ.get("OPWRIGHT_CPU_FEATURES")
     if features is None:
         # LLVM also calls a host that it does not know "generic".
-        features = "" if os.environ.get("NUMBA_CPU_NAME") == "generic" else llvm.get_host_cpu_features().flatten()
+        features = "" if os.environ.get("OPWRIGHT_CPU_NAME") == "generic" else llvm.get_host_cpu_features().flatten()
     return name, features
 
 

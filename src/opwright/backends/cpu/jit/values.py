@@ -10,6 +10,8 @@ from llvmlite import ir
 from opwright.core.dtypes import DType, bool_, int64
 from opwright.scalar.primitives import PRIMITIVES
 
+Word = Any
+"""An integer, known at run time or already."""
 WORD = ir.IntType(64)
 ADDRESS = ir.IntType(8).as_pointer()
 

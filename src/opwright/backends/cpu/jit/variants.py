@@ -21,7 +21,7 @@ from opwright.core import forks
 _PACKAGE = Path(__file__).parents[3]
 _SOURCES = ("backends/cpu/**/*.py", "scalar/*.py", "loops/*.py", "core/dtypes.py")
 
-CHECKS_BOUNDS = os.environ.get("NUMBA_BOUNDSCHECK", "").strip() not in ("", "0")
+CHECKS_BOUNDS = os.environ.get("OPWRIGHT_CHECK_BOUNDS", "").strip() not in ("", "0")
 
 _addresses: dict["Variant", int] = {}
 # A child must not inherit a compiler that another thread is halfway through using.

@@ -2,9 +2,10 @@
 
 from llvmlite import ir
 
-from opwright.backends.cpu.jit.simd import CACHE_LINE, address_of, load, prefetch, store, stream
+from opwright.backends.cpu.jit.simd import address_of, load, prefetch, store, stream
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, call_intrinsic, word
+from opwright.backends.cpu.machine import CACHE_LINE
 
 LONG_RUN = 4096
 """From here the C library is quicker, since on many CPUs it fills a cache line without first reading it."""

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from opwright.backends.cpu.jit.frame import own_words, read, read_rows, scratch, sizes, tensor
 from opwright.backends.cpu.jit.simd import (
-    CACHE_LINE,
     address_of,
     divide,
     either_store,
@@ -21,6 +20,7 @@ from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Vector, stack_array
 from opwright.backends.cpu.layout.bytes_kernel import copy_bytes
 from opwright.backends.cpu.layout.move import TILE_PARTS, Sizes
+from opwright.backends.cpu.machine import CACHE_LINE
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int64, uint8
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 from opwright.backends.cpu.jit.frame import record
-from opwright.backends.cpu.jit.simd import CACHE_LINE, load, pointer, prefetch, store, store_past_caches
+from opwright.backends.cpu.jit.simd import load, pointer, prefetch, store, store_past_caches
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.layout.bytes_kernel import LONG_RUN, copy_bytes, memcpy
 from opwright.backends.cpu.layout.tiles import SHORTEST_STREAMED, Plane
+from opwright.backends.cpu.machine import CACHE_LINE
 from opwright.core.dtypes import uint8
 
 

@@ -7,22 +7,12 @@ no multiple of a vector, the last vector overlaps the one before.
 from collections.abc import Callable
 
 from opwright.backends.cpu.jit.frame import record
-from opwright.backends.cpu.jit.simd import (
-    CACHE_LINE,
-    counting,
-    join,
-    least,
-    load,
-    most,
-    pointer,
-    prefetch,
-    splat,
-    store,
-)
+from opwright.backends.cpu.jit.simd import counting, join, least, load, most, pointer, prefetch, splat, store
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Vector, literal, select
 from opwright.backends.cpu.layout.move_kernel import deinterleave, interleave
 from opwright.backends.cpu.layout.tiles import Plane
+from opwright.backends.cpu.machine import CACHE_LINE
 from opwright.core.dtypes import DType, uint8
 
 

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from opwright.backends.cpu.jit.flow import Word, chosen, each, either, when
-from opwright.backends.cpu.jit.simd import CACHE_LINE, address_of, least, load, most, pointer, store, stream, view
+from opwright.backends.cpu.jit.simd import address_of, least, load, most, pointer, store, stream, view
 from opwright.backends.cpu.jit.values import Pointer, builder
+from opwright.backends.cpu.machine import CACHE_LINE
 from opwright.backends.cpu.pooling.scans_kernel import scan_lanes, scan_rows
 from opwright.backends.cpu.pooling.sums_kernel import Run, load_first, method_named
 from opwright.backends.cpu.pooling.terms_kernel import folded, merged, padding_at

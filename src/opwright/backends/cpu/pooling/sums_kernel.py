@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from opwright.backends.cpu.jit.convert import widen
 from opwright.backends.cpu.jit.flow import Word, chosen, each, either, when
 from opwright.backends.cpu.jit.simd import (
-    CACHE_LINE,
     address_of,
     counting,
     divide,
@@ -25,6 +24,7 @@ from opwright.backends.cpu.jit.simd import (
     stream,
 )
 from opwright.backends.cpu.jit.values import Pointer, Vector, repeat_while, select, stack_array, word
+from opwright.backends.cpu.machine import CACHE_LINE
 from opwright.backends.cpu.pooling.terms_kernel import folded, merged, neutral_at
 from opwright.backends.cpu.pooling.window import LANES
 from opwright.core.dtypes import bfloat16, int32

@@ -11,9 +11,10 @@ from opwright.backends.cpu.jit import flow
 from opwright.backends.cpu.jit.convert import narrow
 from opwright.backends.cpu.jit.flow import Variable, Word, again_while, each, either, same, when
 from opwright.backends.cpu.jit.frame import header, read_rows, scratch, tensor
-from opwright.backends.cpu.jit.simd import CACHE_LINE, divide, least, load, load_bits, most, splat, store, view
+from opwright.backends.cpu.jit.simd import divide, least, load, load_bits, most, splat, store, view
 from opwright.backends.cpu.jit.values import ADDRESS, Pointer, Vector, builder, llvm_type, select, word
 from opwright.backends.cpu.layout.strided_kernel import offset_in
+from opwright.backends.cpu.machine import CACHE_LINE
 from opwright.backends.cpu.reductions.folds_kernel import FirstPlace, Fold, State
 from opwright.backends.cpu.reductions.tiling import STACK_BYTES, Phase, Sizes
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int64, uint8

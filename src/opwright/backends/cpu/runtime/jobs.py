@@ -8,36 +8,34 @@ pointers by itself, since fetching them in Python, or a call through ctypes, cos
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from opwright.backends.cpu.jit import bounds
 from opwright.backends.cpu.jit.variants import CHECKS_BOUNDS, Variant
+from opwright.backends.cpu.machine import (
+    BYTES_PER_LAUNCH,
+    BYTES_PER_THREAD,
+    BYTES_WITHOUT_GIL,
+    CACHE_LINE,
+    STREAMING_BYTES,
+)
 from opwright.backends.cpu.runtime import cpython, pool, rehearsal
 from opwright.backends.cpu.runtime.memory import allocator_for
 from opwright.backends.cpu.runtime.threads import get_num_threads
+from opwright.backends.cpu.runtime.words import Address, Words
 from opwright.core.parameters import Array
 
 Job = Callable[..., int]
 
-# Waking a thread costs about as much as streaming this many bytes.
-_BYTES_PER_THREAD = 192 << 10
 # Several turns for each thread even out the load when one of them starts late or is interrupted.
 _TURNS_PER_THREAD = 16
-# Results larger than this would only push the inputs out of the cache, so they are written past it.
-STREAMING_BYTES = 24 << 20
-
-# Giving up the GIL can mean a long wait to get it back, which work smaller than this does not repay.
-_BYTES_WITHOUT_GIL = 32 << 10
-
-# Python handles signals only between launches, so a job with more work than this, about 0.3 s, gets several.
-BYTES_PER_LAUNCH = 4 << 30
 _MOST_LAUNCHES = 1024
 
 
 class Header(NamedTuple):
-    kernel: int
+    kernel: Address
     first: int
     blocks: int
     blocks_per_turn: int
@@ -51,12 +49,12 @@ class Header(NamedTuple):
 
 def threads_for(work: int) -> int:
     """How many threads are worth using on work that costs as much as streaming this many bytes."""
-    return 1 if work < 2 * _BYTES_PER_THREAD else min(get_num_threads(), work // _BYTES_PER_THREAD)
+    return 1 if work < 2 * BYTES_PER_THREAD else min(get_num_threads(), work // BYTES_PER_THREAD)
 
 
-def should_stream(result_bytes: int, run_bytes: int = 64) -> bool:
+def should_stream(result_bytes: int, run_bytes: int = CACHE_LINE) -> bool:
     """`run_bytes` are written at a time. A cache line that two runs share is very slow to stream."""
-    return result_bytes > STREAMING_BYTES and (run_bytes % 64 == 0 or run_bytes >= 8192)
+    return result_bytes > STREAMING_BYTES and (run_bytes % CACHE_LINE == 0 or run_bytes >= 8192)
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -68,31 +66,24 @@ def round_up(value: int, multiple: int) -> int:
 
 
 def job(
-    variant: Variant,
-    sizes: Sequence[int | Array | None],
-    *,
-    blocks: int,
-    work: int,
-    scratch: int = 0,
-    result: int | None = -1,
+    variant: Variant, sizes: Sequence[Any], *, blocks: int, work: int, scratch: int = 0, result: int | None = -1
 ) -> Job:
     """A function that runs all the blocks on the arrays that it is given.
 
-    An array among `sizes` reaches the kernel as its address, and None as 0. Each worker gets `scratch` bytes.
+    `sizes` is a named tuple that `Words` can lay out. Each worker gets `scratch` bytes.
     A long job can be interrupted, unless the array at the place `result` overlaps another, or that place is None.
     """
     threads = min(threads_for(work), blocks) or 1
     scratch = round_up(scratch, 128)
     new_scratch = allocator_for((threads * scratch + 64,), np.dtype(np.uint8)) if scratch else None
-    tables = [size for size in sizes if isinstance(size, np.ndarray)]
-    numbers = [size.ctypes.data if isinstance(size, np.ndarray) else size or 0 for size in sizes]
     follows_openmp = threads > 1 and pool.openmp.get() is not None
-    manner = threads, scratch, work > _BYTES_WITHOUT_GIL, follows_openmp, pool.state_for(threads)
+    manner = threads, scratch, work > BYTES_WITHOUT_GIL, follows_openmp, pool.state_for(threads)
 
     def over(first: int, count: int) -> Job:
-        header = variant.address(), first, count, ceil_div(count, threads * _TURNS_PER_THREAD), *manner
-        launch = cpython.builtin(pool.ENTER, words := np.array([*header, *numbers], np.int64), tables)
-        return launching(bounds.checked(launch, words=words, tables=tables) if CHECKS_BOUNDS else launch, new_scratch)
+        per_turn = ceil_div(count, threads * _TURNS_PER_THREAD)
+        words = Words(Header(variant, first, count, per_turn, *manner), sizes)
+        launch = cpython.builtin(pool.ENTER, words.array, words)
+        return launching(bounds.checked(launch, words=words) if CHECKS_BOUNDS else launch, new_scratch)
 
     whole = over(0, blocks)
     if work <= BYTES_PER_LAUNCH or blocks <= threads or result is None:

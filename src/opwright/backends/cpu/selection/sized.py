@@ -6,7 +6,8 @@ from functools import cache, lru_cache, partial
 from operator import call
 
 from opwright.backends.cpu.jit.variants import Variant
-from opwright.backends.cpu.runtime.jobs import BYTES_PER_LAUNCH, Job, job, threads_for
+from opwright.backends.cpu.machine import BYTES_PER_LAUNCH
+from opwright.backends.cpu.runtime.jobs import Job, job, threads_for
 from opwright.backends.cpu.runtime.memory import allocator_for
 from opwright.backends.cpu.runtime.rehearsal import COUNTED, first_word
 from opwright.core.parameters import Array
