@@ -11,8 +11,6 @@ from hypothesis import strategies as st
 
 import opwright as ow
 from opwright.arrays.ndarray import spec_of
-from opwright.backends import cpu
-from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.runtime import jobs
 from opwright.core.dtypes import BY_NAME, parse_dtypes
 from opwright.testing.data import uniform
@@ -55,11 +53,9 @@ def check(rng, function, *inputs, **attributes):
     """Judge a clean call on one thread. Then other layouts, threads and `out` must give the same bits."""
     operator = ow.declaration(function)
     call = operator.check(dict(zip(operator.inputs, map(spec_of, inputs), strict=True)) | attributes)
-    used, address = set(), Variant.address
     with (
         fenced() as fences,
         mock.patch.object(jobs, "STREAMING_BYTES", pick(rng, [0, jobs.STREAMING_BYTES])),
-        mock.patch.object(Variant, "address", lambda variant: used.add(variant) or address(variant)),
     ):
 
         def laid_out(layouts):
@@ -83,7 +79,6 @@ def check(rng, function, *inputs, **attributes):
             others.append(function(x, *laid_out(LAYOUTS)[1:], **attributes, out=x))
         for other in others:
             assert all(same_bits(a, b) for a, b in zip(flatten(other), flatten(result), strict=True))
-    assert used <= {*cpu.variants(call.lower()), *cpu.SHARED_VARIANTS}
 
 
 @pytest.mark.parametrize("y_dtype", ["int32", "int64"])

@@ -23,7 +23,7 @@ class Reordering(NamedTuple):
 class Planner(NamedTuple):
     prepare: Callable[..., Step]
     """Takes the loop, its inputs and `out`."""
-    variants: Callable[[Any], Iterable[Variant]]
+    variants: Callable[[Any], Iterable[Variant]] = lambda loop: ()
     """Lists every variant that a loop with these dtypes and scalar functions can get, at any size."""
     reorder: Callable[..., Reordering | None] | None = None
     """Takes the loop, its inputs, and the arrays whose order in memory the result should have."""
