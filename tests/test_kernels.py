@@ -53,10 +53,7 @@ def check(rng, function, *inputs, **attributes):
     """Judge a clean call on one thread. Then other layouts, threads and `out` must give the same bits."""
     operator = ow.declaration(function)
     call = operator.check(dict(zip(operator.inputs, map(spec_of, inputs), strict=True)) | attributes)
-    with (
-        fenced() as fences,
-        mock.patch.object(jobs, "STREAMING_BYTES", pick(rng, [0, jobs.STREAMING_BYTES])),
-    ):
+    with fenced() as fences, mock.patch.object(jobs, "STREAMING_BYTES", pick(rng, [0, jobs.STREAMING_BYTES])):
 
         def laid_out(layouts):
             def lay_out(x):

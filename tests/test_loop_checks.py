@@ -15,11 +15,25 @@ from opwright.core.dtypes import int32
 from opwright.core.errors import DeclarationError
 from opwright.core.operator import check_loop
 from opwright.core.registry import FUNCTIONS
-from opwright.loops import NOWHERE, Box, Copy, Line, Map, Track, Windows, bits, contract, copy, groups, runs, select
+from opwright.loops import (
+    NOWHERE,
+    Box,
+    Copy,
+    Line,
+    Map,
+    Track,
+    Windows,
+    elementwise,
+    groups,
+    layout,
+    products,
+    search,
+    selection,
+)
 from opwright.loops.box_checks import check_boxes
 from opwright.loops.loop import _implementations
-from opwright.loops.reduce import Locate, Softmax
-from opwright.loops.window import WindowArgmax, WindowPut, WindowTake
+from opwright.loops.pooling import WindowArgmax, WindowPut, WindowTake
+from opwright.loops.reductions import Locate, Softmax
 from opwright.scalar import element
 
 X, M, IDS = np.ones(8, np.float32), np.ones((4, 2), np.float32), np.zeros(8, np.int64)
@@ -94,9 +108,9 @@ FAULTS = {
     ),
     "a short fill": (lambda x, y: Copy((x,), (y,), (line(8)._replace(source=None),), b"0"), [f4(8)], X),
     "a copy that widens": (lambda x, y: Copy((x,), (y,), (line(8),)), [i8(8)], X),
-    "reshape": (lambda x, y: copy.Reshape(x, y), [f4(3, 3)], X),
-    "concat": (lambda x, y: copy.Concat((x, x), y, 0), [f4(12)], X),
-    "split": (lambda x, y, w: copy.Split((y, w), x, 0), [f4(4), f4(5)], X),
+    "reshape": (lambda x, y: layout.Reshape(x, y), [f4(3, 3)], X),
+    "concat": (lambda x, y: layout.Concat((x, x), y, 0), [f4(12)], X),
+    "split": (lambda x, y, w: layout.Split((y, w), x, 0), [f4(4), f4(5)], X),
     "stack": (lambda x, y: loops.Stack((x, x), y, 0), [f4(2, 4)], X),
     "unstack": (lambda x: loops.Unstack(x, 0), [f4(2), f4(2)], M),
     "gather": (lambda x, z: loops.Gather(x, z, 0), [f4(4, 2)], M, IDS),
@@ -122,7 +136,7 @@ FAULTS = {
     "locate": (lambda x: Locate(x, (1,), "maximum"), [((4,), "int32")], M),
     "scan": (lambda x, y: loops.Scan(x, y, 0), [f4(4)], X),
     "softmax": (lambda x: Softmax(x, 0), [f4(4)], X),
-    "product": (lambda x, y: contract.MatrixProduct(x, x, y), [f4(4, 2)], M),
+    "product": (lambda x, y: products.MatrixProduct(x, x, y), [f4(4, 2)], M),
     "too few windows": (lambda x: loops.WindowMean(x, 0, (PAIRS,)), [f4(2)], X),
     "windows of another width": (lambda x: loops.WindowMax(x, 0, (PAIRS,)), [f4(4)], X[:4]),
     "windows past the data": (lambda x: loops.WindowMax(x, 0, (replace(PAIRS, count=6),)), [f4(6)], X),
@@ -130,13 +144,13 @@ FAULTS = {
     "window places": (lambda x: WindowArgmax(x, 0, (PAIRS,)), [f4(4)], X),
     "window take": (lambda x, z: WindowTake(x, 0, (PAIRS,), z), [f4(4)], X, X[:4]),
     "window put": (lambda x, z: WindowPut(x, 0, (PAIRS,), z), [f4(8)], X, X[:2]),
-    "nearest codes": (lambda x: bits.NearestCodes(x, x, 5), [((4, 5), "int32"), i8(4, 5)], CODES),
-    "unpack bits": (lambda x, y: bits.UnpackBits(x, y), [f4(4, 8)], CODES),
-    "top k": (lambda x: select.TopK(x, 9, 0, True), [f4(9), i8(9)], X),
-    "runs": (lambda x: runs.FindRuns(x), [f4(8), i8(8)], X),
-    "repeat": (lambda x, z: runs.Repeat(x, z, 0, 8), [f4(4)], X, IDS + 1),
-    "compress": (lambda x, z: select.Compress(x, z, 0), [f4(None)], X[:4], IDS == 0),
-    "coordinates": (lambda x: select.Coordinates(x), [i8(None, 1)], M),
+    "nearest codes": (lambda x: search.NearestCodes(x, x, 5), [((4, 5), "int32"), i8(4, 5)], CODES),
+    "unpack bits": (lambda x, y: elementwise.UnpackBits(x, y), [f4(4, 8)], CODES),
+    "top k": (lambda x: search.TopK(x, 9, 0, True), [f4(9), i8(9)], X),
+    "runs": (lambda x: selection.FindRuns(x), [f4(8), i8(8)], X),
+    "repeat": (lambda x, z: selection.Repeat(x, z, 0, 8), [f4(4)], X, IDS + 1),
+    "compress": (lambda x, z: selection.Compress(x, z, 0), [f4(None)], X[:4], IDS == 0),
+    "coordinates": (lambda x: selection.Coordinates(x), [i8(None, 1)], M),
 }
 
 

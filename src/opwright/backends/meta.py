@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opwright.loops.copy import dense_strides
+from opwright.loops.layout import dense_strides
 
 
 class Meta:

@@ -14,7 +14,7 @@ from opwright.core.spec import Spec
 from opwright.graph.node import STOP, Node
 from opwright.graph.value import Value
 from opwright.loops import Gather, Loop, Map
-from opwright.loops.copy import NOWHERE, Copy, Line, Reshape
+from opwright.loops.layout import NOWHERE, Copy, Line, Reshape
 from opwright.loops.parts import in_parts
 from opwright.scalar import element
 

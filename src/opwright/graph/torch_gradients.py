@@ -19,7 +19,7 @@ from opwright.graph.node import Node, ancestry
 from opwright.graph.on_torch import on_cpu, upload
 from opwright.graph.value import Value
 from opwright.loops import Unstack
-from opwright.loops.copy import Copy, Line, Reshape, Split, Track
+from opwright.loops.layout import Copy, Line, Reshape, Split, Track
 
 Views = Callable[[Any], Sequence[Any]]
 

@@ -1,15 +1,13 @@
 """The loop families: descriptions of work that name no operator and no backend."""
 
 from opwright.loops import checks  # noqa: F401 (it registers them)
-from opwright.loops.along import PutAlong, TakeAlong
-from opwright.loops.copy import NOWHERE, Box, Copy, Line, Track
-from opwright.loops.groups import GroupReduce
+from opwright.loops.elementwise import Map
+from opwright.loops.groups import GroupReduce, Scatter
+from opwright.loops.indexing import Gather, PutAlong, TakeAlong
+from opwright.loops.layout import NOWHERE, Box, Copy, Line, Stack, Track, Unstack
 from opwright.loops.loop import Loop
-from opwright.loops.map import Map
-from opwright.loops.move import Gather, Stack, Unstack
-from opwright.loops.reduce import Reduce, Scan
-from opwright.loops.scatter import Scatter
-from opwright.loops.window import WindowMax, WindowMean, Windows, WindowSpread
+from opwright.loops.pooling import WindowMax, WindowMean, Windows, WindowSpread
+from opwright.loops.reductions import Reduce, Scan
 
 __all__ = [
     "NOWHERE",

@@ -2,7 +2,7 @@
 
 from opwright.core.errors import ShapeError
 from opwright.core.spec import Spec
-from opwright.loops.copy import NOWHERE, Box, Copy, Line, dense_strides, whole_tracks
+from opwright.loops.layout import NOWHERE, Box, Copy, Line, dense_strides, whole_tracks
 
 Moments = tuple[int, int, int]
 """Of some positions in C order: their number, twice their sum, and twelve times the sum of their squares."""

@@ -14,19 +14,12 @@ from opwright.core.errors import DeclarationError, DTypeError, OpError, ShapeErr
 from opwright.core.groups import SortedSpec
 from opwright.core.operator import Call, check_loop, specs_in
 from opwright.core.spec import Shape, Spec
-from opwright.loops.along import PutAlong, TakeAlong
-from opwright.loops.bits import NearestCodes, UnpackBits
 from opwright.loops.box_checks import check_boxes
-from opwright.loops.contract import MatrixProduct
-from opwright.loops.copy import Concat, Copy, Reshape, Split
-from opwright.loops.groups import GatherDot, GroupOrder, GroupReduce, GroupSoftmax
-from opwright.loops.map import Map
-from opwright.loops.move import Gather, Stack, Unstack
-from opwright.loops.reduce import Combine, Locate, Reduce, Scan, Softmax
-from opwright.loops.runs import FindRuns, Repeat
-from opwright.loops.scatter import Scatter
-from opwright.loops.select import Compress, Coordinates, TopK
-from opwright.loops.window import (
+from opwright.loops.elementwise import Map, UnpackBits
+from opwright.loops.groups import GatherDot, GroupOrder, GroupReduce, GroupSoftmax, Scatter
+from opwright.loops.indexing import Gather, PutAlong, TakeAlong
+from opwright.loops.layout import Concat, Copy, Reshape, Split, Stack, Unstack
+from opwright.loops.pooling import (
     WindowArgmax,
     WindowLoop,
     WindowMax,
@@ -36,6 +29,10 @@ from opwright.loops.window import (
     WindowSpread,
     WindowTake,
 )
+from opwright.loops.products import MatrixProduct
+from opwright.loops.reductions import Combine, Locate, Reduce, Scan, Softmax
+from opwright.loops.search import NearestCodes, TopK
+from opwright.loops.selection import Compress, Coordinates, FindRuns, Repeat
 from opwright.scalar.folds import GIVE_FLOATS, Reduction
 
 Written = Sequence[Spec]

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from opwright.core.spec import Spec
+from opwright.loops.groups import Scatter
 from opwright.loops.loop import Loop
-from opwright.loops.scatter import Scatter
 
 
 def in_parts(loop: Loop) -> Loop | None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from opwright.core.attributes import INTEGER_LIMIT
 from opwright.core.errors import ShapeError
 from opwright.core.spec import MOST_AXES, Shape, Spec
-from opwright.loops.copy import Box, Copy, Track
+from opwright.loops.layout import Box, Copy, Track
 
 
 def distinct_axes(x: Spec, axes: Sequence[int], name: str = "axes") -> tuple[int, ...]:

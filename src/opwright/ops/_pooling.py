@@ -7,7 +7,7 @@ from typing import Any, Literal
 from opwright.core.attributes import INTEGER_LIMIT, NonNegative, Positive
 from opwright.core.errors import ShapeError
 from opwright.core.spec import Shape, Spec
-from opwright.loops.window import Windows
+from opwright.loops.pooling import Windows
 
 Pair = Positive | tuple[Positive, Positive]
 PerAxis = Positive | tuple[Positive, ...]

@@ -9,7 +9,7 @@ from opwright.core.errors import DTypeError
 from opwright.core.function import operator
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Shape, Spec
-from opwright.loops.select import Coordinates
+from opwright.loops.selection import Coordinates
 
 
 def _shape(x: Spec) -> Shape:

@@ -7,7 +7,7 @@ from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
-from opwright.loops.window import WindowMean
+from opwright.loops.pooling import WindowMean
 from opwright.ops import _pooling_oracles as oracles
 from opwright.ops._gradients import Zeros
 from opwright.ops._pooling import Format, Pads, Pair, along_two

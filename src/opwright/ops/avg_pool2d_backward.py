@@ -7,7 +7,7 @@ from opwright.core.cases import case, example, refused
 from opwright.core.errors import ShapeError
 from opwright.core.function import operator
 from opwright.core.parameters import Array, DTypeVar
-from opwright.loops.window import WindowSpread
+from opwright.loops.pooling import WindowSpread
 from opwright.ops import _pooling_oracles as oracles
 from opwright.ops._gradients import ow
 from opwright.ops._pooling import Format, Pads, Pair, along_two

@@ -7,7 +7,7 @@ from opwright.core.errors import ShapeError
 from opwright.core.function import operator
 from opwright.core.parameters import Array, DTypeVar
 from opwright.core.spec import Shape, Spec
-from opwright.loops.copy import NOWHERE, Copy, Line, Track
+from opwright.loops.layout import NOWHERE, Copy, Line, Track
 from opwright.ops._layout import one_box, possible
 from opwright.ops.sum_to import sum_to
 

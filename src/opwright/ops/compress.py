@@ -8,7 +8,7 @@ from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
 from opwright.core.spec import Shape, Spec
-from opwright.loops.select import Compress
+from opwright.loops.selection import Compress
 from opwright.ops._gradients import Zeros, ow
 
 T = DTypeVar("all")

@@ -10,7 +10,7 @@ from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Shape, Spec
-from opwright.loops.copy import Concat
+from opwright.loops.layout import Concat
 from opwright.ops._gradients import ow
 
 T = DTypeVar("all")

@@ -9,7 +9,7 @@ from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array
 from opwright.core.spec import Shape, Spec
-from opwright.loops.reduce import Scan
+from opwright.loops.reductions import Scan
 from opwright.ops._reducing import REAL, SUMMED, summing_error
 
 

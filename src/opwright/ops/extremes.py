@@ -11,7 +11,7 @@ from opwright.core.errors import ShapeError
 from opwright.core.function import Function, operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
-from opwright.loops.reduce import Locate, Reduce
+from opwright.loops.reductions import Locate, Reduce
 from opwright.ops._gradients import ow
 from opwright.ops._reducing import REAL, Axes, axes_of, shape_of_extreme, with_axes_kept
 from opwright.ops.sum import sum

@@ -12,7 +12,7 @@ from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
 from opwright.core.spec import Shape, Spec
-from opwright.loops.copy import Box, Copy, Line, Track
+from opwright.loops.layout import Box, Copy, Line, Track
 from opwright.ops._layout import possible
 
 T = DTypeVar("all")

@@ -7,7 +7,7 @@ from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.function import operator
 from opwright.core.parameters import Array, DTypeVar
 from opwright.core.spec import Shape, Spec
-from opwright.loops.bits import NearestCodes
+from opwright.loops.search import NearestCodes
 
 T = DTypeVar("integers")
 

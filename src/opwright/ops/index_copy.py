@@ -7,7 +7,7 @@ from opwright.core.errors import IndexRangeError, ShapeError
 from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar, Input
-from opwright.loops.along import PutAlong
+from opwright.loops.indexing import PutAlong
 from opwright.ops._gradients import Zeros
 from opwright.ops._indexing import draw_indices, shape_of_updated
 from opwright.ops.put_along_axis import surviving

@@ -12,7 +12,7 @@ from opwright.core.operator import Call, Rule
 from opwright.core.parameters import Array, DTypeVar
 from opwright.core.spec import Shape, Spec
 from opwright.core.transforms import Chosen, Widened
-from opwright.loops.contract import MatrixProduct
+from opwright.loops.products import MatrixProduct
 from opwright.ops._elementwise import broadcast_shape, floating
 from opwright.ops.sum_to import sum_to
 

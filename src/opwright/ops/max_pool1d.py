@@ -8,7 +8,7 @@ from opwright.core.cases import case, example, refused
 from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.function import operator
 from opwright.core.parameters import Array, DTypeVar
-from opwright.loops.window import WindowMax
+from opwright.loops.pooling import WindowMax
 from opwright.ops import _pooling_oracles as oracles
 from opwright.ops._pooling import Ends, along_one
 from opwright.ops.max_pool_backward import max_pool_backward

@@ -8,7 +8,7 @@ from opwright.core.errors import ShapeError
 from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
-from opwright.loops.window import WindowPut
+from opwright.loops.pooling import WindowPut
 from opwright.ops import _pooling_oracles as oracles
 from opwright.ops._gradients import flat
 from opwright.ops._pooling import Pads, PerAxis, along_any

@@ -5,7 +5,7 @@ from opwright.core.cases import case, example, refused
 from opwright.core.errors import ShapeError
 from opwright.core.function import operator
 from opwright.core.parameters import Array, DTypeVar
-from opwright.loops.window import WindowArgmax
+from opwright.loops.pooling import WindowArgmax
 from opwright.ops import _pooling_oracles as oracles
 from opwright.ops._pooling import Pads, PerAxis, along_any
 

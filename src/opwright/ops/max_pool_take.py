@@ -7,7 +7,7 @@ from opwright.core.errors import ShapeError
 from opwright.core.function import operator
 from opwright.core.parameters import Array, DTypeVar
 from opwright.core.spec import Shape, Spec
-from opwright.loops.window import WindowTake
+from opwright.loops.pooling import WindowTake
 from opwright.ops import _pooling_oracles as oracles
 from opwright.ops._gradients import flat, ow
 from opwright.ops._pooling import Pads, PerAxis, along_any

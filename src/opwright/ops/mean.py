@@ -10,7 +10,7 @@ from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
 from opwright.core.spec import Spec
-from opwright.loops.reduce import Reduce
+from opwright.loops.reductions import Reduce
 from opwright.ops._gradients import scaled
 from opwright.ops._reducing import REAL, Axes, axes_of, reduced_shape, summing_error, terms_of, with_axes_kept
 from opwright.ops.broadcast_to import broadcast_to

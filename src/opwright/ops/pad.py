@@ -12,7 +12,7 @@ from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
 from opwright.core.spec import Shape, Spec
 from opwright.core.transforms import Chosen, Widened
-from opwright.loops.copy import NOWHERE, Box, Copy, Line, Track, whole_tracks
+from opwright.loops.layout import NOWHERE, Box, Copy, Line, Track, whole_tracks
 from opwright.ops._gradients import Zeros, counting
 from opwright.ops._layout import distinct_axes, possible
 from opwright.ops.index_add import index_add

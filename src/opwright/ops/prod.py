@@ -10,7 +10,7 @@ from opwright.core.operator import Call
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.core.transforms import Widened
-from opwright.loops.reduce import Reduce
+from opwright.loops.reductions import Reduce
 from opwright.ops._gradients import products_of_others, times
 from opwright.ops._reducing import REAL, SUMMED, Axes, axes_of, reduced_shape, terms_of, with_axes_kept
 from opwright.ops.sum import sum

@@ -9,7 +9,7 @@ from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Shape, Spec
-from opwright.loops.along import PutAlong
+from opwright.loops.indexing import PutAlong
 from opwright.ops._gradients import Zeros, counting, counting_dtype, ow
 from opwright.ops._indexing import draw_indices
 from opwright.ops.take_along_axis import take_along_axis

@@ -7,7 +7,7 @@ from opwright.core.errors import ShapeError
 from opwright.core.function import operator
 from opwright.core.parameters import Array, DTypeVar
 from opwright.core.spec import Shape, Spec
-from opwright.loops.copy import Reshape
+from opwright.loops.layout import Reshape
 from opwright.ops._layout import possible
 
 T = DTypeVar("all")

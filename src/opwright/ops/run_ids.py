@@ -7,7 +7,7 @@ from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.function import operator
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Shape, Spec
-from opwright.loops.runs import Repeat
+from opwright.loops.selection import Repeat
 
 
 def _total(packed: Spec | None, size: int | None) -> int | None:

@@ -9,7 +9,7 @@ from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Shape, Spec
-from opwright.loops.runs import Repeat
+from opwright.loops.selection import Repeat
 from opwright.ops._gradients import Zeros
 from opwright.ops.index_add import index_add
 from opwright.ops.run_ids import draw_lengths, ids_of_runs, run_ids

@@ -8,7 +8,7 @@ from opwright.core.errors import DTypeError
 from opwright.core.function import operator
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Shape, Spec
-from opwright.loops.runs import FindRuns
+from opwright.loops.selection import FindRuns
 from opwright.ops.adjacent_difference import draw_runs
 
 T = DTypeVar("integers floats bool")

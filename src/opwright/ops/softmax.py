@@ -11,7 +11,7 @@ from opwright.core.function import operator
 from opwright.core.parameters import Array, DTypeVar
 from opwright.core.spec import Shape, Spec
 from opwright.core.transforms import Widened
-from opwright.loops.reduce import Softmax
+from opwright.loops.reductions import Softmax
 from opwright.ops._gradients import by_precision, over, ow, times
 from opwright.ops._reducing import summing_error
 from opwright.ops.sum import sum

@@ -9,7 +9,7 @@ from opwright.core.errors import ShapeError
 from opwright.core.function import operator
 from opwright.core.parameters import Array, DTypeVar, Output
 from opwright.core.spec import Shape, Spec
-from opwright.loops.copy import Split
+from opwright.loops.layout import Split
 from opwright.ops.concat import concat
 
 T = DTypeVar("all")

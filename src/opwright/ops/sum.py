@@ -9,7 +9,7 @@ from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
-from opwright.loops.reduce import Reduce
+from opwright.loops.reductions import Reduce
 from opwright.ops._reducing import REAL, SUMMED, Axes, axes_of, reduced_shape, sum_error_scale, with_axes_kept
 from opwright.ops.broadcast_to import broadcast_to
 

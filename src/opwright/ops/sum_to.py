@@ -10,7 +10,7 @@ from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array
 from opwright.core.spec import Shape, Spec
-from opwright.loops.reduce import Reduce
+from opwright.loops.reductions import Reduce
 from opwright.ops._gradients import ow
 from opwright.ops._reducing import REAL, SUMMED, summing_error
 

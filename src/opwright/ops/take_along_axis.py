@@ -9,7 +9,7 @@ from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Shape, Spec
-from opwright.loops.along import TakeAlong
+from opwright.loops.indexing import TakeAlong
 from opwright.ops._gradients import Zeros, counting
 from opwright.ops._indexing import draw_indices
 from opwright.ops._layout import possible

@@ -11,7 +11,7 @@ from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
 from opwright.core.spec import Shape, Spec
-from opwright.loops.select import TopK
+from opwright.loops.search import TopK
 from opwright.ops._gradients import Zeros, ow
 
 T = DTypeVar("floats integers bool")

@@ -9,7 +9,7 @@ from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
 from opwright.core.spec import Shape, Spec
-from opwright.loops.copy import Copy, Line, Track
+from opwright.loops.layout import Copy, Line, Track
 from opwright.ops._layout import distinct_axes, one_box
 
 T = DTypeVar("all")

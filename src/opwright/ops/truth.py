@@ -11,7 +11,7 @@ from opwright.core.errors import ShapeError
 from opwright.core.function import Function, operator
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Spec
-from opwright.loops.reduce import Combine, Reduce
+from opwright.loops.reductions import Combine, Reduce
 from opwright.ops._reducing import REAL, axes_of, reduced_shape
 
 

@@ -6,7 +6,7 @@ from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.function import operator
 from opwright.core.parameters import Array, DTypeVar
 from opwright.core.spec import Shape, Spec
-from opwright.loops.bits import UnpackBits
+from opwright.loops.elementwise import UnpackBits
 
 
 def _shape(x: Spec) -> Shape:

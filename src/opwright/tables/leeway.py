@@ -10,7 +10,7 @@ from opwright.core.operator import Call
 from opwright.core.parameters import Array
 from opwright.loops import Loop, Map, Reduce, Scan
 from opwright.loops.groups import GroupSoftmax
-from opwright.loops.reduce import Softmax
+from opwright.loops.reductions import Softmax
 from opwright.testing.bounds import Expected, unit_in_last_place, widen
 from opwright.testing.judge import expectations
 

@@ -12,7 +12,7 @@ from opwright.arrays.dask.chunks import Borders, Box, Grid, Span
 from opwright.arrays.dask.graph import FAN, Graph, Node, Source, most_elements
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
-from opwright.loops.along import PutAlong, TakeAlong
+from opwright.loops.indexing import PutAlong, TakeAlong
 
 
 def _grid(sizes: tuple[int, ...], axis: int, own: Borders, *sources: Source) -> Grid:

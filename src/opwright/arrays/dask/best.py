@@ -12,8 +12,7 @@ from opwright.arrays.dask import blocks, chunks
 from opwright.arrays.dask.chunks import Box, Grid
 from opwright.arrays.dask.graph import Graph, Node, in_groups, most_elements
 from opwright.core.parameters import Array
-from opwright.loops.bits import NearestCodes
-from opwright.loops.select import TopK
+from opwright.loops.search import NearestCodes, TopK
 
 Found = tuple[Array, Array]
 """Values, and their indices in the whole."""

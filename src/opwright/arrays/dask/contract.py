@@ -6,7 +6,7 @@ from opwright.arrays.coercion import refuse_masked_chunk
 from opwright.arrays.dask import chunks
 from opwright.arrays.dask.graph import Graph
 from opwright.backends.absorbing import absorbing_product
-from opwright.loops.contract import MatrixProduct
+from opwright.loops.products import MatrixProduct
 
 
 def build(graph: Graph, loop: MatrixProduct) -> list[da.Array]:

@@ -13,7 +13,7 @@ from opwright.arrays.dask.chunks import Grid, Span
 from opwright.arrays.dask.graph import Graph, Node, Source, most_elements, new_grid
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
-from opwright.loops.copy import NOWHERE, Box, Concat, Copy, Line, Reshape, Split, Track
+from opwright.loops.layout import NOWHERE, Box, Concat, Copy, Line, Reshape, Split, Track
 
 Tracks = tuple[Track, ...]
 

@@ -18,7 +18,7 @@ from opwright.core.dtypes import DType, as_dtype
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.loops.groups import GatherDot, GroupOrder, GroupReduce, GroupSoftmax
-from opwright.loops.indices import check_ids
+from opwright.loops.indexing import check_ids
 from opwright.scalar.folds import Fold
 
 Piece = tuple[Array, Array]

@@ -16,7 +16,7 @@ from opwright.backends.reference.reduce import scaled_product
 from opwright.core.dtypes import DType, float32, float64
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
-from opwright.loops.reduce import Locate, Reduce
+from opwright.loops.reductions import Locate, Reduce
 
 Located = tuple[Array, Array]
 """Extremes and their places."""

@@ -15,7 +15,7 @@ from opwright.arrays.dask.chunks import Box, Span
 from opwright.arrays.dask.graph import Graph, Node, in_groups, new_grid
 from opwright.arrays.dask.select import outputs_of, unknown
 from opwright.core.parameters import Array
-from opwright.loops.runs import Repeat
+from opwright.loops.selection import Repeat
 
 
 def build(graph: Graph, loop: Repeat) -> list[da.Array]:

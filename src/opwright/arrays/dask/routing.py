@@ -17,7 +17,7 @@ from opwright.arrays.dask.chunks import Borders, Box, Grid, Span
 from opwright.arrays.dask.graph import FAN, Graph, Node, Source, in_groups
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
-from opwright.loops.indices import check_indices
+from opwright.loops.indexing import check_indices
 
 
 class Indices(NamedTuple):

@@ -11,7 +11,7 @@ from opwright.arrays.dask.reduce import lines_of, reduced
 from opwright.core.dtypes import DType, float64
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
-from opwright.loops.reduce import Scan
+from opwright.loops.reductions import Scan
 
 
 def build(graph: Graph, loop: Scan) -> list[da.Array]:

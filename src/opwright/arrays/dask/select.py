@@ -12,8 +12,7 @@ from opwright.arrays.dask import blocks, chunks
 from opwright.arrays.dask.graph import Graph
 from opwright.core.parameters import Array
 from opwright.loops import Loop
-from opwright.loops.runs import FindRuns
-from opwright.loops.select import Compress, Coordinates
+from opwright.loops.selection import Compress, Coordinates, FindRuns
 
 Runs = tuple[Array, Array]
 

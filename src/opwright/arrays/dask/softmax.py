@@ -10,7 +10,7 @@ from opwright.arrays.dask.graph import Graph
 from opwright.arrays.dask.reduce import lines_of, merged, reduced
 from opwright.core.dtypes import float64
 from opwright.core.parameters import Array
-from opwright.loops.reduce import Softmax
+from opwright.loops.reductions import Softmax
 
 Measure = tuple[Array, Array]
 """Each line's top, and its sum of exp(x - top) less 1. That 1 would swamp the other terms."""

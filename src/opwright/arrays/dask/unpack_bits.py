@@ -7,7 +7,7 @@ from opwright.arrays.dask.graph import Graph, most_elements
 from opwright.core.dtypes import DType
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
-from opwright.loops.bits import UnpackBits
+from opwright.loops.elementwise import UnpackBits
 
 
 def build(graph: Graph, loop: UnpackBits) -> list[da.Array]:

@@ -19,7 +19,7 @@ from opwright.arrays.dask.chunks import Box, Grid, Span
 from opwright.arrays.dask.graph import Graph, Node, Source, in_groups, most_elements
 from opwright.core.dtypes import float64, int64
 from opwright.core.parameters import Array
-from opwright.loops.window import (
+from opwright.loops.pooling import (
     WindowArgmax,
     WindowLoop,
     WindowMax,

@@ -25,7 +25,7 @@ from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.operator import Call
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
-from opwright.loops.copy import dense_strides
+from opwright.loops.layout import dense_strides
 
 Kernel = Callable[[Any, Sequence[Any]], Sequence[Any]]
 """From `out` and a call's input tensors, flat, to its output tensors, flat."""

@@ -10,7 +10,7 @@ from opwright.backends.cpu.runtime.memory import allocator_for
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.loops import Loop
-from opwright.loops.copy import dense_strides
+from opwright.loops.layout import dense_strides
 from opwright.loops.loop import implementation
 
 

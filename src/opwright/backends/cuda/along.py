@@ -11,7 +11,7 @@ from opwright.backends.cuda.indices import prepare_range_check
 from opwright.backends.cuda.launch import Launch, ceil_div
 from opwright.backends.cuda.layout import Layout, Tensor, as_bits, layout_of, offset, reach_of
 from opwright.core.spec import Spec
-from opwright.loops.along import PutAlong, TakeAlong
+from opwright.loops.indexing import PutAlong, TakeAlong
 
 _BLOCK = 1024
 

@@ -15,7 +15,8 @@ from opwright.backends.cuda.launch import Launch, ceil_div, compiled_in, do_noth
 from opwright.backends.cuda.layout import Tensor, as_bits, layout_of, offset, reach_of, slice_layout
 from opwright.backends.cuda.numbers import ones_in
 from opwright.backends.cuda.tiles import tile
-from opwright.loops.bits import NearestCodes, UnpackBits
+from opwright.loops.elementwise import UnpackBits
+from opwright.loops.search import NearestCodes
 
 _BYTES = 512
 

@@ -14,7 +14,7 @@ from opwright.backends.cuda.launch import Launch, ceil_div, tiles_in
 from opwright.backends.cuda.layout import Tensor, layout_of, offset, reach_of
 from opwright.backends.cuda.numbers import narrowed, product, widened
 from opwright.backends.limbs import limbs_in, product_by_limbs
-from opwright.loops.contract import MatrixProduct
+from opwright.loops.products import MatrixProduct
 
 _HALF_SUMS = {
     torch.float16: "allow_fp16_reduced_precision_reduction",

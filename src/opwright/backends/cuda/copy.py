@@ -11,7 +11,7 @@ from opwright.backends.cuda.launch import Launch, ceil_div, compiled_in, fitted,
 from opwright.backends.cuda.layout import Tensor, as_bits, reach_of
 from opwright.backends.cuda.move import prepare_stack, prepare_unstack, tile_size
 from opwright.backends.cuda.tiles import tile
-from opwright.loops.copy import (
+from opwright.loops.layout import (
     NOWHERE,
     Box,
     Concat,

@@ -16,7 +16,7 @@ from opwright.backends.cuda.layout import Tensor
 from opwright.core.errors import IndexRangeError
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
-from opwright.loops.indices import changed
+from opwright.loops.indexing import changed
 
 Refuse = Callable[[Array], None]
 """Raises for indices that are out of range."""

@@ -17,7 +17,7 @@ from opwright.backends.cuda.segments import Entries, Folding, prepare_fold
 from opwright.core.dtypes import float16, float32, float64
 from opwright.core.groups import sorting_of
 from opwright.loops.groups import GatherDot, GroupOrder, GroupReduce, GroupSoftmax
-from opwright.loops.indices import check_indices
+from opwright.loops.indexing import check_indices
 from opwright.scalar import constant
 from opwright.scalar.expression import constant_word
 from opwright.scalar.folds import MOST_FLOAT32_TERMS

@@ -18,7 +18,7 @@ from opwright.backends.cuda.layout import Tensor, layout_of, reach_of
 from opwright.backends.cuda.numbers import torch_compute_type
 from opwright.backends.cuda.tiles import tile
 from opwright.core.spec import Spec
-from opwright.loops.window import (
+from opwright.loops.pooling import (
     WindowArgmax,
     WindowLoop,
     WindowMax,

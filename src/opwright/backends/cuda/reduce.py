@@ -17,7 +17,7 @@ from opwright.backends.cuda.layout import Tensor, layout_of, offset, reach_of
 from opwright.backends.cuda.numbers import divided, from_word, narrowed, widened
 from opwright.backends.cuda.tiles import tile
 from opwright.core.dtypes import DType, bool_, float64, int32
-from opwright.loops.reduce import Locate, Reduce
+from opwright.loops.reductions import Locate, Reduce
 from opwright.scalar import constant
 from opwright.scalar.expression import constant_word
 from opwright.scalar.folds import may_overflow

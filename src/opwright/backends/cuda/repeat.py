@@ -11,7 +11,7 @@ from opwright.backends.cuda.launch import Launch, ceil_div
 from opwright.backends.cuda.layout import Tensor, as_bits, layout_of, movable, offset, reach_of
 from opwright.backends.cuda.move import gathering
 from opwright.backends.cuda.tiles import tile
-from opwright.loops.runs import MOST_REPEATS, Repeat
+from opwright.loops.selection import MOST_REPEATS, Repeat
 
 _SEARCHES = 128
 

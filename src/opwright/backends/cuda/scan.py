@@ -16,7 +16,7 @@ from opwright.backends.cuda.launch import VECTOR_BYTES, Launch, ceil_div, compil
 from opwright.backends.cuda.layout import Tensor, layout_of, offset, reach_of
 from opwright.backends.cuda.numbers import narrowed, neutral, widened
 from opwright.backends.cuda.tiles import tile
-from opwright.loops.reduce import Scan
+from opwright.loops.reductions import Scan
 
 
 @triton.jit

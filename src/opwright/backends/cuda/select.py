@@ -13,8 +13,7 @@ from opwright.backends.cuda.layout import Tensor, as_bits, layout_of, movable, o
 from opwright.backends.cuda.move import gathering
 from opwright.backends.cuda.numbers import ones_in, widened
 from opwright.backends.cuda.tiles import tile
-from opwright.loops.runs import FindRuns
-from opwright.loops.select import Compress, Coordinates
+from opwright.loops.selection import Compress, Coordinates, FindRuns
 
 
 @triton.jit

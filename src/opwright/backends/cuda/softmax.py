@@ -20,7 +20,7 @@ from opwright.backends.cuda.numbers import divided, narrowed, torch_compute_type
 from opwright.backends.cuda.reduce import in_pairs
 from opwright.backends.cuda.tiles import tile
 from opwright.core.dtypes import DType
-from opwright.loops.reduce import Softmax
+from opwright.loops.reductions import Softmax
 from opwright.scalar import Expr, exponential, logarithm
 
 _MOST_HELD_BYTES, _MOST_THREADS, _LEAST_COLUMNS = 1 << 16, 512, 32

@@ -6,7 +6,7 @@ from opwright.backends import Step
 from opwright.backends.cuda.best import choosing, keys_along
 from opwright.backends.cuda.launch import do_nothing
 from opwright.backends.cuda.layout import Tensor, as_bits
-from opwright.loops.select import TopK
+from opwright.loops.search import TopK
 
 
 def prepare(loop: TopK, source: Tensor) -> Step:

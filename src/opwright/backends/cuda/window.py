@@ -21,7 +21,7 @@ from opwright.backends.cuda.layout import Tensor, layouts_around, reach_of
 from opwright.backends.cuda.numbers import torch_compute_type
 from opwright.backends.cuda.tiles import tile
 from opwright.backends.cuda.window_spans import spread_spans, total_spans
-from opwright.loops.window import WindowLoop, WindowMax, Windows
+from opwright.loops.pooling import WindowLoop, WindowMax, Windows
 
 _GROUP = 8
 _MOST_OVERLAP = 8

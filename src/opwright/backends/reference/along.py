@@ -3,7 +3,7 @@
 import numpy as np
 
 from opwright.core.parameters import Array
-from opwright.loops.along import PutAlong, TakeAlong
+from opwright.loops.indexing import PutAlong, TakeAlong
 
 
 def _take(loop: TakeAlong, source: Array, indices: Array, out: Array) -> None:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from opwright.core.parameters import Array
-from opwright.loops.bits import NearestCodes, UnpackBits
+from opwright.loops.elementwise import UnpackBits
+from opwright.loops.search import NearestCodes
 
 
 def _unpack_bits(loop: UnpackBits, source: Array, out: Array) -> None:

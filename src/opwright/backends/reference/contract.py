@@ -4,7 +4,7 @@ import numpy as np
 
 from opwright.backends.absorbing import absorbing_product
 from opwright.core.parameters import Array
-from opwright.loops.contract import MatrixProduct
+from opwright.loops.products import MatrixProduct
 
 
 def _product(loop: MatrixProduct, left: Array, right: Array, out: Array) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opwright.core.parameters import Array
-from opwright.loops.copy import Box, Concat, Copy, CopyLoop, Line, Reshape, Split
+from opwright.loops.layout import Box, Concat, Copy, CopyLoop, Line, Reshape, Split
 
 
 def _positions(box: Box, lines: Sequence[Line], rank: int) -> tuple[Any, ...]:

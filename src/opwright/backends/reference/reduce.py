@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from opwright.core.parameters import Array
-from opwright.loops.reduce import Locate, Reduce, Scan, Softmax
+from opwright.loops.reductions import Locate, Reduce, Scan, Softmax
 
 _MOST_SIGNIFICANDS = 1000
 """Each is at least a half, so their product is a normal number."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from opwright.core.parameters import Array
-from opwright.loops.runs import FindRuns, Repeat
+from opwright.loops.selection import FindRuns, Repeat
 
 
 def _find_runs(loop: FindRuns, source: Array) -> tuple[Array, Array]:

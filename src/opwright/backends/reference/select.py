@@ -3,7 +3,8 @@
 import numpy as np
 
 from opwright.core.parameters import Array
-from opwright.loops.select import Compress, Coordinates, TopK
+from opwright.loops.search import TopK
+from opwright.loops.selection import Compress, Coordinates
 
 
 def _compress(loop: Compress, source: Array, condition: Array) -> tuple[Array]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opwright.core.parameters import Array
-from opwright.loops.window import WindowArgmax, WindowLoop, WindowMax, WindowMean, WindowPut, WindowSpread, WindowTake
+from opwright.loops.pooling import WindowArgmax, WindowLoop, WindowMax, WindowMean, WindowPut, WindowSpread, WindowTake
 
 
 def _axes(loop: WindowLoop) -> tuple[int, ...]:

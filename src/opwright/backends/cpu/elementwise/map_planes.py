@@ -11,7 +11,7 @@ from opwright.backends.cpu.layout.strided import axis_table, holding, memory_str
 from opwright.backends.cpu.runtime.jobs import round_up
 from opwright.core.parameters import Array
 from opwright.loops import Map
-from opwright.loops.copy import dense_strides
+from opwright.loops.layout import dense_strides
 
 EVALUATE_PLANES = Variant("elementwise.map_planes_kernel.evaluate")
 VECTOR_ROOM = 256

@@ -12,7 +12,7 @@ from opwright.backends.cpu.planner import Planner
 from opwright.backends.cpu.runtime.jobs import ceil_div, job, should_stream
 from opwright.core.dtypes import UNSIGNED_BY_SIZE
 from opwright.core.parameters import Array
-from opwright.loops.bits import UnpackBits
+from opwright.loops.elementwise import UnpackBits
 
 BLOCK = 2048
 

@@ -8,8 +8,7 @@ from typing import Any, Literal, NamedTuple
 from opwright.backends.cpu.indexing import sort
 from opwright.backends.cpu.runtime.jobs import ceil_div
 from opwright.core.dtypes import DType, float64
-from opwright.loops.groups import GroupReduce
-from opwright.loops.scatter import term_type
+from opwright.loops.groups import GroupReduce, term_type
 from opwright.scalar.expression import constant, constant_word
 from opwright.scalar.folds import Fold
 

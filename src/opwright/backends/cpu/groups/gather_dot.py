@@ -13,7 +13,7 @@ from opwright.backends.cpu.runtime.jobs import ceil_div, job
 from opwright.core.dtypes import float64
 from opwright.core.parameters import Array
 from opwright.loops.groups import GatherDot
-from opwright.loops.indices import changed
+from opwright.loops.indexing import changed
 from opwright.scalar.folds import MOST_FLOAT32_TERMS
 
 _LANES = (32, 16, 8, 4, 2, 1)

@@ -26,7 +26,7 @@ from opwright.core.groups import SortedSpec, sorting_of
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.loops.groups import GroupOrder, GroupReduce
-from opwright.loops.indices import changed
+from opwright.loops.indexing import changed
 
 _NARROW_BYTES = 96
 _LINE_FILLING = 48

@@ -14,7 +14,7 @@ from opwright.backends.cpu.runtime.jobs import ceil_div, job
 from opwright.backends.cpu.runtime.memory import allocator_for
 from opwright.core.parameters import Array
 from opwright.loops.groups import GroupSoftmax
-from opwright.loops.indices import changed
+from opwright.loops.indexing import changed
 
 SPAN = 1024
 """Elements in a block. The last of a wide slice has up to twice as many."""

@@ -32,7 +32,7 @@ from opwright.core.groups import sorting_of
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.loops import Gather, Scatter
-from opwright.loops.copy import Reshape
+from opwright.loops.layout import Reshape
 
 # Passing over this many slots costs less than a sort by comparison does.
 _FEW_SLOTS = 1024

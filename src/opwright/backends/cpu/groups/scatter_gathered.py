@@ -16,7 +16,7 @@ from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.loops import Gather, Loop, Map, Scatter
 from opwright.loops.fused import Fused
-from opwright.loops.indices import changed
+from opwright.loops.indexing import changed
 
 
 class _Match(NamedTuple):

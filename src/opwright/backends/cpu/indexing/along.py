@@ -19,8 +19,8 @@ from opwright.core.dtypes import int64
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.loops import Gather
-from opwright.loops.along import PutAlong, TakeAlong
-from opwright.loops.copy import Reshape
+from opwright.loops.indexing import PutAlong, TakeAlong
+from opwright.loops.layout import Reshape
 
 
 def _only(axis: int, sizes: Sequence[int]) -> list[int]:

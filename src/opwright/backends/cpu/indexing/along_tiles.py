@@ -18,7 +18,7 @@ from opwright.backends.cpu.runtime.jobs import Job, ceil_div, job, should_stream
 from opwright.core.dtypes import DType
 from opwright.core.parameters import Array
 from opwright.loops import Gather
-from opwright.loops.copy import dense_strides
+from opwright.loops.layout import dense_strides
 
 TILE = 2048
 """Positions in a tile, at most."""

@@ -18,8 +18,8 @@ from opwright.core.dtypes import DType, int64
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.loops import Gather
-from opwright.loops.along import PutAlong
-from opwright.loops.copy import Reshape
+from opwright.loops.indexing import PutAlong
+from opwright.loops.layout import Reshape
 
 NARROWEST = 128
 """The bytes of a slice, at least."""

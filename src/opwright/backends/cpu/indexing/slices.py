@@ -12,7 +12,7 @@ from opwright.backends.cpu.layout.strided import is_computed, layout_of
 from opwright.backends.cpu.runtime.memory import allocator_for
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
-from opwright.loops.copy import Reshape
+from opwright.loops.layout import Reshape
 
 _SMALL_BYTES, _BYTES_PER_INDEX = 4 << 20, 32
 

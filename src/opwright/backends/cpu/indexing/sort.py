@@ -15,7 +15,7 @@ from opwright.core.dtypes import DType, int32, int64
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.loops import Gather, Scatter
-from opwright.loops.indices import changed
+from opwright.loops.indexing import changed
 
 CHECK_BLOCK = 8192
 COUNT, OFFSETS, PLACE = 1, 2, 4

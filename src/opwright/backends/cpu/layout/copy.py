@@ -18,7 +18,7 @@ from opwright.backends.cpu.planner import Planner
 from opwright.backends.cpu.runtime.jobs import ceil_div, job, should_stream
 from opwright.core.dtypes import DType
 from opwright.core.parameters import Array
-from opwright.loops.copy import Box, Copy, CopyLoop, Reshape, Stride, dense_strides, in_memory
+from opwright.loops.layout import Box, Copy, CopyLoop, Reshape, Stride, dense_strides, in_memory
 
 _WALK = Variant("layout.boxes_kernel.walk")
 # Boxes that take turns at runs shorter than this share too many cache lines to be copied one after another.

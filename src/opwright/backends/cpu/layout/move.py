@@ -16,7 +16,7 @@ from opwright.core.dtypes import UNSIGNED_BY_SIZE, uint8
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.loops import Stack, Unstack
-from opwright.loops.copy import NOWHERE, Box, Copy, Line, Track
+from opwright.loops.layout import NOWHERE, Box, Copy, Line, Track
 
 GROUP = 8
 """The most parts that are shuffled apart at once."""

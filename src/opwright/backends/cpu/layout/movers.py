@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.core.dtypes import UNSIGNED_BY_SIZE
-from opwright.loops.copy import Stride
+from opwright.loops.layout import Stride
 
 _REACHES = (1, 2, 4, 8, 16, 32, 64)
 LONGEST_SHORT = 2 * _REACHES[-1]

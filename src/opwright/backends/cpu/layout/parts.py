@@ -14,7 +14,7 @@ from opwright.backends.cpu.planner import Planner
 from opwright.backends.cpu.runtime.jobs import ceil_div, job, should_stream, threads_for
 from opwright.core.dtypes import UNSIGNED_BY_SIZE
 from opwright.core.parameters import Array
-from opwright.loops.copy import Concat, Split
+from opwright.loops.layout import Concat, Split
 
 MOST_PARTS = 128
 """More streams than this would not stay in the first cache."""

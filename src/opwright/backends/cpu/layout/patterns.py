@@ -13,7 +13,7 @@ import numpy as np
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.layout.movers import shuffle_for
 from opwright.core.parameters import Array
-from opwright.loops.copy import Stride
+from opwright.loops.layout import Stride
 
 CHUNK_BYTES = {1: 16, 4: 32}
 """By the bytes in a lane: the widest vectors that most CPUs can shuffle freely."""

@@ -21,7 +21,7 @@ from opwright.backends.cpu.runtime.jobs import ceil_div
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, as_dtype
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
-from opwright.loops.copy import Stride, dense_strides, in_memory, whole_tracks
+from opwright.loops.layout import Stride, dense_strides, in_memory, whole_tracks
 
 GATHER = Variant("layout.strided_kernel.gather")
 

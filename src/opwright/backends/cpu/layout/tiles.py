@@ -16,7 +16,7 @@ from opwright.backends.cpu.layout.movers import (
     shuffle_for,
 )
 from opwright.backends.cpu.runtime.jobs import ceil_div
-from opwright.loops.copy import Stride
+from opwright.loops.layout import Stride
 
 TILE_BYTES = 32 << 10
 SHORTEST_STREAMED = 256

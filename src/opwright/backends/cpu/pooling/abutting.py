@@ -13,7 +13,7 @@ from opwright.backends.cpu.pooling.planes import Planes, divisor_tables, evened
 from opwright.backends.cpu.runtime.jobs import ceil_div, job, should_stream
 from opwright.core.dtypes import DType
 from opwright.core.parameters import Array
-from opwright.loops.window import Windows
+from opwright.loops.pooling import Windows
 
 LANES = 8
 

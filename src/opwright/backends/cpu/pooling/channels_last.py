@@ -22,8 +22,8 @@ from opwright.backends.cpu.pooling.small_planes import PLANES
 from opwright.backends.cpu.runtime.memory import allocator_for
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
-from opwright.loops.copy import Reshape
-from opwright.loops.window import WindowLoop
+from opwright.loops.layout import Reshape
+from opwright.loops.pooling import WindowLoop
 
 Cut = tuple[int | slice, ...]
 

@@ -26,7 +26,7 @@ from opwright.backends.cpu.pooling.planes import (
 from opwright.backends.cpu.runtime.jobs import ceil_div, job, round_up
 from opwright.core.dtypes import DType
 from opwright.core.parameters import Array
-from opwright.loops.window import WindowArgmax, WindowLoop, WindowPut, WindowTake
+from opwright.loops.pooling import WindowArgmax, WindowLoop, WindowPut, WindowTake
 
 INT128 = DType("int128", "int", 16)
 """For kernels alone: no tensor has it."""

@@ -18,7 +18,7 @@ import numpy as np
 from opwright.backends.cpu.pooling.window import LANES, LONGEST_CHAIN, SLACK, method_for
 from opwright.backends.cpu.runtime.jobs import ceil_div, round_up
 from opwright.core.dtypes import BY_NAME, DType, float16, float64
-from opwright.loops.window import WindowLoop, Windows
+from opwright.loops.pooling import WindowLoop, Windows
 
 ROWS_AT_ONCE = 8
 _SHUFFLED_STRIDES = (2, 3, 4)

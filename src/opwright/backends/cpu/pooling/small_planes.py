@@ -18,7 +18,7 @@ from opwright.backends.cpu.pooling.planes import code_of, most_holders, ordered_
 from opwright.backends.cpu.pooling.window import LONGEST_CHAIN
 from opwright.backends.cpu.runtime.jobs import ceil_div, job, round_up, should_stream
 from opwright.core.parameters import Array
-from opwright.loops.window import (
+from opwright.loops.pooling import (
     WindowArgmax,
     WindowLoop,
     WindowMax,

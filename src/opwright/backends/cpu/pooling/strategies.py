@@ -28,7 +28,7 @@ from opwright.backends.cpu.runtime.jobs import ceil_div, job, should_stream
 from opwright.core.dtypes import DType
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
-from opwright.loops.window import (
+from opwright.loops.pooling import (
     WindowArgmax,
     WindowLoop,
     WindowMax,

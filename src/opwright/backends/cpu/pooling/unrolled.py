@@ -14,7 +14,7 @@ from opwright.backends.cpu.pooling.planes import Planes, code_of, divisor_tables
 from opwright.backends.cpu.runtime.jobs import ceil_div, job, round_up, should_stream
 from opwright.core.dtypes import DType
 from opwright.core.parameters import Array
-from opwright.loops.window import Windows
+from opwright.loops.pooling import Windows
 
 PIXELS = 4
 """How many windows of few columns go together."""

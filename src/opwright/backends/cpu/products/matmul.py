@@ -19,7 +19,7 @@ from opwright.core.dtypes import DType
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.loops import Map
-from opwright.loops.contract import MatrixProduct
+from opwright.loops.products import MatrixProduct
 from opwright.scalar import element
 
 # With a shorter side than this for each limb, NumPy's plain loop for integers beats converting them.

@@ -17,8 +17,8 @@ from opwright.backends.cpu.runtime.memory import allocator_for
 from opwright.core.dtypes import BY_NAME, DType, bool_, float64, int64, uint8, uint64
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
-from opwright.loops.copy import Reshape
-from opwright.loops.reduce import Locate, Reduce
+from opwright.loops.layout import Reshape
+from opwright.loops.reductions import Locate, Reduce
 
 _PROBED = 1024
 _FEWEST_IN_TWO_PASSES = 1 << 16

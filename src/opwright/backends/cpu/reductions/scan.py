@@ -14,7 +14,7 @@ from opwright.backends.cpu.reductions.views import Strategy, View
 from opwright.backends.cpu.runtime.jobs import should_stream, threads_for
 from opwright.core.dtypes import DType, float64, int64
 from opwright.core.parameters import Array
-from opwright.loops.reduce import Scan
+from opwright.loops.reductions import Scan
 
 _WIDEST_TILE, _WIDEST_TURNED_TILE = 1024, 384
 _BLOCKS, _LEAST_SEGMENT_TERMS = 64, 128

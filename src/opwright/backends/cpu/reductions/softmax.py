@@ -13,7 +13,7 @@ from opwright.backends.cpu.reductions.views import Strategy, View
 from opwright.backends.cpu.runtime.jobs import ceil_div
 from opwright.core.dtypes import float64
 from opwright.core.parameters import Array
-from opwright.loops.reduce import Softmax
+from opwright.loops.reductions import Softmax
 
 # In elements.
 _PATCH, _SEGMENT, _MOST_HELD = 4 << 10, 16 << 10, 256 << 10

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-from opwright.loops.copy import dense_strides
+from opwright.loops.layout import dense_strides
 
 Strategy = Literal["long", "short", "columns"]
 Axis = tuple[int, int]

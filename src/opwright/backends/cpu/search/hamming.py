@@ -20,7 +20,7 @@ from opwright.backends.cpu.runtime.memory import allocator_for
 from opwright.backends.cpu.search import best
 from opwright.core.dtypes import int32
 from opwright.core.parameters import Array
-from opwright.loops.bits import NearestCodes
+from opwright.loops.search import NearestCodes
 
 VECTOR_BYTES = 32
 PLANE_CODES = 8 * VECTOR_BYTES

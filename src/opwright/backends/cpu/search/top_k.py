@@ -17,7 +17,7 @@ from opwright.backends.cpu.runtime.memory import allocator_for
 from opwright.backends.cpu.search import best
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int32, int64
 from opwright.core.parameters import Array
-from opwright.loops.select import TopK
+from opwright.loops.search import TopK
 
 TILE = 4096
 STEP = 32

@@ -2,7 +2,7 @@
 
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer
-from opwright.loops.runs import MOST_REPEATS
+from opwright.loops.selection import MOST_REPEATS
 
 
 @staged

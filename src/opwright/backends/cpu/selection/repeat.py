@@ -18,7 +18,7 @@ from opwright.backends.cpu.runtime.rehearsal import first_word
 from opwright.backends.cpu.selection.sized import SPAN_BYTES, counting_job, writing_job
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int32, int64
 from opwright.core.parameters import Array
-from opwright.loops.runs import Repeat
+from opwright.loops.selection import Repeat
 
 BLOCK = 256
 TILE_BYTES = 8 << 10

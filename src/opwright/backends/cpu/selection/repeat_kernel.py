@@ -28,7 +28,7 @@ from opwright.backends.cpu.selection.offsets_kernel import add_up
 from opwright.backends.cpu.selection.repeat import BLOCK, TILE_BYTES, CountSizes, FillSizes
 from opwright.backends.cpu.selection.sized import ADDS_UP, COUNTS, SPAN_BYTES
 from opwright.core.dtypes import DType, int64, uint8
-from opwright.loops.runs import MOST_REPEATS
+from opwright.loops.selection import MOST_REPEATS
 
 _STORE_BYTES = 64
 _BUFFER_BYTES = TILE_BYTES + 2 * _STORE_BYTES

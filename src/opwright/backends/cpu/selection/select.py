@@ -18,8 +18,7 @@ from opwright.backends.cpu.selection.sized import SPAN_BYTES, counting_job, writ
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, bool_
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
-from opwright.loops.runs import FindRuns
-from opwright.loops.select import Compress, Coordinates
+from opwright.loops.selection import Compress, Coordinates, FindRuns
 
 BLOCK = 4096
 BLOCK_WORDS = BLOCK // 64

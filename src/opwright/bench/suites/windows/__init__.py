@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from opwright.bench.workloads import Draw, Problem
 from opwright.core.dtypes import BY_NAME
-from opwright.loops.window import Windows
+from opwright.loops.pooling import Windows
 
 # Past the cache, and no more: peers take seconds over each hundred megabytes.
 _LARGE_BYTES = 80 << 20

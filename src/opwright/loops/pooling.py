@@ -1,4 +1,4 @@
-"""The window family: reduce windows that slide along one axis, or along two that are neighbours."""
+"""The pooling family: reduce windows that slide along one axis, or along two that are neighbours."""
 
 import math
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""The copy family: boxes of elements that go from one strided place to another, by element width alone."""
+"""The layout family: boxes of elements that go from one strided place to another, by element width alone."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,35 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from opwright.core.spec import Spec
-from opwright.loops.move import Stack, Unstack
+
+
+@dataclass(frozen=True)
+class Unstack:
+    """Copy each position along `axis` into an output of its own."""
+
+    source: Spec
+    axis: int
+
+    @property
+    def inputs(self) -> tuple[Spec, ...]:
+        return (self.source,)
+
+    streamed = inputs
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Copy each source to its own position along `axis` of the result."""
+
+    sources: tuple[Spec, ...]
+    result: Spec
+    axis: int
+
+    @property
+    def inputs(self) -> tuple[Spec, ...]:
+        return self.sources
+
+    streamed = inputs
 
 
 class Line(NamedTuple):

@@ -1,4 +1,4 @@
-"""Matrix products, which each backend hands to its array library's BLAS."""
+"""The products family: matrix products, which each backend hands to its array library's BLAS."""
 
 from dataclasses import dataclass
 

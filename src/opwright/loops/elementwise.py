@@ -1,4 +1,4 @@
-"""The map family: one scalar expression for each position."""
+"""The elementwise family: one scalar expression for each position, or one element for each packed bit."""
 
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
@@ -85,3 +85,15 @@ class Map:
         """Whether the result may be this input's own memory, if that is dense."""
         plain = not (self.lag or self.pack_bits) and self.repeat == (1, 1)
         return plain and tensor.size == self.size and tensor.dtype.size == self.result.dtype.size
+
+
+@dataclass(frozen=True)
+class UnpackBits:
+    """Store each bit of the source's bytes as a 0 or a 1, the highest bit first."""
+
+    source: Spec
+    result: Spec
+
+    @property
+    def inputs(self) -> tuple[Spec, ...]:
+        return (self.source,)

@@ -1,4 +1,4 @@
-"""The reduce family: combine the elements along some axes, at once, as a running sum, or into a softmax."""
+"""The reductions family: combine the elements along some axes, at once, as a running sum, or into a softmax."""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The runs family: between a sequence, and its runs of equal elements."""
+"""The selection family: results whose length the data decides, by a condition or by runs of equal elements."""
 
 from dataclasses import dataclass
 
@@ -8,6 +8,41 @@ from opwright.core.errors import ShapeError
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.loops.loop import OverSource
+
+
+@dataclass(frozen=True)
+class Compress:
+    """The slices of `source` along `axis` at which `condition` is not zero. With no axis, the elements in C order."""
+
+    source: Spec
+    condition: Spec
+    axis: int | None
+
+    @property
+    def inputs(self) -> tuple[Spec, ...]:
+        return self.source, self.condition
+
+    @property
+    def around(self) -> tuple[int, int, int]:
+        return (1, self.source.size, 1) if self.axis is None else self.source.around(self.axis)
+
+    def result(self, count: int) -> Spec:
+        return Spec((count,) if self.axis is None else self.source.replacing(self.axis, count), self.source.dtype)
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """A row of int64 coordinates for each element of `condition` that is not zero, in C order."""
+
+    condition: Spec
+
+    @property
+    def inputs(self) -> tuple[Spec, ...]:
+        return (self.condition,)
+
+    def result(self, count: int) -> Spec:
+        return Spec((count, len(self.condition.sizes)), "int64")
+
 
 # More than any memory holds, and few enough that thousands of such lengths add up within 64 bits.
 MOST_REPEATS = 1 << 48
