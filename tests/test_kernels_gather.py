@@ -31,8 +31,8 @@ def test_any_rows_of_any_layout(dtype):
         rows = pick(rng, [rows, size_up_to(rng, rows)])
         buffer = fences.empty((rows, length), x.dtype.newbyteorder("="))
         spans = start * width, rows, pitch * width, length * width
-        gather = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 8)(int(layout[0]))
-        run = partial(gather, layout.ctypes.data, x.ctypes.data, *spans, buffer.ctypes.data)
+        gather = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 8)(int(layout.array[0]))
+        run = partial(gather, layout.array.ctypes.data, x.ctypes.data, *spans, buffer.ctypes.data)
         bounds.checked(run, layout=layout, x=x, buffer=buffer)()
         expected = x.flatten()[start + pitch * np.arange(rows)[:, None] + np.arange(length)]
         assert buffer.tobytes() == expected.astype(buffer.dtype).tobytes(), (x.shape, x.strides, spans)

@@ -11,6 +11,7 @@ from map_samples import random_operand, random_shape
 import opwright as ow
 from opwright.backends import cpu, reference
 from opwright.backends.cpu.elementwise.map_program import map_layout
+from opwright.backends.meta import Meta
 from opwright.loops import Map
 from opwright.scalar import cast, element, position, stored, substitute
 
@@ -60,15 +61,16 @@ def test_any_span_of_a_result_can_be_computed_alone():
         arrays = {name: random_operand(rng, shape, "float32") for name in "ab"}
         a, b = elements(**arrays)
         loop = Map(a * b + cast(position(), "float32"), ow.Spec(shape, "float32"))
-        expected, layout = run(reference, loop, **arrays).ravel(), map_layout(loop, list(arrays.values()))
+        expected, layout = run(reference, loop, **arrays).ravel(), map_layout(loop, [*map(Meta.of, arrays.values())])
         objects = np.empty(2, object)
         objects[0], objects[1] = arrays.values()
         rows = int(rng.integers(1, min(4, loop.size) + 1))
         pitch = loop.size // rows
         length = int(rng.integers(1, min(pitch, rng.choice([40, 2000, pitch])) + 1))
         start, buffer = int(rng.integers(pitch - length + 1)), np.full(rows * length + 64, -1, np.float32)
-        evaluate = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 8)(int(layout[0]))
-        evaluate(layout.ctypes.data, objects.ctypes.data, 4 * start, rows, 4 * pitch, 4 * length, buffer.ctypes.data)
+        evaluate = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 8)(int(layout.array[0]))
+        words = layout.array.ctypes.data
+        evaluate(words, objects.ctypes.data, 4 * start, rows, 4 * pitch, 4 * length, buffer.ctypes.data)
         spans = [expected[start + row * pitch :][:length] for row in range(rows)]
         np.testing.assert_array_equal(buffer, np.concatenate([*spans, [-1] * 64]))
 

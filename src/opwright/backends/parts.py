@@ -4,17 +4,21 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from opwright.backends import Step
+from opwright.backends.meta import Meta
 from opwright.core.dtypes import as_dtype
 from opwright.core.parameters import Array
 from opwright.loops import Loop
 
 
-def paired(array: Array) -> Array:
+def paired(array: Any) -> Any:
     """A view of a complex array with a last axis for the parts. Any other array stays as it is."""
     dtype = as_dtype(array.dtype)
     if dtype.kind != "complex":
         return array
-    return array[..., None].view(dtype.part.numpy.newbyteorder(array.dtype.byteorder))
+    part = dtype.part.numpy.newbyteorder(array.dtype.byteorder)
+    if isinstance(array, Meta):
+        return Meta((*array.shape, 2), part, None if array.is_dense else (*array.strides, part.itemsize))
+    return array[..., None].view(part)
 
 
 def views_of(tensors: Sequence[Any], view: Callable[[Any], Any] = paired) -> list[Any]:

@@ -32,3 +32,8 @@ BYTES_WITHOUT_GIL = 32 << 10
 """Giving up the GIL can mean a long wait to get it back, which less work than this does not repay."""
 BYTES_PER_LAUNCH = 4 << 30
 """About 0.3 s. Python handles signals only between launches, so a job with more work gets several."""
+
+
+def crowded(pitch: int) -> bool:
+    """Whether rows this far apart compete for a few sets of a cache."""
+    return pitch % 2048 == 0

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from opwright.backends import Step
 from opwright.backends.cpu.jit.variants import Variant
-from opwright.core.parameters import Array
 from opwright.loops import Loop
 
 
@@ -16,7 +15,7 @@ class Reordering(NamedTuple):
     """A loop and its inputs, which give the result with its axes in this order."""
 
     loop: Loop
-    inputs: list[Array]
+    inputs: list[Any]
     order: tuple[int, ...]
 
 

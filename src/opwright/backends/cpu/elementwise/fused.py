@@ -5,17 +5,17 @@ that goes with the layout holds the producer's own inputs, as objects.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from opwright.backends import Step, cpu
 from opwright.backends.cpu.elementwise.map_program import map_layout, transposed_operands, without_repeats
 from opwright.backends.cpu.groups import scatter_gathered
 from opwright.backends.cpu.indexing import sort
 from opwright.backends.cpu.jit.variants import Variant
-from opwright.backends.cpu.layout.strided import computed, held, layout_of
+from opwright.backends.cpu.layout.strided import Computed, held, layout_of
 from opwright.backends.cpu.planner import Planner
+from opwright.backends.cpu.runtime.words import Address, Words
+from opwright.backends.meta import Meta
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.loops import Gather, Loop, Map
@@ -29,7 +29,7 @@ Take = Callable[[Iterator[Array]], Array]
 
 class GatherWords(NamedTuple):
     code: int
-    source_layout: int
+    source_layout: Address
     slots: int
     indices: int
     piece: int
@@ -42,11 +42,10 @@ def _gather_variant(loop: Gather) -> Variant:
     )
 
 
-def _gathered(loop: Gather, spec: Spec, source: Array, indices: Array) -> tuple[Array, Take]:
+def _gathered(loop: Gather, spec: Spec, source: Array, indices: Array) -> tuple[Any, Take]:
     _, slots, inner = loop.source.around(loop.axis)
     layout, index = layout_of(source), sort.index_dtype(loop.indices)
-    address = 0 if layout is None else layout.ctypes.data
-    words = GatherWords(_gather_variant(loop).address(), address, slots, indices.size, inner * loop.source.dtype.size)
+    words = GatherWords(_gather_variant(loop).address(), layout, slots, indices.size, inner * loop.source.dtype.size)
     check = sort.range_check(index, indices.size, slots)
 
     def take(arrays: Iterator[Array]) -> Array:
@@ -56,7 +55,7 @@ def _gathered(loop: Gather, spec: Spec, source: Array, indices: Array) -> tuple[
             loop.check_indices(indices)
         return held([source, native])
 
-    return computed(spec, np.array(words, np.int64), layout), take
+    return Computed(spec, Words(words)), take
 
 
 def _operands(loop: Loop, arrays: Iterator[Array]) -> tuple[list[Array], list[Take]]:
@@ -66,7 +65,7 @@ def _operands(loop: Loop, arrays: Iterator[Array]) -> tuple[list[Array], list[Ta
     return [model for model, _ in pairs], [take for _, take in pairs]
 
 
-def _operand(spec: Spec, producer: Loop | None, arrays: Iterator[Array]) -> tuple[Array, Take]:
+def _operand(spec: Spec, producer: Loop | None, arrays: Iterator[Array]) -> tuple[Any, Take]:
     if producer is None:
         return next(arrays), next
     if isinstance(producer, Gather):
@@ -74,9 +73,9 @@ def _operand(spec: Spec, producer: Loop | None, arrays: Iterator[Array]) -> tupl
     models, takes = _operands(producer, arrays)
     inner = producer.loop if isinstance(producer, Fused) else producer
     assert isinstance(inner, Map)
-    inner, plain = without_repeats(inner, models)
+    inner, plain = without_repeats(inner, [*map(Meta.of, models)])
     grain = next(iter(transposed_operands(inner, plain).values()), None) if not inner.pack_bits else None
-    return computed(spec, map_layout(inner, plain), grain=grain), lambda arrays: held([take(arrays) for take in takes])
+    return Computed(spec, map_layout(inner, plain), grain), lambda arrays: held([take(arrays) for take in takes])
 
 
 def prepare(loop: Fused, inputs: Sequence[Array], out: Array | None) -> Step:

@@ -20,6 +20,7 @@ from opwright.backends.cpu.machine import BYTES_PER_LAUNCH
 from opwright.backends.cpu.planner import Planner
 from opwright.backends.cpu.runtime.jobs import ceil_div, job, should_stream
 from opwright.backends.cpu.runtime.threads import get_num_threads
+from opwright.backends.meta import Meta
 from opwright.core.dtypes import UNSIGNED_BY_SIZE
 from opwright.core.parameters import Array
 from opwright.loops import Map
@@ -82,13 +83,13 @@ def _operations(loop: Map) -> int:
     return sum(bool(node.operands) for node in expanded(loop.value).walk(eager=False))
 
 
-def prepare(loop: Map, inputs: Sequence[Array], out: Array | None) -> Step:
+def prepare(loop: Map, given: Sequence[Meta | Array], out: Meta | Array | None) -> Step:
     if not loop.result.size:
         return lambda *arrays: None
-    loop, inputs = without_repeats(loop, inputs)
+    loop, inputs = without_repeats(loop, [*map(Meta.of, given)])
     bits = 1 << loop.log_bits
     # In place, each line has just been read into the cache.
-    streaming = should_stream(loop.result.nbytes) and loop.repeat == (1, 1) and all(out is not x for x in inputs)
+    streaming = should_stream(loop.result.nbytes) and loop.repeat == (1, 1) and all(out is not x for x in given)
     streaming = streaming and _operations(loop) <= _MOST_STREAMED_OPERATIONS
     transposed = transposed_operands(loop, inputs)
     if (

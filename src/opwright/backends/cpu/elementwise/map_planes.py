@@ -1,15 +1,15 @@
 """A map over lines, along which each operand is contiguous or constant: slices of rows, and most broadcasts."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from opwright.backends.cpu.elementwise.map_loop import InnerLoop
 from opwright.backends.cpu.jit.variants import Variant
-from opwright.backends.cpu.layout.strided import axis_table, holding, memory_strides
+from opwright.backends.cpu.layout.strided import axis_table, memory_strides
 from opwright.backends.cpu.runtime.jobs import round_up
-from opwright.core.parameters import Array
+from opwright.backends.cpu.runtime.words import Address, Words
+from opwright.backends.meta import Meta
 from opwright.loops import Map
 from opwright.loops.layout import dense_strides
 
@@ -37,7 +37,7 @@ class Operand(NamedTuple):
     place: int
     step: int
     pitch: int
-    axes: int
+    axes: Address
     """A table that gives where each line starts."""
 
 
@@ -47,15 +47,15 @@ class _Axis(NamedTuple):
     """One for each operand."""
 
 
-def _strides_over(shape: tuple[int, ...], array: Array) -> Sequence[int] | None:
+def _strides_over(shape: tuple[int, ...], array: Meta) -> Sequence[int] | None:
     """None if the operand cannot be read where it lies."""
     if memory_strides(array) is None or not array.dtype.isnative:
         return None
     if array.size == 1:
         return [0] * len(shape)
-    if array.size < np.prod(shape) or array.shape == shape:
-        return np.broadcast_to(array, shape).strides
-    return dense_strides(shape, array.itemsize) if array.flags.c_contiguous else None
+    if array.size < math.prod(shape) or array.shape == shape:
+        return array.broadcast_to(shape).strides
+    return dense_strides(shape, array.itemsize) if array.is_dense else None
 
 
 def _joint_axes(shape: tuple[int, ...], strides: Sequence[Sequence[int]], most_columns: int) -> list[_Axis]:
@@ -70,7 +70,7 @@ def _joint_axes(shape: tuple[int, ...], strides: Sequence[Sequence[int]], most_c
     return axes
 
 
-def planes_layout(loop: Map, inputs: Sequence[Array], most_columns: int) -> Array | None:
+def planes_layout(loop: Map, inputs: Sequence[Meta], most_columns: int) -> Words | None:
     """A layout like `map_layout`'s, or None where spans do better."""
     if loop.lag or loop.repeat != (1, 1) or loop.size < 4 * _LEAST_PLANE or not inputs:
         return None
@@ -87,7 +87,7 @@ def planes_layout(loop: Map, inputs: Sequence[Array], most_columns: int) -> Arra
         return None
     # A line's last vector overlaps the one before. That work is worth repeating only to save a cheap map a gather.
     if 8 * round_up(columns, inner.lanes) > 9 * columns and (
-        all(array.flags.c_contiguous for array in inputs) or any(node.kind == "function" for node in loop.value.walk())
+        all(array.is_dense for array in inputs) or any(node.kind == "function" for node in loop.value.walk())
     ):
         return None
     places = [names.index(name) for name, _ in inner.reads]
@@ -104,5 +104,5 @@ def planes_layout(loop: Map, inputs: Sequence[Array], most_columns: int) -> Arra
         )
     ]
     for place, table in zip(places, tables, strict=True):
-        words += Operand(place, steps[place], axes[1].strides[place], table.ctypes.data)
-    return holding(np.array([*words, *inner.constants], np.int64), tables)
+        words += Operand(place, steps[place], axes[1].strides[place], table)
+    return Words(words, inner.constants)

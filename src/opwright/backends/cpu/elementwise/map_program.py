@@ -5,15 +5,14 @@ from collections.abc import Container, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from opwright.backends.cpu.elementwise.map_loop import CURSOR_WORDS, Access, InnerLoop, period_of, trailing_ones
 from opwright.backends.cpu.elementwise.map_planes import planes_layout
 from opwright.backends.cpu.jit.variants import Variant
-from opwright.backends.cpu.layout.strided import Grain, grain_of, holding, layout_of, memory_strides, shuffled_layout
+from opwright.backends.cpu.layout.strided import Grain, grain_of, layout_of, memory_strides, shuffled_layout
 from opwright.backends.cpu.runtime.jobs import ceil_div, round_up
+from opwright.backends.cpu.runtime.words import Address, Words
+from opwright.backends.meta import Meta
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType
-from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.loops import Map
 from opwright.scalar import element, substitute
@@ -53,7 +52,7 @@ class Read(NamedTuple):
     place: int
     size: int
     lag: int
-    layout: int
+    layout: Address
     period: int
     """After this many positions the operand repeats."""
     dense: int
@@ -71,25 +70,25 @@ def expander(dtype: DType) -> Variant:
 
 
 class _Operand(NamedTuple):
-    layout: Array | None
+    layout: Words | None
     period: int
     dense: bool
 
 
-def _operand(loop: Map, spec: Spec, array: Array, access: Access) -> _Operand:
+def _operand(loop: Map, spec: Spec, array: Meta, access: Access) -> _Operand:
     if not loop.broadcasts(spec):
         own = layout_of(array)
         return _Operand(own, spec.size, own is None)
     shape = loop.shape
     if access.mode == "stepped":
         ones = trailing_ones(spec.sizes)
-        shape, array = shape[:-ones], array.squeeze(tuple(range(-ones, 0)))
+        shape, array = shape[:-ones], array.transpose(range(array.ndim - ones))
     period, own = period_of(array.shape, shape), layout_of(array)
     if spec.size == math.prod(shape):
         return _Operand(own, period, own is None)
     if own is not None:
-        return _Operand(layout_of(np.broadcast_to(array, shape)), period, False)
-    if (shuffles := shuffled_layout(np.broadcast_to(array, shape))) is not None:
+        return _Operand(layout_of(array.broadcast_to(shape)), period, False)
+    if (shuffles := shuffled_layout(array.broadcast_to(shape))) is not None:
         return _Operand(shuffles, period, period == spec.size)
     axes: list[list[int]] = []
     stride = 1
@@ -100,23 +99,24 @@ def _operand(loop: Map, spec: Spec, array: Array, access: Access) -> _Operand:
             axes.append([full, stride * (size > 1)])
         stride *= size
     words = [expander(spec.dtype).address(), len(axes), spec.size, *(word for axis in axes for word in axis)]
-    return _Operand(np.array(words, np.int64), period, period == spec.size)
+    return _Operand(Words(words), period, period == spec.size)
 
 
-def without_repeats(loop: Map, inputs: Sequence[Array]) -> tuple[Map, Sequence[Array]]:
+def without_repeats(loop: Map, inputs: Sequence[Meta]) -> tuple[Map, Sequence[Meta]]:
     """The same map, in which operands broadcast along the axes where their stride is 0."""
     arrays, elements = list(inputs), {}
     for place, (spec, array) in enumerate(zip(loop.inputs, inputs, strict=True)):
         strides = memory_strides(array)
         if strides is None or 0 not in strides or array.shape != spec.sizes:
             continue
-        once = array[tuple(slice(None if stride else 1) for stride in strides)]
+        sizes = [size if stride else min(size, 1) for size, stride in zip(array.shape, strides, strict=True)]
+        once = Meta(sizes, array.dtype, strides)
         if once.size < spec.size and (once.size == 1 or spec.size < loop.size or spec.sizes == loop.shape):
             arrays[place], elements[spec.name] = once, element(Spec(once.shape, spec.dtype, spec.name))
     return replace(loop, value=substitute(loop.value, elements)) if elements else loop, arrays
 
 
-def transposed_operands(loop: Map, inputs: Sequence[Array]) -> dict[str, Grain]:
+def transposed_operands(loop: Map, inputs: Sequence[Meta]) -> dict[str, Grain]:
     pairs = zip(loop.inputs, inputs, strict=True)
     return {spec.name: grain for spec, array in pairs if spec.size == loop.size and (grain := grain_of(array))}
 
@@ -130,12 +130,12 @@ def tile_positions(loop: Map, transposed: Container[str]) -> int:
 
 def map_layout(
     loop: Map,
-    inputs: Sequence[Array],
+    inputs: Sequence[Meta],
     *,
     streaming: bool = False,
     spread: bool = False,
     most_columns: int = _LONGEST_SPAN,
-) -> Array:
+) -> Words:
     """A layout like `layout_of`'s, through which `frame.read` computes a map's result where it would gather.
 
     The source that goes with it is the data of a NumPy array of objects that holds `loop.inputs` in order, or the
@@ -161,10 +161,10 @@ def map_layout(
     for (place, spec, _, lag, access), (layout, period, dense), run, share in zip(
         reads, operands, runs, shares, strict=True
     ):
-        address, cycle = 0 if layout is None else layout.ctypes.data, access.length * (access.mode == "cyclic")
+        address, cycle = layout, access.length * (access.mode == "cyclic")
         size, tiled = spec.dtype.size, spec.name in transposed
         words += Read(place, size, min(lag, loop.size), address, period, dense, run, cycle, tiled, end)
         end += round_up(int((tile if tiled else span) * share) + (cycle + inner.lanes) * size + _SLACK_BYTES, 64)
     shape = len(inner.reads), inner.lanes, loop.log_bits, span, tile, spread, min(loop.lag, loop.size)
     program = Program(EVALUATE.address(), inner.variant.address(), *shape, streaming, spare, end)
-    return holding(np.array([*program, *words, *inner.constants], np.int64), operands)
+    return Words(program, words, inner.constants)

@@ -11,9 +11,10 @@ from opwright.backends.cpu.elementwise import map_order
 from opwright.backends.cpu.elementwise.map_program import map_layout, tile_positions
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.layout.strided import Grain, turning
-from opwright.backends.cpu.layout.tiles import SHORTEST_STREAMED, crowded
+from opwright.backends.cpu.layout.tiles import SHORTEST_STREAMED
+from opwright.backends.cpu.machine import crowded
 from opwright.backends.cpu.runtime.jobs import Job, ceil_div, job, round_up, should_stream
-from opwright.core.parameters import Array
+from opwright.backends.meta import Meta
 from opwright.loops import Map
 
 GATHERING, TURNING = Variant("elementwise.map_tiles_kernel.gathering"), Variant("elementwise.map_tiles_kernel.turning")
@@ -68,14 +69,14 @@ def _tiles(loop: Map, grain: Grain, run: int, room: int) -> Tiles:
     return Tiles(loop.size // (lines * columns), lines, columns, *extents, *counts, len(loop.inputs), loop.log_bits)
 
 
-def _along_grain(loop: Map, inputs: Sequence[Array], grain: Grain) -> tuple[Map, list[Array]] | None:
+def _along_grain(loop: Map, inputs: Sequence[Meta], grain: Grain) -> tuple[Map, list[Meta]] | None:
     """The map with its lines as the last axes, if it can be computed in another order."""
     shape = loop.shape
     order = sorted(range(len(shape)), key=lambda axis: grain.pitch <= math.prod(shape[axis + 1 :]) < math.prod(grain))
     return map_order.transposed(loop, inputs, order)
 
 
-def _turning(loop: Map, turned: tuple[Map, list[Array]], grain: Grain, streaming: bool, work: int) -> Job:
+def _turning(loop: Map, turned: tuple[Map, list[Meta]], grain: Grain, streaming: bool, work: int) -> Job:
     size = loop.result.dtype.size
     stages = (streaming or crowded(grain.pitch * size)) and grain.pitch * size >= SHORTEST_STREAMED
     run = min(_TURNED_RUN // size, _STAGED_LINES) if stages else _TURNED_RUN // size
@@ -88,7 +89,7 @@ def _turning(loop: Map, turned: tuple[Map, list[Array]], grain: Grain, streaming
     return job(TURNING, tiles, blocks=tiles.blocks, work=work, scratch=room)
 
 
-def prepare(loop: Map, inputs: Sequence[Array], transposed: dict[str, Grain], streaming: bool, work: int) -> Job:
+def prepare(loop: Map, inputs: Sequence[Meta], transposed: dict[str, Grain], streaming: bool, work: int) -> Job:
     widths = {spec.name: spec.dtype.size for spec in loop.inputs if spec.size == loop.size}
     narrowest, size = min(transposed, key=widths.__getitem__), loop.result.dtype.size
     grain = transposed[narrowest]

@@ -16,6 +16,7 @@ from opwright.backends.cpu.layout.strided import shuffled
 from opwright.backends.cpu.layout.tiles import TILE_BYTES, Layout, tiling
 from opwright.backends.cpu.planner import Planner
 from opwright.backends.cpu.runtime.jobs import ceil_div, job, should_stream
+from opwright.backends.meta import Meta
 from opwright.core.dtypes import DType
 from opwright.core.parameters import Array
 from opwright.loops.layout import Box, Copy, CopyLoop, Reshape, Stride, dense_strides, in_memory
@@ -61,7 +62,7 @@ class Entry(NamedTuple):
     staged_rows: int
 
 
-def _swapped_unit(array: Array, dtype: DType) -> int:
+def _swapped_unit(array: Meta, dtype: DType) -> int:
     """A dtype with no row keeps its byte order in the result."""
     if array.dtype.isnative or dtype.opaque is not None or dtype.size == 1:
         return 0
@@ -77,7 +78,7 @@ def _row_ends(box: Box, last: int) -> tuple[object, object]:
     return (along[0].target.start, across), (along[0].target.start + along[0].size, across)
 
 
-def _placed(copy: Copy, inputs: Sequence[Array]) -> Iterator[tuple[Places, Layout]]:
+def _placed(copy: Copy, inputs: Sequence[Meta]) -> Iterator[tuple[Places, Layout]]:
     """The boxes in memory. One that transposes takes in a few zeros after its rows, to write whole vectors."""
     dtype, boxes, last = copy.results[0].dtype, copy.filled_boxes(), len(copy.results[0].sizes) - 1
     dense = [dense_strides(result.sizes, dtype.size) for result in copy.results]
@@ -119,12 +120,12 @@ def _by_shuffles(places: Places, box: Layout, total: int) -> Step | None:
     return job(COPY_PATTERN, [layout, places[1], total], blocks=ceil_div(total, COPIED_BLOCK), work=2 * total)
 
 
-def prepare(loop: CopyLoop, inputs: Sequence[Array], out: Array | None) -> Step:
+def prepare(loop: CopyLoop, inputs: Sequence[Meta | Array], out: Meta | Array | None) -> Step:
     copy = loop.as_copy()
     width, total = copy.results[0].dtype.size, sum(result.nbytes for result in copy.results)
     if not total:
         return lambda *arrays: None
-    boxes, streaming = list(_placed(copy, inputs)), should_stream(total)
+    boxes, streaming = list(_placed(copy, [*map(Meta.of, inputs)])), should_stream(total)
     if len(boxes) == len(inputs) == len(copy.results) == 1 and (step := _by_shuffles(*boxes[0], total)):
         return step
     interleaved = len(boxes) > 1 and any(_has_short_runs(layout) for _, layout in boxes)

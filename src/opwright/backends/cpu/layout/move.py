@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from opwright.backends import Step
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.layout import copy
@@ -74,7 +72,7 @@ def _as_it_lies(loop: Unstack, array: Array) -> tuple[Unstack, Array]:
     others = [each for each in range(array.ndim) if each != axis]
     further = (place + 1 for place, each in enumerate(others) if abs(strides[each]) > abs(strides[axis]))
     place = max(further, default=0)
-    array = np.moveaxis(array, axis, place)
+    array = array.transpose([*others[:place], axis, *others[place:]])
     return Unstack(Spec(array.shape, loop.source.dtype, loop.source.name), place), array
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.layout.movers import shuffle_for
+from opwright.backends.cpu.runtime.words import Address
 from opwright.core.parameters import Array
 from opwright.loops.layout import Stride
 
@@ -40,11 +41,11 @@ class Pattern(NamedTuple):
     plane_cells: int
     period_cells: int
     chunks: int
-    picks: int
+    picks: Address
     """A vector for each chunk, with the lane that each of its own comes from."""
-    places: int
+    places: Address
     """For each chunk, its offsets in the source and the target, as int32."""
-    outer_axes: int
+    outer_axes: Address
     lowest: int
     held: int
     """If this is not 0, a plane repeats so few bytes, from `lowest` on, that they are loaded from a copy."""

@@ -1,7 +1,7 @@
 """Describing an input that is not dense, so that kernels can read it a span at a time with no full copy."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from opwright.backends.cpu.layout.movers import (
 )
 from opwright.backends.cpu.layout.patterns import GATHER_PATTERN, Pattern, period_of
 from opwright.backends.cpu.runtime.jobs import ceil_div
+from opwright.backends.cpu.runtime.words import Address, Words
+from opwright.backends.meta import Meta
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, as_dtype
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
@@ -30,36 +32,21 @@ _AHEAD, _TURNED_AHEAD = 4096, 256
 _LEAST_PLANE = 48
 
 
-class _Computed(np.ndarray[Any, Any]):
-    words: Array
-    grain: "Grain | None"
+class Computed(Meta):
+    """What to plan for in place of an input that is computed as it is read, by the code that `layout` names."""
+
+    def __init__(self, spec: Spec, layout: Words, grain: "Grain | None" = None) -> None:
+        super().__init__(spec.sizes, spec.dtype.numpy, (0,) * len(spec.sizes))
+        self.layout, self.grain, self.is_dense = layout, grain, False
 
 
-def computed(spec: Spec, words: Array, tables: object = None, grain: "Grain | None" = None) -> Array:
-    """What to plan for in place of an input that the code named by `words` computes. They may point into `tables`."""
-    model = _Computed(spec.sizes, spec.dtype.numpy, bytes(spec.dtype.size), 0, (0,) * len(spec.sizes))
-    model.words, model.grain = holding(words, tables), grain
-    return model
-
-
-def is_computed(array: Array) -> bool:
-    return isinstance(array, _Computed)
+def is_computed(array: Meta | Array) -> bool:
+    return isinstance(array, Computed)
 
 
 def held(arrays: Sequence[Array]) -> Array:
     """What a step gets in place of a computed input: the arrays that it is computed from, as objects."""
     return np.fromiter(arrays, object, len(arrays))
-
-
-class _Words(np.ndarray[Any, Any]):
-    tables: object
-
-
-def holding(words: Array, tables: object) -> Array:
-    """The words, which now keep alive the tables whose addresses they hold."""
-    result = words.view(_Words)
-    result.tables = words, tables
-    return result
 
 
 class Strided(NamedTuple):
@@ -73,14 +60,14 @@ class Strided(NamedTuple):
     log_unit: int
     columns: int
     column_stride: int
-    inner_axes: int
+    inner_axes: Address
     """A table of the axes between the columns and the lines."""
     line_units: int
     lines: int
     line_stride: int
     planes: int
     plane_stride: int
-    outer_axes: int
+    outer_axes: Address
     in_runs: int
     """Whether the columns are contiguous, and so are moved as one piece."""
     mover: int
@@ -100,66 +87,66 @@ class Grain(NamedTuple):
     lines: int
 
 
-def axis_table(axes: Sequence[Sequence[int]]) -> Array:
+def axis_table(axes: Sequence[Sequence[int]]) -> Words:
     """A count, then the size and the stride of each axis, which come from the innermost out."""
-    return np.array([len(axes), *(word for axis in axes for word in axis[:2])], np.int64)
+    return Words(len(axes), [axis[:2] for axis in axes])
 
 
-def _axes(array: Array, unit: int) -> list[Stride]:
+def _axes(array: Meta | Array, unit: int) -> list[Stride]:
     """The fewest, from the innermost out, for a copy into dense memory."""
     shape, strides = (*array.shape, array.itemsize // unit), (*array.strides, unit)
     return in_memory(whole_tracks(shape), strides, dense_strides(shape, unit))[2]
 
 
-def grain_of(array: Array) -> Grain | None:
+def grain_of(array: Meta | Array) -> Grain | None:
     """None unless the input is transposed. One that is should be read at least a cache line's worth of lines at once.
 
     `frame.read_rows` does that for rows at the grain's pitch, and `frame.read` for a span of several pitches.
     """
-    if isinstance(array, _Computed):
+    if isinstance(array, Computed):
         return array.grain
-    if array.flags.c_contiguous:
+    if Meta.of(array).is_dense:
         return None
     axes = _axes(array, array.itemsize)
     place = nearest(axes)
     return Grain(axes[place].target // array.itemsize, axes[place].size) if place else None
 
 
-def memory_strides(array: Array) -> tuple[int, ...] | None:
+def memory_strides(array: Meta | Array) -> tuple[int, ...] | None:
     """None for a computed input."""
-    return None if isinstance(array, _Computed) else array.strides
+    return None if isinstance(array, Computed) else array.strides
 
 
-def memory_order(array: Array) -> tuple[int, ...]:
+def memory_order(array: Meta | Array) -> tuple[int, ...]:
     """The axes from the outermost in memory. Those of one element stay where they are."""
     long = [axis for axis, size in enumerate(array.shape) if size > 1]
     ranked = iter(sorted(long, key=lambda axis: -abs(array.strides[axis])))
     return tuple(next(ranked) if axis in long else axis for axis in range(array.ndim))
 
 
-def shuffled(axes: Sequence[Stride], width: int) -> Array | None:
+def shuffled(axes: Sequence[Stride], width: int) -> Words | None:
     """The words for reading these axes by shuffles, if that pays."""
     if (period := period_of(axes, width)) is None:
         return None
     along, outer = axes[period.axes], axis_table(axes[period.axes + 1 :])
     sizes, tables = (along.target, along.source, along.size, period.cells), (period.picks, period.places, outer)
     gather = GATHER_PATTERN[period.picks.itemsize].address()
-    picks, places, outer_axes = (each.ctypes.data for each in tables)
+    picks, places, outer_axes = tables
     words = Pattern(gather, *sizes, len(period.picks), picks, places, outer_axes, period.lowest, period.held)
-    return holding(np.array(words, np.int64), tables)
+    return Words(words)
 
 
-def shuffled_layout(array: Array) -> Array | None:
+def shuffled_layout(array: Meta | Array) -> Words | None:
     return shuffled(_axes(array, array.itemsize), array.itemsize)
 
 
-def layout_of(array: Array) -> Array | None:
+def layout_of(array: Meta | Array) -> Words | None:
     """None for a dense array. Otherwise the words through which `frame.read` gathers or computes its spans."""
-    if isinstance(array, _Computed):
-        return array.words
+    if isinstance(array, Computed):
+        return array.layout
     # A dtype with no row keeps its byte order in the result.
     swapped = not array.dtype.isnative and as_dtype(array.dtype).opaque is None
-    if array.size == 0 or (array.flags.c_contiguous and not swapped):
+    if array.size == 0 or (Meta.of(array).is_dense and not swapped):
         return None
     if not swapped and (shuffles := shuffled_layout(array)) is not None:
         return shuffles
@@ -172,19 +159,19 @@ def layout_of(array: Array) -> Array | None:
     columns, (lines, planes, *outer) = axes[0], axes[place:] + [Stride(1, 0, array.nbytes)] * 2
     tables = axis_table(axes[1:place]), axis_table([axis for axis in outer if axis.size > 1])
     words = Strided(
-        *(GATHER.address(), unit.bit_length() - 1, *columns[:2], tables[0].ctypes.data),
-        *(lines.target // unit, *lines[:2], *planes[:2], tables[1].ctypes.data),
+        *(GATHER.address(), unit.bit_length() - 1, *columns[:2], tables[0]),
+        *(lines.target // unit, *lines[:2], *planes[:2], tables[1]),
         *_movers(columns, lines, unit, unit * (swapped and unit > 1), array.size),
     )
-    return holding(np.array(words, np.int64), tables)
+    return Words(words)
 
 
-def turning(grain: Grain, unit: int) -> Array:
+def turning(grain: Grain, unit: int) -> Words:
     """The words with which `gather.move_plane` turns a buffer that has this grain, and whose rows are short."""
     columns, lines = Stride(grain.pitch, grain.lines * unit, unit), Stride(grain.lines, unit, grain.pitch * unit)
     movers = _movers(columns, lines, unit, 0, grain.pitch * grain.lines)
     words = Strided(0, unit.bit_length() - 1, *columns[:2], 0, 0, *lines[:2], 0, 0, 0, *movers)
-    return np.array(words._replace(ahead=0, quick_ahead=0, target_ahead=64), np.int64)
+    return Words(words._replace(ahead=0, quick_ahead=0, target_ahead=64))
 
 
 def _movers(columns: Stride, lines: Stride, unit: int, swapped_unit: int, size: int) -> tuple[int, ...]:

@@ -15,6 +15,7 @@ from opwright.backends.cpu.layout.movers import (
     plain_mover,
     shuffle_for,
 )
+from opwright.backends.cpu.machine import crowded
 from opwright.backends.cpu.runtime.jobs import ceil_div
 from opwright.loops.layout import Stride
 
@@ -87,11 +88,6 @@ class Layout(NamedTuple):
     swapped_unit: int
     live: int = 0
     """As in a `Plane`, along the first axis."""
-
-
-def crowded(pitch: int) -> bool:
-    """Whether rows this far apart compete for a few sets of a cache."""
-    return pitch % 2048 == 0
 
 
 def _extent(size: int, room: int) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 
 from opwright.backends import Step
 from opwright.backends.cpu.jit.variants import Variant
-from opwright.backends.cpu.layout.tiles import crowded
+from opwright.backends.cpu.machine import crowded
 from opwright.backends.cpu.reductions.orientation import Oriented
 from opwright.backends.cpu.reductions.tiling import (
     BAND,

@@ -6,8 +6,6 @@ Short rows, and columns that lie side by side, go through `kernels/top_k_short.p
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from opwright.backends import Step
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.layout.strided import layout_of
@@ -97,7 +95,11 @@ def prepare(loop: TopK, inputs: Sequence[Array], out: Array | None) -> Step:
         return lambda *arrays: None
     if short := _by_insertion(loop, inputs[0]):
         return short
-    layout, work = layout_of(np.moveaxis(inputs[0], loop.axis, -1)), rows * (4 * length + 512 * k)
+    order = sorted(range(inputs[0].ndim), key=lambda axis: axis == loop.axis % inputs[0].ndim)
+    layout, work = (
+        layout_of(inputs[0] if order == sorted(order) else inputs[0].transpose(order)),
+        rows * (4 * length + 512 * k),
+    )
     shares, capacity = best.shares_for(length, k, ceil_div(threads_for(work), rows)), best.capacity(k) + STEP
     room, (searching, fetching, *_) = best.room_for(capacity + STEP), variants(loop)
     search = job(
