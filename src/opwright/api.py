@@ -15,7 +15,7 @@ from opwright.graph.graph import Graph
 from opwright.graph.loading import load
 from opwright.graph.tracing import fuse
 from opwright.ops import builtin_functions
-from opwright.ops._elementwise import elementwise, real_function
+from opwright.ops.elementwise.declaring import elementwise, real_function
 
 _TOOLS: tuple[Callable[..., object], ...] = (
     *(get_num_threads, set_num_threads, with_backend, deferred_index_checks),

@@ -5,8 +5,8 @@ import torch
 from gpu_checks import DEVICE, dense, host, strided
 
 import opwright as ow
-from opwright.graph.on_torch import card
-from opwright.graph.program import Program
+from opwright.graph.running.on_torch import card
+from opwright.graph.running.program import Program
 
 
 def gives_the_cpus_answer():

@@ -9,7 +9,7 @@ import pytest
 
 import opwright as ow
 from opwright.arrays.ndarray import with_backend
-from opwright.graph.builder import Builder
+from opwright.graph.building.builder import Builder
 from opwright.models.compose.checks import checked
 
 

@@ -12,8 +12,8 @@ from opwright.core.errors import ArgumentTypeError, DTypeError, OpError, ShapeEr
 from opwright.core.groups import SortedIds
 from opwright.core.handlers import refuse_mask
 from opwright.core.parameters import Array
-from opwright.ops.astype import astype
-from opwright.ops.group_order import group_order
+from opwright.ops.elementwise.astype import astype
+from opwright.ops.groups.group_order import group_order
 
 Tensors = tuple[Any, Any, Any]
 

@@ -14,7 +14,7 @@ from opwright.bench.checks import WrongResultError, checked_rivals
 from opwright.bench.interfaces import Race
 from opwright.bench.workloads import Draw, Problem, Workload, function_for
 from opwright.core.registry import FUNCTIONS
-from opwright.ops.unpack import unpack
+from opwright.ops.layout.unpack import unpack
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ def run(
     import numpy as np
 
     from opwright.core.spec import Spec
-    from opwright.graph.value import describe
+    from opwright.graph.building.value import describe
     from opwright.models.files import replacing
     from opwright.models.loading import load
 
@@ -69,7 +69,7 @@ def inspect(model: Model, inputs: Inputs = None, outputs: Outputs = None) -> Non
 
 def _fusions(graph: "Graph", feeds: dict[str, Any], outputs: list[str] | None) -> str:
     from opwright.core.spec import Spec
-    from opwright.graph.feeds import checked_feeds
+    from opwright.graph.running.feeds import checked_feeds
 
     checked_feeds({graph[name]: array for name, array in feeds.items()})
     for name, array in feeds.items():

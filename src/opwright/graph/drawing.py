@@ -6,9 +6,9 @@ import subprocess
 from typing import TYPE_CHECKING, Any
 
 from opwright.core.operator import Operator
-from opwright.graph.builder import numbered
-from opwright.graph.node import Node, ancestry, arguments_of
-from opwright.graph.value import Value, describe
+from opwright.graph.building.builder import numbered
+from opwright.graph.building.node import Node, ancestry, arguments_of
+from opwright.graph.building.value import Value, describe
 
 if TYPE_CHECKING:
     from opwright.graph.graph import Graph

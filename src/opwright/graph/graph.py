@@ -10,12 +10,13 @@ import numpy as np
 
 from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.handlers import keep_plan, settings
-from opwright.graph import drawing, gradients, indexing, pickling  # noqa: F401 (a saved graph may name its macro)
-from opwright.graph.builder import Builder
-from opwright.graph.feeds import checked_feeds
-from opwright.graph.replays import Replays
-from opwright.graph.runner import Runner
-from opwright.graph.value import Value
+from opwright.graph import drawing, pickling
+from opwright.graph.building import gradients
+from opwright.graph.building.builder import Builder
+from opwright.graph.building.value import Value
+from opwright.graph.running.feeds import checked_feeds
+from opwright.graph.running.replays import Replays
+from opwright.graph.running.runner import Runner
 
 
 class Graph(Builder):

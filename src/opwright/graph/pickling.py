@@ -12,7 +12,7 @@ from opwright.core.operator import Operator
 from opwright.core.parameters import Array
 from opwright.core.registry import FUNCTIONS
 from opwright.core.spec import Spec
-from opwright.graph.node import MACROS, Macro, Node, arguments_of, without_repeats
+from opwright.graph.building.node import MACROS, Macro, Node, arguments_of, without_repeats
 
 if TYPE_CHECKING:
     from opwright.graph.graph import Graph

@@ -8,9 +8,9 @@ from opwright.core.dtypes import DType
 from opwright.core.errors import ArgumentTypeError, DTypeError
 from opwright.core.spec import Shape, Spec
 from opwright.core.text import printable
+from opwright.graph.building.node import DEFAULT, Macro, NotYetKnownError
+from opwright.graph.building.value import Value
 from opwright.graph.graph import Graph
-from opwright.graph.node import DEFAULT, Macro, NotYetKnownError
-from opwright.graph.value import Value
 from opwright.models.errors import UnsupportedError
 
 

@@ -19,8 +19,8 @@ from opwright.core.groups import TWIN_SUFFIX
 from opwright.core.operator import Operator
 from opwright.core.registry import FUNCTIONS
 from opwright.core.spec import Spec
-from opwright.graph.node import DEFAULT, MACROS, STOP, Macro, Node, leaves
-from opwright.graph.value import Value
+from opwright.graph.building.node import DEFAULT, MACROS, STOP, Macro, Node, leaves
+from opwright.graph.building.value import Value
 from opwright.models.assembly import UNKNOWN, Assembly
 from opwright.models.errors import ModelError
 from opwright.models.from_onnx.specs import spec_of, type_of

@@ -9,8 +9,8 @@ from onnx import AttributeProto, TensorProto, defs, helper
 
 from opwright.core.dtypes import DType, complex32, float16
 from opwright.core.operator import Operator
-from opwright.graph.node import Node, arguments_of
-from opwright.graph.value import Value
+from opwright.graph.building.node import Node, arguments_of
+from opwright.graph.building.value import Value
 from opwright.models.compose.maths import extremes
 from opwright.models.from_onnx.elementwise import is_plain_exponent
 from opwright.models.from_onnx.probabilities import exponents_summed

@@ -9,8 +9,8 @@ from typing import Any, Literal, get_args, get_origin
 
 from opwright.core.errors import OpError, ShapeError
 from opwright.core.text import printable
-from opwright.graph.node import Macro, leaves
-from opwright.graph.value import Value
+from opwright.graph.building.node import Macro, leaves
+from opwright.graph.building.value import Value
 
 
 @dataclass(frozen=True)

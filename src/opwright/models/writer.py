@@ -14,9 +14,9 @@ from opwright.core.errors import DTypeError
 from opwright.core.function import declaration
 from opwright.core.parameters import Array
 from opwright.core.registry import FUNCTIONS
+from opwright.graph.building.node import Node, ancestry, without_repeats
+from opwright.graph.building.value import Value
 from opwright.graph.graph import Graph
-from opwright.graph.node import Node, ancestry, without_repeats
-from opwright.graph.value import Value
 from opwright.models import own_domain, standard
 from opwright.models.files import replacing
 from opwright.models.from_onnx.specs import ANY_RANK, COMPLEX32, code_of, type_of

@@ -1,4 +1,4 @@
-"""The built-in operators, one file each. A file here needs no mention anywhere else."""
+"""The built-in operators, in a folder for each family. A file here needs no mention anywhere else."""
 
 import pkgutil
 from collections.abc import Callable
@@ -9,6 +9,6 @@ from opwright.core.registry import FUNCTIONS
 
 
 def builtin_functions() -> list[Callable[..., Any]]:
-    for module in pkgutil.iter_modules(__path__):
-        import_module(f"{__name__}.{module.name}")
+    for module in pkgutil.walk_packages(__path__, f"{__name__}."):
+        import_module(module.name)
     return [function for function in FUNCTIONS.values() if function.__module__.startswith(f"{__name__}.")]

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from opwright.core.function import declaration
-from opwright.ops.group_reduce import group_reduce
+from opwright.ops.groups.group_reduce import group_reduce
 from opwright.tables.binding import named_parameters
 from opwright.tables.mapping import find_operator, is_atb, namesake_of
 from opwright.tables.reader import Record, slug

@@ -17,9 +17,9 @@ import numpy as np
 from opwright.arrays.coercion import plain_array
 from opwright.core import handlers
 from opwright.core.errors import DTypeError
-from opwright.graph.engines import Run
 from opwright.graph.graph import Graph
-from opwright.graph.replays import Replays
+from opwright.graph.running.engines import Run
+from opwright.graph.running.replays import Replays
 from opwright.graph.tracing.guards import Check, are_alike
 from opwright.graph.tracing.kinds import is_tensor
 from opwright.graph.tracing.reads import Wrapper

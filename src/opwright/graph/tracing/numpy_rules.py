@@ -8,9 +8,9 @@ import numpy as np
 
 from opwright.core.dtypes import as_dtype
 from opwright.core.registry import FUNCTIONS
+from opwright.graph.building.value import Value, operator_for
 from opwright.graph.tracing.kinds import is_a, is_tensor
 from opwright.graph.tracing.tracer import ARITHMETIC, COMPARISONS, UNARY, Tracer, UntraceableError, asked_by_us, cast
-from opwright.graph.value import Value, operator_for
 
 
 def _sample(operand: Any) -> Any:

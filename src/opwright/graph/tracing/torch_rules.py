@@ -14,11 +14,11 @@ from opwright.arrays.torch_dtypes import dtype_of, torch_dtype
 from opwright.core import handlers
 from opwright.core.dtypes import DType, float32
 from opwright.core.registry import FUNCTIONS
-from opwright.graph.replays import Replays
+from opwright.graph.building.value import Value, operator_for
+from opwright.graph.running.replays import Replays
 from opwright.graph.tracing.kinds import is_a, is_tensor
 from opwright.graph.tracing.numpy_rules import ArrayTracer, computed
 from opwright.graph.tracing.tracer import ARITHMETIC, COMPARISONS, UNARY, Tracer, UntraceableError, asked_by_us, cast
-from opwright.graph.value import Value, operator_for
 
 # By these names PyTorch passes on `tensor + tracer`.
 _SYMBOLS = {"div": "truediv", "remainder": "mod", "floor_divide": "floordiv"}

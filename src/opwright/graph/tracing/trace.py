@@ -14,9 +14,10 @@ from opwright.core import handlers
 from opwright.core.errors import DTypeError, OpError
 from opwright.core.operator import Operator
 from opwright.core.registry import FUNCTIONS
-from opwright.graph.feeds import spec_of
+from opwright.graph.building.value import Value
 from opwright.graph.graph import Graph
-from opwright.graph.runner import Runner
+from opwright.graph.running.feeds import spec_of
+from opwright.graph.running.runner import Runner
 from opwright.graph.tracing.effects import Effects
 from opwright.graph.tracing.guards import Check, contents
 from opwright.graph.tracing.kinds import is_a, is_array, is_tensor, may_share, random_states
@@ -24,7 +25,6 @@ from opwright.graph.tracing.numpy_rules import ArrayTracer
 from opwright.graph.tracing.tracer import Memory, Tracer, UntraceableError
 from opwright.graph.tracing.trees import filled, form_of
 from opwright.graph.tracing.watcher import Watcher
-from opwright.graph.value import Value
 
 
 def _scalar(array: Any) -> Any:
@@ -198,7 +198,7 @@ class Trace:
     def _conversion(self, result: Any) -> Callable[[Any], Any] | None:
         is_scalar = result.is_scalar if is_a(result, Tracer) else is_a(result, np.generic)
         if self.torch_rules and not is_tensor(result):
-            on_host = import_module("opwright.graph.on_torch").on_host
+            on_host = import_module("opwright.graph.running.on_torch").on_host
             return (lambda tensor: on_host(tensor)[()]) if is_scalar else on_host
         return _scalar if is_scalar else None
 

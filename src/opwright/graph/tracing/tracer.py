@@ -11,8 +11,8 @@ import numpy as np
 from opwright.core.attributes import is_integer
 from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.registry import FUNCTIONS
+from opwright.graph.building.value import Value, describe
 from opwright.graph.tracing.kinds import is_a, is_array, is_ours
-from opwright.graph.value import Value, describe
 
 if TYPE_CHECKING:
     from opwright.graph.tracing.trace import Trace

@@ -15,7 +15,7 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from opwright.core.errors import OpError
-from opwright.graph.node import NotYetKnownError
+from opwright.graph.building.node import NotYetKnownError
 from opwright.graph.tracing.effects import Effects
 from opwright.graph.tracing.guards import MISSING
 from opwright.graph.tracing.kinds import is_a, is_immutable, is_library, is_ours

@@ -1,7 +1,7 @@
 """Trading an image's rows and columns for channels."""
 
 from opwright.core.errors import ShapeError
-from opwright.graph.value import Value
+from opwright.graph.building.value import Value
 from opwright.models.compose.shapes import dims, length, permuted, product, reshaped
 
 # A layout's axes, in letters: y and x run within a block, and the letters of a word make one axis.

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from opwright.core.errors import ShapeError
-from opwright.graph.node import Macro
-from opwright.graph.value import Value
+from opwright.graph.building.node import Macro
+from opwright.graph.building.value import Value
 from opwright.models.compose.shapes import scalar
 
 

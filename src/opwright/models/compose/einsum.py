@@ -8,7 +8,7 @@ import numpy as np
 
 from opwright.core.dtypes import int64
 from opwright.core.errors import ShapeError
-from opwright.graph.value import Value
+from opwright.graph.building.value import Value
 from opwright.models.compose.maths import total
 from opwright.models.compose.shapes import broadcast, constant, ow, permuted, reshaped, rounding_once
 

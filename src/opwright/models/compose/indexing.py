@@ -7,7 +7,7 @@ import numpy as np
 
 from opwright.core.dtypes import bool_, int64, uint8
 from opwright.core.errors import ShapeError
-from opwright.graph.value import Value
+from opwright.graph.building.value import Value
 from opwright.models.compose.checks import checked
 from opwright.models.compose.maths import integer_mean
 from opwright.models.compose.shapes import (

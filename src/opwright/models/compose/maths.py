@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Any
 
 from opwright.core.dtypes import DType, bool_, float64, int64, uint64
-from opwright.graph.value import Value
+from opwright.graph.building.value import Value
 from opwright.models.compose.shapes import axes_of, cast, dims, filled, length, ow, rounding_once
 
 Axes = tuple[int, ...] | None

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from opwright.core.dtypes import float64
-from opwright.graph.value import Value
+from opwright.graph.building.value import Value
 from opwright.models.compose import maths, windows
 from opwright.models.compose.maths import Axes
 from opwright.models.compose.shapes import cast, constant, ow, without_gradient

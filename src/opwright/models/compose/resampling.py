@@ -8,7 +8,7 @@ import numpy as np
 
 from opwright.core.dtypes import float32, float64, int64
 from opwright.core.parameters import Array
-from opwright.graph.value import Value
+from opwright.graph.building.value import Value
 from opwright.models.compose.shapes import along, constant, length, ow
 from opwright.models.limits import checked_shape
 

@@ -12,8 +12,8 @@ from opwright.core.dtypes import DType, bool_, float32, int64
 from opwright.core.errors import ShapeError
 from opwright.core.parameters import Array
 from opwright.core.registry import FUNCTIONS
-from opwright.graph.node import NotYetKnownError, leaves
-from opwright.graph.value import Value
+from opwright.graph.building.node import NotYetKnownError, leaves
+from opwright.graph.building.value import Value
 from opwright.models.limits import MOST_RESULTS, checked_shape
 
 Sizes = Sequence[int | None]

@@ -8,7 +8,7 @@ import numpy as np
 
 from opwright.core.dtypes import int64
 from opwright.core.errors import ShapeError
-from opwright.graph.value import Value
+from opwright.graph.building.value import Value
 from opwright.models.compose.shapes import cast, constant, dims, filled, length, ow, padded, permuted, product, reshaped
 from opwright.models.limits import checked_shape
 

@@ -7,8 +7,8 @@ from typing import Any
 from onnx import NodeProto, TensorProto, helper
 
 from opwright.core.dtypes import float32, float64
-from opwright.graph.node import Macro
-from opwright.graph.value import Value
+from opwright.graph.building.node import Macro
+from opwright.graph.building.value import Value
 from opwright.models.compose.indexing import positions
 from opwright.models.compose.shapes import along, cast, length, ow
 from opwright.models.from_onnx import protos

@@ -4,7 +4,7 @@ import math
 from typing import Literal
 
 from opwright.core.dtypes import DType, bool_, float32, float64, int32, int64, uint8
-from opwright.graph.value import Value
+from opwright.graph.building.value import Value
 from opwright.models.compose import maths
 from opwright.models.compose.maths import binary, folded, rounding, unary
 from opwright.models.compose.shapes import (

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Literal
 
 from opwright.core.dtypes import int32
-from opwright.graph.value import Value
+from opwright.graph.building.value import Value
 from opwright.models.compose import maths, norms, windows
 from opwright.models.compose.indexing import positions
 from opwright.models.compose.shapes import along, cast, length, moved, ow, permuted, rounding_once

@@ -11,8 +11,8 @@ from onnx import ModelProto, helper
 from opwright.core.dtypes import bool_
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
-from opwright.graph.node import Macro
-from opwright.graph.value import Value
+from opwright.graph.building.node import Macro
+from opwright.graph.building.value import Value
 from opwright.models import own_domain
 from opwright.models.assembly import UNKNOWN, Assembly, foreign_dtype, on_dtypes
 from opwright.models.compose.shapes import cast, ow, scalar

@@ -8,8 +8,8 @@ from onnx import TensorProto
 
 from opwright.core.dtypes import as_dtype, int64
 from opwright.core.errors import ShapeError
-from opwright.graph.node import NotYetKnownError
-from opwright.graph.value import Value
+from opwright.graph.building.node import NotYetKnownError
+from opwright.graph.building.value import Value
 from opwright.models.compose import blocks, indexing
 from opwright.models.compose.shapes import (
     Integers,

@@ -5,7 +5,7 @@ from typing import Literal
 
 from opwright.core.dtypes import DType
 from opwright.core.errors import ShapeError
-from opwright.graph.value import Value
+from opwright.graph.building.value import Value
 from opwright.models.compose import maths, norms
 from opwright.models.compose.shapes import along, axis_of, cast, dims, length, ow, product, reshaped, rounding_once
 from opwright.models.errors import UnsupportedError

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Literal
 
 from opwright.core.dtypes import float16, float32
-from opwright.graph.node import Node
-from opwright.graph.value import Value
+from opwright.graph.building.node import Node
+from opwright.graph.building.value import Value
 from opwright.models.compose import maths
 from opwright.models.compose.indexing import one_hot
 from opwright.models.compose.maths import Axes

@@ -6,7 +6,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
-from opwright.graph.value import Value
+from opwright.graph.building.value import Value
 from opwright.models.assembly import UNKNOWN, Assembly
 from opwright.models.errors import ModelError
 from opwright.models.from_onnx.importer import Importer, Scope, found_in, require_distinct

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from opwright.core.dtypes import int32, int64
-from opwright.graph.value import Value
+from opwright.graph.building.value import Value
 from opwright.models.compose import maths, norms
 from opwright.models.compose.einsum import einsum
 from opwright.models.compose.maths import Axes, Reduction

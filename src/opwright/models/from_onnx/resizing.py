@@ -10,7 +10,7 @@ import numpy as np
 from opwright.core.dtypes import bool_, float32, float64, uint64
 from opwright.core.errors import ShapeError
 from opwright.core.parameters import Array
-from opwright.graph.value import Value
+from opwright.graph.building.value import Value
 from opwright.models.compose import maths, resampling
 from opwright.models.compose.resampling import as_fraction, evenly_spaced
 from opwright.models.compose.shapes import (

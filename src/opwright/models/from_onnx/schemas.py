@@ -9,7 +9,7 @@ from onnx import FunctionProto, NodeProto, TypeProto, checker, defs, helper, num
 
 from opwright.core.spec import Spec
 from opwright.core.text import printable
-from opwright.graph.value import Value
+from opwright.graph.building.value import Value
 from opwright.models.assembly import UNKNOWN
 from opwright.models.errors import ModelError, UnsupportedError
 from opwright.models.from_onnx.protos import plain

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from opwright.core.parameters import Array
-from opwright.graph.value import Value
+from opwright.graph.building.value import Value
 from opwright.models.compose.resampling import as_fraction, new_elements
 from opwright.models.compose.shapes import constant, scalar
 from opwright.models.from_onnx.specs import our_dtype

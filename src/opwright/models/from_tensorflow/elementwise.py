@@ -5,7 +5,7 @@ from typing import Literal
 
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType
 from opwright.core.errors import ShapeError
-from opwright.graph.value import Value
+from opwright.graph.building.value import Value
 from opwright.models.compose import maths
 from opwright.models.compose.checks import checked
 from opwright.models.compose.maths import binary, folded, rounding, unary

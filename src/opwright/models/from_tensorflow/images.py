@@ -9,8 +9,8 @@ import numpy as np
 from opwright.core.dtypes import DType, float32, int64
 from opwright.core.errors import ShapeError
 from opwright.core.parameters import Array
-from opwright.graph.gradients import checked_seed, pull_back
-from opwright.graph.value import Value
+from opwright.graph.building.gradients import checked_seed, pull_back
+from opwright.graph.building.value import Value
 from opwright.models.compose import norms, resampling, windows
 from opwright.models.compose.indexing import positions
 from opwright.models.compose.shapes import cast, filled, length, moved, numbers, ow, reshaped, rounding_once

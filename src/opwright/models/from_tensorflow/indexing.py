@@ -6,7 +6,7 @@ from typing import Literal
 
 from opwright.core.dtypes import int64
 from opwright.core.errors import ShapeError
-from opwright.graph.value import Value
+from opwright.graph.building.value import Value
 from opwright.models.compose import indexing
 from opwright.models.compose.checks import checked
 from opwright.models.compose.shapes import (

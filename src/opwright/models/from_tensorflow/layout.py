@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 from opwright.core.errors import ShapeError
-from opwright.graph.value import Value
+from opwright.graph.building.value import Value
 from opwright.models.compose import blocks, indexing
 from opwright.models.compose.shapes import (
     axes_of,

@@ -10,7 +10,7 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 from opwright.core.dtypes import DType, as_dtype
 from opwright.core.spec import Spec
 from opwright.core.text import printable
-from opwright.graph.value import Value
+from opwright.graph.building.value import Value
 from opwright.models.assembly import UNKNOWN, Assembly
 from opwright.models.compose.checks import checked
 from opwright.models.compose.shapes import ow

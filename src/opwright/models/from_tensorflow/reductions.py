@@ -5,7 +5,7 @@ from typing import Literal
 
 from opwright.core.dtypes import DType, int32, int64
 from opwright.core.errors import ShapeError
-from opwright.graph.value import Value
+from opwright.graph.building.value import Value
 from opwright.models.compose import maths, norms
 from opwright.models.compose.checks import checked
 from opwright.models.compose.einsum import einsum

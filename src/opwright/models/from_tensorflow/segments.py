@@ -6,8 +6,8 @@ from collections.abc import Callable
 from opwright.core.dtypes import int64
 from opwright.core.errors import ShapeError
 from opwright.core.spec import Spec
-from opwright.graph.node import Macro
-from opwright.graph.value import Value
+from opwright.graph.building.node import Macro
+from opwright.graph.building.value import Value
 from opwright.models.compose import maths
 from opwright.models.compose.indexing import group_mean, group_sizes, positions
 from opwright.models.compose.shapes import along, cast, dims, filled, known, ow, reshaped, scalar, sliced

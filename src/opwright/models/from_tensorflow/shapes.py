@@ -4,7 +4,7 @@ import numpy as np
 
 from opwright.core.dtypes import DType, int32
 from opwright.core.errors import ShapeError
-from opwright.graph.value import Value
+from opwright.graph.building.value import Value
 from opwright.models.compose.shapes import (
     arange,
     broadcast,

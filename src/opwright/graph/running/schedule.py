@@ -1,0 +1,112 @@
+"""The kernels that compute a graph whose sizes are all known."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from opwright.core.spec import Spec
+from opwright.graph.building.node import Node
+from opwright.graph.building.value import Value, describe
+from opwright.graph.running.fusion import Edge, Fusion, Lowered, Way, lowered
+from opwright.loops import Loop, Map
+from opwright.loops.fused import Fused
+from opwright.scalar import element, substitute
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    loop: Loop | None
+    """None for a view: the one value that it reads, reshaped or broadcast."""
+    reads: Sequence[Value]
+    nodes: Sequence[Node]
+    """All that it computes. The outputs of the last are stored."""
+
+    @property
+    def writes(self) -> Sequence[Value]:
+        return self.nodes[-1].outputs
+
+    @property
+    def name(self) -> str:
+        return " + ".join(node.op.name for node in self.nodes if node.op)
+
+    def describe(self, names: Mapping[Value, str]) -> str:
+        results = ", ".join(f"{names.get(each, '_')}: {describe(each.spec)}" for each in self.writes)
+        return f"{results} = {self.name}"
+
+
+class _Built(NamedTuple):
+    """A node's loop, with all that is inlined into it."""
+
+    loop: Loop
+    operands: Sequence[Value]
+    streamed: frozenset[Value]
+    nodes: frozenset[Node]
+
+
+def schedule(outputs: Sequence[Value], *, inlines: bool, streams: bool) -> list[Kernel]:
+    nodes = _needed(outputs)
+    ways = Fusion(nodes, set(outputs), streams=streams).ways if inlines else {}
+    return _Scheduler(nodes, ways, set(outputs)).kernels
+
+
+def _needed(outputs: Sequence[Value]) -> list[Lowered]:
+    """An input that is read only for its shape is not computed."""
+    found: dict[Node, Lowered] = {}
+    pending = list(outputs)
+    while pending:
+        node = pending.pop().node
+        if node not in found and not (node.is_constant or node.is_input):
+            found[node] = lowered(node)
+            pending += found[node].operands
+    return sorted(found.values(), key=lambda each: each.node.number)
+
+
+class _Scheduler:
+    def __init__(self, nodes: Sequence[Lowered], ways: dict[Edge, Way], outputs: set[Value]) -> None:
+        self.kernels: list[Kernel] = []
+        self._ways = ways
+        self._built: dict[Node, _Built] = {}
+        self._values: dict[str, Value] = {}
+        unstored = {reader.operands[place].node for reader, place in ways}
+        for each in nodes:
+            if each.is_view and each.operands[0].node not in self._built:
+                (result,), (operand,) = each.node.outputs, each.operands
+                # A broadcast is better inlined, and must be made dense for the caller.
+                if result.size == operand.size or not (each.node in unstored or result in outputs):
+                    self.kernels.append(Kernel(None, each.operands, [each.node]))
+                    continue
+            self._built[each.node] = self._build(each, each.as_producer if each.node in unstored else each.loop)
+            if each.node not in unstored:
+                loop, reads, members = self._with_producers(self._built.pop(each.node))
+                self.kernels.append(Kernel(loop, reads, sorted(members, key=lambda node: node.number)))
+
+    def _build(self, own: Lowered, loop: Loop) -> _Built:
+        ways = [self._ways.get((own, p)) if x.node in self._built else None for p, x in enumerate(own.operands)]
+        streamed = {value for value, way in zip(own.operands, ways, strict=True) if way == "stream"}
+        if not isinstance(loop, Map):
+            return _Built(loop, own.operands, frozenset(streamed), frozenset([own.node]))
+        replacements, members = {}, {own.node}
+        for spec, value, way in zip(loop.inputs, own.operands, ways, strict=True):
+            if way == "inline":
+                producer = self._built[value.node]
+                assert isinstance(producer.loop, Map)
+                replacements[spec.name] = producer.loop.stored
+                streamed |= producer.streamed
+                members |= producer.nodes
+            else:
+                name = f"{value.node.number}.{value.index}{spec.sizes}"
+                self._values[name], replacements[spec.name] = value, element(Spec(spec.sizes, spec.dtype, name))
+        loop = replace(loop, value=substitute(loop.value, replacements))
+        return _Built(loop, [self._values[spec.name] for spec in loop.inputs], frozenset(streamed), frozenset(members))
+
+    def _with_producers(self, built: _Built) -> tuple[Loop, list[Value], set[Node]]:
+        producers: list[Loop | None] = []
+        reads, members = list[Value](), set(built.nodes)
+        for value in built.operands:
+            loop, theirs, nodes = None, [value], set[Node]()
+            if value in built.streamed:
+                loop, theirs, nodes = self._with_producers(self._built[value.node])
+            producers.append(loop)
+            reads += theirs
+            members |= nodes
+        return Fused(built.loop, tuple(producers)) if built.streamed else built.loop, reads, members

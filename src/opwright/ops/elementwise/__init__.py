@@ -1,0 +1,1 @@
+"""One result for each position, from the elements at or beside it."""

@@ -1,0 +1,1 @@
+"""Reductions into the groups or slots that ids name."""

@@ -1,0 +1,126 @@
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from opwright.core.attributes import NonNegative
+from opwright.core.cases import case, example, refused
+from opwright.core.dtypes import DType
+from opwright.core.errors import ArgumentTypeError, DTypeError, IndexRangeError, ShapeError
+from opwright.core.function import operator
+from opwright.core.groups import SortedIds
+from opwright.core.operator import Call
+from opwright.core.parameters import Array, DTypeVar
+from opwright.core.spec import Shape, Spec
+from opwright.core.transforms import Chosen
+from opwright.loops.groups import GroupReduce
+from opwright.ops.groups import oracles, shared
+from opwright.ops.groups.group_reduce_gradients import rule_for
+from opwright.scalar.folds import Reduction
+
+
+def _shape(
+    values: Spec, ids: Spec, size: int | None, reduce: Reduction, axis: int, fill: float | None, dtype: DType | None
+) -> Shape:
+    shared.check_one_id_each(values, ids, axis)
+    shared.check_result(values, ids, reduce, dtype, fill)
+    return values.replacing(axis, shared.given_size(size))
+
+
+def _lower(
+    values: Spec,
+    ids: Spec,
+    y: Spec,
+    size: int,
+    reduce: Reduction,
+    axis: int,
+    fill: float | None,
+    skip_nan: bool,
+    ddof: int,
+) -> GroupReduce:
+    return GroupReduce(values, ids, size, axis, reduce, fill, skip_nan, ddof, dtype=y.dtype)
+
+
+def _oracle(
+    values: Array,
+    ids: Array,
+    size: int,
+    reduce: str,
+    axis: int,
+    fill: float | None,
+    skip_nan: bool,
+    ddof: int,
+    call: Call,
+) -> Array:
+    entries, dtype = values.swapaxes(0, axis), call.outputs[0].dtype
+    return oracles.exact(entries, ids, size, reduce, fill, skip_nan, ddof, dtype).swapaxes(0, axis)
+
+
+def _error_scale(values: Array, ids: Array, size: int, reduce: str, axis: int, skip_nan: bool, ddof: int) -> Array:
+    return oracles.error_scale(values.swapaxes(0, axis), ids, size, reduce, skip_nan, ddof).swapaxes(0, axis)
+
+
+_VALUES, _IDS, _NAN = [3.0, 1.0, 3.0, 8.0], [2, 2, 2, 0], math.nan
+
+
+@operator(
+    inputs={"values": DTypeVar("floats integers bool"), "ids": shared.ids_input()},
+    outputs={"y": DTypeVar("floats integers bool", attribute="dtype", rule=shared.result_dtype)},
+    shape=_shape,
+    lower=_lower,
+    oracle=_oracle,
+    error_scale=_error_scale,
+    gradients={"values": Chosen(rule_for)},
+    batched=["values"],
+    cases=[
+        example([3, 1, 3, 8], _IDS, size=3, gives=[8, 0, 7]),
+        example(_VALUES, _IDS, size=3, reduce="argmax", gives=[3, -1, 0]),
+        example(_VALUES, _IDS, size=3, reduce="min", fill=-5, gives=[8, -5, 1]),
+        example([1.0, _NAN, 2.0], [0, 0, 0], size=1, reduce="max", gives=[_NAN]),
+        example([1.0, _NAN, 2.0], [0, 0, 0], size=1, reduce="mean", skip_nan=True, gives=[1.5]),
+        example([_NAN, 2.0], [0, 1], size=3, reduce="mean", skip_nan=True, gives=[_NAN, 2, _NAN]),
+        example(np.full(2, 100, np.int8), [0, 0], size=1, gives=[200]),
+        example(np.full(2, 100, np.int8), [0, 0], size=1, dtype="int8", gives=[-56]),
+        example([True, False, True], [0, 0, 0], size=1, gives=[2]),
+        example(np.zeros((0, 2)), [], size=1, reduce="prod", gives=[[1, 1]]),
+        example([[3, 1, 3, 8]], _IDS, size=3, reduce="count", axis=1, gives=[[1, 0, 3]]),
+        case((20, 3), (20,), size=7),
+        case((14,), (14,), size=9, reduce="max", fill=7).only("float16 float32 float64 int8 uint64"),
+        case((14, 2), (14,), size=9, reduce="min").only("bool"),
+        case((2, 9, 33), (9,), size=4, reduce="var", axis=-2).only("bfloat16 float32 float64 int32"),
+        refused(_VALUES, _IDS, size=2, raises=IndexRangeError),
+        refused([1.0], [-1], size=2, reduce="max", raises=IndexRangeError),
+        refused([1.0], [0.0], size=2, raises=DTypeError),
+        refused(_VALUES, [0], size=3, raises=ShapeError),
+        refused(_VALUES, _IDS, raises=ShapeError),
+        refused(_VALUES, _IDS, size=3, reduce="argmax", fill=0.5, raises=ArgumentTypeError),
+        refused(_VALUES, _IDS, size=3, dtype="int32", raises=ArgumentTypeError),
+    ],
+)
+def group_reduce(
+    values: ArrayLike,
+    ids: ArrayLike | SortedIds,
+    *,
+    size: NonNegative | None = None,
+    reduce: Reduction = "sum",
+    axis: int = 0,
+    fill: float | None = None,
+    skip_nan: bool = False,
+    ddof: NonNegative = 0,
+    dtype: str | None = None,
+    out: Array | None = None,
+) -> Array:
+    """Reduce the slices of `values` along `axis` by group: slice j belongs to group `ids[j]`.
+
+    `ids` is 1-D, each in [0, size), or a `Groups`, which implies `size`. The result has `size` slices along
+    `axis`. An empty group gives `fill`: by default 0, but 1 for prod, -1 for argmin and argmax, and -inf for
+    logsumexp. NaN propagates, unless `skip_nan` leaves it out. A group of NaNs is then empty, and the default
+    `fill` of a floating mean, min, max or var is NaN.
+
+    For bools and signed integers, sum and prod are int64, and for unsigned ones uint64; mean, var and logsumexp
+    are float64. argmin and argmax give positions along `axis`, the first of any ties. They and count are int64.
+    `dtype` chooses another dtype for the result, in which integers wrap.
+
+    var divides by the count less `ddof`, and is NaN if that is not positive. Ties share the gradient of min and
+    max evenly.
+    """

@@ -1,0 +1,61 @@
+"""What the group operators' declarations share: their ids, and checks."""
+
+from typing import Any
+
+import numpy as np
+
+from opwright.core.dtypes import DType, int32, int64
+from opwright.core.errors import ArgumentTypeError, ShapeError
+from opwright.core.parameters import DTypeVar, Input
+from opwright.core.spec import Spec
+from opwright.loops.groups import reduced_dtype
+from opwright.ops.indexing.shared import draw_below
+from opwright.scalar.folds import GIVE_INTEGERS, Reduction
+
+_KINDS = ("bool", "int", "float")
+"""Each holds the values of those before it."""
+
+
+def draw_ids(rng: np.random.Generator, ids: Spec, size: int) -> Any:
+    if ids.dtype.kind == "bool":
+        return draw_below(rng, min(size, 2), Spec(ids.shape, "uint8")).astype(bool)
+    return draw_below(rng, size, ids)
+
+
+def ids_input() -> Input:
+    return Input(DTypeVar("integers bool"), draw=draw_ids, groups=lambda size: size)
+
+
+def given_size(size: int | None) -> int:
+    if size is None:
+        raise ShapeError("size", "is missing", "the number of groups, or a Groups for ids")
+    return size
+
+
+def check_one_id_each(values: Spec, ids: Spec, axis: int) -> None:
+    ids.with_rank(1)
+    ids.matching((values.length(axis),), f"an id for each slice of {values.name} along axis {axis}")
+
+
+def result_dtype(values: Spec, reduce: Reduction, dtype: DType | None) -> DType:
+    return dtype or reduced_dtype(values, reduce)
+
+
+def check_result(values: Spec, ids: Spec, reduce: Reduction, dtype: DType | None, fill: float | None) -> None:
+    """That the result's dtype loses no fraction or position, and holds `fill`."""
+    dtype = result_dtype(values, reduce, dtype)
+    if reduce in GIVE_INTEGERS:
+        choices = [each for each in (int32, int64) if (ids.length(0) or 0) <= each.limits[1]]
+        if dtype not in choices:
+            raise ArgumentTypeError("dtype", f"is {dtype}", f"{' or '.join(map(str, choices))}, for {reduce}")
+    elif _rank(dtype) < (least := _rank(values.dtype if reduce in ("sum", "prod") else reduced_dtype(values, reduce))):
+        expected = f"{' or '.join(_KINDS[least:])} of any width, for the {reduce} of {values.dtype}"
+        raise ArgumentTypeError("dtype", f"is {dtype}", expected)
+    if fill is not None and dtype.kind != "float":
+        low, high = dtype.limits if dtype.is_integer else (0, 1)
+        if not (fill % 1 == 0 and low <= fill <= high):
+            raise ArgumentTypeError("fill", f"is {fill}", f"an integer that fits the result's dtype, {dtype}")
+
+
+def _rank(dtype: DType) -> int:
+    return _KINDS.index("int" if dtype.is_integer else dtype.kind)

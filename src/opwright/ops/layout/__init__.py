@@ -1,0 +1,1 @@
+"""Copies that rearrange, join, cut or pad, whatever the data holds."""

@@ -1,0 +1,1 @@
+"""Averages and maxima of sliding windows, and their gradients."""

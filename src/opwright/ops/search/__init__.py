@@ -1,0 +1,1 @@
+"""The best k elements, and the k nearest binary codes."""
