@@ -13,9 +13,9 @@ from typing import NamedTuple
 from opwright.backends.cpu.groups.forms import IDS, Folding, Run
 from opwright.backends.cpu.indexing import sort
 from opwright.backends.cpu.indexing.shares import CACHED_BYTES
-from opwright.backends.cpu.indexing.slices import like
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.runtime.jobs import Job, ceil_div, job
+from opwright.backends.meta import Meta
 from opwright.core.parameters import Array
 from opwright.scalar.folds import MOST_FLOAT32_TERMS
 
@@ -90,7 +90,7 @@ def unless_long(loop: Folding, usual: Run, otherwise: Strategy, values: Array) -
     """The other strategy is planned once a long group comes."""
     if not may_drift(loop):
         return usual
-    finds_long, model = _finder(loop), like(values)
+    finds_long, model = _finder(loop), Meta.of(values)
     other = cache(lambda: otherwise(loop, model))
     return lambda *arrays: (other() if finds_long(arrays[IDS]) else usual)(*arrays)
 
@@ -107,6 +107,6 @@ def widening(loop: Folding, tables: int, prepare: Strategy, values: Array, ungua
         return prepare(wide, values)
     if tables == 1 and not has_counts(loop):
         return unless_long(loop, (unguarded or prepare)(loop, values), lambda _, model: prepare(wide, model), values)
-    usual, model = prepare(loop, values), like(values)
+    usual, model = prepare(loop, values), Meta.of(values)
     again = cache(lambda: prepare(wide, model))
     return lambda *arrays: usual(*arrays) and again()(*arrays)

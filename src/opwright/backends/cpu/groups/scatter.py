@@ -21,12 +21,13 @@ from opwright.backends.cpu.groups import tables as group_tables
 from opwright.backends.cpu.groups.forms import RESULT, TARGET, Folding, Run
 from opwright.backends.cpu.indexing import along, sort
 from opwright.backends.cpu.indexing.shares import CACHED_BYTES
-from opwright.backends.cpu.indexing.slices import like, placement
+from opwright.backends.cpu.indexing.slices import placement
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.layout import copy
 from opwright.backends.cpu.layout.strided import layout_of
 from opwright.backends.cpu.planner import Planner
 from opwright.backends.cpu.runtime.memory import allocator_for
+from opwright.backends.meta import Meta
 from opwright.core.dtypes import UNSIGNED_BY_SIZE
 from opwright.core.groups import sorting_of
 from opwright.core.parameters import Array
@@ -54,7 +55,7 @@ def _strategies(loop: Folding) -> Iterator[Variant]:
     yield from segments.variants(loop)
     if sorting_of(loop.ids):
         yield from segments.variants(_unsorted(loop))
-    yield sort.sparse_variant(sort.position_dtype(loop.count))
+    yield sort.sparse_variant(sort.index_dtype(loop.ids), sort.position_dtype(loop.count))
 
 
 def variants_of(loop: Folding) -> Iterator[Variant]:
@@ -125,7 +126,7 @@ def _through_copy(loop: Scatter, step: Step, inputs: Sequence[Array]) -> Step:
 def runner(loop: Folding, target: Array, values: Array, *, guards: bool) -> Run:
     """With `guards`, the result is the caller's array, so a bad index must be found before any write."""
     tables = _tables_for(loop)
-    strategy = partial(_strategy, target=like(target), guards=guards, may_split=tables > 1)
+    strategy = partial(_strategy, target=Meta.of(target), guards=guards, may_split=tables > 1)
     return lengths.widening(loop, tables, strategy, values, partial(strategy, guards=False))
 
 

@@ -117,7 +117,7 @@ def prepare(loop: Folding, values: Array, target_layout: Array | None = None, in
 
 def prepare_sparse(loop: Folding, values: Array) -> Run:
     """For a scatter in place with checked ids, at a cost that does not grow with the slots which none names."""
-    fill = sort.sparse_sorter(loop.count, loop.size, _index_dtype(loop))
+    fill = sort.sparse_sorter(sort.index_dtype(loop.ids), loop.count, loop.size, _index_dtype(loop))
     new_order, new_offsets = (allocator_for((each,), _index_dtype(loop).numpy) for each in (loop.count, loop.count + 1))
     reduce = _slices(loop, values, None, loop.count, True)
 

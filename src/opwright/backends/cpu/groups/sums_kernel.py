@@ -6,7 +6,7 @@ from typing import Any
 from opwright.backends.cpu.groups import folding_kernel
 from opwright.backends.cpu.groups.cells_kernel import Entry
 from opwright.backends.cpu.indexing.indexed_kernel import prefetch_slice
-from opwright.backends.cpu.indexing.shares import CHUNK
+from opwright.backends.cpu.indexing.sort import CHUNK
 from opwright.backends.cpu.jit.convert import convert, narrow
 from opwright.backends.cpu.jit.flow import Variable, Word, both_ways, chosen, each, in_vectors, same, when
 from opwright.backends.cpu.jit.frame import read

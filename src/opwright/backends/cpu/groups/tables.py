@@ -18,8 +18,9 @@ from opwright.backends.cpu.groups.forms import (
     lanes_for,
 )
 from opwright.backends.cpu.indexing import sort
-from opwright.backends.cpu.indexing.shares import CACHED_BYTES, CHUNK, MOST_AHEAD, owner_count, table_count
+from opwright.backends.cpu.indexing.shares import CACHED_BYTES, owner_count, table_count
 from opwright.backends.cpu.indexing.slices import placement
+from opwright.backends.cpu.indexing.sort import CHUNK, MOST_AHEAD
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.layout.strided import grain_of
 from opwright.backends.cpu.runtime.jobs import Job, ceil_div, job, round_up, should_stream, threads_for

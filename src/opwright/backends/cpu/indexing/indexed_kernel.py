@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 
-from opwright.backends.cpu.indexing.shares import CHUNK, MOST_AHEAD
+from opwright.backends.cpu.indexing.sort import CHUNK, MOST_AHEAD
 from opwright.backends.cpu.jit.bit_counts import set_bits
-from opwright.backends.cpu.jit.flow import Variable, Word, chosen, each, in_vectors, require
+from opwright.backends.cpu.jit.control import chosen, in_vectors, require
 from opwright.backends.cpu.jit.simd import join, lane_mask, least, load, pointer, prefetch, splat, store, view, within
-from opwright.backends.cpu.jit.values import Pointer, Vector, any_lane, call_intrinsic, stack_array, word
-from opwright.backends.cpu.machine import CACHE_LINE
+from opwright.backends.cpu.jit.staging import staged
+from opwright.backends.cpu.jit.values import Pointer, Vector, Word, any_lane, call_intrinsic, stack_array, word
+from opwright.backends.cpu.machine import CACHE_LINE, PREFETCH_BYTES
 from opwright.core.dtypes import uint8, uint16
 
 
@@ -39,36 +40,37 @@ def require_below(indices: Vector, bound: Word) -> None:
     require(~any_lane(_outside(indices, 0, bound) < 0))
 
 
+@staged
 def own_places(indices: Pointer, count: Word, bound: Word, low: Word, slots: Word, table: Word) -> tuple[Pointer, Word]:
     """Check a chunk's indices, and list the places of those among `slots` from `low`. `table` is `SET_PLACES`.
 
     Picking them out first leaves no branch to mispredict, and lets what they name be prefetched: the list is padded.
     """
-    mine, found = stack_array(uint16, CHUNK + MOST_AHEAD), Variable(0)
-    strays = {lanes: Variable(splat(0, indices.dtype, lanes)) for lanes in (8, 1)}
+    mine, found, strays = stack_array(uint16, CHUNK + MOST_AHEAD), 0, splat(0, indices.dtype, 8)
     for done, lanes in in_vectors(count, 8):
-        prefetch(indices + done, 2048)
-        strays[lanes].value |= _outside(some := load(indices + done, lanes), 0, bound)
+        prefetch(indices + done, PREFETCH_BYTES // 2)
+        some = load(indices + done, lanes)
+        strays |= _outside(some, 0, bound).shuffle([lane % lanes for lane in range(8)])
         marks = lane_mask(_outside(some, low, low + slots) >= 0)
-        store(mine + found.value, load(pointer(table, uint16) + 8 * marks, 8) + splat(done, uint16, 8))
-        found.value += set_bits(marks)
-    for each_width in strays.values():
-        require(~any_lane(each_width.value < 0))
-    store(mine + found.value, splat(mine[0], uint16, MOST_AHEAD))
-    return mine, found.value
+        store(mine + found, load(pointer(table, uint16) + 8 * marks, 8) + splat(done, uint16, 8))
+        found += set_bits(marks)
+    require(~any_lane(strays < 0))
+    store(mine + found, splat(mine[0], uint16, MOST_AHEAD))
+    return mine, found
 
 
 def picked(places: Sequence[Pointer], lanes: int) -> Vector:
     return join([load(place, lanes) for place in places])
 
 
+@staged
 def prefetch_slice(first: Pointer, length: Word, fetch: Callable[..., None] = prefetch) -> None:
     """The lines that hold it, or the first few, after which the hardware follows."""
     size = length * first.dtype.size
     if isinstance(size, int):
         fetch(first, 0, size)
     else:
-        with each(0, least(size, 16 * CACHE_LINE), CACHE_LINE) as line:
+        for line in range(0, least(size, 16 * CACHE_LINE), CACHE_LINE):
             fetch(first, line)
     if not isinstance(size, int) or size > 16 or size & size - 1:
         fetch(first + (length - 1))

@@ -3,10 +3,6 @@
 from opwright.backends.cpu.runtime.jobs import ceil_div, threads_for
 
 CACHED_BYTES = 512 << 10
-CHUNK = 4096
-"""Entries that a kernel takes at a time, at most."""
-MOST_AHEAD = 64
-"""Entries that it prefetches, at most."""
 
 _MOST_TABLES = 16
 _FROM_MEMORY = 16 << 20

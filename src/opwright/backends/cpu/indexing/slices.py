@@ -5,36 +5,29 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
-import numpy as np
-
 from opwright.backends.cpu.layout import copy
 from opwright.backends.cpu.layout.strided import is_computed, layout_of
+from opwright.backends.cpu.machine import L2_BYTES
 from opwright.backends.cpu.runtime.memory import allocator_for
+from opwright.backends.cpu.runtime.words import Address
+from opwright.backends.meta import Meta
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
+from opwright.core.symbols import greater
 from opwright.loops.layout import Reshape
 
-_SMALL_BYTES, _BYTES_PER_INDEX = 4 << 20, 32
+_BYTES_PER_INDEX = 32
 
 
 class Placement(NamedTuple):
     """Slice j of outer row i starts at element `i * outer_pitch + j * pitch`: in memory, or by a layout in C order."""
 
-    layout: Array | None
+    layout: Address
     pitch: int
     outer_pitch: int
 
 
-def like(array: Array) -> Array:
-    """Something to plan for later, which does not keep the array's memory alive. It must never be read."""
-    if is_computed(array):
-        return array
-    return np.lib.stride_tricks.as_strided(np.empty(1, f"V{array.itemsize}"), array.shape, array.strides).view(
-        array.dtype
-    )
-
-
-def copier(model: Array, spec: Spec) -> Callable[[Array], Array]:
+def copier(model: Meta, spec: Spec) -> Callable[[Array], Array]:
     """A function that makes a dense copy, in native byte order, of an array like this one."""
     fill, new_dense = copy.prepare(Reshape(spec, spec), [model], None), allocator_for(spec.sizes, spec.dtype.numpy)
 
@@ -46,38 +39,41 @@ def copier(model: Array, spec: Spec) -> Callable[[Array], Array]:
 
 
 def reread(
-    array: Array, spec: Spec, axis: int, count: int, most_bytes: int = 0
-) -> tuple[Array, Callable[[Array], Array]]:
+    model: Meta, spec: Spec, axis: int, count: int, most_bytes: int = 0
+) -> tuple[Meta, Callable[[Array], Array]]:
     """For an input from which `count` slices are taken by index: what to plan for, and how to get it.
 
     Gathering a slice that is not dense costs several times what copying it does. So such an input is first copied, if
     it is small and at least half as many slices are taken as it has.
     """
-    small = spec.nbytes <= max(most_bytes, _SMALL_BYTES, _BYTES_PER_INDEX * count)
-    if not small or 2 * count < spec.sizes[axis] or placement(array, axis).layout is None:
-        return array, lambda array: array
-    return np.empty(spec.sizes, spec.dtype.numpy), copier(array, spec)
+    if placement(model, axis).layout is not None:
+        is_small = spec.nbytes <= greater(most_bytes, 4 * L2_BYTES, _BYTES_PER_INDEX * count)
+        if is_small and 2 * count >= spec.sizes[axis]:
+            return Meta(spec.sizes, spec.dtype.numpy), copier(model, spec)
+    return model, lambda array: array
 
 
-def _one_stride(array: Array, axes: range, otherwise: int) -> int | None:
+def _one_stride(model: Meta, axes: range, otherwise: int) -> int | None:
     """If these axes step through memory as one would. `otherwise` is for those with a single position."""
-    steps = [(array.shape[axis], array.strides[axis]) for axis in axes if array.shape[axis] > 1]
+    steps = [(model.shape[axis], model.strides[axis]) for axis in axes if model.shape[axis] > 1]
     if any(outer != size * stride for (_, outer), (size, stride) in pairwise(steps)):
         return None
     return steps[-1][1] if steps else otherwise
 
 
-def placement(array: Array, axis: int, *, packed: bool = False, stacked: bool = False) -> Placement:
-    """Slices that are each dense need no layout, unless they are not `packed` end to end or `stacked` evenly.
+def placement(model: Meta, axis: int, *, packed: bool = False, stacked: bool = False) -> Placement:
+    """Slices that are each dense, and evenly spaced, need no layout.
 
-    That is, with one pitch through all the outer rows. Each matters only if asked for.
+    A kernel may also ask that they be `packed` end to end, or `stacked`, with one pitch through all the outer rows.
     """
-    axis, item = axis % array.ndim, array.itemsize
-    rows, inner = array.shape[axis], math.prod(array.shape[axis + 1 :])
-    if not array.flags.c_contiguous and array.dtype.isnative and not is_computed(array):
-        step = _one_stride(array, range(axis + 1, array.ndim), item)
-        pitch, outer_pitch = array.strides[axis] if rows > 1 else inner * item, _one_stride(array, range(axis), 0)
-        fits = step == item and not (packed and pitch != inner * item) and not (stacked and outer_pitch != rows * pitch)
-        if fits and outer_pitch is not None and not pitch % item and not outer_pitch % item:
-            return Placement(None, pitch // item, outer_pitch // item)
-    return Placement(layout_of(array), inner, rows * inner)
+    axis, item = axis % model.ndim, model.itemsize
+    rows, inner = model.shape[axis], math.prod(model.shape[axis + 1 :])
+    if not Meta.of(model).is_dense and model.dtype.isnative and not is_computed(model):
+        pitch = model.strides[axis] if rows > 1 else inner * item
+        outer_pitch = _one_stride(model, range(axis), 0)
+        are_dense = _one_stride(model, range(axis + 1, model.ndim), item) == item
+        if are_dense and outer_pitch is not None and not pitch % item and not outer_pitch % item:
+            suits = not (packed and pitch != inner * item) and not (stacked and outer_pitch != rows * pitch)
+            if suits:
+                return Placement(layout=None, pitch=pitch // item, outer_pitch=outer_pitch // item)
+    return Placement(layout=layout_of(model), pitch=inner, outer_pitch=rows * inner)

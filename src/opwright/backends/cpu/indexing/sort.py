@@ -3,22 +3,31 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from opwright.backends import Step
 from opwright.backends.cpu.indexing.slices import copier
 from opwright.backends.cpu.jit.variants import Variant
+from opwright.backends.cpu.machine import L2_BYTES
 from opwright.backends.cpu.runtime.jobs import Job, ceil_div, job, threads_for
 from opwright.backends.cpu.runtime.memory import allocator_for
+from opwright.backends.cpu.runtime.words import Address
 from opwright.backends.cpu.selection.select import SET_PLACES
+from opwright.backends.meta import Meta
 from opwright.core.dtypes import DType, int32, int64
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
+from opwright.core.symbols import greater, lesser
 from opwright.loops import Gather, Scatter
 from opwright.loops.indexing import changed
 
 CHECK_BLOCK = 8192
+CHUNK = 4096
+"""Indices that a kernel lists on its stack at a time, at most."""
+MOST_AHEAD = 64
+"""How many indices ahead a kernel may look to prefetch."""
 COUNT, OFFSETS, PLACE = 1, 2, 4
+"""The phases of a counting sort, as flags."""
+MOST_DIGIT_BITS = 11
+
 # Each reads all the indices.
 _MOST_OWNERS = 8
 _LONG_GROUP = 32
@@ -29,22 +38,35 @@ class CheckSizes(NamedTuple):
     slots: int
 
 
-class KeySizes(NamedTuple):
-    indices: int
-    slots: int
-    shift: int
-
-
 class SortSizes(NamedTuple):
-    set_places: int
     indices: int
     slots: int
-    uncached: int
-    share: int
-    """The indices or the slots of a block."""
-    shares: int
-    pitch: int
+    prefetches: int
+    """Whether the order is too large for the cache."""
+
+
+class ShareSizes(NamedTuple):
+    sort: SortSizes
     phases: int
+    shares: int
+    share_indices: int
+    counts_pitch: int
+
+
+class OwnerSizes(NamedTuple):
+    sort: SortSizes
+    owned_slots: int
+    set_places: Address
+
+
+class RadixSizes(NamedTuple):
+    """A key is an index shifted up, plus its position."""
+
+    indices: int
+    slots: int
+    position_bits: int
+    key_bits: int
+    digit_bits: int
 
 
 def index_dtype(indices: Spec) -> DType:
@@ -55,14 +77,14 @@ def position_dtype(count: int) -> DType:
     return int32 if count < 1 << 31 else int64
 
 
-def densifier(model: Array, dtype: DType) -> Callable[[Array], Array]:
+def densifier(model: Meta, dtype: DType) -> Callable[[Array], Array]:
     """What makes arrays like this one dense and of this dtype. A uint64 past int64 turns negative, so out of range."""
     if model.dtype != dtype.numpy:
         return lambda array: array.astype(dtype.numpy, order="C")
-    return (lambda array: array) if model.flags.c_contiguous else copier(model, Spec(model.shape, dtype))
+    return (lambda array: array) if Meta.of(model).is_dense else copier(model, Spec(model.shape, dtype))
 
 
-def with_native_indices(loop: Gather | Scatter, indices: Array, run: Callable[..., int]) -> Step:
+def with_native_indices(loop: Gather | Scatter, indices: Meta, run: Callable[..., int]) -> Step:
     """The step for `run`, whose second array is the indices, dense, and which returns 1 if one is out of range."""
     dense = densifier(indices, index_dtype(loop.indices))
 
@@ -82,57 +104,65 @@ def order_variants(index: DType, position: DType) -> list[Variant]:
     return [Variant(f"indexing.sort_kernel.{name}", (index, position)) for name in ("by_shares", "by_owners")]
 
 
-def sparse_variant(position: DType) -> Variant:
-    return Variant("indexing.sort_kernel.unpack_keys", (position,))
+def sparse_variant(index: DType, position: DType) -> Variant:
+    return Variant("indexing.sort_kernel.by_digits", (index, position))
 
 
 def range_check(index: DType, count: int, slots: int) -> Job:
     blocks = ceil_div(count, CHECK_BLOCK)
-    return job(check_variant(index), CheckSizes(count, slots), blocks=blocks, work=count * index.size)
+    return job(check_variant(index), CheckSizes(indices=count, slots=slots), blocks=blocks, work=count * index.size)
 
 
-def sorter(index: DType, count: int, slots: int, position: DType) -> Callable[[Array, Array, Array], int]:
+def sorter(index: DType, count: int, slots: int, position: DType) -> Job:
     """A function that takes indices, and fills their order and the slots' offsets. It returns 1 for a bad index."""
-    (by_shares, by_owners), work = order_variants(index, position), 64 * count
-    threads, words = threads_for(work), (SET_PLACES, count, slots, count > 1 << 18)
+    by_shares, by_owners = order_variants(index, position)
+    sort = SortSizes(indices=count, slots=slots, prefetches=count * position.size > L2_BYTES)
+    work = 64 * count
+    threads = threads_for(work)
     # Shares of the indices would write to the same cache lines, unless a slot's positions fill several.
     if threads > 1 and count < _LONG_GROUP * slots:
-        share = ceil_div(slots, min(threads, _MOST_OWNERS))
-        return job(by_owners, [*words, share, 0, 0, 0], blocks=ceil_div(slots, share), work=work)
-    shares, pitch = max(1, min(threads_for(16 * count), count // max(slots, 1))), slots + 32
-    phases = [
-        job(
-            by_shares,
-            [*words, ceil_div(count, shares), shares, pitch, each],
-            blocks=1 if each & OFFSETS else shares,
-            work=work,
-        )
-        for each in ((COUNT, OFFSETS, PLACE) if shares > 1 else (COUNT | OFFSETS | PLACE,))
-    ]
+        owned = ceil_div(slots, lesser(threads, _MOST_OWNERS))
+        sizes = OwnerSizes(sort=sort, owned_slots=owned, set_places=SET_PLACES)
+        return job(by_owners, sizes, blocks=ceil_div(slots, owned), work=work)
+
+    mean_group = count // greater(slots, 1)
+    shares = greater(1, lesser(threads_for(16 * count), mean_group))
+    pitch = slots + 32  # Threads' rows of counts must not share a cache line.
+
+    def planned(phases: int, blocks: int) -> Job:
+        each = ceil_div(count, shares)
+        sizes = ShareSizes(sort=sort, phases=phases, shares=shares, share_indices=each, counts_pitch=pitch)
+        return job(by_shares, sizes, blocks=blocks, work=work)
+
+    if shares == 1:
+        return planned(COUNT | OFFSETS | PLACE, 1)
+    jobs = planned(COUNT, shares), planned(OFFSETS, 1), planned(PLACE, shares)
     new_counts = allocator_for((shares - 1, pitch), position.numpy)
 
     def run(indices: Array, order: Array, offsets: Array) -> int:
         counts = new_counts()
-        return any(phase(indices, order, offsets, counts) for phase in phases)
+        return any(each(indices, order, offsets, counts) for each in jobs)
 
     return run
 
 
-def sparse_sorter(count: int, slots: int, position: DType) -> Callable[[Array, Array, Array], Array | None]:
-    """Like `sorter`, for few checked indices into many slots. It gives the slots named, whose offsets alone it fills.
+def sparse_sorter(index: DType, count: int, slots: int, position: DType) -> Callable[..., Array | None]:
+    """Like `sorter`, for few indices into many slots. It gives the slots named, whose offsets alone it fills.
 
-    Empty groups pad them out to as many as there are indices.
+    Empty groups pad them out to as many as there are indices. A bad index gives None.
     """
-    # A key is its index shifted up, plus its position. Any sort of the keys is then stable.
-    shift = count.bit_length()
-    if shift + slots.bit_length() > 63:
+    position_bits, slot_bits = count.bit_length(), greater(slots - 1, 1).bit_length()
+    if position_bits + slot_bits > 63:
         raise MemoryError(f"{count} indices into {slots} slots are too many to sort")
-    unpack = job(sparse_variant(position), KeySizes(count, slots, shift), blocks=1, work=16 * count)
-
-    def run(indices: Array, order: Array, offsets: Array) -> Array | None:
-        keys: Array = np.left_shift(indices, shift, dtype=np.int64)
-        keys |= np.arange(count)
-        keys.sort()
-        return None if unpack(keys, order, offsets) else keys
-
-    return run
+    # A digit with more values than there are keys would spend its time on empty counts.
+    passes = ceil_div(slot_bits, lesser(greater(position_bits, 4), MOST_DIGIT_BITS))
+    sizes = RadixSizes(
+        indices=count,
+        slots=slots,
+        position_bits=position_bits,
+        key_bits=position_bits + slot_bits,
+        digit_bits=ceil_div(slot_bits, passes),
+    )
+    sort = job(sparse_variant(index, position), sizes, blocks=1, work=64 * count, scratch=8 * count + 8)
+    new_slots = allocator_for((count,), int64.numpy)
+    return lambda indices, order, offsets: None if sort(indices, order, offsets, named := new_slots()) else named

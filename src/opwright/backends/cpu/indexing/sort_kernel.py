@@ -1,61 +1,69 @@
 """The kernels that check and sort indices."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from opwright.backends.cpu.groups import stacking
 from opwright.backends.cpu.indexing.indexed_kernel import checked, is_below, own_places, require_below
-from opwright.backends.cpu.indexing.shares import CHUNK
-from opwright.backends.cpu.indexing.sort import CHECK_BLOCK, COUNT, OFFSETS, PLACE, CheckSizes, KeySizes, SortSizes
-from opwright.backends.cpu.jit.bit_counts import set_bits
-from opwright.backends.cpu.jit.flow import Variable, Word, as_long_as, bisected, chosen, each, in_vectors, require, when
-from opwright.backends.cpu.jit.frame import sizes, tensor
-from opwright.backends.cpu.jit.simd import (
-    address_of,
-    counting,
-    lane_mask,
-    least,
-    load,
-    most,
-    pointer,
-    prefetch,
-    splat,
-    store,
-    within,
+from opwright.backends.cpu.indexing.sort import (
+    CHECK_BLOCK,
+    CHUNK,
+    COUNT,
+    MOST_DIGIT_BITS,
+    OFFSETS,
+    PLACE,
+    CheckSizes,
+    OwnerSizes,
+    RadixSizes,
+    ShareSizes,
+    SortSizes,
 )
+from opwright.backends.cpu.jit.bit_counts import set_bits
+from opwright.backends.cpu.jit.control import bisected, chosen, in_vectors, require
+from opwright.backends.cpu.jit.frame import scratch, sizes, tensor
+from opwright.backends.cpu.jit.simd import counting, lane_mask, least, load, most, prefetch, splat, store, within
 from opwright.backends.cpu.jit.staging import staged
-from opwright.backends.cpu.jit.values import WORD, Pointer, any_lane, builder, literal
+from opwright.backends.cpu.jit.values import Pointer, Word, any_lane, literal, stack_array
+from opwright.backends.cpu.machine import PREFETCH_BYTES
 from opwright.core.dtypes import DType, int64
 
 _AHEAD = 16
 
 
 def check_range(index: DType) -> Callable[..., None]:
-    def emit(call: int, first: int, last: int, worker: int) -> None:
-        size: Any = sizes(call, CheckSizes)
-        indices = tensor(call, 0, index) + first * CHECK_BLOCK
+    @staged
+    def kernel(call: int, first: int, last: int, worker: int) -> None:
+        size, indices = sizes(call, CheckSizes), tensor(call, 0, index) + first * CHECK_BLOCK
         for done, lanes in in_vectors(least(last * CHECK_BLOCK, size.indices) - first * CHECK_BLOCK, 32):
-            prefetch(indices + done, 2048, lanes * index.size)
+            prefetch(indices + done, PREFETCH_BYTES // 2, lanes * index.size)
             require_below(load(indices + done, lanes), size.slots)
 
-    return emit
+    return kernel
 
 
+@staged
 def _clear(counts: Pointer, length: Word) -> None:
     for done, lanes in in_vectors(length, 16):
         store(counts + done, literal(0, counts.dtype, lanes))
 
 
+@staged
+def _to_offsets(counts: Pointer, length: Word, total: Word) -> None:
+    """Replace each count by the sum of `total` and those before it."""
+    for place in range(length):
+        counts[place], total = total, total + counts[place]
+
+
+@staged
 def _place(
-    size: Any, indices: Pointer, places: Sequence[Word], laters: Sequence[Word], cursors: Pointer, order: Pointer
+    size: SortSizes, indices: Pointer, places: Sequence[Word], laters: Sequence[Word], cursors: Pointer, order: Pointer
 ) -> None:
     """Put these positions where their slots' cursors point, and move those on."""
-    targets = []
-    with when(size.uncached > 0):
+    if size.prefetches:
         for later in checked(indices, laters, size.slots):
             prefetch(order + cursors[later])
+    targets: tuple[Word, ...] = ()
     for slot in checked(indices, places, size.slots):
-        targets.append(cursors[slot])
+        targets += (cursors[slot],)
         cursors[slot] = targets[-1] + 1
     for place, target in zip(places, targets, strict=True):
         require(within(target, size.indices))
@@ -68,48 +76,48 @@ def by_shares(index: DType, position: DType) -> Callable[..., None]:
     The last share's row is the offsets after their leading zero, which it thus leaves as they should be.
     """
 
-    def emit(call: int, first: int, last: int, worker: int) -> None:
-        size: Any = sizes(call, SortSizes)
-        indices, (order, offsets, counts) = tensor(call, 0, index), (tensor(call, n, position) for n in (1, 2, 3))
-        with each(first, last) as share:
-            row = chosen(share < size.shares - 1, address_of(counts + share * size.pitch), address_of(offsets + 1))
-            own, start = pointer(row, position), share * size.share
-            end = least(start + size.share, size.indices)
-            with when(size.phases & COUNT > 0):
-                _clear(own, size.slots)
-                for done, abreast in in_vectors(end - start, 8):
-                    for slot in checked(indices + (start + done), range(abreast), size.slots):
+    @staged
+    def kernel(call: int, first: int, last: int, worker: int) -> None:
+        size, indices = sizes(call, ShareSizes), tensor(call, 0, index)
+        order, offsets, slots = tensor(call, 1, position), tensor(call, 2, position), size.sort.slots
+        counts = tensor(call, 3, position) if size.shares > 1 else offsets
+        for share in range(first, last):
+            own = counts + share * size.counts_pitch if share < size.shares - 1 else offsets + 1
+            start = share * size.share_indices
+            end = least(start + size.share_indices, size.sort.indices)
+            if size.phases & COUNT:
+                _clear(own, slots)
+                for done, lanes in in_vectors(end - start, 8):
+                    for slot in checked(indices + (start + done), range(lanes), slots):
                         own[slot] += 1
-            with when(size.phases & OFFSETS > 0):
-                offsets[0], total = 0, Variable(0)
-                with each(0, size.slots) as slot:
-                    with each(slot, (size.shares - 1) * size.pitch, size.pitch) as place:
-                        counts[place], total.value = total.value, total.value + counts[place]
-                    offsets[slot + 1], total.value = total.value, total.value + offsets[slot + 1]
-            with when(size.phases & PLACE > 0):
-                for done, abreast in in_vectors(end - start, 4):
-                    later = least(start + done + _AHEAD, end - abreast)
-                    places, laters = ([each + turn for turn in range(abreast)] for each in (start + done, later))
-                    _place(size, indices, places, laters, own, order)
+            if size.phases & OFFSETS:
+                offsets[0], total = 0, 0
+                for slot in range(slots):
+                    for place in range(slot, (size.shares - 1) * size.counts_pitch, size.counts_pitch):
+                        counts[place], total = total, total + counts[place]
+                    offsets[slot + 1], total = total, total + offsets[slot + 1]
+            if size.phases & PLACE:
+                for done, lanes in in_vectors(end - start, 4):
+                    later = least(start + done + _AHEAD, end - lanes)
+                    places, laters = ([each + turn for turn in range(lanes)] for each in (start + done, later))
+                    _place(size.sort, indices, places, laters, own, order)
 
-    return emit
-
-
-def _rise(indices: Pointer, count: Word) -> Word:
-    """Whether there are a few vectors of them, and they never fall."""
-
-    def falls(place: Word) -> Word:
-        return any_lane(load(indices + place, 16) > load(indices + (place + 1), 16))
-
-    place, last = Variable(0), count - 17
-    with when(last > 0), as_long_as(lambda: (place.value < last) & ~falls(least(place.value, last))):
-        place.value += 16
-    with when((last > 0) & (place.value >= last)):
-        place.value = chosen(falls(last), 0, count)
-    return (last > 0) & (place.value >= count)
+    return kernel
 
 
-def _own_sorted(size: Any, indices: Pointer, order: Pointer, ends: Pointer, low: Word, slots: Word) -> None:
+@staged
+def _are_sorted(indices: Pointer, count: Word) -> Word:
+    """False too if they are too few for a vector."""
+    last = count - 17
+    for start in range(0, last + 16 if last > 0 else 0, 16):
+        pair = indices + least(start, last)
+        if any_lane(load(pair, 16) > load(pair + 1, 16)):
+            return False
+    return last > 0
+
+
+@staged
+def _own_sorted(size: SortSizes, indices: Pointer, order: Pointer, ends: Pointer, low: Word, slots: Word) -> None:
     """An owner's part for indices that are in order, where each count would wait for the last. `ends` are cleared."""
     checked(indices, [0, size.indices - 1], size.slots)
     begin = bisected(0, size.indices, lambda place: indices[place] < low)
@@ -118,65 +126,83 @@ def _own_sorted(size: Any, indices: Pointer, order: Pointer, ends: Pointer, low:
         store(order + (begin + done), splat(begin + done, order.dtype, lanes) + counting(lanes, order.dtype))
         for turn, slot in enumerate(checked(indices + (begin + done), range(lanes), size.slots)):
             ends[slot] = begin + done + turn + 1
-    reached = Variable(begin)
-    with each(low, low + slots) as slot:
-        ends[slot] = reached.value = most(reached.value, ends[slot])
+    reached = begin
+    for slot in range(low, low + slots):
+        ends[slot] = reached = most(reached, ends[slot])
 
 
 def by_owners(index: DType, position: DType) -> Callable[..., None]:
-    """A counting sort in which each block has a range of the slots, and so a range of the order to itself."""
+    """A counting sort in which each block owns a range of the slots, and so a range of the order."""
 
-    def emit(call: int, first: int, last: int, worker: int) -> None:
-        size: Any = sizes(call, SortSizes)
+    @staged
+    def kernel(call: int, first: int, last: int, worker: int) -> None:
+        size, owned_slots, set_places = sizes(call, OwnerSizes)
         indices, order, offsets = tensor(call, 0, index), tensor(call, 1, position), tensor(call, 2, position)
-        low, cursors, total = first * size.share, offsets + 1, Variable(0)
-        slots, offsets[0] = least(last * size.share, size.slots) - low, 0
+        low, cursors, offsets[0] = first * owned_slots, offsets + 1, 0
+        slots = least(last * owned_slots, size.slots) - low
 
         def chunks() -> Iterator[tuple[Word, Word, Pointer, Word]]:
-            with each(0, size.indices, CHUNK) as start:
+            for start in range(0, size.indices, CHUNK):
                 length = least(CHUNK, size.indices - start)
-                yield start, length, *own_places(indices + start, length, size.slots, low, slots, size.set_places)
+                yield start, length, *own_places(indices + start, length, size.slots, low, slots, set_places)
 
         _clear(cursors + low, slots)
-        with when(_rise(indices, size.indices)):
+        if _are_sorted(indices, size.indices):
             _own_sorted(size, indices, order, cursors, low, slots)
-            builder().ret(WORD(0))
+            return
+        below = 0
         for start, length, mine, count in chunks():
             for done, lanes in in_vectors(chosen(low > 0, length, 0), 32):
-                total.value += set_bits(lane_mask(is_below(load(indices + (start + done), lanes), low)))
-            for done, abreast in in_vectors(count, 4):
-                for slot in checked(indices + start, [mine[done + turn] for turn in range(abreast)], size.slots):
+                below += set_bits(lane_mask(is_below(load(indices + (start + done), lanes), low)))
+            for done, lanes in in_vectors(count, 4):
+                for slot in checked(indices + start, [mine[done + turn] for turn in range(lanes)], size.slots):
                     cursors[slot] += 1
-        with each(low, low + slots) as slot:
-            cursors[slot], total.value = total.value, total.value + cursors[slot]
+        _to_offsets(cursors + low, slots, below)
         for start, _, mine, count in chunks():
-            for done, abreast in in_vectors(count, 4):
+            for done, lanes in in_vectors(count, 4):
                 places, laters = (
-                    [start + mine[each + turn] for turn in range(abreast)] for each in (done, done + _AHEAD)
+                    [start + mine[each + turn] for turn in range(lanes)] for each in (done, done + _AHEAD)
                 )
                 _place(size, indices, places, laters, cursors, order)
 
-    return emit
+    return kernel
 
 
-def unpack_keys(position: DType) -> Callable[..., int]:
+@staged
+def _radix_sorted(size: RadixSizes, keys: Pointer, spare: Pointer) -> Pointer:
+    """Which of the two buffers ends with the keys in order. Their positions are in order already."""
+    cursors, digits = stack_array(int64, 1 << MOST_DIGIT_BITS), 1 << size.digit_bits
+    for shift in range(size.position_bits, size.key_bits, size.digit_bits):
+        _clear(cursors, digits)
+        for place in range(size.indices):
+            cursors[keys[place] >> shift & digits - 1] += 1
+        _to_offsets(cursors, digits, 0)
+        for done, lanes in in_vectors(size.indices, 4):
+            for key in [keys[done + turn] for turn in range(lanes)]:
+                cursor = cursors + (key >> shift & digits - 1)
+                spare[cursor[0]], cursor[0] = key, cursor[0] + 1
+        keys, spare = spare, keys
+    return keys
+
+
+def by_digits(index: DType, position: DType) -> Callable[..., None]:
+    """A radix sort, whose time does not grow with the slots. It also lists the distinct slots."""
+
     @staged
-    def kernel(call: int, first: int, last: int, worker: int) -> int:
-        """From sorted keys to their order and offsets. The distinct slots take the keys' place."""
-        size, keys = sizes(call, KeySizes), tensor(call, 0, int64)
+    def kernel(call: int, first: int, last: int, worker: int) -> None:
+        size, indices, named = sizes(call, RadixSizes), tensor(call, 0, index), tensor(call, 3, int64)
         order, offsets = tensor(call, 1, position), tensor(call, 2, position)
-        groups, before = 0, -1
+        for place in range(size.indices):
+            named[place] = checked(indices, [place], size.slots)[0] << size.position_bits | place
+        keys, groups, before = _radix_sorted(size, named, scratch(call, worker, int64)), 0, -1
         for place in range(size.indices):
             key = keys[place]
-            slot = key >> size.shift
-            if not within(slot, size.slots):
-                return 1
-            order[place], keys[groups], offsets[groups] = key & (1 << size.shift) - 1, slot, place
+            slot = key >> size.position_bits
+            order[place], named[groups], offsets[groups] = key & (1 << size.position_bits) - 1, slot, place
             groups, before = groups + chosen(slot != before, 1, 0), slot
         for group in range(groups, size.indices):
-            keys[group], offsets[group] = before, size.indices
+            named[group], offsets[group] = before, size.indices
         offsets[size.indices] = size.indices
-        return 0
 
     return kernel
 
