@@ -66,7 +66,7 @@ def scenarios():
 def in_batches():
     import gpu_checks
 
-    with mock.patch("opwright.backends.cuda.best._MOST_KEYS", 100):
+    with mock.patch("opwright.backends.cuda.search.best._MOST_KEYS", 100):
         for each in scenarios():
             if each.label.startswith("groups"):
                 gpu_checks.scenario(each)

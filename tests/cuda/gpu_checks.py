@@ -14,7 +14,9 @@ import opwright as ow
 from opwright.arrays.coercion import coerce_inputs
 from opwright.arrays.ndarray import spec_of
 from opwright.arrays.torch_dtypes import to_numpy
-from opwright.backends.cuda import best, indices, launch
+from opwright.backends.cuda.indexing import indices
+from opwright.backends.cuda.runtime import launch
+from opwright.backends.cuda.search import best
 from opwright.core.cases import Example, Refusal
 from opwright.testing.data import call_for, covering_combinations, draw_input
 from opwright.testing.judge import flatten, judge

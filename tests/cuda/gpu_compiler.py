@@ -19,8 +19,8 @@ from triton.compiler import ASTSource
 
 import opwright as ow
 from opwright.arrays.torch_dtypes import torch_dtype
-from opwright.backends.cuda import launch
-from opwright.backends.cuda.faults import UNSORTED
+from opwright.backends.cuda.runtime import launch
+from opwright.backends.cuda.runtime.faults import UNSORTED
 from opwright.core.cases import Example, Refusal
 from opwright.core.spec import Spec
 from opwright.testing.data import call_for, covering_combinations, draw_input

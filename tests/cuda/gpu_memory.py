@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from triton.runtime.interpreter import InterpreterBuilder, interpreter_builder
 
-from opwright.backends.cuda.launch import Launch
-from opwright.backends.cuda.layout import span
+from opwright.backends.cuda.runtime.launch import Launch
+from opwright.backends.cuda.runtime.strides import span
 from opwright.testing.judge import flatten
 
 _GUARD_BYTES, _POISON = 512, 0x7B
@@ -17,7 +17,7 @@ _GUARD_BYTES, _POISON = 512, 0x7B
 
 def wide_offsets():
     """Small tensors get the kernels that huge ones would."""
-    return mock.patch("opwright.backends.cuda.launch.MOST_NARROW", 0)
+    return mock.patch("opwright.backends.cuda.runtime.launch.MOST_NARROW", 0)
 
 
 @contextmanager

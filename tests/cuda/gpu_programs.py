@@ -12,8 +12,9 @@ from gpu_memory import guarded_allocations
 
 import opwright as ow
 from opwright.arrays.torch import kernels
-from opwright.backends.cuda import faults, indices
-from opwright.backends.cuda.launch import Launch
+from opwright.backends.cuda.indexing import indices
+from opwright.backends.cuda.runtime import faults
+from opwright.backends.cuda.runtime.launch import Launch
 from opwright.core.handlers import forget_plans
 
 

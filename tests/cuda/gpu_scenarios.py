@@ -93,7 +93,7 @@ SCENARIOS = [
     *_pool("float16", (2, 77), 1, 8, 1, (7, 3), count_include_pad=True),
     *_pool("float32", (1, 1500), 1, 700, 1, (30, 650)),  # Three levels of groups.
     *_pool("float64", (400, 2), 0, 100, 3, (50, 7), ceil_mode=True),  # Block totals, with a remainder.
-    *_pool("float32", (2, 3000), 1, 400, 160),  # Taps abreast.
+    *_pool("float32", (2, 3000), 1, 400, 160),  # A block of taps at a time.
     *_pool("float32", (2, 2900), 1, 1300, 1400, (100, 0)),  # Pieces.
     *_pool("float32", (9,), 0, 3 << 32, 1 << 32, (2 << 32, 3 << 32), count_include_pad=True),
     Scenario("every_primitive", "float32", ((1100,), (1100,))),

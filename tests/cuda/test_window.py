@@ -20,7 +20,7 @@ LARGE = {"ksize": (9, 8), "strides": 1, "pads": (4, 3)}
 
 SCENARIOS = [
     forward("max_pool1d", "int8", (2, 400), ksize=150, strides=1, pads=(30, 100)),  # Groups, and block maxima.
-    forward("max_pool1d", "bfloat16", (2, 700), ksize=300, strides=200),  # Taps abreast.
+    forward("max_pool1d", "bfloat16", (2, 700), ksize=300, strides=200),  # A block of taps at a time.
     forward("max_pool2d", "uint64", (2, 9, 10, 3), **DILATED, format="NHWC"),
     forward("max_pool2d", "float16", (2, 12, 13), **LARGE),  # An axis at a time.
     forward("avg_pool2d", "bfloat16", (12, 13, 2), **LARGE, format="NHWC"),

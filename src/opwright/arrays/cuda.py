@@ -8,8 +8,8 @@ import torch
 
 from opwright.arrays.torch_dtypes import torch_dtype
 from opwright.backends import cuda
-from opwright.backends.cuda.faults import planned_operator, run_and_then_check
-from opwright.backends.cuda.layout import Tensor, span
+from opwright.backends.cuda.runtime.faults import planned_operator, run_and_then_check
+from opwright.backends.cuda.runtime.strides import Tensor, span
 from opwright.core.operator import Call, specs_in
 from opwright.core.spec import Spec
 from opwright.loops import Loop, Map, Scatter

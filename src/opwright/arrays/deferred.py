@@ -14,7 +14,7 @@ def deferred_index_checks() -> AbstractContextManager[Callable[[], None]]:
     """
     if not (find_spec("torch") and find_spec("triton")):
         return nullcontext(lambda: None)
-    from opwright.backends.cuda.faults import deferring
+    from opwright.backends.cuda.runtime.faults import deferring
 
     return deferring()
 
@@ -22,6 +22,6 @@ def deferred_index_checks() -> AbstractContextManager[Callable[[], None]]:
 def must_not_wait_for(array: object) -> bool:
     if not getattr(array, "is_cuda", False):
         return False
-    from opwright.backends.cuda.faults import is_deferring
+    from opwright.backends.cuda.runtime.faults import is_deferring
 
     return is_deferring()

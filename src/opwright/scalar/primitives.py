@@ -7,7 +7,7 @@ class Primitive(NamedTuple):
     llvm: dict[str, str]
     """By the kind of the operands: an instruction, an intrinsic, or a comparison and its predicate."""
     triton: str
-    """A format for the operands. It may call `tl` and the functions in `backends/cuda/numbers.py`."""
+    """A format for the operands. It may call `tl` and the functions in `backends/cuda/jit/numbers.py`."""
     compares: bool = False
     total: bool = True
     """Whether any operands will do. The others serve the formulas, which keep to their domains."""

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import torch
 
 from opwright.backends import Step
-from opwright.backends.cuda.layout import Tensor
+from opwright.backends.cuda.runtime.strides import Tensor
 from opwright.backends.parts import on_views, views_of
 from opwright.loops import Loop
 from opwright.loops.loop import implementation

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opwright.backends.reference.map import evaluate
+from opwright.backends.reference.elementwise import evaluate
 from opwright.core.dtypes import as_dtype
 from opwright.core.parameters import Array
 from opwright.loops.groups import GroupReduce

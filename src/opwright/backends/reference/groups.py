@@ -1,12 +1,15 @@
-"""The group family in plain NumPy. It reads the ids alone, whatever sort comes with them."""
+"""The groups family in plain NumPy. It reads the ids alone, whatever sort comes with them."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from opwright.backends.reference.folds import finish, merge, shares, start, step
+from opwright.core.dtypes import float32, float64
 from opwright.core.parameters import Array
+from opwright.loops import Scatter
 from opwright.loops.groups import GatherDot, GroupOrder, GroupReduce, GroupSoftmax
+from opwright.scalar import constant
 from opwright.scalar.folds import Fold
 
 
@@ -66,4 +69,17 @@ def _dot(loop: GatherDot, x1: Array, rows1: Array, x2: Array, rows2: Array, out:
     out[...] = _product(a, b, loop.absorbing).reshape(*out.shape, loop.width).sum(-1, np.float64).astype(a.dtype)
 
 
-LOOPS = {GatherDot: _dot, GroupOrder: _order, GroupReduce: _reduce, GroupSoftmax: _softmax}
+def _scatter(loop: Scatter, target: Array, indices: Array, updates: Array, *rest: Array) -> None:
+    out = rest[-1]
+    loop.check_indices(indices)
+    compute = float64 if loop.compute == float32 else loop.compute
+    named, groups = np.unique(indices.astype(np.int64), return_inverse=True)
+    sums = np.moveaxis(target, loop.axis, 0)[named].astype(compute.numpy)
+    scale = np.array(constant(loop.scale, compute).payload, compute.numpy)
+    np.add.at(sums, groups, scale * np.moveaxis(updates, loop.axis, 0).astype(compute.numpy))
+    if out is not target:
+        out[...] = target
+    np.moveaxis(out, loop.axis, 0)[named] = sums.astype(loop.compute.numpy).astype(loop.target.dtype.numpy)
+
+
+LOOPS = {GatherDot: _dot, GroupOrder: _order, GroupReduce: _reduce, GroupSoftmax: _softmax, Scatter: _scatter}

@@ -11,7 +11,7 @@ from unittest import mock
 
 import torch
 
-from opwright.backends.cuda import tiles
+from opwright.backends.cuda.runtime import tuning
 from opwright.bench import sweep
 from opwright.bench.interfaces import on_cuda
 from opwright.bench.speed import Measurement, Verified, verified
@@ -65,7 +65,7 @@ def _noting_failure(outcome: Outcome) -> Iterator[None]:
 @contextmanager
 def _with_tile(name: str, value: int) -> Iterator[None]:
     forget_plans()
-    with mock.patch.dict(tiles.TILES, {name: (value,)}):
+    with mock.patch.dict(tuning.TILES, {name: (value,)}):
         yield
     forget_plans()
 
@@ -73,8 +73,8 @@ def _with_tile(name: str, value: int) -> Iterator[None]:
 def _other_tiles(call: Callable[[], Any], prefix: str) -> list[tuple[str, int]]:
     """The values to try of each tile that the call's plan asks for."""
     forget_plans()
-    choices = tiles.TILES
-    with mock.patch.object(tiles, "TILES", mock.MagicMock()) as watched:
+    choices = tuning.TILES
+    with mock.patch.object(tuning, "TILES", mock.MagicMock()) as watched:
         watched.__getitem__.side_effect = choices.__getitem__
         call()
     names = dict.fromkeys(each.args[0] for each in watched.__getitem__.call_args_list)

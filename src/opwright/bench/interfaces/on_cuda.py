@@ -18,7 +18,7 @@ import torch._dynamo
 from torch.nn import functional
 
 from opwright.arrays.torch_dtypes import from_numpy
-from opwright.backends.cuda.launch import INTERPRETED
+from opwright.backends.cuda.runtime.launch import INTERPRETED
 from opwright.bench.interfaces import Contender, Race, as_typed
 from opwright.bench.interfaces.on_torch import with_backward
 from opwright.bench.peers import Idioms, idioms_for, with_torch

@@ -1,0 +1,1 @@
+"""Reductions by group and scatters, both as folds of sorted segments."""

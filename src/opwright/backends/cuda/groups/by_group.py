@@ -1,0 +1,201 @@
+"""The groups family. With ids that come sorted, nothing here waits for the card."""
+
+from functools import partial
+
+import torch
+import triton
+import triton.language as tl
+
+from opwright.backends import Step
+from opwright.backends.cuda.groups.segments import Entries, Folding, prepare_fold
+from opwright.backends.cuda.indexing.indices import prepare_range_check, prepare_sort
+from opwright.backends.cuda.jit.folds import functions_of, share_function
+from opwright.backends.cuda.jit.numbers import narrowed, product, torch_compute_type, widened
+from opwright.backends.cuda.reductions.reduce import in_pairs
+from opwright.backends.cuda.runtime.launch import (
+    THREADS,
+    Launch,
+    ceil_div,
+    compiled_in,
+    fitted,
+    row_tiles,
+    rows_and_columns,
+)
+from opwright.backends.cuda.runtime.strides import Tensor, layout_of, offset, reach_of
+from opwright.core.dtypes import float16, float32, float64
+from opwright.core.groups import sorting_of
+from opwright.loops.groups import GatherDot, GroupOrder, GroupReduce, GroupSoftmax
+from opwright.loops.indexing import check_indices
+from opwright.scalar import constant
+from opwright.scalar.expression import constant_word
+from opwright.scalar.folds import MOST_FLOAT32_TERMS
+
+_TILE = 4 * THREADS
+
+
+def _prepare_reduce(loop: GroupReduce, values: Tensor, ids: Tensor, *rest: Tensor) -> Step:
+    axis, fold = loop.axis % values.dim(), loop.fold(knows_counts=True)
+    if fold.averages and loop.values.dtype != float16:
+        fold = fold.wide  # A float32 sum may overflow where its mean does not.
+    edges = len(rest) - len(sorting_of(loop.ids))
+    sort, check_sources = prepare_sort(loop.ids, loop.check_indices, ids, loop.size), None
+    if loop.sources:
+        refuse = partial(check_indices, indices=loop.sources, indexed=loop.values, axis=axis)
+        check_sources = prepare_range_check(loop.sources, refuse, rest[0], values.size(axis))
+    ending = "raw" if loop.raw else "finished"
+    fill = constant_word(constant(loop.filler.payload, fold.output))
+    folding = Folding(fold, functions_of(fold), ending, fill, loop.ddof)
+    model = values.new_empty(loop.result.sizes, device="meta")
+    entries = Entries(axis, loop.absorbing, values, *rest[:edges])
+    reduce = prepare_fold(folding, entries, loop.count, loop.size, model.narrow(2, 0, 1) if loop.raw else model)
+
+    def step(values: Tensor, ids: Tensor, *rest: Tensor) -> None:
+        if check_sources:
+            check_sources(rest[0])
+        reduce(rest[-1], None, sort(ids, *rest[edges:-1]), values, *rest[:edges])
+
+    return step
+
+
+@triton.jit(do_not_specialize=["count", "groups", "rows"])
+def _shares(
+    values: tl.tensor,
+    ids: tl.tensor,
+    states: tl.tensor,
+    out: tl.tensor,
+    layout: tl.tuple,
+    id_stride: tl.tensor,
+    count: tl.tensor,
+    groups: tl.tensor,
+    inner: tl.tensor,
+    rows: tl.tensor,
+    SHARE: tl.constexpr,
+    OUTER: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    INDEX: tl.constexpr,
+) -> None:
+    row, column, inside = rows_and_columns(rows, inner, ROWS, COLUMNS, INDEX)
+    group = tl.load(ids + (row % count if OUTER else row) * id_stride, row < rows).to(tl.int64)
+    known = inside & (group >= 0) & (group < groups)
+    peak = states + ((row // count * groups if OUTER else 0) + group.to(INDEX)) * 2 * inner + column
+    value = widened(tl.load(values + offset(row * inner + column, layout), inside))
+    share = SHARE((tl.load(peak, known, 0), tl.load(peak + inner, known, 0)), value)[0]
+    tl.store(out + row * inner + column, narrowed(share, out.dtype.element_ty), inside)
+
+
+def _prepare_softmax(loop: GroupSoftmax, values: Tensor, ids: Tensor, *sorting: Tensor) -> Step:
+    (outer, count, inner), states = loop.values.around(loop.axis), loop.normalisers.result
+    normalise = _prepare_reduce(loop.normalisers, values, ids, *sorting)
+    programs, shape = row_tiles(outer * count, inner, 2 * _TILE)
+    launch = Launch(
+        _shares,
+        programs,
+        *(layout_of(values), ids.stride(0), count, loop.size, compiled_in(inner), outer * count),
+        reach=max(reach_of(values, ids), states.size),
+        SHARE=share_function(states.dtype),
+        OUTER=outer > 1,
+        **shape,
+    )
+
+    def step(values: Tensor, ids: Tensor, *rest: Tensor) -> None:
+        found = values.new_empty(states.sizes, dtype=torch_compute_type(states.dtype))
+        normalise(values, ids, *rest[:-1], found)
+        if loop.values.size:
+            launch(values, ids, found, rest[-1])
+
+    return step
+
+
+def _prepare_order(loop: GroupOrder, ids: Tensor) -> Step:
+    sort = prepare_sort(loop.ids, loop.check_indices, ids, loop.size)
+
+    def step(ids: Tensor, order: Tensor, offsets: Tensor) -> None:
+        found = sort(ids)
+        order.copy_(torch.arange(len(ids), device=ids.device) if found.order is None else found.order)
+        offsets.copy_(found.offsets)
+
+    return step
+
+
+@triton.jit
+def _row_starts(
+    rows: tl.tensor, strides: tl.tuple, length: tl.tensor, entry: tl.tensor, inside: tl.tensor, INDEX: tl.constexpr
+) -> tl.tuple:
+    """`strides` has that of the indices and that of the rows."""
+    row = tl.load(rows + entry * strides[0], inside).to(tl.int64)
+    return row.to(INDEX) * strides[1], inside & (row >= 0) & (row < length)
+
+
+@triton.jit(do_not_specialize=["length1", "length2", "sums"])
+def _dots(
+    x1: tl.tensor,
+    rows1: tl.tensor,
+    x2: tl.tensor,
+    rows2: tl.tensor,
+    out: tl.tensor,
+    strides1: tl.tuple,
+    length1: tl.tensor,
+    layout1: tl.tuple,
+    strides2: tl.tuple,
+    length2: tl.tensor,
+    layout2: tl.tuple,
+    sums: tl.tensor,
+    heads: tl.tensor,
+    width: tl.tensor,
+    ABSORBING: tl.constexpr,
+    TOTAL: tl.constexpr,
+    SUMS: tl.constexpr,
+    TERMS: tl.constexpr,
+    INDEX: tl.constexpr,
+) -> None:
+    place = (tl.program_id(0).to(INDEX) * SUMS + tl.arange(0, SUMS))[:, None]
+    start1, known1 = _row_starts(rows1, strides1, length1, place // heads, place < sums, INDEX)
+    start2, known2 = _row_starts(rows2, strides2, length2, place // heads, place < sums, INDEX)
+    total, done = tl.zeros((SUMS, TERMS), TOTAL), tl.zeros((), INDEX)
+    while done < width:
+        column = (done + tl.arange(0, TERMS))[None, :]
+        term, inside = place % heads * width + column, known1 & known2 & (column < width)
+        a = widened(tl.load(x1 + start1 + offset(term, layout1), inside, 0))
+        total += product(a, widened(tl.load(x2 + start2 + offset(term, layout2), inside, 0)), ABSORBING).to(TOTAL)
+        done += TERMS
+    tl.store(out + place, narrowed(in_pairs(total), out.dtype.element_ty), place < sums)
+
+
+def _prepare_dot(loop: GatherDot, *tensors: Tensor) -> Step:
+    checks, sides = [], list[object]()
+    for table, named, x, rows in zip(loop.inputs[::2], loop.inputs[1::2], tensors[::2], tensors[1::2], strict=True):
+        checks.append(
+            prepare_range_check(named, partial(check_indices, indices=named, indexed=table, axis=0), rows, len(x))
+        )
+        sides += (rows.stride(0), compiled_in(x.stride(0))), len(x), layout_of(x, range(1, x.dim()))
+    sums, columns = loop.rows1.size * loop.heads, fitted(loop.width, _TILE)
+    total = loop.x1.dtype.compute
+    if total == float32 and loop.width > MOST_FLOAT32_TERMS * columns:
+        total = float64
+    launch = Launch(
+        _dots,
+        ceil_div(sums, _TILE // columns),
+        *(*sides, sums, compiled_in(loop.heads), loop.width),
+        reach=reach_of(*tensors),
+        ABSORBING=loop.absorbing,
+        TOTAL=getattr(tl, total.name),
+        SUMS=_TILE // columns,
+        TERMS=columns,
+    )
+
+    def step(*tensors: Tensor) -> None:
+        for check, rows in zip(checks, tensors[1::2], strict=True):
+            check(rows)
+        if sums:
+            launch(*tensors)
+
+    return step
+
+
+LOOPS = {
+    GatherDot: _prepare_dot,
+    GroupOrder: _prepare_order,
+    GroupReduce: _prepare_reduce,
+    GroupSoftmax: _prepare_softmax,
+}

@@ -1,0 +1,1 @@
+"""Copies by index, and checking and sorting indices."""

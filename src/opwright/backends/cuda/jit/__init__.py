@@ -1,0 +1,1 @@
+"""Scalar expressions and folds as Triton functions, and the arithmetic that they call."""

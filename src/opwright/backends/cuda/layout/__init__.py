@@ -1,0 +1,1 @@
+"""Copies of boxes, and stacking."""

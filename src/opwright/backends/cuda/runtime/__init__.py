@@ -1,0 +1,1 @@
+"""What every launch needs: its grid, the strides of its tensors, its tile sizes, and a way to report faults."""

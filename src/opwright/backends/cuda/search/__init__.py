@@ -1,0 +1,1 @@
+"""Top-k and Hamming search, which share `best.py`."""

@@ -1,0 +1,1 @@
+"""Selections by a condition, runs, and repeats."""
