@@ -5,6 +5,8 @@ import pytest
 import opwright as ow
 from opwright.core.transforms import BROADCASTING
 
+pytest.register_assert_rewrite("support")
+
 # To an adaptor, every elementwise operator is like one of these.
 ELEMENTWISE_SAMPLE = {
     "add",

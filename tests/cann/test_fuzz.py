@@ -7,7 +7,7 @@ from dataclasses import replace
 from random import Random
 
 from cann.support import FIXTURE_FILES, FORMATS
-from mangling import mangled_json, mangled_text, seeds
+from support.mangling import mangled_json, mangled_text, seeds
 
 from opwright import cann
 from opwright.cann.changes import encode

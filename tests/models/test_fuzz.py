@@ -9,9 +9,9 @@ from random import Random
 
 import numpy as np
 import pytest
-from mangling import INTEGERS, VALUES, mangled_bytes, mangled_text, seeds
 from models.support import FIXTURES, const, onnx_file, placeholder, saved_and_loaded
 from models.test_tensorflow_operators import array_of
+from support.mangling import INTEGERS, VALUES, mangled_bytes, mangled_text, seeds
 from typer.testing import CliRunner
 
 import opwright as ow

@@ -3,8 +3,8 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from declared import cases, drawn, each_array
 from models.support import FIXTURES, onnx_file, results, saved_and_loaded
+from support.declared import cases, drawn, each_array
 
 import opwright as ow
 from opwright.models.errors import UnsupportedError

@@ -9,7 +9,7 @@ from random import Random
 from xml.etree import ElementTree
 
 import numpy as np
-from mangling import INTEGERS, VALUES, mangled_bytes, mangled_text, mangled_value, seeds
+from support.mangling import INTEGERS, VALUES, mangled_bytes, mangled_text, mangled_value, seeds
 
 from opwright.ops import builtin_functions
 from opwright.tables.atb import OPERATIONS

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from processes import run_python
+from support.processes import run_python
 from typer.testing import CliRunner
 
 from opwright.backends import reference

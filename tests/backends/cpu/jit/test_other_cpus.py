@@ -1,0 +1,101 @@
+"""Kernels compile for CPUs that this machine is not, and give the same bits on those that it can stand in for."""
+
+import ctypes
+import ctypes.util
+import hashlib
+import os
+import platform
+import struct
+from collections import defaultdict
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+from support.declared import cases, drawn
+from support.processes import run_python
+
+import opwright as ow
+from opwright.backends import cpu
+from opwright.backends.cpu.jit.compiler import compile_kernel
+from opwright.core.dtypes import as_dtype
+from opwright.testing.judge import flatten
+
+AVX2 = "+avx2,+fma,+f16c,+bmi,+bmi2,+lzcnt,+popcnt"
+X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+TARGETS = {
+    "aarch64": (ARM, "generic", ""),
+    "AVX-512": (X86, "sapphirerapids", "+avx512f"),
+    "SSE2": (X86, "generic", ""),
+    "SVE2": (ARM, "neoverse-v2", "+sve2"),
+    "F16C taken away": (X86, "haswell", "+f16c,-avx"),
+}
+IMPORT = "from backends.cpu.jit.test_other_cpus import check_compiles, digests"
+QUICK = ("gelu", "floor", "softmax")
+FUSE_IF_THEY_CAN = ("gather_dot", "gather_reduce")
+DTYPES = ("float16", "float32", "bfloat16", "float64", "int8", "uint64")
+
+
+def calls(exhaustive):
+    """The first case of a few operators in float16, or of all of them in many dtypes."""
+    first = {each.values[0]: each.values[1] for each in reversed(cases())}
+    for function, case in first.items():
+        if exhaustive or function.__name__ in QUICK:
+            for dtype in DTYPES if exhaustive else DTYPES[:1]:
+                if any(as_dtype(dtype) in each.values() for each in ow.declaration(function).dtype_combinations()):
+                    yield function, *drawn(function, case, dtype)
+
+
+def undefined_symbols(code):
+    sections = {each.name(): each.data() for each in llvm.ObjectFileRef.from_data(code).sections()}
+    symbols = struct.iter_unpack("<IxxH16x", sections[b".symtab"])
+    return {sections[b".strtab"][name:].split(b"\0")[0].decode() for name, section in symbols if name and not section}
+
+
+def check_compiles(triple, exhaustive):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.get_process_triple = lambda: triple
+    kinds = defaultdict(dict)
+    needed_by_calls = (variant for _, call, *_ in calls(exhaustive) for variant in cpu.variants(call.lower()))
+    for variant in (*cpu.SHARED_VARIANTS, *needed_by_calls):
+        kinds[variant.builder][variant] = None
+    # Maps have the arithmetic. The variants of any other kernel differ little.
+    for builder, variants in kinds.items():
+        listed = list(variants)
+        few = listed[:: -(-len(listed) // (6 if exhaustive else 1))]
+        for variant in listed[:: 1 + 2 * exhaustive] if builder == "elementwise.map_kernel.each_vector" else few:
+            needed = undefined_symbols(compile_kernel(*variant, "kernel"))
+            # LLVM ends the process at a symbol that it cannot find, and only the C library is sure to be there.
+            library = ctypes.CDLL(ctypes.util.find_library("m")) if needed else None
+            assert all(hasattr(library, name) for name in needed), (variant, needed)
+
+
+@pytest.mark.exhaustive(target=["SSE2", "SVE2", "F16C taken away"])
+@pytest.mark.parametrize("target", TARGETS)
+def test_kernels_need_only_the_c_library(target, exhaustive):
+    triple, name, features = TARGETS[target]
+    source = f"{IMPORT}; check_compiles({triple!r}, {exhaustive}); print('compiled')"
+    assert (
+        run_python(source, OPWRIGHT_CPU_NAME=name, OPWRIGHT_CPU_FEATURES=features, OPWRIGHT_CHECK_BOUNDS=0)
+        == "compiled"
+    )
+
+
+def digests(exhaustive, with_fma):
+    for function, call, inputs, attributes in calls(exhaustive):
+        if not with_fma and function.__name__ in FUSE_IF_THEY_CAN:
+            continue
+        results = [np.asarray(each) for each in flatten(function(*inputs, **attributes))]
+        # Which NaN an operation gives is the CPU's choice.
+        bits = b"".join(np.where(each != each, np.ones((), each.dtype), each).tobytes() for each in results)
+        yield f"{function.__name__} {call.outputs[0].dtype} {hashlib.sha256(bits).hexdigest()}"
+
+
+@pytest.mark.exhaustive(name=["haswell"])
+@pytest.mark.parametrize(("name", "features"), [("generic", ""), ("haswell", AVX2)])
+def test_the_same_bits_on_a_lesser_cpu(name, features, exhaustive):
+    if features and not (platform.machine() == "x86_64" and llvm.get_host_cpu_features()["avx2"]):
+        pytest.skip("this CPU could not run the code")
+    source = f"{IMPORT}; print(*digests({exhaustive}, {bool(features)}), sep={os.linesep!r})"
+    there = run_python(source, OPWRIGHT_CPU_NAME=name, OPWRIGHT_CPU_FEATURES=features)
+    assert sorted(there.splitlines()) == sorted(digests(exhaustive, bool(features)))

@@ -1,0 +1,212 @@
+"""The group kernels against the oracles, over dtypes, layouts, thread counts and sizes that reach every path."""
+
+from typing import get_args
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from support.fences import fenced
+from support.kernels import EXAMPLES, check, pick, randoms, same_bits, seeded, size_up_to, values
+
+import opwright as ow
+from opwright.arrays.ndarray import spec_of
+from opwright.core.groups import SortedIds
+from opwright.scalar.folds import GIVE_FLOATS, GIVE_INTEGERS, Reduction
+from opwright.testing.judge import judge
+
+REDUCTIONS = get_args(Reduction)
+FLOATS = ["float32", "float32", "float32", "float16", "bfloat16", "float64"]
+briefly = settings(seeded, max_examples=max(1, EXAMPLES // 10))
+
+
+def width(rng):
+    return pick(
+        rng, [1, 1, 1, 2, 3, 4, 8, 64, size_up_to(rng, 40), size_up_to(rng, 300, 16), size_up_to(rng, 9000, 2000)]
+    )
+
+
+def drawn_ids(rng, elements_each):
+    most = max(2, 150_000 // elements_each)
+    count = size_up_to(rng, most, pick(rng, [1, most // 2, most // 2]))
+    size = size_up_to(rng, pick(rng, [most, count // 8, count // 8]))
+    ids = rng.integers(size, size=count)
+    ids = pick(rng, [ids, ids, np.sort(ids), np.sort(ids), rng.zipf(1.3, count) % size])
+    return ids.astype(pick(rng, ["int64", "int32", "uint32"])), size
+
+
+def entries(rng, shape, dtype, reduce):
+    array = values(rng, shape, dtype)
+    if reduce == "prod" and "float" in dtype:
+        return np.where(np.isfinite(array), np.copysign(1 + array.astype(float) / 512, array), array).astype(
+            array.dtype
+        )
+    # Whole numbers make ties.
+    return np.round(array).astype(array.dtype) if rng.random() < 0.4 and dtype != "bool" else array
+
+
+def check_with_groups_too(rng, function, inputs, sizes, **attributes):
+    """`sizes` has the size of each input that may be a Groups, by its place."""
+    check(rng, function, *inputs, **attributes)
+    operator = ow.declaration(function)
+    call = operator.check(dict(zip(operator.inputs, map(spec_of, inputs), strict=True)) | attributes)
+    results = []
+    for threads in (1, 3):
+        with fenced() as fences:
+            ow.set_num_threads(threads)
+            given = [each if each is None else fences.copy(each) for each in inputs]
+            for place, size in sizes.items():
+                given[place] = ow.Groups(given[place], size=size)
+            given[0] = given[0] if threads == 1 else fences.copy(given[0].T).T
+            results.append(function(*given, **attributes))
+    assert judge(call, inputs, results[0]) is None
+    assert same_bits(*results)
+
+
+@pytest.mark.parametrize("reduce", REDUCTIONS)
+@briefly
+@given(randoms)
+def test_group_reduce(reduce, rng):
+    rng = np.random.default_rng([REDUCTIONS.index(reduce), rng.integers(1 << 32)])
+    inner, outer = width(rng), pick(rng, [1, 1, 1, size_up_to(rng, 9)])
+    ids, size = drawn_ids(rng, outer * inner)
+    x = entries(rng, (outer, len(ids), inner), pick(rng, [*FLOATS, "int8", "uint64", "bool"]), reduce)
+    attributes = {
+        "fill": pick(rng, [None, 1 if x.dtype == bool else 7]),
+        "skip_nan": rng.random() < 0.3,
+        "ddof": pick(rng, [0, 1]),
+    }
+    if rng.random() < 0.3 and reduce != "prod":
+        whole = x.dtype.kind in "biu" and reduce not in GIVE_FLOATS
+        choices = ["int8", "uint32", "int64", "float32"] if whole else ["float16", "float32", "float64"]
+        attributes["dtype"] = "int32" if reduce in GIVE_INTEGERS else pick(rng, choices)
+    check_with_groups_too(rng, ow.group_reduce, (x, ids), {1: size}, size=size, reduce=reduce, axis=1, **attributes)
+
+
+@settings(seeded, max_examples=EXAMPLES // 3)
+@given(randoms)
+def test_gather_reduce(rng):
+    heads, reduce, dtype = (
+        pick(rng, [1, 1, 1, 3]),
+        pick(rng, ["sum", "sum", "mean", "max", "argmin"]),
+        pick(rng, [*FLOATS, "bool"]),
+    )
+    row = heads, width(rng)
+    ids, size = drawn_ids(rng, heads * row[1])
+    x = values(rng, (size_up_to(rng, 300_000 // (heads * row[1])), *row), dtype)
+    sources = rng.integers(len(x), size=len(ids)).astype(pick(rng, ["int32", "int64"]))
+    weights = pick(rng, [None, *(values(rng, (len(ids), *row[:rank]), dtype) for rank in (0, 1, 1, 2))])
+    inputs, absorbing = (x, sources, ids, weights), weights is not None and rng.random() < 0.4
+    for factor in (x, weights) if absorbing else ():
+        factor[rng.random(factor.shape) < 0.3] = 0
+    check_with_groups_too(
+        rng, ow.gather_reduce, inputs, {1: len(x), 2: size}, size=size, reduce=reduce, absorbing=absorbing
+    )
+
+
+@settings(seeded, max_examples=EXAMPLES // 5)
+@given(randoms)
+def test_group_softmax(rng):
+    inner, outer = width(rng), pick(rng, [1, 1, size_up_to(rng, 9)])
+    ids, size = drawn_ids(rng, outer * inner)
+    x = values(rng, (outer, len(ids), inner), pick(rng, FLOATS))
+    check_with_groups_too(rng, ow.group_softmax, (x, ids), {1: size}, size=size, axis=1)
+
+
+@settings(seeded, max_examples=EXAMPLES // 5)
+@given(randoms)
+def test_gather_dot_and_group_order(rng):
+    row, dtype = (pick(rng, [1, 3]), width(rng)), pick(rng, FLOATS)
+    rows1, size = drawn_ids(rng, row[0] * row[1])
+    inputs = values(rng, (size, *row), dtype), rows1, values(rng, (5, *row), dtype), rng.integers(5, size=len(rows1))
+    check_with_groups_too(rng, ow.gather_dot, inputs, {1: size}, keep=pick(rng, [0, 1, 1]))
+    inputs[0][rng.random(inputs[0].shape) < 0.5] = 0
+    check(rng, ow.gather_dot, *inputs, keep=1, absorbing=True)
+    check(rng, ow.group_order, rows1, size=size, y_dtype=pick(rng, ["int32", "int64"]))
+
+
+SHAPES = {
+    "bands, the last one short": (21, 70, 301, 1),
+    "short rows stacked, the last stack short": (700, 4, 9, 1),
+    "a very large group in wide rows": (1, 900, 16_384, 300),
+    "few updates into many slots": (1, 1500, 20, 2051),
+    "threads that own slots": (1, 90_000, 100_000, 2),
+    "partial tables of an odd width": (1, 50, 9000, 21),
+    "a sort by owners": (1, 2500, 9000, 70),
+}
+
+
+@pytest.mark.exhaustive(name=list(SHAPES)[2:])
+@pytest.mark.exhaustive(dtype=["bfloat16", "int16", "bool"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int16", "bool"])
+@pytest.mark.parametrize("name", SHAPES)
+def test_each_strategy(name, dtype):
+    (outer, size, count, inner), rng = SHAPES[name], np.random.default_rng(len(name))
+    ids = rng.integers(size, size=count) * (rng.random(count) < 0.1 if "large" in name else 1)
+    x, updates = values(rng, (outer, size, inner), dtype), values(rng, (outer, count, inner), dtype)
+    check(rng, ow.index_add, x, ids, updates, axis=1, alpha=-3)
+    check(rng, ow.group_reduce, updates, ids, size=min(size, ids.max() + 1), axis=1, reduce=pick(rng, ["max", "mean"]))
+
+
+@pytest.mark.parametrize("inner", [1, 70, 3000])
+@pytest.mark.parametrize("ordered", [False, True])
+def test_index_add_and_gather_take_groups(inner, ordered):
+    rng = np.random.default_rng(0)
+    ids, x, updates = rng.integers(9, size=50), values(rng, (9, inner), "float32"), values(rng, (50, inner), "float32")
+    ids = np.sort(ids) if ordered else ids
+    groups, expected = ow.Groups(ids, size=9), ow.index_add(x, ids, updates)
+    assert same_bits(ow.gather(x, groups), x[ids])
+    assert same_bits(ow.index_add(x, groups, updates), expected)
+    for target in (x.copy(), np.repeat(x, 2, axis=1)[:, ::2]):
+        assert same_bits(ow.index_add(target, groups, updates, out=target), expected)
+
+
+@pytest.mark.parametrize("inner", [1, 70, 3000])
+def test_garbage_in_place_of_a_sort_stays_within_bounds(inner):
+    rng, count, size = np.random.default_rng(0), 300, 40
+    for _ in range(20):
+        with fenced() as fences:
+            x, table = (fences.copy(np.ones((rows, inner), np.float32)) for rows in (count, size))
+            ids, order, offsets = (
+                fences.copy(
+                    rng.integers(
+                        *pick(rng, [(0, bound), (0, bound), (-9, 2 * bound), (-(2**31), 2**31)]), length, np.int32
+                    )
+                )
+                for bound, length in ((size, count), (count, count), (count, size + 1))
+            )
+            garbage = SortedIds(ids, pick(rng, [order, None]), offsets, size)
+            for function, inputs in [
+                (ow.group_reduce, (x, garbage)),
+                (ow.group_softmax, (x, garbage)),
+                (ow.gather_reduce, (table, garbage, garbage, x[:, 0])),
+                (ow.index_add, (table, garbage, x)),
+            ]:
+                try:
+                    assert function(*inputs).shape[1] == inner
+                except ow.IndexRangeError as error:
+                    assert error.operator == function.__name__
+
+
+@pytest.mark.exhaustive(dtype=["float16", "float64", "uint64"])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "float64", "int8", "uint64"])
+@seeded
+@given(randoms)
+def test_index_add(dtype, rng):
+    inner = pick(rng, [1, 1, 3, size_up_to(rng, 20), size_up_to(rng, 300, 16), size_up_to(rng, 9000, 64)])
+    outer = pick(rng, [1, 1, 1, size_up_to(rng, 40)])
+    most = max(2, 500_000 // (outer * inner))
+    slots, count = (size_up_to(rng, most, pick(rng, [1, most // 2])) for _ in range(2))
+    indices = rng.integers(slots, size=count)
+    if rng.random() < 0.4:
+        indices = pick(rng, [np.sort(indices), rng.zipf(1.3, count) % slots, indices[:1].repeat(count)])
+    indices = indices.astype(pick(rng, ["int64", "uint32", "int32" if dtype == "float32" else "int64"]))
+    x, updates = values(rng, (outer, slots, inner), dtype), values(rng, (outer, count, inner), dtype)
+    if rng.random() < 0.5:
+        # Small whole numbers add exactly in any order, so one lost update shows however many there are.
+        x, updates = (rng.integers(0, 3, each.shape).astype(each.dtype) for each in (x, updates))
+        exact = x.astype(np.int64)
+        np.add.at(exact, (slice(None), indices), updates.astype(np.int64))
+        with np.errstate(over="ignore"):
+            assert same_bits(ow.index_add(x, indices, updates, axis=1), exact.astype(x.dtype))
+    alpha = pick(rng, [1, -3, 0.3 if "float" in dtype else 2**40 + 5])
+    check(rng, ow.index_add, x, indices, updates, axis=1, alpha=alpha)
