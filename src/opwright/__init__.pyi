@@ -19,8 +19,8 @@ from opwright.core.parameters import Input as Input
 from opwright.core.parameters import Output as Output
 from opwright.core.spec import Spec as Spec
 from opwright.graph.graph import Graph as Graph
-from opwright.graph.loading import load as load
 from opwright.graph.tracing.fused import fuse as fuse
+from opwright.models.loading import load as load
 from opwright.ops.elementwise.absorbing import divide_absorbing as divide_absorbing
 from opwright.ops.elementwise.absorbing import multiply_absorbing as multiply_absorbing
 from opwright.ops.elementwise.activations import erf as erf

@@ -12,8 +12,8 @@ from opwright.core.function import declaration, operator
 from opwright.core.parameters import DTypeVar, Input, Output
 from opwright.core.spec import Spec
 from opwright.graph.graph import Graph
-from opwright.graph.loading import load
 from opwright.graph.tracing import fuse
+from opwright.models.loading import load
 from opwright.ops import builtin_functions
 from opwright.ops.elementwise.declaring import elementwise, real_function
 

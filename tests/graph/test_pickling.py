@@ -32,6 +32,12 @@ def test_a_graph_can_grow_in_a_process_that_has_imported_nothing():
     assert run_python(script) == "()"
 
 
+def test_a_graph_is_saved_by_a_process_that_has_imported_nothing(tmp_path):
+    pytest.importorskip("onnx")
+    run_python(f"import pickle; pickle.loads({pickle.dumps(built()[0])!r}).save({str(tmp_path / 'model.onnx')!r})")
+    assert ow.load(tmp_path / "model.onnx").run({"x": [0, 3]}, backend="reference")["y"].tolist() == [9, 9]
+
+
 @pytest.mark.parametrize("copied", [copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
 def test_values_come_back_in_their_graph_which_can_grow(copied):
     original = built()

@@ -1,10 +1,23 @@
-"""Every declared operator's function, by name."""
+"""What the upper folders offer to those below them, by name: each operator's function, and the graph writers."""
 
 from collections.abc import Callable
 from typing import Any
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
+GRAPH_WRITERS: dict[str, Callable[..., None]] = {}
+"""By file format. Each takes a graph and a path."""
 _watchers: list[Callable[[Callable[..., Any]], None]] = []
+
+
+class _Operators:
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name not in FUNCTIONS:
+            raise AttributeError(f"no operator {name} is declared")
+        return FUNCTIONS[name]
+
+
+ow = _Operators()
+"""The operators, as in `ow.add`, for code that cannot import them. Whatever runs such code loads them first."""
 
 
 def watch(watcher: Callable[[Callable[..., Any]], None]) -> None:

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from importlib import import_module
 from typing import Any
 
 from opwright.core.dtypes import DType, float32
 from opwright.core.handlers import handler_for
 from opwright.core.operator import Call, specs_in
+from opwright.core.registry import ow
 from opwright.core.spec import Spec
 
 
@@ -31,7 +31,7 @@ def _widened(value: Any, like: Any) -> Any:
         return value
     if isinstance(value, Spec):
         return Spec(like.shape, float32, like.name)
-    return import_module("opwright").astype(value, dtype="float32")
+    return ow.astype(value, dtype="float32")
 
 
 class Widening:

@@ -2,7 +2,6 @@
 
 import difflib
 from collections.abc import Mapping, Sequence
-from importlib import import_module
 from os import PathLike
 from typing import Any, overload
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.handlers import keep_plan, settings
+from opwright.core.registry import GRAPH_WRITERS
 from opwright.graph import drawing, pickling
 from opwright.graph.building import gradients
 from opwright.graph.building.builder import Builder
@@ -117,7 +117,7 @@ class Graph(Builder):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the graph's outputs, and all that they depend on, as an ONNX model that `load` reads back."""
-        import_module("opwright.models.saving").save(self, path)
+        GRAPH_WRITERS["onnx"](self, path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pickling.restored, (type(self), pickling.state_of(self))

@@ -20,9 +20,6 @@ if TYPE_CHECKING:
 Place = tuple[int, int]
 """A node's number, and which of its outputs is meant."""
 
-# The macros with these prefixes are made from tables, and so do not know their module.
-_MACRO_MODULES = {"onnx": "opwright.models.from_onnx.importer", "tensorflow": "opwright.models.from_tensorflow.table"}
-
 
 class _Reference(NamedTuple):
     """An operator or a macro goes by name, as a function does."""
@@ -34,7 +31,7 @@ class _Reference(NamedTuple):
     @classmethod
     def to(cls, op: Operator | Macro) -> "_Reference":
         if isinstance(op, Macro):
-            return cls(_MACRO_MODULES.get(op.name.partition(".")[0], op.expand.__module__), op.name, True)
+            return cls(op.module or op.expand.__module__, op.name, True)
         return cls(FUNCTIONS[op.name.removesuffix(TWIN_SUFFIX)].__module__, op.name, False)
 
     def found(self) -> Operator | Macro:
@@ -80,7 +77,6 @@ def _record(node: Node) -> _Record:
 
 
 def restored(kind: type["Graph"], state: State) -> "Graph":
-    import_module("opwright.api")  # A value's methods find the operators by name.
     graph = kind()
     graph.merges = False  # A loaded model may have equal nodes.
     for record in state.nodes:

@@ -4,11 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from opwright.core.errors import OpError
 from opwright.graph.graph import Graph
-from opwright.models.assembly import Assembly
 from opwright.models.errors import ModelError, require_extra
+
+if TYPE_CHECKING:
+    from opwright.models.assembly import Assembly
 
 _LARGEST_MESSAGE = (1 << 31) - 1
 # An ONNX model begins with a number, its IR version, and so does a SavedModel. A GraphDef begins with a message.
@@ -16,12 +19,13 @@ _NUMBER_FIRST = b"\x08"
 
 
 def load(path: str | PathLike[str]) -> Graph:
+    """The graph of an ONNX model, or of a frozen TensorFlow GraphDef (`.pb` or `.pbtxt`). See docs/models.md."""
     assembly = read(path)
     with _naming(path):
         return assembly.finished()
 
 
-def read(path: str | PathLike[str]) -> Assembly:
+def read(path: str | PathLike[str]) -> "Assembly":
     """The graph, with stand-ins for the nodes that are unsupported."""
     file = Path(path)
     with _naming(path):

@@ -64,13 +64,13 @@ def moving(table: Mapping[str, Callable[..., Any]]) -> dict[str, Translation]:
     return {name: Translation(function, moves=True) for name, function in table.items()}
 
 
-def joined(source: str, *tables: Table) -> tuple[dict[str, Translation], dict[str, Macro]]:
+def joined(source: str, module: str, *tables: Table) -> tuple[dict[str, Translation], dict[str, Macro]]:
     """All of a source's translations, and the macros that stand for them in graphs and in saved files."""
     entries = {name: each for table in tables for name, each in table.items()}
     translations = {
         name: each if isinstance(each, Translation) else Translation(each) for name, each in entries.items()
     }
-    return translations, {name: Macro(f"{source}.{name}", each.expand) for name, each in translations.items()}
+    return translations, {name: Macro(f"{source}.{name}", each.expand, module) for name, each in translations.items()}
 
 
 @contextmanager

@@ -2,18 +2,15 @@
 
 import math
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from opwright.core.dtypes import DType, float32, float64
 from opwright.core.operator import Call, Rule, naming, parameter_names
+from opwright.core.registry import ow
 from opwright.core.spec import Spec
 from opwright.core.transforms import Chosen, Widened
-
-ow: Any = import_module("opwright")
-"""Through this, a rule calls operators of any file, even one whose own rule calls back."""
 
 Zeros = Callable[[Spec], Any]
 

@@ -20,6 +20,7 @@ from opwright.core.errors import DTypeError
 from opwright.core.operator import specs_in
 from opwright.core.spec import Spec
 from opwright.core.transforms import input_gradients
+from opwright.ops import builtin_functions
 
 tangent_p = Primitive("opwright_tangent")
 tangent_p.multiple_results = True
@@ -117,3 +118,6 @@ mlir.register_lowering(tangent_p, mlir.lower_fun(_push_forward, multiple_results
 ad.primitive_jvps[tangent_p] = _tangent_jvp
 ad.primitive_transposes[tangent_p] = _tangent_transpose
 batching.primitive_batchers[tangent_p] = _tangent_batch
+
+# Gradient rules find operators by name, also in a process that has only unpickled one function.
+builtin_functions()

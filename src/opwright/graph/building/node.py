@@ -21,6 +21,8 @@ class Macro:
 
     name: str
     expand: Callable[..., Sequence["Value"]]
+    module: str | None = None
+    """The one that declares it, if `expand` is from another."""
 
     def __post_init__(self) -> None:
         MACROS[self.name] = self

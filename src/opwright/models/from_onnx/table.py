@@ -23,7 +23,7 @@ _TABLES = {
     "Images": {**images.TABLE, **resizing.TABLE},
     "Window functions": signals.TABLE,
 }
-TRANSLATIONS, MACROS = joined("onnx", *_TABLES.values())
+TRANSLATIONS, MACROS = joined("onnx", __name__, *_TABLES.values())
 
 STRUCTURAL = ("Constant", "If")
 """The importer's own work."""

@@ -14,7 +14,7 @@ _TABLES = {
     "Layout": layout.TABLE,
     "Images": images.TABLE,
 }
-TRANSLATIONS, MACROS = joined("tensorflow", *_TABLES.values())
+TRANSLATIONS, MACROS = joined("tensorflow", __name__, *_TABLES.values())
 
 STRUCTURAL = ("Assert", "Const", "NoOp", "Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
 """The reader's own work."""

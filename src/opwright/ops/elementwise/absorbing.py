@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 
 from opwright.core.cases import example
 from opwright.core.parameters import Array
+from opwright.core.registry import ow
 from opwright.ops.elementwise.declaring import REAL, elementwise, floating
-from opwright.ops.gradients import ow, times
+from opwright.ops.gradients import times
 from opwright.scalar import where
 from opwright.scalar.floats import equal
 

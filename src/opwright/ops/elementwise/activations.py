@@ -9,11 +9,12 @@ from opwright.core.cases import case, example
 from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
+from opwright.core.registry import ow
 from opwright.core.spec import Spec
 from opwright.core.transforms import Widened
 from opwright.loops import Map
 from opwright.ops.elementwise.declaring import LENGTH, REAL, elementwise, floating, real_function, typed, within_ulps
-from opwright.ops.gradients import by_precision, ow, times
+from opwright.ops.gradients import by_precision, times
 from opwright.scalar import exponential, gaussian, logarithm
 from opwright.scalar.floats import at_least, fma
 

@@ -10,9 +10,10 @@ from opwright.core.dtypes import DType, float64
 from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.parameters import Array
 from opwright.core.promotion import promoted
+from opwright.core.registry import ow
 from opwright.ops.elementwise.absorbing import divisor_gradient
 from opwright.ops.elementwise.declaring import LENGTH, REAL, Operand, arithmetic, elementwise, real_function
-from opwright.ops.gradients import flat, over, ow, times
+from opwright.ops.gradients import flat, over, times
 from opwright.scalar import cast, division, where
 from opwright.scalar.floats import isnan
 from opwright.scalar.floats import sqrt as _sqrt

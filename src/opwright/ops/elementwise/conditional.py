@@ -11,6 +11,7 @@ from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.promotion import promoted
+from opwright.core.registry import ow
 from opwright.core.spec import Shape, Spec
 from opwright.core.transforms import BROADCASTING
 from opwright.loops import Map
@@ -24,7 +25,7 @@ from opwright.ops.elementwise.declaring import (
     elementwise,
     typed,
 )
-from opwright.ops.gradients import ow, summed_back
+from opwright.ops.gradients import summed_back
 from opwright.scalar import Expr
 from opwright.scalar.floats import at_least, at_most, isnan
 

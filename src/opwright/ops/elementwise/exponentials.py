@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 from opwright.core.cases import example
 from opwright.core.operator import Rule
 from opwright.core.parameters import Array
+from opwright.core.registry import ow
 from opwright.ops.elementwise.declaring import real_function
-from opwright.ops.gradients import by_precision, over, ow, times
+from opwright.ops.gradients import by_precision, over, times
 from opwright.scalar import exponential, logarithm
 
 

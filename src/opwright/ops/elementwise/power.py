@@ -11,6 +11,7 @@ from opwright.core.errors import ShapeError
 from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar, Input
+from opwright.core.registry import ow
 from opwright.core.spec import Shape, Spec
 from opwright.core.transforms import BROADCASTING, Widened
 from opwright.loops import Map
@@ -26,7 +27,7 @@ from opwright.ops.elementwise.declaring import (
     typed,
     within_ulps,
 )
-from opwright.ops.gradients import as_computed, ow, summed_back, times
+from opwright.ops.gradients import as_computed, summed_back, times
 from opwright.scalar import Expr, integers, logarithm, where
 from opwright.scalar.floats import equal, sqrt
 

@@ -5,8 +5,9 @@ from numpy.typing import ArrayLike
 
 from opwright.core.operator import Call
 from opwright.core.parameters import Array
+from opwright.core.registry import ow
 from opwright.ops.elementwise.declaring import REAL, elementwise, floating, real_function
-from opwright.ops.gradients import as_computed, over, ow, times
+from opwright.ops.gradients import as_computed, over, times
 from opwright.scalar import trigonometry
 
 

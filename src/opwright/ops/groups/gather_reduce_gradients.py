@@ -6,8 +6,9 @@ from typing import Any
 
 from opwright.core.groups import plain_ids
 from opwright.core.operator import Call, Rule
+from opwright.core.registry import ow
 from opwright.core.spec import Spec
-from opwright.ops.gradients import Zeros, counting_dtype, flat, ow
+from opwright.ops.gradients import Zeros, counting_dtype, flat
 from opwright.ops.groups.group_reduce_gradients import Grouping, as_indices, of_entries
 
 

@@ -10,8 +10,9 @@ from typing import Any
 from opwright.core.dtypes import DType, bool_, float64
 from opwright.core.groups import SortedIds
 from opwright.core.operator import Call, Rule
+from opwright.core.registry import ow
 from opwright.core.spec import Spec
-from opwright.ops.gradients import Zeros, flat, ow, products_of_others
+from opwright.ops.gradients import Zeros, flat, products_of_others
 from opwright.scalar.folds import GIVE_INTEGERS
 
 

@@ -11,10 +11,10 @@ from opwright.core.function import operator
 from opwright.core.groups import SortedIds
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
+from opwright.core.registry import ow
 from opwright.core.spec import Shape, Spec
 from opwright.core.transforms import Chosen
 from opwright.loops.groups import GroupSoftmax
-from opwright.ops.gradients import ow
 from opwright.ops.groups import oracles, shared
 from opwright.ops.groups.group_reduce_gradients import Grouping
 

@@ -10,9 +10,10 @@ from opwright.core.function import operator
 from opwright.core.groups import SortedIds
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar, Input
+from opwright.core.registry import ow
 from opwright.core.spec import Shape, Spec
 from opwright.loops import Scatter
-from opwright.ops.gradients import Zeros, ow, scaled
+from opwright.ops.gradients import Zeros, scaled
 from opwright.ops.indexing.gather import gather
 from opwright.ops.indexing.shared import axis_length, draw_indices, shape_of_updated
 

@@ -8,9 +8,10 @@ from opwright.core.errors import IndexRangeError, ShapeError
 from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar, Input
+from opwright.core.registry import ow
 from opwright.core.spec import Shape, Spec
 from opwright.loops.indexing import PutAlong
-from opwright.ops.gradients import Zeros, counting, counting_dtype, ow
+from opwright.ops.gradients import Zeros, counting, counting_dtype
 from opwright.ops.indexing.shared import draw_indices
 from opwright.ops.indexing.take_along_axis import take_along_axis
 

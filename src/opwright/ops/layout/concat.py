@@ -9,9 +9,9 @@ from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar, Input
+from opwright.core.registry import ow
 from opwright.core.spec import Shape, Spec
 from opwright.loops.layout import Concat
-from opwright.ops.gradients import ow
 
 T = DTypeVar("all")
 

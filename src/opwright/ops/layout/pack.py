@@ -8,9 +8,9 @@ from opwright.core.cases import case, example, refused
 from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.function import operator
 from opwright.core.parameters import Array, DTypeVar, Input
+from opwright.core.registry import ow
 from opwright.core.spec import Shape, Spec
 from opwright.loops import Stack
-from opwright.ops.gradients import ow
 
 T = DTypeVar("all")
 

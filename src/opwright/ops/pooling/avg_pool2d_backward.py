@@ -7,8 +7,8 @@ from opwright.core.cases import case, example, refused
 from opwright.core.errors import ShapeError
 from opwright.core.function import operator
 from opwright.core.parameters import Array, DTypeVar
+from opwright.core.registry import ow
 from opwright.loops.pooling import WindowSpread
-from opwright.ops.gradients import ow
 from opwright.ops.pooling import oracles
 from opwright.ops.pooling.shared import Format, Pads, Pair, along_two
 

@@ -6,9 +6,10 @@ from opwright.core.cases import case, example, refused
 from opwright.core.errors import ShapeError
 from opwright.core.function import operator
 from opwright.core.parameters import Array, DTypeVar
+from opwright.core.registry import ow
 from opwright.core.spec import Shape, Spec
 from opwright.loops.pooling import WindowTake
-from opwright.ops.gradients import flat, ow
+from opwright.ops.gradients import flat
 from opwright.ops.pooling import oracles
 from opwright.ops.pooling.shared import Pads, PerAxis, along_any
 

@@ -11,8 +11,8 @@ from opwright.core.errors import ShapeError
 from opwright.core.function import Function, operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
+from opwright.core.registry import ow
 from opwright.loops.reductions import Locate, Reduce
-from opwright.ops.gradients import ow
 from opwright.ops.reductions.shared import REAL, Axes, axes_of, shape_of_extreme, with_axes_kept
 from opwright.ops.reductions.sum import sum
 

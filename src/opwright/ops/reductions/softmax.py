@@ -9,10 +9,11 @@ from opwright.core.cases import case, example, refused
 from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.function import operator
 from opwright.core.parameters import Array, DTypeVar
+from opwright.core.registry import ow
 from opwright.core.spec import Shape, Spec
 from opwright.core.transforms import Widened
 from opwright.loops.reductions import Softmax
-from opwright.ops.gradients import by_precision, over, ow, times
+from opwright.ops.gradients import by_precision, over, times
 from opwright.ops.reductions.shared import summing_error
 from opwright.ops.reductions.sum import sum
 

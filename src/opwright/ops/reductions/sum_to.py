@@ -9,9 +9,9 @@ from opwright.core.errors import ShapeError
 from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array
+from opwright.core.registry import ow
 from opwright.core.spec import Shape, Spec
 from opwright.loops.reductions import Reduce
-from opwright.ops.gradients import ow
 from opwright.ops.reductions.shared import REAL, SUMMED, summing_error
 
 

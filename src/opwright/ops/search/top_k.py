@@ -10,9 +10,10 @@ from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
+from opwright.core.registry import ow
 from opwright.core.spec import Shape, Spec
 from opwright.loops.search import TopK
-from opwright.ops.gradients import Zeros, ow
+from opwright.ops.gradients import Zeros
 
 T = DTypeVar("floats integers bool")
 
