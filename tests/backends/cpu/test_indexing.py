@@ -1,10 +1,13 @@
 """Copies by index against the oracles, over dtypes, layouts, thread counts and sizes that reach every path."""
 
+import numpy as np
 import pytest
 from hypothesis import given
 from support.kernels import check, pick, randoms, seeded, size_up_to, values
 
 import opwright as ow
+from opwright.backends.cpu.indexing import sort
+from opwright.core.dtypes import int32, int64
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32", "complex128"])
@@ -18,3 +21,27 @@ def test_gather(dtype, rng):
     slots, count = (size_up_to(rng, 300_000 // (outer * inner)) for _ in range(2))
     indices = rng.integers(slots, size=count).astype(pick(rng, ["int32", "int64", "uint64"]))
     check(rng, ow.gather, values(rng, (outer, slots, inner), dtype), indices, axis=1)
+
+
+@seeded
+@given(randoms)
+def test_long_slices_along_an_axis(rng):
+    outer, inner = pick(rng, [1, 1, size_up_to(rng, 9)]), size_up_to(rng, 20_000, 32)
+    slots, count = (size_up_to(rng, 400_000 // (outer * inner)) for _ in range(2))
+    x, updates = (values(rng, (outer, length, inner), "float32") for length in (slots, count))
+    indices = rng.integers(slots, size=(outer, count, 1))
+    check(rng, ow.take_along_axis, x, indices, axis=1)
+    check(rng, ow.put_along_axis, x, indices, updates, axis=1)
+    check(rng, ow.index_copy, x, indices[0, :, 0], updates, axis=1)
+
+
+@seeded
+@given(randoms)
+def test_few_indices_into_many_slots_are_sorted_stably(rng):
+    count, slots = size_up_to(rng, 20_000), size_up_to(rng, 2**45)
+    indices = rng.choice(rng.integers(slots, size=size_up_to(rng, count)), count)
+    order, offsets = np.empty(count, np.int32), np.empty(count + 1, np.int32)
+    named = sort.sparse_sorter(int64, count, slots, int32)(indices, order, offsets)
+    assert np.array_equal(order, np.argsort(indices, kind="stable"))
+    assert np.array_equal(np.repeat(named, np.diff(offsets)), indices[order])
+    assert np.count_nonzero(np.diff(offsets)) == len(np.unique(indices))

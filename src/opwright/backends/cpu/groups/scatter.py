@@ -19,7 +19,8 @@ from opwright.backends import Step
 from opwright.backends.cpu.groups import lengths, segments
 from opwright.backends.cpu.groups import tables as group_tables
 from opwright.backends.cpu.groups.forms import RESULT, TARGET, Folding, Run
-from opwright.backends.cpu.indexing import along, sort
+from opwright.backends.cpu.indexing import sort
+from opwright.backends.cpu.indexing.gather import write_back
 from opwright.backends.cpu.indexing.shares import CACHED_BYTES
 from opwright.backends.cpu.indexing.slices import placement
 from opwright.backends.cpu.jit.variants import Variant
@@ -101,13 +102,13 @@ def _through_copy(loop: Scatter, step: Step, inputs: Sequence[Array]) -> Step:
     lookup = Gather(loop.target, loop.indices, axis)
     sums, index = folding_of(loop), sort.index_dtype(loop.indices).numpy
     is_wide = lengths.decider(sums, _tables_for(sums))
-    write_back = sort.with_native_indices(lookup, inputs[1], along.write_back(lookup, inputs[0]))
+    copy_back = sort.with_native_indices(lookup, inputs[1], write_back(lookup, Meta.of(inputs[0])))
 
     def update(target: Array, indices: Array, updates: Array, *rest: Array) -> None:
         *sorting, out = rest
         if slots <= 4 * count:
             step(target, indices, updates, *sorting, result := new_result())
-            write_back(out, indices, result)
+            copy_back(out, indices, result)
         elif count:
             loop.check_indices(indices)
             named, groups = np.unique(indices, return_inverse=True)
@@ -180,7 +181,7 @@ def _sorted(loop: Folding, values: Array, target: Array, layout: Array | None, g
 
 
 def variants(loop: Scatter) -> list[Variant]:
-    return [*variants_of(folding_of(loop)), *along.write_back_variants(loop.target, loop.indices)]
+    return [*variants_of(folding_of(loop))]
 
 
 LOOPS = {Scatter: Planner(prepare, variants)}
