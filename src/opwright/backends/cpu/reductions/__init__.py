@@ -1,1 +1,21 @@
-"""Reductions, scans and softmax along axes."""
+"""Reductions, running sums and softmax along axes.
+
+| Operators                        | Loop      | Planner      | Kernel                   |
+|----------------------------------|-----------|--------------|--------------------------|
+| sum, sum_to, mean, prod          | `Reduce`  | `reduce.py`  | `reduce_kernel.reduce`   |
+| min, max, any, all               | `Reduce`  | `reduce.py`  | `reduce_kernel.reduce`   |
+| argmin, argmax                   | `Locate`  | `reduce.py`  | `reduce_kernel.reduce`   |
+| cumsum                           | `Scan`    | `scan.py`    | `scan_kernel.scan`       |
+| softmax, log_softmax             | `Softmax` | `softmax.py` | `softmax_kernel.softmax` |
+
+The arithmetic of each reduction is a class in `folds_kernel.py`. The loop around it is one of these strategies:
+
+| Strategy      | For                                       | Inner loop                   |
+|---------------|-------------------------------------------|------------------------------|
+| long          | Rows of 256 or more                       | `tiling_kernel._long_rows`   |
+| short         | Shorter rows, eight at once               | `tiling_kernel._short_rows`  |
+| columns       | Any other axis than the last              | `tiling_kernel._columns`     |
+| ... across    | Float sums down columns, in a row's order | `reduce_kernel._fold_across` |
+
+All three planners see their input through `views.py`, and divide the work by `tiling.py`.
+"""

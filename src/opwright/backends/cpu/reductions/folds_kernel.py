@@ -8,19 +8,18 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from opwright.backends.cpu.groups import folding_kernel
 from opwright.backends.cpu.jit.convert import convert
-from opwright.backends.cpu.jit.flow import Word
 from opwright.backends.cpu.jit.simd import counting, from_bits, load, splat
-from opwright.backends.cpu.jit.values import Pointer, Vector, any_lane, apply_primitive, literal, select
-from opwright.backends.cpu.reductions.tiling import CHAINS, LONGEST_CHAIN
-from opwright.core.dtypes import BY_NAME, UNSIGNED_BY_SIZE, DType, bool_, float64, int64, uint16
+from opwright.backends.cpu.jit.values import Pointer, Vector, Word, any_lane, apply_primitive, literal, select
+from opwright.backends.cpu.reductions.reduce import Operands
+from opwright.backends.cpu.sum_order import CHAINS, LONGEST_CHAIN
+from opwright.core.dtypes import BY_NAME, UNSIGNED_BY_SIZE, DType, float64, int64, uint16
 from opwright.scalar import folds, products
 
 State = Sequence[Vector]
-
-NEVER = literal(False, bool_, 0)
 
 
 class Fold(ABC):
@@ -51,17 +50,19 @@ class Fold(ABC):
         """As a far state. Its indices count from `start`."""
         return tuple(map(convert, state, self.far))
 
-    def settled(self, state: State) -> Vector:
+    def settled(self, state: State) -> Any:
         """Whether no later term can change the result."""
-        return NEVER
+        return False
 
     def suspect(self, state: State) -> Vector | None:
         """The lanes of a far state that may have left the range on the way, if another fold could then do better."""
         return None
 
     def first_terms(self, place: Pointer, lanes: int, index: Word, count: Word) -> State:
-        """`term`, with all but `count` lanes left out."""
+        """`term`, with all but `count` lanes left out, unless that is None."""
         terms = self.term(place, lanes, index)
+        if count is None:
+            return terms
         return tuple(map(partial(select, first_lanes(count, terms[0])), terms, self.nothing(lanes)))
 
     def halved(self, state: State, lanes: int) -> State:
@@ -290,8 +291,28 @@ class FirstPlace(Fold):
     def result(self, state: State) -> Vector:
         return state[1]
 
-    def settled(self, state: State) -> Vector:
+    def settled(self, state: State) -> Any:
         return self.greatest.settled(state)
+
+
+def fold_for(kind: str, source: DType, near: DType, result: DType, operands: Operands) -> Fold:
+    """The fold that a `Folding` names."""
+    match kind:
+        case "multiply" if near.kind == "float":
+            return Product(near, result)
+        case "add" | "multiply":
+            return Arithmetic(kind, near, result)
+        case "mean":
+            return Mean(source, near, result, operands.divisor)
+        case "scaled mean":
+            return ScaledMean(near, result, operands.divisor)
+        case "scaled multiply":
+            return ScaledProduct(near, result)
+        case "greatest" if near.kind == "float":
+            return GreatestInAnyOrder(source, operands.flip)
+    is_truth = kind.endswith("truth")
+    greatest = Truth(source, operands.flip, operands.mask) if is_truth else Greatest(source, operands.flip)
+    return FirstPlace(greatest) if kind.startswith("first") else greatest
 
 
 def first_lanes(count: Word, model: Vector) -> Vector:

@@ -1,34 +1,114 @@
-"""Planning reductions, in one pass or two. `orientation.py` follows the input, and `fold_steps.py` plans a pass."""
+"""Planning reductions: which fold an operator needs, whether it takes one pass or two, and the jobs of a pass."""
 
 import math
 from collections.abc import Callable, Sequence
-from typing import get_args
-
-import numpy as np
+from functools import cache
+from typing import NamedTuple
 
 from opwright.backends import Step
+from opwright.backends.cpu import sum_order
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.layout import copy
+from opwright.backends.cpu.machine import CACHE_LINE, PREFETCH_BYTES, crowded
 from opwright.backends.cpu.planner import Planner
-from opwright.backends.cpu.reductions.fold_steps import Folding, fold_step, sums_as_rows
-from opwright.backends.cpu.reductions.orientation import Oriented, as_given, oriented
-from opwright.backends.cpu.reductions.views import LONGEST_SHORT_ROW, Strategy, View
+from opwright.backends.cpu.reductions import views
+from opwright.backends.cpu.reductions.tiling import (
+    MOST_LANES,
+    Phase,
+    Segments,
+    Tiling,
+    column_lanes,
+    even_width,
+    in_phases,
+    phase_job,
+    tiled,
+)
+from opwright.backends.cpu.reductions.views import Source, View
+from opwright.backends.cpu.runtime.jobs import Job, ceil_div, threads_for
 from opwright.backends.cpu.runtime.memory import allocator_for
+from opwright.backends.meta import Meta
 from opwright.core.dtypes import BY_NAME, DType, bool_, float64, int64, uint8, uint64
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
+from opwright.core.symbols import greater, lesser
 from opwright.loops.layout import Reshape
 from opwright.loops.reductions import Locate, Reduce
+from opwright.scalar.folds import may_overflow
+
+GATHERED_COLUMNS = 512
 
 _PROBED = 1024
-_FEWEST_IN_TWO_PASSES = 1 << 16
-_LONG_ROWS = 900, LONGEST_SHORT_ROW + 1
 # Results may be put in order afterwards if the input is this many times as large.
 _LEAST_SHRINKING = 4
+# Across columns: the bytes of near states in a line, and how many lines they take in at once.
+_ACROSS_BYTES, _ACROSS_DEPTH = {"long": 4096, "short": 2048}, 8
+_LEAST_SHARED_COLUMNS = 256
 
 
-def _signed(size: int) -> DType:
-    return BY_NAME[f"int{8 * size}"]
+class Operands(NamedTuple):
+    """What lets one variant serve every length, and minima and maxima, with signs and without."""
+
+    divisor: int = 1
+    flip: int = 0
+    """The bits to invert in each term, so that the extreme is the greatest."""
+    mask: int = 0
+    """The bits that make an element true."""
+    must_settle: int = 0
+    """Whether the kernel returns 1 if further terms could change the result."""
+
+
+class Across(NamedTuple):
+    """For columns that are summed in the order of rows."""
+
+    depth: int = 0
+    """How many lines a near state takes in at once."""
+    states: int = 0
+    ahead: int = 0
+
+
+class Sizes(NamedTuple):
+    tiling: Tiling
+    phase: int
+    operands: Operands = Operands()
+    across: Across = Across()
+
+
+class Folding(NamedTuple):
+    """A kind of fold from `folds_kernel.py`, and the types of the source, of the near states and of the result."""
+
+    kind: str
+    source: DType
+    near: DType
+    result: DType
+    operands: Operands = Operands()
+
+    @property
+    def rounds(self) -> bool:
+        """Whether the order of the terms shows in the result."""
+        return self.kind.endswith(("add", "mean", "multiply")) and self.near.kind == "float"
+
+    @property
+    def locates(self) -> bool:
+        return self.kind.startswith("first")
+
+    @property
+    def parts(self) -> int:
+        """How many numbers a state has."""
+        return 1 + (self.locates or self.kind == "scaled mean" or (self.kind.endswith("multiply") and self.rounds))
+
+    @property
+    def fallback(self) -> "Folding | None":
+        """For a call in which this one finds that a result may have left the range. The others keep their bits."""
+        may_leave = {"mean": may_overflow(self.source), "multiply": self.rounds}.get(self.kind)
+        return self._replace(kind=f"scaled {self.kind}") if may_leave else None
+
+    def variant(self, strategy: str) -> Variant:
+        return Variant("reductions.reduce_kernel.reduce", (self.kind, self.source, self.near, self.result, strategy))
+
+    def tiled(self, source: Source, widest: int = sum_order.WIDEST_REDUCE_TILE, multiple: int = MOST_LANES) -> Tiling:
+        far = self.result if self.result.is_integer else int64
+        lanes = column_lanes(self.near, self.near if self.kind in ("truth", "greatest") else far)
+        return tiled(source, self.source, lanes, even_width(source.view.inner, widest, multiple), parts=self.parts)
 
 
 def wrapping(dtype: DType) -> DType:
@@ -45,76 +125,77 @@ def near_sum(source: DType, far: DType) -> DType:
     return uint8 if source == bool_ else BY_NAME[f"{source.kind}{16 * source.size}"]
 
 
-def _folding(loop: Reduce | Locate) -> Folding:
-    source = loop.source.dtype
-    if isinstance(loop, Reduce) and loop.combine in ("add", "multiply"):
-        result = wrapping(loop.result.dtype)
-        far, source = (float64, source) if result.kind == "float" else (result, wrapping(source))
-        if loop.combine == "multiply":
-            return Folding("multiply", source, result.compute, result)
-        return Folding("add" if loop.divisor == 1 else "mean", source, near_sum(source, far), result)
-    truth = source == bool_ or (isinstance(loop, Reduce) and loop.result.dtype == bool_)
-    source = source if source.kind == "float" and not truth else _signed(source.size)
-    kind = "truth" if truth else "greatest"
-    if isinstance(loop, Locate):
-        return Folding(f"first {kind}", source, source.compute, int64)
-    return Folding(kind, source, source.compute, uint8 if truth else source)
+def _arithmetic(loop: Reduce) -> Folding:
+    source, result = loop.source.dtype, wrapping(loop.result.dtype)
+    far, source = (float64, source) if result.kind == "float" else (result, wrapping(source))
+    if loop.combine == "multiply":
+        return Folding("multiply", source, result.compute, result)
+    kind = "add" if loop.divisor == 1 else "mean"
+    return Folding(kind, source, near_sum(source, far), result, Operands(divisor=loop.divisor))
 
 
-def _words(loop: Reduce | Locate, kind: str) -> dict[str, int]:
-    """What lets one variant serve minima and maxima, with signs and without."""
-    source, least = loop.source.dtype, loop.combine == "minimum"
-    if kind.endswith("truth"):
-        return {"flip": -least, "mask": (1 << 8 * source.size - 1) - 1 if source.kind == "float" else -1}
+def _extreme(loop: Reduce | Locate) -> Folding:
+    given, least = loop.source.dtype, loop.combine == "minimum"
+    is_truth = given == bool_ or (isinstance(loop, Reduce) and loop.result.dtype == bool_)
+    source = given if given.kind == "float" and not is_truth else BY_NAME[f"int{8 * given.size}"]
     sign = -1 << 8 * source.compute.size - 1
-    if kind.endswith("greatest"):
-        return {"flip": sign * least if source.kind == "float" else -least ^ sign * (source.kind == "uint")}
-    return {"divisor": getattr(loop, "divisor", 1)}
+    if is_truth:
+        kind, result, operands = "truth", uint8, Operands(flip=-least, mask=~sign if given.kind == "float" else -1)
+    else:
+        flip = sign * least if given.kind == "float" else -least ^ sign * (given.kind == "uint")
+        kind, result, operands = "greatest", source, Operands(flip=flip)
+    if isinstance(loop, Locate):
+        kind, result = f"first {kind}", int64
+    return Folding(kind, source, source.compute, result, operands)
 
 
-def _in_two_passes(folding: Folding) -> tuple[Folding, Folding]:
-    """The first has no divisor."""
-    return folding._replace(result=float64), folding._replace(source=float64, near=float64)
+def prepare(loop: Reduce | Locate, inputs: Sequence[Meta], out: Meta | None) -> Step:
+    if not all(size for axis, size in enumerate(loop.source.sizes) if axis not in loop.axes):
+        return lambda source, out: None
+    folding = _arithmetic(loop) if isinstance(loop, Reduce) and loop.combine in ("add", "multiply") else _extreme(loop)
+    return _reduction(folding, inputs[0], loop.source.sizes, loop.axes)
 
 
-def variants(loop: Reduce | Locate) -> list[Variant]:
-    foldings, strategies = [_folding(loop)], list(get_args(Strategy))
-    if foldings[0].kind in ("add", "mean") and foldings[0].result.kind == "float":
-        foldings = [foldings[0]._replace(kind=kind) for kind in ("add", "mean")]
-    if foldings[0].rounds:
-        foldings += [one for each in foldings if each.kind != "multiply" for one in _in_two_passes(each)]
-        foldings += [each.fallback for each in foldings if each.fallback]
-        strategies += ["long across", "short across"]
-    folds = (each.variant(strategy) for each in foldings for strategy in strategies)
-    return [*dict.fromkeys(folds), *copy.variants_for(foldings[0].result)]
+def _reduction(folding: Folding, array: Meta, shape: Sequence[int], axes: Sequence[int]) -> Step:
+    # Products take one pass, since a partial one could leave the range of float64.
+    if folding.rounds and folding.kind != "multiply" and (along := _first_pass_axes(shape, axes)):
+        source, step = _pass(folding._replace(result=float64, operands=Operands()), array, shape, along)
+        second = folding._replace(source=float64, near=float64)
+        rest = [place for place, axis in enumerate(sorted(source.kept)) if axis in axes]
+        return _then(step, source, shape, float64, lambda sums: _reduction(second, sums, sums.shape, rest))
+    source, step = _pass(folding, array, shape, axes)
+    if source.kept == sorted(source.kept):
+        return step
+
+    def put_in_order(results: Meta) -> Step:
+        spec = Spec(results.shape, folding.result)
+        return copy.prepare(Reshape(spec, spec), [results], None)
+
+    return _then(step, source, shape, folding.result, put_in_order)
 
 
-def _first_axes(shape: Sequence[int], axes: Sequence[int]) -> Sequence[int]:
-    """The fewest adjacent axes that make a long row, of a large sum over several.
+def _first_pass_axes(shape: Sequence[int], axes: Sequence[int]) -> Sequence[int]:
+    """The fewest adjacent axes that make a long row, of a large sum over several. None if one pass will do.
 
     A sum in C order could not follow any other layout. One over these axes can, and leaves little for a second pass.
     """
-    live = [axis for axis, size in enumerate(shape) if size != 1]
-    runs = [live[end - count : end] for count in range(1, len(live)) for end in range(len(live), count - 1, -1)]
-    lengths = [(run, math.prod(shape[axis] for axis in run)) for run in runs if {*run} <= {*axes}]
-    long = (run for least in _LONG_ROWS for run, length in lengths if length >= least)
-    first = next(long, []) if math.prod(shape) >= _FEWEST_IN_TWO_PASSES else []
-    return first if first and len(first) < len({*live} & {*axes}) else axes
+    long = views.long_axes(shape)
+    reduced = {*long} & {*axes}
+    if len(reduced) < 2 or math.prod(shape) < sum_order.FEWEST_IN_TWO_PASSES:
+        return []
+    runs = [long[end - count : end] for count in range(1, len(long)) for end in range(len(long), count - 1, -1)]
+    for least in sum_order.FIRST_PASS_LENGTHS:
+        for run in runs:
+            if {*run} <= reduced and math.prod(shape[axis] for axis in run) >= least:
+                return run if len(run) < len(reduced) else []
+    return []
 
 
-def _oriented(folding: Folding, array: Array, shape: Sequence[int], axes: Sequence[int], given: View) -> Oriented:
-    reorders = given.repeats * given.length * folding.source.size >= _LEAST_SHRINKING * folding.result.size
-    source = oriented(array, shape, axes, not (folding.rounds or folding.locates), reorders)
-    # Terms that are added one by one cannot be added along a row.
-    if folding.rounds and source.view.inner == 1 and not sums_as_rows(given):
-        return as_given(array, shape, axes)
-    return source
-
-
-def _followed(first: Step, source: Oriented, shape: Sequence[int], dtype: DType, plan: Callable[[Array], Step]) -> Step:
+def _then(first: Step, source: Source, shape: Sequence[int], dtype: DType, plan: Callable[[Meta], Step]) -> Step:
     """`first` leaves its results aside. `plan` gets them with their axes in order, and gives the step that follows."""
-    allocate = allocator_for(tuple(shape[axis] for axis in source.kept), dtype.numpy)
-    second = plan(allocate().transpose(np.argsort(source.kept)))
+    results = Meta([shape[axis] for axis in source.kept], dtype.numpy)
+    allocate = allocator_for(results.shape, dtype.numpy)
+    second = plan(results.transpose([source.kept.index(axis) for axis in sorted(source.kept)]))
 
     def step(array: Array, out: Array) -> None:
         first(array, aside := allocate())
@@ -123,43 +204,113 @@ def _followed(first: Step, source: Oriented, shape: Sequence[int], dtype: DType,
     return step
 
 
-def _planned(folding: Folding, array: Array, shape: Sequence[int], axes: Sequence[int], words: dict[str, int]) -> Step:
-    # A partial product could leave the range of float64.
-    if folding.rounds and folding.kind != "multiply" and (along := _first_axes(shape, axes)) is not axes:
-        (first, second), given = _in_two_passes(folding), View.of(shape, along)
-        source = _oriented(first, array, shape, along, given)
-        rest = [place for place, axis in enumerate(sorted(source.kept)) if axis in axes]
-        step = fold_step(first, source, given)
-        return _followed(step, source, shape, float64, lambda sums: _planned(second, sums, sums.shape, rest, words))
-    given = View.of(shape, axes)
-    source = _oriented(folding, array, shape, axes, given)
-    step = fold_step(folding, source, given, **words)
-    if source.kept != sorted(source.kept):
-
-        def in_order(results: Array) -> Step:
-            spec = Spec(results.shape, folding.result)
-            return copy.prepare(Reshape(spec, spec), [results], None)
-
-        return _followed(step, source, shape, folding.result, in_order)
-    if source.kept or source.view.length < 64 * _PROBED or not folding.kind.endswith("truth"):
-        return step
-    # The first elements often settle the answer, sooner than another thread could wake.
-    probe = fold_step(folding, source._replace(view=source.view._replace(length=_PROBED, repeated=())), given, **words)
-    unsettled = not folding.locates and bool(words["flip"])  # True for `all`; False, or place 0, otherwise.
-
-    def probe_first(array: Array, out: Array) -> None:
-        probe(array, out)
-        if bool(out) == unsettled:
-            step(array, out)
-
-    return probe_first
+def _sums_as_rows(dense: View) -> bool:
+    """Whether a float sum takes its terms in the order of a row, and not one by one."""
+    return dense.inner == 1 or dense.length > sum_order.LONGEST_PLAIN_COLUMN
 
 
-def prepare(loop: Reduce | Locate, inputs: Sequence[Array], out: Array | None) -> Step:
-    if not all(size for axis, size in enumerate(loop.source.sizes) if axis not in loop.axes):
-        return lambda source, out: None
-    folding = _folding(loop)
-    return _planned(folding, inputs[0], loop.source.sizes, loop.axes, _words(loop, folding.kind))
+def _pass(folding: Folding, array: Meta, shape: Sequence[int], axes: Sequence[int]) -> tuple[Source, Step]:
+    """The view that a dense input would have sets the order of a float sum, however this one lies."""
+    dense = View.of(shape, axes)
+    any_order = not (folding.rounds or folding.locates)
+    shrinks = array.is_dense or dense.terms * folding.source.size >= _LEAST_SHRINKING * folding.result.size
+    source = views.in_memory_order(array, shape, axes, reorders_terms=any_order, reorders_results=shrinks)
+    source = views.tiny_rows_as_columns(source, array)
+    # Terms that are added one by one cannot be added along a row.
+    if folding.rounds and source.view.inner == 1 and not _sums_as_rows(dense):
+        source = views.in_c_order(array, shape, axes)
+
+    if fallback := folding.fallback:
+        return source, _or_else(_jobs(folding, source, dense), lambda: _jobs(fallback, source, dense))
+    whole = _jobs(folding, source, dense)
+    if folding.kind.endswith("truth") and not source.kept and source.view.length >= 64 * _PROBED:
+        # The first elements often settle the answer, sooner than another thread could wake.
+        start = source._replace(view=source.view._replace(length=_PROBED, repeated=()))
+        probing = folding._replace(operands=folding.operands._replace(must_settle=1))
+        return source, _or_else(_jobs(probing, start, dense), lambda: whole)
+    return source, whole
 
 
-LOOPS = dict.fromkeys((Reduce, Locate), Planner(prepare, variants))
+def _or_else(first: Job, plan_second: Callable[[], Job]) -> Step:
+    """The second is planned, and so compiled, only once the first has returned 1."""
+    second = cache(plan_second)
+    return lambda array, out: first(array, out) and second()(array, out)
+
+
+def _jobs(folding: Folding, source: Source, dense: View) -> Job:
+    view, across = source.view, Across()
+    strategy: str = view.strategy
+    if folding.rounds:
+        model = dense.as_rows() if dense.inner > 1 and _sums_as_rows(dense) else dense
+        segments = _segmented(folding, Source(model)).segments
+        if model.inner == 1 < view.inner:
+            strategy, (tiling, across) = f"{model.strategy} across", _across(folding, source, segments, model.strategy)
+        else:
+            tiling = folding.tiled(source)._replace(segments=segments)
+    else:
+        tiling = _segmented(folding, source)
+
+    cost = folding.near.size * folding.parts
+    if strategy.endswith("across"):
+        gathered = 0 if source.layout is None else _ACROSS_DEPTH * GATHERED_COLUMNS
+        scratch = across.states * cost + gathered * folding.source.size
+    else:
+        scratch = tiling.patches.room * folding.source.size
+
+    def in_phase(phase: Phase) -> Job:
+        sizes = Sizes(tiling=tiling, phase=phase, operands=folding.operands, across=across)
+        return phase_job(folding.variant(strategy), sizes, cost, scratch)
+
+    fits_registers = strategy.startswith("short") or (strategy == "columns" and view.length <= tiling.patches.band)
+    if fits_registers and view.repeats == 1 and view.length:
+        return in_phase(Phase.DIRECT)
+    if tiling.segments.total == 1:
+        return in_phase(Phase.WHOLE)
+    return in_phases(tiling, [in_phase(Phase.MEASURE), in_phase(Phase.MERGE)])
+
+
+def _segmented(folding: Folding, source: Source) -> Tiling:
+    view, tiling = source.view, folding.tiled(source)
+    if tiling.is_read_at_once:
+        return tiling
+    if folding.rounds and view.strategy == "long" and 1 < tiling.tiles.total < sum_order.SEGMENTED_BLOCKS:
+        count = _segments_of_rows(view, are_few=tiling.tiles.total < sum_order.FEW_ROWS)
+    else:
+        count = tiling.segments_worth(sum_order.SHORTEST_REDUCE_SEGMENT, folding.source)
+    return tiling.in_segments(greater(count, ceil_div(view.terms, sum_order.LONGEST_SEGMENT[view.strategy])))
+
+
+def _segments_of_rows(view: View, are_few: bool) -> int:
+    """Enough for the threads even if these rows lie in memory as columns, and so make only one tile."""
+    terms_each = sum_order.FEW_ROWS_SEGMENT if are_few else sum_order.MANY_ROWS_SEGMENT
+    count = lesser(sum_order.SEGMENTED_BLOCKS, view.terms // terms_each, view.elements // sum_order.ROWS_BLOCK)
+    return count if are_few or count >= sum_order.FEWEST_MANY_ROWS_SEGMENTS else 1
+
+
+def _across(folding: Folding, source: Source, segments: Segments, rows: str) -> tuple[Tiling, Across]:
+    """For columns that are summed as long or short `rows` are. Tiles set no order, so they may follow the threads."""
+    view, near, source = source.view, folding.near, source._replace(grain=None)
+    lanes = sum_order.ROW_VECTOR_BYTES // near.size * (sum_order.CHAINS if rows == "long" else 1)
+    tiling = folding.tiled(source, _ACROSS_BYTES[rows] // near.size, 32)._replace(segments=segments)
+
+    threads = threads_for(view.elements * near.size)
+    if threads > 1 and tiling.blocks < 3 * threads and tiling.blocks % threads:
+        chain = lanes * sum_order.LONGEST_CHAIN
+        chains, is_narrow = ceil_div(view.length, chain), view.inner < _LEAST_SHARED_COLUMNS * threads
+        if rows == "long" and segments.total == view.repeats == 1 and chains >= (2 if is_narrow else 4) * threads:
+            # A total takes in its chains one by one, just as it would if each were a segment.
+            tiling = tiling._replace(segments=Segments(total=chains, repeats=1, length=chain, along_length=chains))
+        else:
+            widest = greater(ceil_div(view.inner, tiling.tiles.across * threads), _LEAST_SHARED_COLUMNS // 4)
+            tiling = folding.tiled(source, widest, 32)._replace(segments=segments)
+
+    width, line_bytes = tiling.tiles.width, view.line_pitch * folding.source.size
+    skips_to_next_line = view.line_pitch != width and width * folding.source.size <= PREFETCH_BYTES
+    return tiling, Across(
+        depth=_ACROSS_DEPTH >> crowded(lanes * line_bytes),
+        states=lanes * width + MOST_LANES,
+        ahead=line_bytes if skips_to_next_line else 4 * CACHE_LINE,
+    )
+
+
+LOOPS = dict.fromkeys((Reduce, Locate), Planner(prepare, takes_metas=True))

@@ -1,46 +1,37 @@
-"""How the reduce family divides the work on a view. A float sum's order follows from the shape and dtype alone.
+"""How the family divides the work on a view. A float sum's order follows from the shape and dtype alone.
 
-A tile is the results that are worked on together. Where tiles are too few to share among threads, the terms of each
-are cut into segments, whose totals meet in a later phase. A block is one segment of one tile, and is read a patch at
-a time.
+A *tile* is the results that are worked on together, and their *totals* are what it has gathered so far. Where tiles are
+too few to share among threads, the terms of each are cut into *segments*, whose totals meet in a later phase. A *block*
+is one segment of one tile. It is read a *patch* at a time, and a *band* is the lines of a patch that meet in registers.
 """
 
-from enum import IntFlag, auto
+from collections.abc import Sequence
+from enum import IntEnum, auto
 from typing import Any, NamedTuple
 
-from opwright.backends.cpu.layout.strided import Grain, axis_table
-from opwright.backends.cpu.reductions.views import LONGEST_SHORT_ROW, View
-from opwright.backends.cpu.runtime.jobs import ceil_div, round_up
-from opwright.core.dtypes import DType
+import numpy as np
 
-VECTOR_BYTES = 32
-CHAINS = 4
-"""Independent vectors that hide the latency of an operation."""
+from opwright.backends.cpu import sum_order
+from opwright.backends.cpu.jit.variants import Variant
+from opwright.backends.cpu.layout.strided import Grain, axis_table
+from opwright.backends.cpu.machine import CACHE_LINE, L2_BYTES, L3_BYTES, PREFETCH_BYTES
+from opwright.backends.cpu.reductions.views import Source, View
+from opwright.backends.cpu.runtime.jobs import Job, ceil_div, job, round_up
+from opwright.backends.cpu.runtime.memory import allocator_for
+from opwright.backends.cpu.runtime.words import Address
+from opwright.backends.cpu.sum_order import CHAINS, LONGEST_BAND, ROW_VECTOR_BYTES
+from opwright.core.dtypes import DType
+from opwright.core.parameters import Array
+from opwright.core.symbols import greater, lesser
+
 ROWS_AT_ONCE = 8
-BAND = 32
-"""The most steps down a column that meet in registers."""
-PATCH_BYTES = 16 << 10
+MOST_LANES = 128
+"""The most that a kernel loads or stores at once."""
 STACK_BYTES = 16 << 10
 """Scratch up to this size lies on the stack, which saves a small call an allocation."""
-SLACK = 128
-"""The most lanes that a kernel loads or stores at once."""
-
-LONGEST_PLAIN_COLUMN = 16
-"""A float sum down a longer column follows the order of a row."""
-LONGEST_CHAIN = 32
-"""The most terms of a long float sum that meet in one lane."""
-GATHERED_COLUMNS = 512
-FEW_COLUMNS = 16
-
-_LONGEST_ROW_CHAIN = LONGEST_CHAIN * CHAINS * VECTOR_BYTES // 4
-_GRAIN_BYTES, _GRAIN_PATCH_BYTES = 128, 256 << 10
-_LEAST_BAND = 8
-_TILE_RESULTS = 1024
-_BLOCK_BYTES = 64 << 10
-_CACHED_BYTES = 16 << 20
 
 
-class Phase(IntFlag):
+class Phase(IntEnum):
     DIRECT = auto()
     """The terms of each result all meet in registers, so it needs no totals."""
     WHOLE = auto()
@@ -53,160 +44,215 @@ class Phase(IntFlag):
     """Each segment is read again, now that the totals are known."""
 
 
-class Sizes(NamedTuple):
-    elements: int
-    extent: int
-    outer_axes: Any
-    repeated_axes: Any
+class Slabs(NamedTuple):
+    """A `View`, as words."""
+
+    outer_axes: Address
+    repeated_axes: Address
     repeats: int
     rows: int
     length: int
     inner: int
     row_pitch: int
     line_pitch: int
-    patch_rows: int
-    patch_length: int
-    band: int
-    """How many lines meet in registers."""
-    tile_rows: int
-    tile_width: int
-    row_tiles: int
-    column_tiles: int
-    tiles: int
-    totals_pitch: int
-    """From the totals of one row of a tile to those of the next."""
-    column_step: int
-    """A fold covers a multiple of this many columns."""
-    capacity: int
-    totals_bytes: int
-    overread: int
+
+
+class Reading(NamedTuple):
+    layout: Address
+    elements: int
+    extent: int
     ahead: int
     """How far to prefetch, in bytes."""
-    segments: int
-    segment_repeats: int
-    segment_length: int
-    length_parts: int
-    layout: Any = None
-    phase: int = Phase.WHOLE
-    streaming: int = 0
-    divisor: int = 1
-    flip: int = 0
-    mask: int = 0
-    work_elements: int = 0
+
+
+class Tiles(NamedTuple):
+    rows: int
+    width: int
+    down: int
+    across: int
+    """A slab has `down` by `across` tiles."""
+    total: int
+
+
+class Patches(NamedTuple):
+    rows: int
+    length: int
+    band: int
+    column_step: int
+    """A fold covers a multiple of this many columns."""
+    room: int
+    """The elements of a buffer for a patch, and for all that may be loaded after it."""
+
+
+class Segments(NamedTuple):
+    """Those of one tile. Each has so many repeats, and so much of the length."""
+
+    total: int
+    repeats: int
+    length: int
+    along_length: int
+
+
+class TotalsLayout(NamedTuple):
+    pitch: int
+    """From the totals of one row of a tile to those of the next."""
+    capacity: int
+    """The words from one part of a state to the next."""
+    bytes: int
+
+
+class Tiling(NamedTuple):
+    view: Slabs
+    reading: Reading
+    tiles: Tiles
+    patches: Patches
+    segments: Segments
+    totals: TotalsLayout
 
     @property
     def blocks(self) -> int:
-        return self.tiles * self.segments
+        return self.tiles.total * self.segments.total
 
     @property
-    def terms(self) -> int:
-        return self.repeats * self.length
+    def is_read_at_once(self) -> bool:
+        """Whether one patch has all the terms of a result, which leaves nothing to cut into segments."""
+        return self.view.repeats <= 1 and self.view.length <= self.patches.length
 
-    @property
-    def patch_elements(self) -> int:
-        """Room for a patch, and for all that may be loaded after it."""
-        after = min(self.overread, ROWS_AT_ONCE * LONGEST_SHORT_ROW)
-        return round_up(self.patch_rows * self.patch_length * self.tile_width + after + SLACK, 64)
+    def segments_worth(self, least_terms: int, dtype: DType) -> int:
+        """How many segments make enough blocks, as far as each is still worth its totals."""
+        terms = self.view.repeats * self.view.length
+        tile_bytes = self.tiles.rows * self.tiles.width * terms * dtype.size
+        wanted = ceil_div(sum_order.SEGMENTED_BLOCKS, self.tiles.total)
+        return lesser(wanted, tile_bytes // sum_order.TILE_BYTES, terms // least_terms)
 
-    def in_segments(self, count: int) -> "Sizes":
+    def in_segments(self, count: int) -> "Tiling":
         """With about this many segments for each tile."""
         if count <= 1:
             return self
-        repeats = ceil_div(self.repeats, count)
-        length = round_up(ceil_div(self.length, ceil_div(count, self.repeats)), self.patch_length)
-        parts = ceil_div(self.length, length)
-        segments = parts * ceil_div(self.repeats, repeats)
-        return self._replace(segments=segments, segment_repeats=repeats, segment_length=length, length_parts=parts)
-
-    def segmented_like(self, other: "Sizes") -> "Sizes":
-        names = "segments", "segment_repeats", "segment_length", "length_parts"
-        return self._replace(**{name: getattr(other, name) for name in names})
-
-    def segments_worth(self, blocks: int, least_terms: int, source: DType) -> int:
-        """How many segments make this many blocks in all, as far as each is still worth its totals."""
-        tile_bytes = self.tile_rows * self.tile_width * self.terms * source.size
-        return min(ceil_div(blocks, self.tiles), tile_bytes // _BLOCK_BYTES, self.terms // least_terms)
+        view = self.view
+        repeats = ceil_div(view.repeats, count)
+        length = round_up(ceil_div(view.length, ceil_div(count, view.repeats)), self.patches.length)
+        along_length = ceil_div(view.length, length)
+        total = along_length * ceil_div(view.repeats, repeats)
+        return self._replace(segments=Segments(total=total, repeats=repeats, length=length, along_length=along_length))
 
 
 def column_lanes(near: DType, far: DType) -> int:
     """The fewest columns that a kernel takes at once."""
-    return min(VECTOR_BYTES // near.size, CHAINS * VECTOR_BYTES // far.size)
+    return min(ROW_VECTOR_BYTES // near.size, CHAINS * ROW_VECTOR_BYTES // far.size)
 
 
-def even_width(inner: int, widest: int, multiple: int = SLACK) -> int:
-    return min(inner, round_up(ceil_div(inner, ceil_div(inner, widest)), multiple))
+def even_width(inner: int, widest: int, multiple: int = MOST_LANES) -> int:
+    """The width of tiles that share the columns evenly."""
+    return inner if inner <= widest else round_up(ceil_div(inner, ceil_div(inner, widest)), multiple)
 
 
-def _along_grain(view: View, grain: Grain, width: int, size: int, length: int, step: int) -> tuple[int, int]:
-    """Rows and a length for patches that hold enough lines. Any other length than the whole is a multiple of `step`."""
-    lines, room = min(grain.lines, _GRAIN_BYTES // size), _GRAIN_PATCH_BYTES // size
-    if grain.pitch == view.row_pitch and width == view.inner:
-        rows = max(1, min(lines, room // (step * width)))
-        return rows, view.length if rows * view.length * width <= room else max(1, room // (rows * width * step)) * step
-    wanted = min(ceil_div(lines * grain.pitch, view.inner), room // width)
-    return max(1, wanted // view.length), min(view.length, max(length, round_up(wanted, step)))
-
-
-def tiled(
-    view: View, source: DType, lanes: int, width: int, length: int = 0, *, parts: int = 1, grain: Grain | None = None
-) -> Sizes:
+def tiled(source: Source, dtype: DType, lanes: int, width: int, *, parts: int = 1, length: int | None = None) -> Tiling:
     """Tiles of `width` columns, taken `lanes` at a time, whose totals have `parts` words each.
 
-    Given a `length` for the patches, each tile is one patch high. The result must not be empty. A `grain` makes the
-    patches larger, and leaves the order of every sum as it is.
+    Given a `length` for the patches, each tile is one patch high. The result must not be empty.
     """
-    span, group = PATCH_BYTES // source.size, ROWS_AT_ONCE if view.strategy == "short" else 1
-    # More lines at once would clash in the cache, which pays only where they are all the lines there are.
-    lines = max(view.length if view.length <= LONGEST_PLAIN_COLUMN else _LEAST_BAND, span // width)
-    patch_length = max(1, min(view.length, length or (lines // BAND * BAND or lines)))
-    band = min(BAND, patch_length)
+    view = source.view
     # Several vectors side by side take no longer than one, so a ragged end is cheapest as a whole group of them.
-    lanes *= CHAINS if width > 2 * lanes else 1
-    pitch = round_up(width, lanes) if view.inner > 1 else 1
+    column_step = lanes * CHAINS if width > 2 * lanes else lanes
+    totals_pitch = round_up(width, column_step) if view.inner > 1 else 1
+    patch_length = _patch_length(view, dtype, width) if length is None else length
+    band = lesser(LONGEST_BAND, patch_length)
+
     patch_rows = tile_rows = 1
     if width == view.inner and patch_length >= view.length:
-        most, row_elements = max(1, _TILE_RESULTS // pitch), patch_length * width
-        patch_rows = tile_rows = max(group, min(span // row_elements, most) // group * group)
-        if not length and view.repeats == 1:
-            tile_rows *= max(1, min(_BLOCK_BYTES // source.size // row_elements, most) // patch_rows)
-    if grain and not (length and patch_length < view.length):
-        # Chains and bands start afresh in each patch, so its ends must fall where theirs do.
-        step = {"long": _LONGEST_ROW_CHAIN, "short": patch_length, "columns": band}[view.strategy]
-        step = patch_length if length else min(step, patch_length)
-        fixed = 1 < view.inner < FEW_COLUMNS  # Few columns are taken end to end, a whole patch at a time.
-        rows, longer = _along_grain(view, grain, width, source.size, patch_length, patch_length if fixed else step)
-        patch_length = patch_length if fixed else longer
+        most, row_bytes = greater(1, sum_order.TILE_RESULTS // totals_pitch), patch_length * width * dtype.size
+        group = _row_group(view)
+        patch_rows = tile_rows = greater(group, lesser(sum_order.PATCH_BYTES // row_bytes, most) // group * group)
+        if length is None and view.repeats == 1:
+            tile_rows *= greater(1, lesser(sum_order.TILE_BYTES // row_bytes, most) // patch_rows)
+    if source.grain and (length is None or length == view.length):
+        rows, patch_length = _transposed_patch(view, source.grain, dtype, width, patch_length)
         if width == view.inner and rows > patch_rows:
-            patch_rows = tile_rows = round_up(rows, group)
-    if view.line_pitch != view.inner:
-        patch_rows = 1
-    patch_rows, tile_rows = min(patch_rows, view.rows), min(tile_rows, view.rows)
-    row_tiles, column_tiles = ceil_div(view.rows, tile_rows), ceil_div(view.inner, width)
-    capacity = round_up(tile_rows * pitch, 32) + 32
-    overread = {"long": SLACK, "short": (ROWS_AT_ONCE - 1) * view.row_pitch + 16, "columns": -view.inner % lanes}
-    return Sizes(
-        *(view.elements, view.extent, axis_table(view.outer), axis_table(view.repeated), view.repeats),
-        *(view.rows, view.length, view.inner, view.row_pitch, view.line_pitch),
-        *(patch_rows, patch_length, band, tile_rows, width, row_tiles, column_tiles),
-        view.slabs * row_tiles * column_tiles,
-        *(pitch, lanes, capacity, 8 * parts * capacity, overread[view.strategy]),
-        ahead=_ahead(view, source, width, patch_length),
-        segments=1,
-        segment_repeats=view.repeats,
-        segment_length=view.length,
-        length_parts=1,
+            patch_rows = tile_rows = round_up(rows, _row_group(view))
+    patch_rows = lesser(patch_rows, view.rows) if view.line_pitch == view.inner else 1
+    tile_rows = lesser(tile_rows, view.rows)
+
+    down, across = ceil_div(view.rows, tile_rows), ceil_div(view.inner, width)
+    rows_after = ROWS_AT_ONCE if view.strategy == "short" else 0
+    room = round_up((patch_rows + rows_after) * patch_length * width + 2 * MOST_LANES, 64)
+    capacity, ahead = round_up(tile_rows * totals_pitch, 32) + 32, _ahead(view, dtype, width, patch_length)
+    return Tiling(
+        view=_slabs(view),
+        reading=Reading(layout=source.layout, elements=view.elements, extent=view.extent, ahead=ahead),
+        tiles=Tiles(rows=tile_rows, width=width, down=down, across=across, total=view.slabs * down * across),
+        patches=Patches(rows=patch_rows, length=patch_length, band=band, column_step=column_step, room=room),
+        segments=Segments(total=1, repeats=view.repeats, length=view.length, along_length=1),
+        totals=TotalsLayout(pitch=totals_pitch, capacity=capacity, bytes=8 * parts * capacity),
     )
 
 
-def _ahead(view: View, source: DType, width: int, patch_length: int) -> int:
-    line, band = view.line_pitch * source.size, min(patch_length, BAND)
-    if view.strategy == "long":
-        return 2048
-    if line < 0:
-        return band * line
-    if line < 2048:
-        return max(4096, band * line)
-    if view.elements * source.size <= _CACHED_BYTES:
-        return 256
-    # The next band, if the same block goes on to it. Otherwise, further along each line.
-    return band * line if width == view.inner or band == patch_length < view.length else 1024
+def _slabs(view: View) -> Slabs:
+    words = view._asdict()
+    outer, repeated = axis_table(words.pop("outer")), axis_table(words.pop("repeated"))
+    return Slabs(outer_axes=outer, repeated_axes=repeated, repeats=view.repeats, **words)
+
+
+def _row_group(view: View) -> int:
+    return ROWS_AT_ONCE if view.strategy == "short" else 1
+
+
+def _patch_length(view: View, dtype: DType, width: int) -> int:
+    lines = sum_order.PATCH_BYTES // dtype.size // width
+    if view.inner > 1:
+        # More lines at once would clash in the cache, which pays only where they are all the lines there are.
+        is_plain = view.length <= sum_order.LONGEST_PLAIN_COLUMN
+        lines = greater(lines, view.length if is_plain else sum_order.SHORTEST_BAND)
+    in_whole_bands = greater(lines // LONGEST_BAND * LONGEST_BAND, lesser(lines, LONGEST_BAND))
+    return greater(1, lesser(view.length, in_whole_bands))
+
+
+def _transposed_patch(view: View, grain: Grain, dtype: DType, width: int, length: int) -> tuple[int, int]:
+    """The rows and the length of patches that use whole cache lines of a transposed input. No sum changes its order."""
+    # Chains and bands start afresh in each patch, so its ends must fall where theirs do.
+    # Few columns are taken end to end, a whole patch at a time, and so keep their length.
+    keeps_length = length >= view.length or 1 < view.inner < sum_order.FEW_COLUMNS
+    chain = sum_order.LONGEST_CHAIN * CHAINS * ROW_VECTOR_BYTES // 4
+    step = length if keeps_length else lesser(length, chain if view.inner == 1 else LONGEST_BAND)
+    neighbours, room = lesser(grain.lines, 2 * CACHE_LINE // dtype.size), L2_BYTES // 4 // dtype.size // width
+    if grain.pitch == view.row_pitch and width == view.inner:
+        rows = greater(1, lesser(neighbours, room // step))
+        longer = greater(1, room // (rows * step)) * step
+    else:
+        lines = lesser(ceil_div(neighbours * grain.pitch, view.inner), room)
+        rows, longer = greater(1, lines // view.length), greater(length, round_up(lines, step))
+    return rows, length if keeps_length else lesser(view.length, longer)
+
+
+def _ahead(view: View, dtype: DType, width: int, patch_length: int) -> int:
+    if view.strategy != "columns":
+        return PREFETCH_BYTES // 2 if view.strategy == "long" else PREFETCH_BYTES
+    line_bytes = view.line_pitch * dtype.size
+    next_band = lesser(patch_length, LONGEST_BAND) * line_bytes
+    if line_bytes < PREFETCH_BYTES // 2:
+        return next_band if line_bytes < 0 else greater(PREFETCH_BYTES, next_band)
+    if view.elements * dtype.size <= L3_BYTES // 2:
+        return 4 * CACHE_LINE
+    goes_on_to_next_band = width == view.inner or (patch_length <= LONGEST_BAND and patch_length < view.length)
+    return next_band if goes_on_to_next_band else PREFETCH_BYTES // 4
+
+
+def phase_job(variant: Variant, sizes: Any, cost: int, scratch: int) -> Job:
+    """`sizes` has a `tiling` and a `phase`. `cost` is that of an element. A worker's scratch follows its totals."""
+    tiling: Tiling = sizes.tiling
+    if sizes.phase == Phase.MERGE:
+        return job(variant, sizes, blocks=tiling.tiles.total, work=tiling.blocks * tiling.totals.bytes)
+    scratch += tiling.totals.bytes
+    work = tiling.reading.elements * cost
+    return job(variant, sizes, blocks=tiling.blocks, work=work, scratch=scratch if scratch > STACK_BYTES else 0)
+
+
+def in_phases(tiling: Tiling, phases: Sequence[Job]) -> Job:
+    """Runs these jobs on the source, the result and the totals of the segments."""
+    new_totals = allocator_for((tiling.blocks * tiling.totals.bytes,), np.dtype(np.uint8))
+
+    def step(source: Array, out: Array) -> int:
+        totals = new_totals()
+        return any(phase(source, out, totals) for phase in phases)
+
+    return step
