@@ -5,6 +5,7 @@ import math
 import mmap
 import pkgutil
 import re
+import threading
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from unittest import mock
@@ -12,6 +13,8 @@ from unittest import mock
 import numpy as np
 
 from opwright.backends import cpu
+from opwright.backends.cpu.runtime import rehearsal
+from opwright.backends.meta import Meta
 from opwright.core.handlers import forget_plans
 
 GUARD = 0xA5
@@ -57,8 +60,16 @@ def fenced():
     """Fence every result and all scratch that the CPU backend allocates, and check the guards on leaving."""
     fences = Fences()
 
+    def allocated(shape, dtype, strides):
+        return np.ndarray(shape, dtype, fences.empty(shape, dtype), 0, strides)
+
     def allocator(shape, dtype, strides=None):
-        return lambda: np.ndarray(shape, dtype, fences.empty(shape, dtype), 0, strides)
+        def allocate():
+            if noting := rehearsal.under_way.get(threading.get_ident()):
+                return noting.call(allocated, (shape, dtype, strides), Meta(shape, dtype, strides))
+            return allocated(shape, dtype, strides)
+
+        return allocate
 
     with ExitStack() as stack:
         for module in filter(lambda each: hasattr(each, "allocator_for"), (cpu, *_PLANS)):

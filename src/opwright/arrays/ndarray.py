@@ -2,8 +2,9 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from contextvars import copy_context
 from importlib import import_module
-from operator import itemgetter
+from operator import itemgetter, setitem
 from types import ModuleType
 from typing import Any, cast
 
@@ -13,21 +14,31 @@ from opwright.arrays.coercion import coerce_inputs, plain_array
 from opwright.arrays.numbers import changing_numbers
 from opwright.backends import cpu
 from opwright.backends.cpu.memory_order import in_memory_order
-from opwright.backends.cpu.runtime.replay import Learner
-from opwright.core.dispatch import Plan, build_function
+from opwright.backends.cpu.runtime.rehearsal import StandIn, behind, for_exact_sizes, in_python, may_overlap, viewed
+from opwright.backends.cpu.runtime.replay import Replayer
+from opwright.backends.meta import Meta
+from opwright.backends.parts import views_of
+from opwright.core.dispatch import Replay, build_function
 from opwright.core.dtypes import as_dtype
 from opwright.core.errors import DTypeError, OpError, ShapeError
 from opwright.core.function import Function, declaration
 from opwright.core.operator import Call, Operator, specs_in
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
+from opwright.core.symbols import fixed, greater
 from opwright.loops import Loop, Map, Scatter
+from opwright.loops.layout import dense_strides
+
+Plan = Callable[..., Any]
+"""Takes `out` and the inputs, makes the results and runs the step."""
 
 BACKENDS = ("cpu", "reference")
 
 # The most that one small output can keep alive.
 _SHARED_BYTES = 256 << 10
 _FEWEST_SHARED = 16
+# To rehearse a call with more arrays would cost more than to plan it.
+_MOST_REHEARSED = 1024
 
 
 def backend_named(name: str) -> ModuleType:
@@ -50,37 +61,69 @@ def _on_backend(operator: Operator, backend: ModuleType) -> Callable[..., Any]:
 
 def spec_of(value: Any, name: str = "") -> Any:
     """An input with its arrays replaced by their specs."""
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | StandIn):
         return Spec(value.shape, value.dtype, name)
-    return tuple(map(spec_of, value)) if isinstance(value, tuple) else value
+    return tuple(map(spec_of, value)) if isinstance(value, tuple | list) else fixed(value)
+
+
+@functools.cache
+def _replayer(operator: Operator) -> Replayer:
+    return Replayer()
 
 
 def call(
-    operator: Operator, arguments: dict[str, Any], remember: Callable[[Plan], None], backend: ModuleType = cpu
+    operator: Operator, arguments: dict[str, Any], remember: Callable[[Replay], None], backend: ModuleType = cpu
 ) -> Any:
     if backend is cpu and (numbers := changing_numbers(operator, arguments)):
         return _on_backend(operator, backend)(**arguments | numbers)
     inputs = coerce_inputs(operator, arguments)
     given = arguments.get("out")
     out = None if given is None else plain_array("out", given, "a NumPy array")
-    # A plan serves later calls without coercion, so it is kept for the arrays that coercion gives.
-    if out is not given or not all(_unchanged(arguments[name], value) for name, value in inputs.items()):
-        result = _on_backend(operator, backend)(**arguments | inputs | ({} if out is None else {"out": out}))
-        return result if given is None else given
-    checked = operator.check(arguments | {name: spec_of(value, name) for name, value in inputs.items()})
+    attributes = [each.plain(arguments[name]) for name, each in operator.attributes.items()]
+    if backend is cpu:
+        # Later calls come with no coercion, so they find this one's script only if they need none.
+        as_given = [arguments[name] if _unchanged(arguments[name], value) else value for name, value in inputs.items()]
+        remember((replayer := _replayer(operator)).replay)
+        result = replayer.run(functools.partial(run, operator), out, *as_given, *attributes)
+    else:
+        result = planned(operator, out, *inputs.values(), *attributes, backend=backend)()
+    return result if given is None else given
+
+
+def checked_call(operator: Operator, given: Sequence[Any]) -> Call:
+    """For the inputs and then the attributes."""
+    count = len(operator.inputs)
+    values = (*map(spec_of, given[:count]), *given[count:])
+    return operator.check(dict(zip((*operator.inputs, *operator.attributes), values, strict=True)))
+
+
+def run(operator: Operator, out: Any, *given: Any) -> Any:
+    return planned(operator, out, *given)()
+
+
+def planned(
+    operator: Operator, out: Any, *given: Any, backend: ModuleType = cpu, keeps_order: bool = True
+) -> Callable[[], Any]:
+    """Check and plan a call on arrays or their stand-ins. The inputs are followed by the attributes."""
+    count, checked, context = len(operator.inputs), checked_call(operator, given), copy_context()
     if out is not None:
         _check_out(out, checked.outputs[0])
-    plan = plan_for(checked, tuple(inputs.values()), out, backend)
-    if backend is cpu:
-        vars(plan)["learn"] = Learner()
-    remember(plan)
-    return plan(out, *inputs.values())
+
+    def exact_plan(out: Any, *given: Any) -> Plan:
+        plan = context.copy().run(plan_for, checked_call(operator, given), given[:count], out, keeps_order=keeps_order)
+        return lambda out, *given: plan(out, *given[:count])
+
+    arrays = len(checked.outputs) + sum(len(specs_in(checked.arguments[name])) for name in operator.inputs)
+    if behind(given) and (arrays > _MOST_REHEARSED or not cpu.takes_metas(checked.lower())):
+        return functools.partial(for_exact_sizes, exact_plan, out, *given)
+    plan = plan_for(checked, given[:count], out, backend, keeps_order=keeps_order)
+    return functools.partial(plan, out, *given[:count])
 
 
 def _unchanged(given: Any, coerced: Any) -> bool:
     if isinstance(coerced, tuple):
-        return all(map(_unchanged, given, coerced))
-    return given is coerced or not isinstance(coerced, np.ndarray)
+        return type(given) in (list, tuple) and all(map(_unchanged, given, coerced))
+    return given is coerced
 
 
 def _check_out(out: Array, result: Spec) -> None:
@@ -88,11 +131,23 @@ def _check_out(out: Array, result: Spec) -> None:
         raise DTypeError("out", f"has dtype {out.dtype}", f"the result's, {result.dtype}")
     if out.shape != result.shape:
         raise ShapeError("out", f"has shape {out.shape}", f"the result's, {result.shape}")
-    if out.size and not out.flags.forc and overlaps_itself(out):
+    if overlaps_itself(Meta.of(out)):
         raise ShapeError("out", "has elements that share memory", "an array with a place for each element")
 
 
-def overlaps_itself(array: Array) -> bool:
+def overlaps_itself(meta: Meta) -> bool:
+    if meta.is_dense:
+        return False
+    reach = meta.itemsize
+    for stride, size in sorted(
+        (abs(stride), size) for size, stride in zip(meta.shape, meta.strides, strict=True) if size > 1
+    ):
+        if stride < reach:
+            break
+        reach += stride * (size - 1)
+    else:
+        return False
+    array = np.lib.stride_tricks.as_strided(np.empty(1, f"V{meta.itemsize}"), fixed(meta.shape), fixed(meta.strides))
     # If two elements collide, so do two that first differ along the same axis with one of them at 0 there.
     corners = (array[(0,) * axis] for axis in range(array.ndim))
     return any(np.shares_memory(corner[:1], corner[1:]) for corner in corners)
@@ -110,7 +165,9 @@ def plan_for(
             result.check_possible()
     loop: Loop = checked.lower()
     select = _selector(checked, loop)
-    models: Sequence[Array] = select(tuple(inputs))
+    models: Sequence[Any] = select(tuple(inputs))
+    if backend is cpu and cpu.takes_metas(loop):
+        *models, out = views_of([*models, out], lambda each: None if each is None else Meta.of(each))
     reordered = in_memory_order(loop, models, out, checked.outputs) if keeps_order and backend is cpu else None
     if reordered:
         loop, models, out, _ = reordered
@@ -130,7 +187,7 @@ def plan_for(
         return result
 
     if out is not None:
-        return _plan_with_out(name, loop, select, step, allocate, out.flags.c_contiguous and out.dtype.isnative)
+        return _plan_with_out(name, loop, select, step, allocate, Meta.of(out).is_dense and out.dtype.isnative)
     results = list(checked.results.values())
     if len(results) == 1 and isinstance(results[0], Spec):
         return into_one_new_array
@@ -168,27 +225,26 @@ def _plan_with_out(
     allocate: Callable[[], Array],
     dense: bool,
 ) -> Plan:
-    may_overlap = np.may_share_memory
     updates_in_place = isinstance(loop, Scatter)
     replaceable = [isinstance(loop, Map) and loop.may_overwrite(spec) for spec in loop.inputs]
 
     def only_replaces(arrays: Sequence[Array], out: Array) -> bool:
         pairs = zip(arrays, replaceable, strict=True)
-        return all((may and (x is out or _same_view(x, out))) or not may_overlap(x, out) for x, may in pairs)
+        return all((may and _same_view(x, out)) or not may_overlap(x, out) for x, may in pairs)
 
     def into_out(out: Array, *inputs: Any) -> Array:
         arrays = select(inputs)
         try:
-            if not out.flags.writeable:
+            if type(out) is np.ndarray and not out.flags.writeable:
                 raise ShapeError("out", "is read-only", "a writeable array")
-            if updates_in_place and (out is arrays[0] or _same_view(out, arrays[0])):
-                step(out, *[_detached(each) if may_overlap(each, out) else each for each in arrays[1:]], out)
+            if updates_in_place and _same_view(out, arrays[0]):
+                step(out, *[in_python(_detached, each) if may_overlap(each, out) else each for each in arrays[1:]], out)
             elif dense and (True not in [may_overlap(each, out) for each in arrays] or only_replaces(arrays, out)):
                 step(*arrays, out)
             else:
                 result = allocate()
                 step(*arrays, result)
-                out[...] = result
+                in_python(setitem, out, ..., result)
         except OpError as error:
             error.operator = name
             raise
@@ -198,6 +254,9 @@ def _plan_with_out(
 
 
 def _same_view(a: Array, b: Array) -> bool:
+    """In a rehearsal, the same view has the same stand-in."""
+    if a is b or type(a) is StandIn or type(b) is StandIn:
+        return a is b
     return np.may_share_memory(a, b) and a.dtype == b.dtype and a.__array_interface__ == b.__array_interface__
 
 
@@ -238,24 +297,32 @@ def _allocator(checked: Call, backend: ModuleType) -> Callable[[], Any]:
         in_order = [makers[spec] for spec in outputs]
         return lambda: tuple([make() for make in in_order])
     (spec,), count = makers, len(outputs)
-    share = min(count, max(1, _SHARED_BYTES // max(1, spec.nbytes)))
-    if share == 1 or count < _FEWEST_SHARED or not spec.sizes:
+    share = 1 if count < _FEWEST_SHARED else int(min(count, greater(1, _SHARED_BYTES // greater(1, spec.nbytes))))
+    if share == 1 or not spec.sizes:
         make = makers[spec]
         return lambda: tuple([make() for _ in range(count)])
     # Many small outputs are cut from shared blocks, which costs less than allocating each.
     counts = [share] * (count // share) + [count % share] * bool(count % share)
     blocks = {each: _aligned_rows(each, spec, backend) for each in set(counts)}
     if len(counts) == 1:
-        whole = blocks[count]
-        return lambda: tuple(whole())
-    return lambda: tuple([array for each in counts for array in blocks[each]()])
+        return lambda: _rows_of(blocks[count](), spec)
+    return lambda: tuple([array for each in counts for array in _rows_of(blocks[each](), spec)])
+
+
+def _rows_of(block: Any, spec: Spec) -> tuple[Array, ...]:
+    if type(block) is not StandIn:
+        return tuple(block)
+    rows = in_python(tuple, block)
+    return tuple([rows.viewed(Meta(spec.sizes, spec.dtype.numpy), itemgetter(row)) for row in range(block.shape[0])])
 
 
 def _aligned_rows(count: int, spec: Spec, backend: ModuleType) -> Callable[[], Array]:
     """A function that makes `count` outputs as one array. Other libraries assume that each is 16-byte aligned."""
     pitch = -(-spec.nbytes // 16) * 16
-    if pitch == spec.nbytes:
-        return cast(Callable[[], Array], backend.allocator(Spec((count, *spec.sizes), spec.dtype)))
     allocate, shape, dtype = backend.allocator(Spec((count, pitch), "uint8")), (count, *spec.sizes), spec.dtype.numpy
-    strides = (pitch, *np.empty(spec.sizes, dtype).strides)
-    return lambda: np.ndarray(shape, dtype, allocate(), 0, strides)
+    strides = (pitch, *dense_strides(spec.sizes, dtype.itemsize))
+    return lambda: viewed(allocate(), Meta(shape, dtype, strides), _laid_over, shape, dtype, strides)
+
+
+def _laid_over(memory: Array, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...]) -> Array:
+    return np.ndarray(shape, dtype, memory, 0, strides)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -26,6 +26,8 @@ class Meta:
     def of(array: Any) -> "Meta":
         if isinstance(array, Meta):
             return array
+        if (meta := getattr(array, "meta", None)) is not None:  # A rehearsal's stand-in.
+            return cast(Meta, meta)
         return Meta(array.shape, array.dtype, None if array.flags.c_contiguous else array.strides)
 
     @cached_property

@@ -18,6 +18,8 @@ def paired(array: Any) -> Any:
     part = dtype.part.numpy.newbyteorder(array.dtype.byteorder)
     if isinstance(array, Meta):
         return Meta((*array.shape, 2), part, None if array.is_dense else (*array.strides, part.itemsize))
+    if hasattr(type(array), "viewed"):  # A rehearsal's stand-in.
+        return array.viewed(paired(array.meta), paired)
     return array[..., None].view(part)
 
 

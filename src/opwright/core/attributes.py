@@ -1,17 +1,19 @@
 """An operator's attributes, read from the annotations of its keyword-only parameters."""
 
 import inspect
+import math
 import reprlib
 import sys
 from dataclasses import dataclass
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, cast, get_args, get_origin
 
 import numpy as np
 
-from opwright.core.dtypes import as_dtype
+from opwright.core.dtypes import DType, as_dtype
 from opwright.core.errors import ArgumentTypeError, ShapeError
 from opwright.core.parameters import DTypeVar
+from opwright.core.symbols import Symbol
 
 AttributeKind = Literal["int", "float", "bool", "str", "ints", "dtype"]
 
@@ -19,6 +21,7 @@ AttributeKind = Literal["int", "float", "bool", "str", "ints", "dtype"]
 INTEGER_LIMIT = 1 << 56
 # An array may list the sizes of a split's parts. A longer one is refused unread.
 _LONGEST_ARRAY = 1 << 20
+_PLAIN = {int, float, bool, str, NoneType, DType}
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,7 @@ class Attribute:
         if result is None:
             raise ArgumentTypeError(self.name, f"is {reprlib.repr(value)}", self.expected)
         integers = {"int": (result,), "ints": result}.get(self.kind, ())
-        if any(abs(item) > INTEGER_LIMIT for item in integers):
+        if any(not -INTEGER_LIMIT <= item <= INTEGER_LIMIT for item in integers):
             raise ShapeError(self.name, "is too large", f"{self.expected}, within 2**56")
         if self.kind == "float" and isinstance(result, int) and abs(result) > sys.float_info.max:
             raise ShapeError(self.name, "is too large", f"{self.expected}, within the range of float64")
@@ -95,16 +98,21 @@ class Attribute:
             raise error(self.name, f"is {reprlib.repr(result)}", self.expected)
         return result
 
+    def plain(self, value: Any) -> Any:
+        """The value as it is, if a signature can hold it, and otherwise normalised."""
+        return value if is_plain(value) else self.normalise(value)
+
     def _convert(self, value: Any) -> Any:
-        if isinstance(value, np.ndarray) and value.ndim <= 1 and value.size <= _LONGEST_ARRAY:
+        is_array = hasattr(type(value), "tolist") and not isinstance(value, np.generic | type)
+        if is_array and len(shape := getattr(value, "shape", (0, 0))) <= 1 and math.prod(shape) <= _LONGEST_ARRAY:
             value = value.tolist()
         match self.kind:
             case "int" if is_integer(value):
-                return int(value)
+                return _as_int(value)
             case "ints" if isinstance(value, tuple | list) and all(map(is_integer, value)):
-                return tuple(map(int, value))
+                return tuple(map(_as_int, value))
             case "ints" if self.takes_one and is_integer(value):
-                return (int(value),) * (self.length or 1)
+                return (_as_int(value),) * (self.length or 1)
             case "float":
                 return as_number(value)
             case "bool" if isinstance(value, bool | np.bool_) or (is_integer(value) and value in (0, 1)):
@@ -117,6 +125,17 @@ class Attribute:
                 except (SyntaxError, TypeError, ValueError):
                     return None
         return None
+
+
+def is_plain(value: object) -> bool:
+    """Whether an attribute is a number or a string of Python's own, a flat sequence of integers, or names a dtype."""
+    if type(value) in (tuple, list):
+        return all(type(item) is int for item in cast(list[object], value))
+    return type(value) in _PLAIN or isinstance(value, type | np.dtype) or type(value).__name__ == "dtype"
+
+
+def _as_int(value: Any) -> Any:
+    return value if type(value) is Symbol else int(value)
 
 
 def is_integer(value: object) -> bool:

@@ -1,57 +1,43 @@
-"""The function behind an operator, written out as source: it finds a call's plan, or has one made."""
+"""The function behind an operator, written out as source: it replays a call, or hands it to a handler."""
 
 import builtins
 import functools
 from collections.abc import Callable, Iterable
 from inspect import Parameter
 from types import CodeType, FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from opwright.core import handlers
+from opwright.core.attributes import is_plain
 from opwright.core.errors import ArgumentTypeError, OpError
 from opwright.core.groups import SortedIds, extra_names, sortable_inputs, twin_of
 from opwright.core.misuse import given_by_position
 from opwright.core.operator import Operator, parameter_names
 
-Plan = Callable[..., Any]
-Handler = Callable[[Operator, dict[str, Any], Callable[[Plan], None]], Any]
+Replay = Callable[..., Any]
+"""Takes `out`, the inputs and the attributes, and gives the result, or None for a call that it cannot serve."""
+Handler = Callable[[Operator, dict[str, Any], Callable[[Replay], None]], Any]
 
-
-class Keys(NamedTuple):
-    """How to tell which calls on one framework's arrays can share a plan."""
-
-    types: tuple[type, ...]
-    layout: str
-    """Source for what matters of the array `{0}`."""
-    state: Callable[[], object] | None = None
-    """Gives any global state that matters too, or None while no plan may be used."""
-
-
-_NUMPY_KEYS = Keys((np.ndarray,), "{0}.dtype, {0}.shape, {0}.strides")
 # Parameters between the inputs and the keywords, which catch what is given by position. `*args` would slow each call.
 _SPARE = ("_spare0", "_spare1", "_spare2", "_spare3")
 
 
-def _forget(plan: Plan) -> None:
-    """For a call whose arguments make no key."""
-
-
 def build_function(
-    declared: Operator, handler: Handler, keys: Keys = _NUMPY_KEYS, twin: Callable[..., Any] | None = None
+    declared: Operator,
+    handler: Handler,
+    state: Callable[[], object] | None = None,
+    twin: Callable[..., Any] | None = None,
 ) -> Callable[..., Any]:
-    """A function with the operator's signature, for which a repeated call is one look-up and a launch.
+    """A function with the operator's signature, which first tries the replay that its handler has given it.
 
     It is written out as source, since binding `*args, **kwargs` would take longer than a small kernel.
-    A plan may have `learn`, which gives a function that does both in machine code.
-    Calls with a `Groups` go to `twin`, which by default has the same handler.
+    Without `state` it replays calls on NumPy arrays. With it, it replays any call for which that gives something other
+    than None, which is then one more argument. Calls with a `Groups` go to `twin`, by default with the same handler.
     """
-    plans = handlers.new_plan_cache()
     required = [attribute for attribute in declared.attributes.values() if attribute.required]
 
-    def plan_and_run(key: object, arguments: dict[str, Any]) -> Any:
-        remember = _forget if key is None else functools.partial(handlers.keep_plan, plans, key)
+    def handle(arguments: dict[str, Any]) -> Any:
         try:
             for attribute in required:
                 if arguments[attribute.name] is attribute.default:
@@ -61,10 +47,8 @@ def build_function(
             error.operator = declared.name
             raise
 
-    def repeat(plan: Plan, given: tuple[Any, ...], attributes: tuple[Any, ...]) -> Any:
-        if (learn := getattr(plan, "learn", None)) and (replay := learn(plans, plan, given, attributes)):
-            scope["_replay"] = replay
-        return plan(*given)
+    def remember(replay: Replay) -> None:
+        scope["_replay"] = replay
 
     parameters = declared.signature.parameters
     keywords = [name for name in parameters if name not in declared.inputs]
@@ -76,44 +60,33 @@ def build_function(
     groups = _handing_over_groups(declared, first, keywords)
     given = ", ".join(["out" if declared.takes_out else "None", *declared.inputs])
     attributes = "".join(f"{name}, " for name in declared.attributes)
-    keyed, quickly = f"type({first}) in _types", _has_ndarray(declared) if keys is _NUMPY_KEYS else "False"
-    if keys.state:
-        keyed, quickly = f"_now is not None and {keyed}", "(_now := _state()) is not None"
-        attributes += "_now,"
+    quickly, now = ("(_now := _state()) is not None", "_now") if state else (_has_ndarray(declared), "")
     source = f"""
 def function({", ".join([*declared.inputs, *_SPARE, *keywords])}):
     if {_SPARE[0]} is not _absent:
         raise _by_position({", ".join(_SPARE)})
-    if ({quickly}) and (_result := _replay({given}, {attributes})) is not None:
-        return _result{groups}
-    _key = _plan = None
-    if {keyed}:
-        try:
-            _key = ({", ".join(_key_parts(declared, keys))},)
-            _plan = _find(_key)
-        except (AttributeError, IndexError, TypeError, RuntimeError):
-            _key = None
-    elif (_shortcut := _shortcuts.get(type({first}))) is not None:
+    if {quickly}:
+        if (_result := _replay({given}, {attributes}{now})) is not None:
+            return _result
+        if (_plain := _as_plain({attributes})) and (_result := _replay({given}, *_plain, {now})) is not None:
+            return _result{groups}
+    if (_shortcut := _shortcuts.get(type({first}))) is not None:
         return _shortcut({", ".join([*declared.inputs, *(f"{name}={name}" for name in keywords)])})
-    if _plan is None:
-        return _plan_and_run(_key, {{{", ".join(f"{name!r}: {name}" for name in parameters)}}})
-    return _repeat(_plan, ({given}), ({attributes}))
+    return _handle({{{", ".join(f"{name!r}: {name}" for name in parameters)}}})
 """
     scope: dict[str, Any] = {
         "__builtins__": vars(builtins),
-        "_find": plans.get,
-        "_plan_and_run": plan_and_run,
+        "_handle": handle,
         "_absent": Parameter.empty,
         "_by_position": functools.partial(given_by_position, declared),
-        "_types": keys.types,
-        "_state": keys.state,
+        "_state": state,
         "_shortcuts": {},
-        "_repeat": repeat,
         "_replay": lambda *_: None,
+        "_as_plain": functools.partial(_as_plain, declared),
         "_ndarray": np.ndarray,
     }
     if sortable_inputs(declared):
-        twin = twin or build_function(twin_of(declared), handler, keys)
+        twin = twin or build_function(twin_of(declared), handler, state)
         scope |= {"_twin": twin, "_SortedIds": SortedIds, "_OpError": OpError, "_name": declared.name}
     # Each function has a copy of the code, since CPython and `torch.compile` both keep what they learn there.
     name = declared.name
@@ -162,33 +135,14 @@ def _handing_over_groups(declared: Operator, first: str, keywords: list[str]) ->
     return "".join(f"\n    {line}" for line in lines)
 
 
-def _key_parts(declared: Operator, keys: Keys) -> list[str]:
-    """Source for all that a plan depends on. Types count too, because 1, 1.0 and True are equal."""
-
-    def layout(name: str) -> str:
-        return f"{name}.__class__, {keys.layout.format(name)}"
-
-    parts = ["_now"] if keys.state else []
-    for name, tensor in declared.inputs.items():
-        if tensor.presence == "dynamic":
-            parts.append(f"{name}.__class__, (*[({layout('_each')}) for _each in {name}[:]],)")
-        elif tensor.number or tensor.presence == "optional":
-            # A zero goes by its text, since 0.0 equals -0.0.
-            other = f"{name} if {name}.__class__ is not float or {name} else str({name})"
-            parts.append(f"{name}.__class__, ({layout(name)}) if {name}.__class__ in _types else {other}")
-        else:
-            parts.append(layout(name))
-    for name, attribute in declared.attributes.items():
-        if attribute.kind == "ints":
-            items = f"(*{name}[:], *[_each.__class__ for _each in {name}])"
-            parts.append(f"{name}.__class__, {name} if {name} is None or {name}.__class__ is int else {items}")
-        elif attribute.kind == "float":
-            parts.append(f"{name}.__class__, {name}, {name}.__class__ is int or str({name})")
-        else:
-            parts.append(f"{name}.__class__, {name}")
-    if declared.takes_out:
-        parts.append(f"None if out is None else ({layout('out')})")
-    return parts
+def _as_plain(declared: Operator, *attributes: Any) -> list[Any] | None:
+    """For a second try, if any needs converting. A size is often a NumPy integer, such as `ids.max() + 1`."""
+    if all(map(is_plain, attributes)):
+        return None
+    try:
+        return [each.plain(value) for each, value in zip(declared.attributes.values(), attributes, strict=True)]
+    except OpError:
+        return None  # The handler reports it, in its turn.
 
 
 def add_shortcut(function: Callable[..., Any], types: Iterable[type], target: Callable[..., Any]) -> None:

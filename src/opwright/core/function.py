@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 from opwright.core import handlers, registry
 from opwright.core.attributes import read_attribute
 from opwright.core.cases import Case
-from opwright.core.dispatch import Plan, build_function
+from opwright.core.dispatch import Replay, build_function
 from opwright.core.errors import ArgumentTypeError
 from opwright.core.groups import sortable_inputs, twin_of
 from opwright.core.operator import Operator, Rule
@@ -113,5 +113,5 @@ def _check_declaration(signature: inspect.Signature, inputs: dict[str, Input], o
             raise TypeError(f"no required input or attribute chooses the dtype of output {name}")
 
 
-def _by_array_type(declared: Operator, arguments: dict[str, Any], remember: Callable[[Plan], None]) -> Any:
+def _by_array_type(declared: Operator, arguments: dict[str, Any], remember: Callable[[Replay], None]) -> Any:
     return handlers.handler_for(arguments, declared.tensor_parameters).call(declared, arguments, remember)

@@ -1,7 +1,7 @@
 """Which module runs a call, by the package that its arrays come from.
 
-A handler module has `call(operator, arguments, remember)`. It may pass `remember` a function of `out`
-and the inputs, which then serves every later call with the same signature.
+A handler module has `call(operator, arguments, remember)`. It may pass `remember` a replay, which
+the operator's function then tries first.
 
 `torch.compile` traces through this file, so it keeps to plain loops and dictionaries.
 """
@@ -89,7 +89,7 @@ def handler_for(arguments: Mapping[str, Any], names: Sequence[str]) -> ModuleTyp
     return (numpy if chosen is None else chosen).load()
 
 
-def new_plan_cache() -> dict[object, object]:
+def new_plan_cache() -> dict[Any, Any]:
     _PLAN_CACHES.append({})
     return _PLAN_CACHES[-1]
 

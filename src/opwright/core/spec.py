@@ -6,6 +6,7 @@ from typing import Any
 
 from opwright.core.dtypes import DType, as_dtype
 from opwright.core.errors import ShapeError
+from opwright.core.symbols import greater
 
 Shape = tuple[int | None, ...] | None
 """None stands for an unknown size, or in place of the tuple for an unknown rank."""
@@ -44,7 +45,7 @@ class Spec:
         """Refuse a result that no memory could hold. An empty axis does not excuse the others, as in NumPy."""
         if len(self.sizes) > MOST_AXES:
             raise ShapeError("the result", f"would have rank {len(self.sizes)}", f"at most {MOST_AXES} axes")
-        if math.prod(size or 1 for size in self.sizes) * self.dtype.size > _MOST_BYTES:
+        if math.prod(greater(size, 1) for size in self.sizes) * self.dtype.size > _MOST_BYTES:
             raise ShapeError("the result", f"would have shape {self.shape}", "at most 2**60 bytes")
 
     def around(self, axis: int) -> tuple[int, int, int]:

@@ -7,7 +7,6 @@ on its value. So whatever Python does with symbols, it would do the same for any
 
 import operator
 from collections.abc import Callable
-from numbers import Integral
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -46,9 +45,19 @@ class Trace:
         self.results: dict[tuple[Any, ...], Symbol] = {}
         self.decided: set[tuple[Any, ...]] = set()
 
-    def unknown(self, example: int, least: int = 1 - LIMIT) -> Any:
+    def unknown(self, example: int, *, signed: bool = False) -> Any:
         """A symbol for an integer that comes from outside, such as an axis' length."""
-        return Symbol(self, "", (), example, least, LIMIT - 1)
+        return Symbol(self, "", (), example, (1 - LIMIT) * signed, LIMIT - 1)
+
+    def close(self) -> None:
+        """A symbol that something has kept, such as a cache or a closure, would stand for another call's size."""
+        self.on_guard = _too_late
+        self.results.clear()
+        self.decided.clear()
+
+
+def _too_late(guard: Guard) -> None:
+    raise RuntimeError("a symbolic size is used after the call that it belongs to")
 
 
 def _arithmetic(operation: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
@@ -67,6 +76,11 @@ class Symbol:
         self.trace, self.operation, self.operands, self.example = trace, operation, operands, example
         self.low, self.high = low, high
         """The bounds that the guards so far imply. A comparison which they decide needs no guard."""
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # type: ignore[override]
+        """So `isinstance` takes it for an integer."""
+        return int
 
     __add__, __radd__ = _arithmetic("add")
     __sub__, __rsub__ = _arithmetic("subtract")
@@ -124,7 +138,8 @@ class Symbol:
         return not _equal(self, 0)
 
     def __index__(self) -> int:
-        _equal(self, self.example)
+        if self.low < self.high:
+            _equal(self, self.example)
         return self.example
 
     __int__ = __trunc__ = __floor__ = __ceil__ = __round__ = __index__
@@ -146,9 +161,6 @@ class Symbol:
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return np.array(int(self), dtype)
-
-
-Integral.register(Symbol)
 
 
 def lesser(first: Any, *others: Any) -> int:
@@ -176,7 +188,7 @@ def fixed(value: Any) -> Any:
 
 
 def _is_integer(value: object) -> bool:
-    return type(value) in (int, Symbol) or isinstance(value, int | np.integer)
+    return isinstance(value, int | np.integer)
 
 
 def _beside(symbol: Symbol, other: object) -> int:

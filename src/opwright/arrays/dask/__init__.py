@@ -8,7 +8,7 @@ import numpy as np
 
 from opwright.arrays.coercion import coerce_inputs, refuse_masked_chunk
 from opwright.arrays.dask.graph import Graph
-from opwright.core.dispatch import Plan
+from opwright.core.dispatch import Replay
 from opwright.core.dtypes import DType, as_dtype
 from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.operator import Operator
@@ -16,7 +16,7 @@ from opwright.core.spec import Spec
 from opwright.loops.loop import implementation
 
 
-def call(operator: Operator, arguments: dict[str, Any], remember: Callable[[Plan], None]) -> Any:
+def call(operator: Operator, arguments: dict[str, Any], remember: Callable[[Replay], None]) -> Any:
     if arguments.get("out") is not None:
         raise DTypeError("out", "is given in a call on Dask arrays", "None; use the result, or dask.array.store it")
     arrays: dict[str, Any] = {}

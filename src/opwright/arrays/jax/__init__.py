@@ -10,13 +10,13 @@ from opwright.arrays.coercion import coerce_inputs
 from opwright.arrays.jax import batching, derivatives  # noqa: F401 (they register their rules)
 from opwright.arrays.jax.primitive import bind
 from opwright.arrays.jax.site import ENABLE_X64
-from opwright.core.dispatch import Plan
+from opwright.core.dispatch import Replay
 from opwright.core.dtypes import DType, as_dtype
 from opwright.core.errors import DTypeError
 from opwright.core.operator import Operator
 
 
-def call(operator: Operator, arguments: dict[str, Any], remember: Callable[[Plan], None]) -> Any:
+def call(operator: Operator, arguments: dict[str, Any], remember: Callable[[Replay], None]) -> Any:
     if arguments.get("out") is not None:
         expected = "None, since they are immutable; use the result, and donate an input under jax.jit to reuse it"
         raise DTypeError("out", "is given in a call on JAX arrays", expected)

@@ -12,9 +12,9 @@ import torch
 
 from opwright.arrays.numbers import changing_numbers
 from opwright.arrays.torch.routing import moved_scalars, route
-from opwright.arrays.torch.state import KEYS, mode
+from opwright.arrays.torch.state import TYPES, mode
 from opwright.arrays.torch_dtypes import dtype_of, from_numpy
-from opwright.core.dispatch import Plan, add_shortcut, build_function
+from opwright.core.dispatch import Replay, add_shortcut, build_function
 from opwright.core.dtypes import DType
 from opwright.core.function import declaration
 from opwright.core.handlers import handler_for
@@ -32,14 +32,14 @@ def call(operator: Operator, arguments: dict[str, Any], remember: object) -> Any
 
 @cache
 def _on_tensors(operator: Operator) -> Callable[..., Any]:
-    """The operator's function with plans for tensors, to which its public function hands over from now on."""
-    function = build_function(operator, _plan_and_run, KEYS._replace(state=mode))
+    """The operator's function with replays for tensors, to which its public function hands over from now on."""
+    function = build_function(operator, _plan_and_run, mode)
     if operator.name in FUNCTIONS and declaration(FUNCTIONS[operator.name]) is operator:
-        add_shortcut(FUNCTIONS[operator.name], KEYS.types, function)
+        add_shortcut(FUNCTIONS[operator.name], TYPES, function)
     return function
 
 
-def _plan_and_run(operator: Operator, arguments: dict[str, Any], remember: Callable[[Plan], None]) -> Any:
+def _plan_and_run(operator: Operator, arguments: dict[str, Any], remember: Callable[[Replay], None]) -> Any:
     if torch.compiler.is_dynamo_compiling():
         return call(operator, arguments, remember)
     if (handler := handler_for(arguments, operator.tensor_parameters)).__name__ != __name__:
@@ -53,5 +53,5 @@ def _plan_and_run(operator: Operator, arguments: dict[str, Any], remember: Calla
 
 def _dtype_if_plain(value: Any) -> DType | None:
     """Gradient rules treat a number in their own way, so it stays one beside a tensor that they will see."""
-    plain = type(value) in KEYS.types and value.is_cpu and not (value.requires_grad and torch.is_grad_enabled())
+    plain = type(value) in TYPES and value.is_cpu and not (value.requires_grad and torch.is_grad_enabled())
     return dtype_of(value.dtype, "a tensor") if plain else None

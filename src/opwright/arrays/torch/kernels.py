@@ -12,17 +12,17 @@ import numpy as np
 import torch
 
 from opwright.arrays import ndarray
+from opwright.arrays.ndarray import Plan
 from opwright.arrays.torch.calls import filler, tensors_in
-from opwright.arrays.torch.state import TENSORS
+from opwright.arrays.torch.state import TENSORS, has_storage
 from opwright.arrays.torch_dtypes import dtype_of, from_numpy, torch_dtype
 from opwright.backends.cpu.products.matmul import other_blas
 from opwright.backends.cpu.runtime import pool
 from opwright.backends.cpu.runtime.dlpack import PAST_ANY_OFFSET
-from opwright.backends.cpu.runtime.rehearsal import StandIn
-from opwright.backends.cpu.runtime.replay import Learner, noted, replayed
-from opwright.core.dispatch import Plan
+from opwright.backends.cpu.runtime.rehearsal import StandIn, in_python
+from opwright.backends.meta import Meta
 from opwright.core.errors import DTypeError, ShapeError
-from opwright.core.operator import Call
+from opwright.core.operator import Call, Operator
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.loops.layout import dense_strides
@@ -52,8 +52,7 @@ def _overlapping_out() -> ShapeError:
 
 
 def _overlaps_itself(tensor: Any) -> bool:
-    layout = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), tuple(tensor.shape), tensor.stride())
-    return bool(layout.size) and not layout.flags.forc and ndarray.overlaps_itself(layout)
+    return ndarray.overlaps_itself(Meta(tuple(tensor.shape), np.dtype(np.uint8), tensor.stride()))
 
 
 def device_of(tensors: Sequence[Any]) -> Any:
@@ -69,8 +68,7 @@ def moved_scalar(tensor: Any, device: Any) -> Any:
 
 
 def _check_storage(tensor: Any) -> None:
-    """A view of a tensor whose storage was freed has only its offset for an address."""
-    if tensor.data_ptr() <= tensor.storage_offset() * tensor.element_size() and tensor.numel():
+    if not has_storage(tensor):
         raise DTypeError("a tensor", "has no storage", "one whose data is in memory")
 
 
@@ -92,8 +90,6 @@ def viewer(model: Any) -> Callable[[Any], Array]:
     strides = tuple(dense_strides(shape, width) if dense else [width * stride for stride in model.stride()])
 
     def view(tensor: Any) -> Any:
-        if type(tensor) is StandIn and TENSORS:
-            return noted(TENSORS.viewer(shape, dtype, strides), tensor)
         if (address := tensor.data_ptr()) < PAST_ANY_OFFSET:
             _check_storage(tensor)
         return ndarray_at(shape, dtype, _MEMORY, address - _ORIGIN, strides)
@@ -125,6 +121,49 @@ def on_its_threads() -> Iterator[None]:
         other_blas.reset(blas)
 
 
+def as_array(tensor: Any) -> Any:
+    """A CPU tensor's memory, for the length of a call. For a stand-in, the stand-in for that."""
+    if type(tensor) is StandIn and TENSORS and tensor.meta:
+        return tensor.viewed(tensor.meta, TENSORS.viewer(tensor.dtype))
+    return viewer(tensor)(tensor)
+
+
+def as_tensor(array: Any) -> Any:
+    """For an array, or its stand-in, or tuples of them."""
+    if type(array) is tuple:
+        return tuple(map(as_tensor, array))
+    if type(array) is StandIn and array.meta is None:
+        return in_python(as_tensor, array)
+    return in_python(_wrapper(Spec(array.shape, array.dtype)), array)
+
+
+def concrete_dtype(value: Any) -> Any:
+    return str(value).removeprefix("torch.") if isinstance(value, torch.dtype) else value
+
+
+def run_on_cpu(operator: Operator, keeps_order: bool, out: Any, *given: Any) -> Any:
+    """`ndarray.run`, for tensors or their stand-ins."""
+    views: dict[int, Any] = {}
+
+    def converted(value: Any) -> Any:
+        if isinstance(value, tuple | list):
+            return tuple(map(converted, value))
+        if isinstance(value, torch.Tensor | StandIn) and id(value) not in views:
+            views[id(value)] = as_array(value)
+        return views.get(id(value), value)
+
+    count = len(operator.inputs)
+    arrays = converted((out, *given[:count]))
+    with on_its_threads():
+        attributes = map(concrete_dtype, given[count:])
+        plan = ndarray.planned(operator, *arrays, *attributes, keeps_order=keeps_order)
+    if out is None:
+        return as_tensor(plan())
+    in_python(_bump_version, out)  # Before, since an interrupted call may have written to it.
+    plan()
+    return out
+
+
 def _on_cpu(call: Call, inputs: Sequence[Any], out: Any, keeps_order: bool) -> Kernel:
     tensors, fill = tensors_in(inputs), filler(inputs)
     models = fill([viewer(tensor)(tensor) for tensor in tensors])
@@ -143,15 +182,15 @@ def through_arrays(plan: Plan, models: Sequence[Any], out: Any, results: Sequenc
     """The kernel for a function from `out` and a list of arrays to a tuple of arrays, for tensors like these."""
     viewers = [*map(viewer, models)]
     if out is not None:
-        return _writing(replayed(plan, Learner()), viewers, viewer(out))
+        return _writing(plan, viewers, viewer(out))
     by_spec = {spec: _wrapper(spec) for spec in set(results)}
     wrappers = [by_spec[spec] for spec in results]
 
     def kernel(_: None, tensors: Sequence[Any]) -> tuple[Any, ...]:
         arrays = plan(None, [*map(apply, viewers, tensors)])
-        return tuple(map(noted if arrays and type(arrays[0]) is StandIn else apply, wrappers, arrays))
+        return tuple(map(apply, wrappers, arrays))
 
-    return replayed(kernel, Learner(TENSORS)) if TENSORS else kernel
+    return kernel
 
 
 def _writing(plan: Plan, viewers: Sequence[Callable[[Any], Array]], view_out: Callable[[Any], Array]) -> Kernel:

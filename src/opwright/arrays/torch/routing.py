@@ -1,7 +1,6 @@
 """Choosing the way for a call: straight to the kernels, through autograd, or through the dispatcher."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
@@ -11,14 +10,15 @@ from opwright.arrays.coercion import coerce_inputs
 from opwright.arrays.torch import autograd, kernels, library, plans
 from opwright.arrays.torch.calls import checked, filler, map_tensors, results_of, tensors_in
 from opwright.arrays.torch.state import is_ordinary, mode
-from opwright.arrays.torch_dtypes import dtype_of, from_numpy
-from opwright.core.dispatch import Plan
+from opwright.arrays.torch_dtypes import dtype_of, from_numpy, torch_dtype
+from opwright.core.attributes import is_plain
+from opwright.core.dispatch import Replay
 from opwright.core.dtypes import DType, as_dtype
-from opwright.core.errors import DTypeError, OpError, ShapeError
+from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.operator import Operator
 
 
-def route(operator: Operator, arguments: dict[str, Any], remember: Callable[[Plan], None]) -> Any:
+def route(operator: Operator, arguments: dict[str, Any], remember: Callable[[Replay], None]) -> Any:
     out = arguments.get("out")
     inputs = _tensor_inputs(operator, arguments)
     attributes = {name: each.normalise(library.concrete(arguments[name])) for name, each in operator.attributes.items()}
@@ -31,15 +31,17 @@ def route(operator: Operator, arguments: dict[str, Any], remember: Callable[[Pla
         and all(map(is_ordinary, everything))
         and (not records_write or autograd.can_overwrite(checked(operator, inputs, attributes), inputs, out))
     ):
-        plan = plans.plan_for(
-            operator, inputs, attributes, out, differentiated, partial(_reroute, operator, attributes)
-        )
-        # A later call skips coercion. And whether autograd can follow a write depends on more than the signature.
-        given = tensors_in(arguments[name] for name in operator.inputs)
-        if [*map(id, given)] == [*map(id, tensors)] and not records_write:
-            remember(plan)
-        return plan(out, *inputs)
-
+        if out is not None:
+            result = checked(operator, inputs, attributes).outputs[0]
+            kernels.check_out(out, result.sizes, torch_dtype(result.dtype))
+        # Later calls come with no coercion, so they find this one's script only if they need none.
+        given = [
+            list(value) if type(arguments[name]) is list and type(value) is tuple else value
+            for name, value in zip(operator.inputs, inputs, strict=True)
+        ]
+        plain = [arguments[name] if is_plain(arguments[name]) else value for name, value in attributes.items()]
+        remember(plans.replayer_of(operator).replay)
+        return plans.run(operator, given, plain, out, mode())
     if records_write:
         inputs = autograd.apart_from(out, checked(operator, inputs, attributes), inputs)
     if _transform_differentiates():
@@ -57,15 +59,6 @@ def route(operator: Operator, arguments: dict[str, Any], remember: Callable[[Pla
     if out.requires_grad and out.is_leaf and torch.is_grad_enabled():
         raise ShapeError("out", "is a leaf that requires grad", "any other tensor, or a call under torch.no_grad()")
     return out.copy_(result)
-
-
-def _reroute(operator: Operator, attributes: dict[str, Any], out: Any, *inputs: Any) -> Any:
-    arguments = dict(zip(operator.inputs, inputs, strict=True)) | attributes | {"out": out}
-    try:
-        return route(operator, arguments, lambda _: None)
-    except OpError as error:
-        error.operator = operator.name
-        raise
 
 
 def _transform_differentiates() -> bool:

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
+from opwright.arrays.torch_dtypes import dtype_of
 from opwright.backends.cpu.runtime.dlpack import tensors_of
-from opwright.core.dispatch import Keys
 
 _transforms_active = torch._C._are_functorch_transforms_active
 _dispatch_modes = torch._C._len_torch_dispatch_stack
@@ -31,21 +31,27 @@ def mode() -> object:
     return _is_grad_enabled()
 
 
-KEYS = Keys(
-    (torch.Tensor, torch.nn.Parameter),
-    "{0}.dtype, {0}.shape, {0}.stride(), {0}.requires_grad, {0}.is_cpu or {0}.device, {0}.is_neg() or {0}.is_conj()",
-)
-TENSORS = tensors_of(
-    (torch.Tensor, torch.nn.Parameter), attrgetter("requires_grad"), torch.Tensor.is_neg, torch.Tensor.is_conj
-)
-"""The same, for replays."""
+TYPES = (torch.Tensor, torch.nn.Parameter)
 
 
 def is_ordinary(tensor: Any) -> bool:
     """Whether its memory holds its values. The dispatcher deals with the others."""
     return bool(
-        type(tensor) in KEYS.types
+        type(tensor) in TYPES
         and (tensor.is_cpu or tensor.is_cuda)
         and torch._C._has_storage(tensor)
         and not (tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor())
     )
+
+
+def has_storage(tensor: Any) -> bool:
+    """A view of a tensor whose storage was freed has only its offset for an address."""
+    return bool(tensor.data_ptr() > tensor.storage_offset() * tensor.element_size() or not tensor.numel())
+
+
+TENSORS = tensors_of(
+    TYPES,
+    lambda tensor: dtype_of(tensor.dtype).numpy,
+    lambda tensor: is_ordinary(tensor) and has_storage(tensor),
+    *(attrgetter("requires_grad"), torch.Tensor.is_neg, torch.Tensor.is_conj),
+)

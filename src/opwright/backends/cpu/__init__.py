@@ -39,6 +39,10 @@ def prepare(loop: Loop, inputs: Sequence[Array], out: Array | None) -> Step:
     return step
 
 
+def takes_metas(loop: Loop) -> bool:
+    return bool(implementation(__name__, in_parts(loop) or loop).takes_metas)
+
+
 def variants(loop: Loop) -> list[Variant]:
     """Every variant that a loop with these dtypes and scalar functions can get, whatever its sizes."""
     loop = in_parts(loop) or loop

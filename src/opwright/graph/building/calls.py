@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opwright.arrays.coercion import coerce_inputs
-from opwright.core.dispatch import Plan
+from opwright.core.dispatch import Replay
 from opwright.core.dtypes import DType
 from opwright.core.errors import DTypeError
 from opwright.core.operator import Operator
@@ -15,7 +15,7 @@ from opwright.graph.building.value import Value
 from opwright.graph.tracing.tracer import Tracer
 
 
-def call(operator: Operator, arguments: dict[str, Any], remember: Callable[[Plan], None]) -> Any:
+def call(operator: Operator, arguments: dict[str, Any], remember: Callable[[Replay], None]) -> Any:
     if arguments.get("out") is not None:
         raise DTypeError("out", "is given in a call on graph values", "None; a graph reuses memory by itself")
     given = leaves([arguments[name] for name in operator.inputs])

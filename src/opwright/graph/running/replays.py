@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from opwright.arrays.ndarray import Plan
 from opwright.backends.cpu.runtime.dlpack import Tensors
-from opwright.backends.cpu.runtime.replay import Learner
 from opwright.core import handlers
-from opwright.core.dispatch import Plan
 from opwright.graph.running.engines import Run
 
 
@@ -24,9 +23,6 @@ class Replays:
 
     def learn(self, run: Run, plan: Plan, arrays: Sequence[Any], *choices: Any) -> None:
         """Have `plan(None, arrays)`, which is made of `run`, serve calls like this one. It must have run once."""
-        if (learner := self._learners.get(run)) is None:
-            handlers.keep_plan(self._learners, run, learner := Learner(self._tensors, rehearses=not self._tensors))
-        self.replay = learner(self._scripts, plan, (None, arrays), (*choices, self.settings())) or self.replay
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts with none."""

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from opwright.arrays.coercion import plain_array
-from opwright.backends.cpu.runtime.rehearsal import StandIn
-from opwright.backends.cpu.runtime.replay import noted
+from opwright.backends.cpu.runtime.rehearsal import StandIn, in_python
 from opwright.core import handlers
 from opwright.core.errors import DTypeError, OpError
 from opwright.core.operator import Operator
@@ -28,7 +27,7 @@ from opwright.graph.tracing.watcher import Watcher
 
 
 def _scalar(array: Any) -> Any:
-    return noted(_scalar, array) if type(array) is StandIn else array[()]
+    return in_python(_scalar, array) if type(array) is StandIn else array[()]
 
 
 class Traced(NamedTuple):

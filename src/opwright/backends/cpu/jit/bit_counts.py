@@ -19,6 +19,12 @@ def lowest_bit(value: Any) -> Any:
     )
 
 
+def bit_length(value: Any) -> Any:
+    """Of a word that is not negative."""
+    zeros = call_intrinsic("llvm.ctlz", value.ir.type, value.ir, ir.IntType(1)(0), overloads=[value.ir.type])
+    return 64 - value.having(zeros)
+
+
 def reduced(operation: str, value: Vector) -> Any:
     """All the integer lanes combined by LLVM's "add", "or", "smin" or "smax", as a word."""
     name = f"llvm.vector.reduce.{operation}"

@@ -21,7 +21,7 @@ _WORDS, _OBJECTS, _SCRATCH = range(3)
 def new_call(words: int, objects: int, count: int) -> Any:
     """A call, on the stack, from the Python objects that a job is given."""
     call = stack_array(int64, 3)
-    call[_WORDS], call[_OBJECTS] = data_of(words), objects
+    call[_WORDS], call[_OBJECTS] = words, objects
     call[_SCRATCH] = data_of(pointer(objects, int64)[count - 1]) + 63 & -64
     return address_of(call)
 

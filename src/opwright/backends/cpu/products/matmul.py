@@ -12,7 +12,6 @@ from opwright.backends.absorbing import absorbing_product
 from opwright.backends.cpu.elementwise import map as maps
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.planner import Planner
-from opwright.backends.cpu.runtime.jobs import launching
 from opwright.backends.cpu.runtime.memory import allocator_for
 from opwright.backends.limbs import limbs_in, product_by_limbs
 from opwright.core.dtypes import DType
@@ -138,7 +137,6 @@ def prepare(loop: MatrixProduct, inputs: Sequence[Array], out: Array | None) -> 
 
     as_given = not any(loop.transposed) and to_left is to_right is np.asarray
 
-    @launching
     def step(left: Array, right: Array, out: Array) -> int:
         _WITHOUT_WARNINGS.copy().run(multiply if as_given else product, left, right, out)
         return 0

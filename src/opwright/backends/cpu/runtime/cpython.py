@@ -26,12 +26,13 @@ class Api(NamedTuple):
     """Addresses: of objects, then of NumPy's function, then of CPython's."""
 
     none: int
-    zero: int
     ndarray: int
     int_type: int
     float_type: int
     list_type: int
     tuple_type: int
+    str_type: int
+    dtype_metaclass: int
     PyArray_NewFromDescr: int
     Py_IncRef: int
     Py_DecRef: int
@@ -40,6 +41,13 @@ class Api(NamedTuple):
     PyErr_CheckSignals: int
     PyLong_AsLongLongAndOverflow: int
     PyObject_Vectorcall: int
+    PyBytes_AsString: int
+    PyErr_NoMemory: int
+    PyList_AsTuple: int
+    PyLong_FromSsize_t: int
+    PyMem_RawFree: int
+    PyMem_RawMalloc: int
+    PyTuple_New: int
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -73,5 +81,5 @@ def api() -> Api | None:
     table = capsule_pointer(sys.modules["numpy._core._multiarray_umath"]._ARRAY_API, None)
     if ctypes.PYFUNCTYPE(ctypes.c_uint)(table[_ABI_OF_NUMPY])() != _NUMPY_ABI or "t" in sys.abiflags:
         return None
-    known = [*map(id, (None, 0, np.ndarray, int, float, list, tuple)), table[_NEW_FROM_DESCR]]
+    known = [*map(id, (None, np.ndarray, int, float, list, tuple, str, type(np.dtype))), table[_NEW_FROM_DESCR]]
     return Api(*known, *(address_of_function(ctypes.pythonapi[name]) for name in Api._fields[len(known) :]))

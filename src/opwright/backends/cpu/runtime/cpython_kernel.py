@@ -6,7 +6,7 @@ from opwright.backends.cpu.jit.simd import pointer
 from opwright.backends.cpu.jit.values import Pointer
 from opwright.core.dtypes import DType, int32, int64
 
-_WRITEABLE = 0x400
+WRITEABLE = 0x400
 
 
 def _field(address: int, place: int, dtype: DType = int64) -> Any:
@@ -55,7 +55,7 @@ def dtype_of(array: int) -> Any:
 
 
 def is_writeable(array: int) -> Any:
-    return _field(array, 6, int32) & _WRITEABLE > 0
+    return _field(array, 6, int32) & WRITEABLE > 0
 
 
 def item_size(array: int) -> Any:

@@ -1,7 +1,7 @@
-"""Letting machine code read another framework's CPU tensors, through DLPack's table of C functions."""
+"""Letting machine code read another framework's tensors, through DLPack's table of C functions."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,20 +28,32 @@ class Reading(NamedTuple):
     PyErr_Clear: int = 0
     true: int = 0
     questions: int = 0
-    """A tuple of functions that give True or False for a tensor: what else belongs in its signature."""
+    has_data: int = 0
 
 
 class Tensors(NamedTuple):
     types: tuple[type, ...]
+    numpy_dtype: Callable[[Any], np.dtype[Any]]
+    has_data: Callable[[Any], bool]
+    """Asked only of a tensor whose address is low enough to be a mere offset."""
     questions: tuple[Callable[[Any], bool], ...]
+    """What else belongs in a tensor's signature."""
     words: Array
 
-    def viewer(self, shape: Sequence[int], dtype: np.dtype[Any], strides: Sequence[int]) -> Callable[[Any], Array]:
+    def dtype_of(self, value: Any) -> np.dtype[Any] | None:
+        return self.numpy_dtype(value) if type(value) in self.types else None
+
+    def viewer(self, dtype: np.dtype[Any]) -> Callable[[Any], Array]:
         """A built-in function from a tensor that has a signature to an array on its memory, which it does not hold."""
-        return cpython.builtin(VIEW, np.array([*self.words, id(dtype), len(shape), *shape, *strides], np.int64), dtype)
+        return cpython.builtin(VIEW, np.array([*self.words, id(dtype)], np.int64), dtype)
 
 
-def tensors_of(types: tuple[type, type], *questions: Callable[[Any], bool]) -> Tensors | None:
+def tensors_of(
+    types: tuple[type, type],
+    numpy_dtype: Callable[[Any], np.dtype[Any]],
+    has_data: Callable[[Any], bool],
+    *questions: Callable[[Any], bool],
+) -> Tensors | None:
     """None if these types, or this Python, offer no such table as we know."""
     capsule, api = getattr(types[0], "__dlpack_c_exchange_api__", None), cpython.api()
     if api is None or type(capsule).__name__ != "PyCapsule":
@@ -51,5 +63,5 @@ def tensors_of(types: tuple[type, type], *questions: Callable[[Any], bool]) -> T
     if major != _MAJOR or minor < _LEAST_MINOR or not (describe := table[_DLTENSOR_FROM_PY_OBJECT]):
         return None
     clear = cpython.address_of_function(ctypes.pythonapi.PyErr_Clear)
-    reading = Reading(id(types[0]), id(types[1]), describe, clear, id(True), id(questions))
-    return Tensors(types, questions, np.array([*api, *reading], np.int64))
+    reading = Reading(id(types[0]), id(types[1]), describe, clear, id(True), id(questions), id(has_data))
+    return Tensors(types, numpy_dtype, has_data, questions, np.array([*api, *reading], np.int64))

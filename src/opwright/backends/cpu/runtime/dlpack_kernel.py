@@ -3,79 +3,82 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from opwright.backends.cpu.jit.frame import call_function, record
-from opwright.backends.cpu.jit.simd import address_of, pointer
+from opwright.backends.cpu.jit.frame import call_function, record, words_in
+from opwright.backends.cpu.jit.simd import address_of, least, pointer
 from opwright.backends.cpu.jit.staging import staged
-from opwright.backends.cpu.jit.values import Pointer, stack_array
-from opwright.backends.cpu.runtime import cpython_kernel
+from opwright.backends.cpu.jit.values import Word, stack_array
+from opwright.backends.cpu.runtime import cpython_kernel as objects
 from opwright.backends.cpu.runtime.cpython import Api
 from opwright.backends.cpu.runtime.dlpack import PAST_ANY_OFFSET, Reading
 from opwright.core.dtypes import int64
+from opwright.core.spec import MOST_AXES
 
-MOST_AXES = 64
-_CPU, _LOW_HALF = 1, 0xFFFF_FFFF
+_LOW_HALF = 0xFFFF_FFFF
 
 
 class DLTensor(NamedTuple):
-    data: int
-    device: int
-    """Its kind, in the low half."""
-    form: int
-    """The rank in the low half, and the dtype in the high one."""
-    shape: int
-    strides: int
-    byte_offset: int
+    data: Word
+    device: Word
+    """Its kind in the low half, and its number in the high one."""
+    form: Word
+    """The rank in the low half. In the high one, the dtype: a byte for its kind, and one for its bits."""
+    shape: Word
+    strides: Word
+    byte_offset: Word
+
+    def rank(self) -> Word:
+        return self.form & _LOW_HALF
+
+    def width(self) -> Word:
+        return (self.form >> 40 & 0xFF) >> 3
 
 
-def _described(reading: Reading, tensor: int) -> tuple[Any, DLTensor]:
+def described(reading: Reading, tensor: Word) -> tuple[Any, DLTensor]:
     """With it, whether that failed, and so set an exception."""
     place = stack_array(int64, len(DLTensor._fields))
     return call_function(reading.describe, tensor, place) & 1, record(address_of(place), DLTensor)
 
 
 @staged
-def sign_tensor(api: Api, reading: Reading, tensor: int, words: Pointer) -> Any:
-    """Write a tensor's part of a signature and return its length.
-
-    That is 0 if it may have no data in the CPU's memory, and -1 with an exception set.
-    """
-    failed, found = _described(reading, tensor)
-    if failed:
-        call_function(reading.PyErr_Clear)
-        return 0
-    rank, given, answers = found.form & _LOW_HALF, stack_array(int64, 1), 0
-    if found.device & _LOW_HALF != _CPU or found.data < PAST_ANY_OFFSET or rank > MOST_AXES:
-        return 0
-    for axis in range(rank):
-        words[3 + 2 * axis], words[4 + 2 * axis] = (
-            pointer(found.shape, int64)[axis],
-            pointer(found.strides, int64)[axis],
-        )
+def _answer(api: Api, reading: Reading, question: Word, tensor: Word) -> Word:
+    """1 or 0; or -1, with an exception set."""
+    given = stack_array(int64, 1)
     given[0] = tensor
-    for number in range(cpython_kernel.length_of(reading.questions)):
-        answer = call_function(
-            api.PyObject_Vectorcall, cpython_kernel.tuple_items(reading.questions)[number], given, 1, 0
-        )
-        if not answer:
+    answer = call_function(api.PyObject_Vectorcall, question, given, 1, 0)
+    call_function(api.Py_DecRef, answer)
+    return 1 if answer == reading.true else 0 if answer else -1
+
+
+@staged
+def facts_of(api: Api, reading: Reading, tensor: Word, found: DLTensor) -> Word:
+    """Its device and its answers, as a positive word. That is 0 if it has no data, and -1 with an exception set."""
+    facts = 1 if found.data >= PAST_ANY_OFFSET else _answer(api, reading, reading.has_data, tensor)
+    if facts <= 0 or found.rank() > MOST_AXES:
+        return least(facts, 0)
+    facts = found.device & 0xFFFF_0000_00FF
+    for number in range(objects.length_of(reading.questions)):
+        answer = _answer(api, reading, objects.tuple_items(reading.questions)[number], tensor)
+        if answer < 0:
             return -1
-        answers = 2 * answers + (1 if answer == reading.true else 0)
-        call_function(api.Py_DecRef, answer)
-    words[0], words[1], words[2] = cpython_kernel.type_of(tensor), found.form, answers
-    return 3 + 2 * rank
+        facts = 2 * facts + answer
+    return facts
 
 
 def view() -> Callable[..., int]:
     @staged
-    def kernel(subject: int, arguments: int, count: int) -> Any:
-        words = pointer(cpython_kernel.data_of(subject), int64)
-        api, reading = record(address_of(words), Api), record(address_of(words + len(Api._fields)), Reading)
-        own = words + (len(Api._fields) + len(Reading._fields))
-        dtype, rank, shape = own[0], own[1], own + 2
-        failed, found = _described(reading, pointer(arguments, int64)[0])
+    def kernel(subject: Word, arguments: Word, count: Word) -> Word:
+        words, strides = pointer(objects.data_of(subject), int64), stack_array(int64, MOST_AXES)
+        api, reading = record(address_of(words), Api), record(address_of(words + words_in(Api)), Reading)
+        dtype = words[words_in(Api) + words_in(Reading)]
+        failed, found = described(reading, pointer(arguments, int64)[0])
         if failed:
             return 0
+        for axis in range(found.rank()):
+            strides[axis] = pointer(found.strides, int64)[axis] * found.width()
         call_function(api.Py_IncRef, dtype)  # The array takes over this reference.
-        data = found.data + found.byte_offset
-        return call_function(api.PyArray_NewFromDescr, api.ndarray, dtype, rank, shape, shape + rank, data, 0, 0)
+        data, flags = found.data + found.byte_offset, objects.WRITEABLE if found.data else 0
+        return call_function(
+            api.PyArray_NewFromDescr, api.ndarray, dtype, found.rank(), found.shape, strides, data, flags, 0
+        )
 
     return kernel

@@ -26,6 +26,7 @@ from opwright.backends.cpu.runtime.memory import allocator_for
 from opwright.backends.cpu.runtime.threads import get_num_threads
 from opwright.backends.cpu.runtime.words import Address, Words
 from opwright.core.parameters import Array
+from opwright.core.symbols import greater, lesser
 
 Job = Callable[..., int]
 
@@ -49,7 +50,7 @@ class Header(NamedTuple):
 
 def threads_for(work: int) -> int:
     """How many threads are worth using on work that costs as much as streaming this many bytes."""
-    return 1 if work < 2 * BYTES_PER_THREAD else min(get_num_threads(), work // BYTES_PER_THREAD)
+    return 1 if work < 2 * BYTES_PER_THREAD else lesser(get_num_threads(), work // BYTES_PER_THREAD)
 
 
 def should_stream(result_bytes: int, run_bytes: int = CACHE_LINE) -> bool:
@@ -58,7 +59,8 @@ def should_stream(result_bytes: int, run_bytes: int = CACHE_LINE) -> bool:
 
 
 def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
+    """For a positive divisor."""
+    return (a + (b - 1)) // b
 
 
 def round_up(value: int, multiple: int) -> int:
@@ -73,17 +75,17 @@ def job(
     `sizes` is a named tuple that `Words` can lay out. Each worker gets `scratch` bytes.
     A long job can be interrupted, unless the array at the place `result` overlaps another, or that place is None.
     """
-    threads = min(threads_for(work), blocks) or 1
+    threads = greater(lesser(threads_for(work), blocks), 1)
     scratch = round_up(scratch, 128)
     new_scratch = allocator_for((threads * scratch + 64,), np.dtype(np.uint8)) if scratch else None
-    follows_openmp = threads > 1 and pool.openmp.get() is not None
-    manner = threads, scratch, work > BYTES_WITHOUT_GIL, follows_openmp, pool.state_for(threads)
+    on_openmp = pool.openmp.get() is not None and threads > 1
+    # The pool grows by powers of two, so that the count itself can stay a symbol.
+    state = pool.state_for(min(1 << int((threads - 1).bit_length()), get_num_threads()) if threads > 1 else 1)
+    manner = threads, scratch, work > BYTES_WITHOUT_GIL, on_openmp, state
 
     def over(first: int, count: int) -> Job:
         per_turn = ceil_div(count, threads * _TURNS_PER_THREAD)
-        words = Words(Header(variant, first, count, per_turn, *manner), sizes)
-        launch = cpython.builtin(pool.ENTER, words.array, words)
-        return launching(bounds.checked(launch, words=words) if CHECKS_BOUNDS else launch, new_scratch)
+        return _launching(Words(Header(variant, first, count, per_turn, *manner), sizes), new_scratch)
 
     whole = over(0, blocks)
     if work <= BYTES_PER_LAUNCH or blocks <= threads or result is None:
@@ -92,15 +94,18 @@ def job(
     return _interruptible(whole, [over(first, min(share, blocks - first)) for first in range(0, blocks, share)], result)
 
 
-def launching(launch: Job, new_scratch: Callable[[], Array] | None = None) -> Job:
-    """A job that a rehearsal notes as a whole, whatever `launch` does with its arrays."""
+def _launching(words: Words, new_scratch: Callable[[], Array] | None) -> Job:
+    launches: list[Job] = []
 
     def run(*arrays: Array) -> int:
         if new_scratch is not None:
             arrays = (*arrays, new_scratch())
-        if rehearsal.under_way and (noting := rehearsal.behind(arrays)):
-            return noting.job(launch, arrays)
-        return launch(*arrays)
+        if noting := rehearsal.behind(arrays):
+            return noting.job(words, arrays)
+        if not launches:
+            launch = cpython.builtin(pool.ENTER, words.array, words)
+            launches.append(bounds.checked(launch, words=words) if CHECKS_BOUNDS else launch)
+        return launches[0](*arrays)
 
     return run
 
@@ -110,7 +115,7 @@ def _interruptible(whole: Job, parts: Sequence[Job], result: int) -> Job:
         # An interrupt would leave an array that is updated in place neither as it was nor finished.
         others = list(arrays)
         written = others.pop(result)
-        if any(np.may_share_memory(each, written) for each in others):
+        if any(rehearsal.may_overlap(each, written) for each in others):
             return whole(*arrays)
         return any(part(*arrays) for part in parts)
 

@@ -5,7 +5,6 @@ the system as soon as they are freed. So recent blocks are remembered, and one t
 any more is handed out again.
 """
 
-import math
 import os
 import sys
 import threading
@@ -15,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from opwright.backends.cpu.runtime import rehearsal
+from opwright.backends.meta import Meta
 from opwright.core.parameters import Array
 
 _SMALLEST = 128 << 10
@@ -123,30 +123,26 @@ def forget_blocks() -> None:
 os.register_at_fork(after_in_child=forget_blocks)
 
 
+def _large(dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...] | None, size: int) -> Array:
+    if size > _MOST_REMEMBERED:
+        return np.ndarray(shape, dtype, strides=strides)
+    # Sixteen sizes for each power of two, so that results of nearly the same size share blocks.
+    spacing = 1 << size.bit_length() - 5
+    return _recycler.take(shape, dtype, strides, -(-size // spacing) * spacing)
+
+
 def allocator_for(
     shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...] | None = None
 ) -> Callable[[], Array]:
     """Any `strides` must be those of a dense array with its axes in some order."""
-    size = math.prod(shape) * dtype.itemsize
+    meta = Meta(shape, dtype, strides)
+    is_small = meta.nbytes < _SMALLEST
 
-    def fresh() -> Array:
-        return np.ndarray(shape, dtype, strides=strides) if strides else np.empty(shape, dtype)
+    def allocate() -> Any:
+        if (noting := rehearsal.asking()) is None:
+            return np.ndarray(shape, dtype, strides=strides) if is_small else _large(dtype, shape, strides, meta.nbytes)
+        if is_small:
+            return noting.new_array(meta, strides or ())
+        return noting.call(_large, (dtype, shape, strides, meta.nbytes), meta)
 
-    def small() -> Any:
-        if rehearsal.under_way and (noting := rehearsal.asking()):
-            kind = rehearsal.Kind.NEW_STRIDED if strides else rehearsal.Kind.NEW
-            return noting.note(kind, dtype, shape + (strides or ()))
-        return fresh()
-
-    if size < _SMALLEST:
-        return small
-    # Sixteen sizes for each power of two, so that results of nearly the same size share blocks.
-    spacing = 1 << size.bit_length() - 5
-    rounded = -(-size // spacing) * spacing
-
-    def large() -> Any:
-        if rehearsal.under_way and (noting := rehearsal.asking()):
-            return noting.note(rehearsal.Kind.CALL, large)
-        return _recycler.take(shape, dtype, strides, rounded) if size <= _MOST_REMEMBERED else fresh()
-
-    return large
+    return allocate

@@ -8,10 +8,11 @@ pool taken does its blocks alone.
 from collections.abc import Callable
 from typing import Any
 
-from opwright.backends.cpu.jit.frame import call_function, header, new_call
+from opwright.backends.cpu.jit.frame import call_function, header, new_call, record
 from opwright.backends.cpu.jit.simd import divide, lane_mask, least, load, pointer, view
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import WORD, Pointer, apply_primitive, builder, stack_array, word
+from opwright.backends.cpu.runtime.cpython_kernel import data_of
 from opwright.backends.cpu.runtime.jobs import Header
 from opwright.backends.cpu.runtime.pool import Word
 from opwright.core.dtypes import float32, int64
@@ -74,39 +75,43 @@ def _part_start(job: Header, part: int) -> int:
     return job.first + divide(job.blocks * part, job.threads)[0]
 
 
-def enter() -> Callable[..., int]:
-    @staged
-    def kernel(words: int, arrays: int, count: int) -> int:
-        """CPython calls this with a job's words and its arguments."""
-        call = new_call(words, arrays, count)
-        job = header(call)
-        state = pointer(job.pool, int64)
-        python = call_function(state[DROP_GIL]) if job.releases_gil else 0
-        threads = (
-            least(job.threads, call_function(state[TEAM_SIZE]) & 0xFFFF_FFFF) if job.follows_openmp else job.threads
-        )
-        if threads == 1 or _swap(state, TAKEN, 1):
-            status = _run(state, call, job.first, job.first + job.blocks, 0)
+@staged
+def launched(words: int, arrays: int, count: int) -> int:
+    """Run a job, given the addresses of its words and of its Python objects."""
+    call = new_call(words, arrays, count)
+    job = header(call)
+    state = pointer(job.pool, int64)
+    python = call_function(state[DROP_GIL]) if job.releases_gil else 0
+    threads = least(job.threads, call_function(state[TEAM_SIZE]) & 0xFFFF_FFFF) if job.follows_openmp else job.threads
+    if threads == 1 or _swap(state, TAKEN, 1):
+        status = _run(state, call, job.first, job.first + job.blocks, 0)
+    else:
+        state[CALL], state[STATUS], state[JOINED] = call, 0, 0
+        for part in range(job.threads):
+            state[NEXT + _LINE * part] = _part_start(job, part)
+        if job.follows_openmp and state[RUN_TEAM]:
+            call_function(state[RUN_TEAM], state[JOIN_TEAM], job.pool, threads, 0)
         else:
-            state[CALL], state[STATUS], state[JOINED] = call, 0, 0
-            for part in range(job.threads):
-                state[NEXT + _LINE * part] = _part_start(job, part)
-            if job.follows_openmp and state[RUN_TEAM]:
-                call_function(state[RUN_TEAM], state[JOIN_TEAM], job.pool, threads, 0)
-            else:
-                _add(state, ROUND, 1)  # An odd round is open.
-                for worker in range(1, threads):
-                    if _load(state, ASLEEP + worker) and _swap(state, ASLEEP + worker, 0):
-                        call_function(state[RELEASE], state[LOCKS + worker])
-                _take_turns(state, 0)
-                _add(state, ROUND, 1)
-                while _load(state, INSIDE):
-                    call_function(state[YIELD])
-            status = _load(state, STATUS)
-            _swap(state, TAKEN, 0)
-        if python:
-            call_function(state[TAKE_GIL], python)
-        return call_function(state[NEW_INT], status)
+            _add(state, ROUND, 1)  # An odd round is open.
+            for worker in range(1, threads):
+                if _load(state, ASLEEP + worker) and _swap(state, ASLEEP + worker, 0):
+                    call_function(state[RELEASE], state[LOCKS + worker])
+            _take_turns(state, 0)
+            _add(state, ROUND, 1)
+            while _load(state, INSIDE):
+                call_function(state[YIELD])
+        status = _load(state, STATUS)
+        _swap(state, TAKEN, 0)
+    if python:
+        call_function(state[TAKE_GIL], python)
+    return status
+
+
+def enter() -> Callable[..., int]:
+    def kernel(words: int, arrays: int, count: int) -> int:
+        """CPython calls this with an array of a job's words, and the job's arguments."""
+        state = pointer(record(data_of(words), Header).pool, int64)
+        return call_function(state[NEW_INT], launched(data_of(words), arrays, count))
 
     return kernel
 

@@ -1,24 +1,26 @@
-"""Finding out what a plan does, by running it on stand-ins for its arrays.
+"""Finding out what a call does, by running it on stand-ins for its arrays, whose sizes may be symbols.
 
-Jobs and allocators note what they are asked to do, and do none of it. A stand-in refuses nearly all else, so a plan
-that gets to its end does the same to any arrays with the same signature, for as long as its jobs return 0.
+Jobs and allocators note what they are asked to do, and do none of it. A stand-in has no contents, so the call does the
+same to any arrays that pass its guards.
 """
 
 import os
 import sys
 import threading
-from collections.abc import Callable, Sequence
-from enum import IntEnum
-from operator import methodcaller
-from types import FrameType, SimpleNamespace
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any, NoReturn
 
 import numpy as np
 
-under_way: dict[int, "Rehearsal"] = {}
-"""By thread. It is nearly always empty, so jobs and allocators look no further."""
+from opwright.backends.cpu.runtime.script import Assembler, Kind, Operand, Script, immediate
+from opwright.backends.cpu.runtime.words import Words
+from opwright.backends.meta import Meta
+from opwright.core.symbols import Symbol, Trace, fixed
 
-COUNTED = -1
+under_way: dict[int, "Rehearsal | None"] = {}
+"""By thread. It is nearly always empty, so jobs and allocators look no further."""
 
 
 def _after_fork() -> None:
@@ -29,132 +31,201 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
-class Kind(IntEnum):
-    NEW = 0
-    """Make an array. The subject is its dtype, and the numbers are its shape."""
-    CALL = 1
-    """Call the subject on the values with these numbers."""
-    JOB = 2
-    """The same, for a subject that must return 0."""
-    ITEM = 3
-    """Take an item from a list or a tuple. The numbers are those of the value and of the item."""
-    DROP = 4
-    CONSTANT = 5
-    COUNT = 6
-    """Read the first word of a value, which must lie between two bounds. It then stands for `COUNTED` in shapes."""
-    NEW_STRIDED = 7
-    """Like `NEW`, with the strides after the shape."""
+class NeedsDataError(Exception):
+    """Python looked at an array's contents, as it does to describe a bad index."""
 
 
-class Action(NamedTuple):
-    kind: Kind
-    target: int
-    """The number of the value that it makes, or drops."""
-    subject: Any = None
-    numbers: Sequence[int] = ()
+class _UnknownCountError(Exception):
+    """The script must run this far before the rest can be rehearsed."""
 
 
 class StandIn:
-    flags = SimpleNamespace(writeable=True)
+    """A Python object that exists only in a replay. For an array it may have a `meta`."""
+
+    __slots__ = ("meta", "overlaps_out", "register", "rehearsal")
     __array_ufunc__ = None
 
-    def __init__(self, rehearsal: "Rehearsal", number: int) -> None:
-        self.rehearsal, self.number = rehearsal, number
+    def __init__(self, rehearsal: "Rehearsal", register: int, meta: Meta | None, overlaps_out: bool = False) -> None:
+        self.rehearsal, self.register, self.meta, self.overlaps_out = rehearsal, register, meta, overlaps_out
+
+    def __del__(self) -> None:
+        """A replay lets go of an array when Python would, so that the allocator can hand its memory on."""
+        if self.register >> 1 >= self.rehearsal.arguments and self.rehearsal.is_open:
+            self.rehearsal.assembler.add_to(self.register, Kind.DROP)
+
+    def __getattr__(self, name: str) -> Any:
+        if self.meta is None or name not in ("shape", "dtype", "strides", "ndim", "size", "itemsize", "nbytes"):
+            raise NeedsDataError(name)
+        return getattr(self.meta, name)
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
-        raise TypeError("a stand-in has no contents")
+        raise NeedsDataError
 
-    __array__ = __bool__ = __eq__ = _refuse
+    __array__ = __array_function__ = __bool__ = __getitem__ = __setitem__ = __iter__ = __len__ = _refuse
+    __eq__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
 
-    def __array_function__(self, function: object, _: object, arrays: Sequence[Any], __: object) -> bool:
-        """A signature says which arguments are `out`, and is only given if the others lie apart from it."""
-        if function is not np.may_share_memory or arrays[1].number or arrays[0].number >= self.rehearsal.given:
-            self._refuse()
-        return arrays[0] is arrays[1]
-
-    def reshape(self, *shape: Any) -> Any:
-        return self.rehearsal.note(Kind.CALL, methodcaller("reshape", *shape), [self.number])
-
-
-def _as_tuple(*items: object) -> tuple[object, ...]:
-    return items
-
-
-def _as_objects(*items: object) -> object:
-    return np.fromiter(items, object, len(items))
+    def viewed(self, meta: Meta, function: Callable[..., Any], *arguments: Any) -> "StandIn":
+        """What `function(self, *arguments)` gives, which is known to be like `meta`."""
+        return self.rehearsal.call(function, [self, *arguments], meta)
 
 
 class Rehearsal:
-    """Values have numbers. The first are the arguments', of which the very first is `out`."""
+    def __init__(self, arguments: int, outcomes: Sequence[int]) -> None:
+        """The jobs give these statuses and counts, in turn. Any further status is 0."""
+        self.arguments, self.assembler, self.is_open = arguments, Assembler(arguments), True
+        self.trace, self._outcomes = Trace(self.assembler.guard), iter(outcomes)
+        self.frame: FrameType | None = None
 
-    def __init__(self, plan: Callable[..., Any], arguments: Sequence[Any]) -> None:
-        """Whatever the plan raises comes through."""
-        self.actions: list[Action] = []
-        self.values = len(arguments)
-        self._out = arguments[0], StandIn(self, 0)
-        stand_ins = [self._standing_for(each, number) for number, each in enumerate(arguments)]
-        self.given, self._frame = self.values, sys._getframe()
+    def unknown(self, register: int, example: int, *, signed: bool) -> Any:
+        symbol = self.trace.unknown(example, signed=signed)
+        self.assembler.bind(symbol, register)
+        return symbol
+
+    def script(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Script:
+        self.frame = sys._getframe()
         try:
-            under_way[threading.get_ident()] = self
-            self.result = self._number_of(plan(*stand_ins))
+            with within(self):
+                result = function(*arguments)
+                self.assembler.add_to(0, Kind.RETURN, self._object(result, []))
+        except _UnknownCountError:
+            pass
         finally:
-            under_way.pop(threading.get_ident(), None)
-            del self._frame, self._out
+            self.frame, self.is_open = None, False
+            self.trace.close()
+        return self.assembler.finished()
 
-    def _standing_for(self, value: Any, number: int, item: int | None = None) -> Any:
-        if type(value) in (list, tuple):
-            return [self._standing_for(each, number, place) for place, each in enumerate(value)]
-        if type(value) is not np.ndarray:
-            return value
-        if value is self._out[0]:
-            return self._out[1]
-        return StandIn(self, number) if item is None else self.note(Kind.ITEM, None, [number, item])
+    def _object(self, value: Any, sequences: list[int]) -> Operand:
+        """The registers of any sequences that it has to make are added to the list."""
+        assembler = self.assembler
+        if type(value) is StandIn:
+            assert value.rehearsal is self
+            return value.register
+        if type(value) is Symbol:
+            return assembler.add(Kind.INTEGER, assembler.integer(value))
+        if not _is_made_in_replay(value):
+            return assembler.constant(value)
+        sequences.append(assembler.add(Kind.TUPLE, *[self._object(each, sequences) for each in value]))
+        if type(value) is not tuple:
+            maker = _as_objects if type(value) is np.ndarray else getattr(value, "_make", list)
+            sequences.append(assembler.add(Kind.CALL, assembler.constant(maker), sequences[-1]))
+        return sequences[-1]
 
-    def note(self, kind: Kind, subject: Any, numbers: Sequence[int] = ()) -> Any:
-        self.actions.append(Action(kind, self.values, subject, numbers))
-        self.values += 1
-        return StandIn(self, self.values - 1)
+    def call(self, function: Callable[..., Any], arguments: Sequence[Any], meta: Meta | None = None) -> StandIn:
+        overlaps_out = any(type(each) is StandIn and each.overlaps_out for each in arguments)
+        return StandIn(
+            self, self._with_objects(Kind.CALL, self.assembler.constant(function), arguments), meta, overlaps_out
+        )
 
-    def _number_of(self, value: Any, *, read: bool = False) -> int:
-        if type(value) is tuple or (type(value) is np.ndarray and value.dtype == object):
-            maker = _as_tuple if type(value) is tuple else _as_objects
-            value = self.note(Kind.CALL, maker, [self._number_of(each, read=read) for each in value])
-        elif read and type(value) is np.ndarray and not value.flags.writeable:
-            value = self.note(Kind.CONSTANT, value)
-        if type(value) is not StandIn or value.rehearsal is not self:
-            raise TypeError("Python may have written to an array that is not a stand-in")
-        return value.number
+    def _with_objects(self, kind: Kind, first: Operand, values: Sequence[Any]) -> int:
+        """The sequences that are made for the instruction are dropped after it, since they keep their arrays alive."""
+        sequences: list[int] = []
+        add = self.assembler.add_outcome if kind == Kind.JOB else self.assembler.add
+        result = add(kind, first, *[self._object(each, sequences) for each in values])
+        for register in sequences:
+            self.assembler.add_to(register, Kind.DROP)
+        return result
 
-    def job(self, launch: Callable[..., int], arrays: Sequence[Any]) -> int:
-        self.note(Kind.JOB, launch, [self._number_of(each, read=True) for each in arrays])
-        return 0
+    def new_array(self, meta: Meta, strides: Sequence[int] = ()) -> StandIn:
+        sizes = map(self.assembler.integer, (*meta.shape, *strides))
+        dtype = self.assembler.constant(meta.dtype)
+        return StandIn(self, self.assembler.add(Kind.ARRAY, dtype, immediate(meta.ndim), *sizes), meta)
+
+    def job(self, words: Words, arrays: Sequence[Any]) -> int:
+        if any(type(each) is np.ndarray and each.dtype != object and each.flags.writeable for each in arrays):
+            raise TypeError("every replay of this job would share one writeable array")
+        register = self._with_objects(Kind.JOB, self.assembler.table(words), arrays)
+        return int(self.unknown(register, next(self._outcomes, 0), signed=False) != 0)
+
+    def first_word(self, table: StandIn) -> Any:
+        register = self.assembler.add_outcome(Kind.FIRST_WORD, table.register)
+        if (count := next(self._outcomes, None)) is None:
+            self.assembler.add_to(0, Kind.EQUAL, immediate(0), immediate(1))
+            raise _UnknownCountError
+        return self.unknown(register, count, signed=True)
+
+
+def _as_objects(items: Sequence[object]) -> object:
+    return np.fromiter(items, object, len(items))
+
+
+def _is_made_in_replay(value: Any) -> bool:
+    if isinstance(value, tuple | list) or (type(value) is np.ndarray and value.dtype == object):
+        return type(value) is list or any(map(_is_made_in_replay, value))
+    return type(value) in (StandIn, Symbol)
+
+
+@contextmanager
+def within(rehearsal: Rehearsal | None) -> Iterator[None]:
+    """With None, calls are real ones, also in the middle of a rehearsal."""
+    thread = threading.get_ident()
+    enclosing = under_way.get(thread)
+    try:
+        under_way[thread] = rehearsal
+        yield
+    finally:
+        under_way[thread] = enclosing
+        if enclosing is None:
+            del under_way[thread]
 
 
 def asking() -> Rehearsal | None:
     """The rehearsal that the caller is part of. A signal handler or a finaliser that interrupts one is not."""
-    if (rehearsal := under_way.get(threading.get_ident())) is None:
+    if not under_way or (rehearsal := under_way.get(threading.get_ident())) is None:
         return None
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_globals.get("__name__", "").startswith("opwright."):
-        if frame is rehearsal._frame:
+        if frame is rehearsal.frame:
             return rehearsal
         frame = frame.f_back
     return None
 
 
-def first_word(table: Any, least: int, most: int) -> int:
-    """What a job has counted. A replay goes on only if that is within these bounds."""
-    if type(table) is not StandIn:
-        return int(table.item(0))
-    table.rehearsal.note(Kind.COUNT, None, [table.number, least, most])
-    return least if least == most else COUNTED
-
-
-def behind(arrays: Sequence[Any]) -> Rehearsal | None:
-    """The rehearsal whose stand-ins are among a job's arrays, which machine code must never see."""
-    for each in arrays:
+def behind(values: Sequence[Any]) -> Rehearsal | None:
+    """The rehearsal whose stand-ins are among these values, which machine code must never see."""
+    for each in values if under_way else ():
         if type(each) is StandIn:
             return each.rehearsal
-        if each.dtype == object and (found := behind(each)):
+        nested = isinstance(each, tuple | list) or (type(each) is np.ndarray and each.dtype == object)
+        if nested and (found := behind(each)):
             return found
     return None
+
+
+def in_python(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function(*arguments)`, which a replay calls too. It must take all its sizes from these arguments."""
+    rehearsal = behind(arguments) or asking()
+    return rehearsal.call(function, arguments) if rehearsal else function(*arguments)
+
+
+def viewed(array: Any, meta: Meta, function: Callable[..., Any], *arguments: Any) -> Any:
+    """`in_python(function, array, *arguments)`, for a result that is like `meta`, and can be planned for."""
+    return array.viewed(meta, function, *arguments) if type(array) is StandIn else function(array, *arguments)
+
+
+def first_word(table: Any) -> int:
+    """What a job has counted."""
+    return int(table.item(0)) if type(table) is not StandIn else table.rehearsal.first_word(table)
+
+
+def may_overlap(a: Any, b: Any) -> bool:
+    """For a result or `out`, and another array. A signature says which arguments reach into `out`."""
+    if StandIn in (type(a), type(b)):
+        return a is b or all(type(each) is StandIn and each.overlaps_out for each in (a, b))
+    return np.may_share_memory(a, b)
+
+
+def for_exact_sizes(plan: Callable[..., Callable[..., Any]], *arguments: Any) -> Any:
+    """`plan(*arguments)(*arguments)`. A replay keeps the plan for these very sizes, and runs it in Python."""
+    if (rehearsal := behind(arguments)) is None:
+        return plan(*arguments)(*arguments)
+    for argument in arguments:
+        for each in argument if isinstance(argument, tuple | list) else (argument,):
+            fixed((each.shape, each.strides) if type(each) is StandIn else each)
+    planned: list[Callable[..., Any]] = []
+
+    def run(*given: Any) -> Any:
+        if not planned:
+            planned.append(plan(*given))
+        return planned[0](*given)
+
+    return rehearsal.call(run, fixed(arguments))

@@ -1,11 +1,12 @@
-"""Repeated calls on arrays and CPU tensors, with no Python between the arguments and the result.
+"""Calls on arrays and tensors, with no Python between the arguments and the result.
 
-A replayer is a built-in function of `out`, the inputs and the attributes. It reads their signature, looks that up, and
-follows the script that a rehearsal of the plan has given. Without one it returns None. Its code is `kernels/replay.py`.
+Machine code reads a call's *signature*: its types, dtypes and ranks, and all its arguments but the integers and sizes.
+A signature has a tree of scripts, one for each way through the planners that some call has taken. Where a guard fails,
+it leads on to the script that went the other way there. Only a call that leaves the tree is rehearsed in Python.
 """
 
+import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -14,40 +15,61 @@ import numpy as np
 from opwright.backends.cpu.jit.variants import CHECKS_BOUNDS, Variant
 from opwright.backends.cpu.runtime import cpython
 from opwright.backends.cpu.runtime.dlpack import Reading, Tensors
-from opwright.backends.cpu.runtime.rehearsal import Action, Kind, Rehearsal, StandIn, under_way
-from opwright.core.dispatch import Plan
-from opwright.core.handlers import keep_plan
+from opwright.backends.cpu.runtime.rehearsal import NeedsDataError, Rehearsal, within
+from opwright.backends.cpu.runtime.script import Instruction, Kind, Script
+from opwright.backends.cpu.runtime.signature import Arguments
+from opwright.core.errors import OpError
+from opwright.core.handlers import forget_plans, keep_plan, new_plan_cache
 from opwright.core.parameters import Array
+from opwright.core.symbols import fixed
 
 REPLAY = Variant("runtime.replay_kernel.replay")
+IS_ON = os.environ.get("OPWRIGHT_REPLAY", "").strip() != "0" and not CHECKS_BOUNDS
 
-# What a replayer has room for on its stack.
-MOST_VALUES = 1024
-SIGNATURE_WORDS = 4096
-
-# Signatures know dtypes and text by their addresses, so a program may give one plan any number of them.
-_SIGNATURES_PER_PLAN = 4
-# A rehearsal of a plan with more arrays would cost more than all its replays save.
-_MOST_REHEARSED = 64
+_MOST_SCRIPTS, _MOST_CANONICAL = 256, 1 << 14
+_LINK, _GUARD_WORDS = Instruction._fields.index("link"), len(Instruction._fields) + 2
+_canonical: dict[Any, Any] = new_plan_cache()
+"""Equal dtypes, and equal strings, have one address in signatures."""
 
 
-class Script(NamedTuple):
-    """After these come the actions: each has the words of a `Step`, and then its numbers."""
+class Root(NamedTuple):
+    code: int
+    registers: int
+    """The most that any script of the tree has."""
 
-    plan: int
+
+class Miss(NamedTuple):
+    """After these words come the signature's, and then the frame's."""
+
+    stop: int
+    """The address of the instruction that failed, or 0 if the signature has no tree."""
+    signature_words: int
     arguments: int
-    """How many of the arguments the plan takes."""
-    actions: int
-    """With none, the plan itself is called."""
-    values: int
-    result: int
+    """The registers that hold them."""
 
 
-class Step(NamedTuple):
-    kind: int
-    target: int
-    subject: int
-    numbers: int
+class _Tree:
+    """A size is taken for a constant until a call changes it. The tree then starts again, with a symbol there."""
+
+    def __init__(self, constant: dict[int, int], known: list[object]) -> None:
+        self.constant, self.known = constant, known
+        self.root = np.zeros(len(Root._fields), np.int64)
+        self.scripts: list[Script] = []
+
+    def constant_with(self, sizes: dict[int, int]) -> dict[int, int]:
+        return {register: size for register, size in self.constant.items() if sizes[register] == size}
+
+    def script_at(self, address: int) -> tuple[Script | None, int]:
+        """With it, the place in its code. Another thread may have replaced the tree that had the address."""
+        for script in self.scripts:
+            if 0 <= (place := (address - script.code.ctypes.data) // 8) < len(script.code):
+                return script, place
+        return None, 0
+
+    def add(self, script: Script) -> int:
+        self.scripts.append(script)
+        self.root[1] = max(self.root[1], script.registers)
+        return int(script.code.ctypes.data)
 
 
 @cache
@@ -55,87 +77,91 @@ def _words_for_numpy_alone() -> Array:
     return np.array([*(cpython.api() or ()), *Reading()], np.int64)
 
 
-class Learner:
-    """Gives one plan scripts. Unless it `rehearses`, they only call the plan."""
-
-    def __init__(self, tensors: Tensors | None = None, *, rehearses: bool = True) -> None:
-        self.tensors, self.rehearses, self.left = tensors, rehearses, _SIGNATURES_PER_PLAN
-
-    def _replayer(self, scripts: dict[object, object] | None) -> Callable[..., Any]:
-        """With no scripts, it returns the signature, or None for a call that has none."""
-        words = self.tensors.words if self.tensors else _words_for_numpy_alone()
-        return cpython.builtin(REPLAY, (words, scripts), self.tensors)
-
-    def _as_array(self, value: Any) -> Any:
-        """From here on, only which arguments are arrays matters."""
-        if type(value) in (list, tuple):
-            return [self._as_array(each) if type(each) not in (list, tuple) else each for each in value]
-        return np.empty(0) if self.tensors and type(value) in self.tensors.types else value
-
-    def __call__(
-        self, scripts: dict[object, object], plan: Plan, given: Sequence[Any], attributes: Sequence[Any]
-    ) -> Callable[..., Any] | None:
-        """Add a script for `plan(*given)`, and return a replayer. The first that is given is `out`."""
-        if not self.left or under_way or CHECKS_BOUNDS or cpython.api() is None:
-            return None
-        self.left -= 1
-        signature = self._replayer(None)(*given, *attributes)
-        given, attributes = [*map(self._as_array, given)], [*map(self._as_array, attributes)]
-        if signature is None or (known := _known_by_address(given, attributes)) is None:
-            return None
-        header, actions = Script(id(plan), len(given), 0, 0, 0), list[Action]()
-        if self.rehearses and len(_leaves(given)) <= _MOST_REHEARSED:
-            with suppress(Exception):  # It does more than run jobs.
-                rehearsal = Rehearsal(plan, given)
-                if rehearsal.values <= MOST_VALUES:
-                    actions = _with_drops(rehearsal)
-                    header = header._replace(actions=len(actions), values=rehearsal.values, result=rehearsal.result)
-        words = list(header)
-        for kind, target, subject, numbers in actions:
-            words += (*Step(kind, target, id(subject), len(numbers)), *numbers)
-        keep_plan(scripts, signature, (np.array(words, np.int64), plan, actions, known))
-        return self._replayer(scripts)
+def _never(*_: object) -> None:
+    """In place of machine code."""
 
 
-def replayed(plan: Plan, learner: Learner) -> Plan:
-    """A plan of `out` and a list of arrays, for a caller that has chosen it already, with a replayer of its own."""
-    scripts: dict[object, object] = {}
-    has_run = False
-    replay: Callable[..., Any] = lambda *_: None  # noqa: E731
+class Replayer:
+    """Serves one function, whose first argument is `out` or None. It may depend on nothing but its arguments.
 
-    def run(out: Any, arrays: Sequence[Any]) -> Any:
-        nonlocal replay, has_run
-        if (result := replay(out, arrays)) is None:
-            if has_run:
-                replay = learner(scripts, plan, (out, arrays), ()) or replay
-            result, has_run = plan(out, arrays), True
-        return result
+    Those are arrays, tensors, numbers, strings, objects that never change, and flat lists or tuples of all these.
+    """
 
-    return run
+    def __init__(self, tensors: Tensors | None = None) -> None:
+        self._tensors, self._trees = tensors, new_plan_cache()
+        self.replay: Callable[..., Any] = _never
+        """A built-in function of the arguments. It gives None for a call that needs `run`."""
+        self._explained: Callable[..., Any] = _never
+        if IS_ON and cpython.api() is not None:
+            words = tensors.words if tensors else _words_for_numpy_alone()
+            self.replay, self._explained = (
+                cpython.builtin(REPLAY, (words, self._trees, _canonical, explains), tensors)
+                for explains in (None, True)
+            )
+
+    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """`function(*arguments)`, which leaves a script for later calls."""
+        arguments = fixed(arguments)
+        with within(None):
+            while type(result := self._explained(*arguments)) is bytes:
+                if not self._learn(function, arguments, np.frombuffer(result, np.int64)):
+                    break
+            return function(*arguments) if result is None or type(result) is bytes else result
+
+    def _learn(self, function: Callable[..., Any], arguments: Sequence[Any], report: Array) -> bool:
+        """Whether the call is worth replaying again. If not, it has bad arguments or data, or sizes past any real."""
+        miss = Miss(*report[: len(Miss._fields)].tolist())
+        signature, frame = report[len(miss) :][: miss.signature_words], report[len(miss) + miss.signature_words :]
+        if (known := _known_by_address(arguments)) is None:
+            return False
+        if _made_canonical(known):
+            return True
+        given = Arguments(arguments, signature, frame[: miss.arguments].tolist(), self._tensors)
+        tree = self._trees.get(key := signature.tobytes(), (None, None))[1]
+        constant = given.sizes if tree is None else tree.constant_with(given.sizes)
+        grows = tree is not None and constant == tree.constant and len(tree.scripts) < _MOST_SCRIPTS
+        parent, place = tree.script_at(miss.stop) if grows else (None, 0)
+        if parent and not Kind.LESS <= parent.code[place] <= Kind.NOT_EQUAL:
+            return False
+        if parent and parent.code[place + _LINK]:
+            return True  # Another thread has just added it.
+        outcomes = [int(frame[register]) for end, register in parent.outcomes if end <= place] if parent else []
+        rehearsal = Rehearsal(miss.arguments, outcomes)
+        try:
+            script = rehearsal.script(function, given.stand_ins(rehearsal, constant))
+        except (NeedsDataError, OpError):
+            return False
+        if parent is None:
+            tree = _Tree(constant, known)
+            tree.root[0] = tree.add(script)
+            keep_plan(self._trees, key, (tree.root, tree))
+        elif script.outline[: 8 * place] == parent.outline[: 8 * place]:
+            assert script.outline[: 8 * (place + _GUARD_WORDS)] != parent.outline[: 8 * (place + _GUARD_WORDS)]
+            parent.code[place + _LINK] = tree.add(script) + 8 * place
+        else:  # Something else that plans depend on has changed, such as the CPUs that the process may use.
+            self._trees.pop(key, None)
+            return False
+        return True
 
 
-def noted(function: Callable[[Any], Any], stand_in: StandIn) -> Any:
-    """In a rehearsal, what a function of one value will give."""
-    return stand_in.rehearsal.note(Kind.CALL, function, [stand_in.number])
-
-
-def _leaves(arguments: Sequence[Any]) -> list[Any]:
-    return [leaf for each in arguments for leaf in (each if type(each) in (list, tuple) else (each,))]
-
-
-def _known_by_address(given: Sequence[Any], attributes: Sequence[Any]) -> list[object] | None:
+def _known_by_address(arguments: Sequence[Any]) -> list[object] | None:
     """What must stay alive for a signature to keep its meaning; or None if contents that it misses could change."""
-    known = [each.dtype if type(each) is np.ndarray else each for each in _leaves(given)] + _leaves(attributes)
-    return None if any(isinstance(each, list | tuple | dict | np.ndarray) for each in known) else known
+    leaves = [leaf for each in arguments for leaf in (each if type(each) in (list, tuple) else (each,))]
+    known = [each.dtype if type(each) is np.ndarray else each for each in leaves]
+    if any(isinstance(each, list | tuple | dict | np.ndarray) for each in known):
+        return None
+    known = [type(each) if hasattr(type(each), "__dlpack__") else each for each in known]
+    return [_canonical.get(each, each) if _is_compared(each) else each for each in known]
 
 
-def _with_drops(rehearsal: Rehearsal) -> list[Action]:
-    """Memory that may be large goes back to the allocator after its last use, for the next action to have."""
-    large = {each.target for each in rehearsal.actions if each.kind == Kind.CALL} - {rehearsal.result}
-    backwards: list[Action] = []
-    for action in reversed(rehearsal.actions):
-        read = action.numbers[: {Kind.CALL: None, Kind.JOB: None, Kind.COUNT: 1}.get(action.kind, 0)]
-        backwards += [Action(Kind.DROP, number) for number in large.intersection(read)]
-        large.difference_update(read)
-        backwards.append(action)
-    return backwards[::-1]
+def _is_compared(value: object) -> bool:
+    return type(value) is str or isinstance(value, np.dtype)
+
+
+def _made_canonical(known: Sequence[object]) -> bool:
+    """Whether any was new, and so the signature may have changed."""
+    new = [each for each in known if _is_compared(each) and each not in _canonical]
+    if new and len(_canonical) > _MOST_CANONICAL:
+        forget_plans()
+    _canonical.update({each: each for each in new})
+    return bool(new)

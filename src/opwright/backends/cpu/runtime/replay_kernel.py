@@ -1,189 +1,254 @@
-"""A replayer's code: from a call's arguments to their signature, and from that signature's script to the result."""
+"""A replayer's code: it finds the tree for a call's signature, and interprets its scripts."""
 
 from collections.abc import Callable
 from typing import Any
 
-from opwright.backends.cpu.jit.frame import call_function, record
+from opwright.backends.cpu.jit.bit_counts import bit_length
+from opwright.backends.cpu.jit.control import chosen, rarely
+from opwright.backends.cpu.jit.frame import call_function, record, words_in
 from opwright.backends.cpu.jit.simd import address_of, least, most, pointer
 from opwright.backends.cpu.jit.staging import staged
-from opwright.backends.cpu.jit.values import Pointer, stack_array
-from opwright.backends.cpu.runtime import cpython_kernel
+from opwright.backends.cpu.jit.values import Pointer, Vector, Word, builder, stack_array
+from opwright.backends.cpu.runtime import cpython_kernel as objects
 from opwright.backends.cpu.runtime.cpython import Api
 from opwright.backends.cpu.runtime.dlpack import Reading
-from opwright.backends.cpu.runtime.dlpack_kernel import MOST_AXES, sign_tensor
-from opwright.backends.cpu.runtime.rehearsal import COUNTED, Kind
-from opwright.backends.cpu.runtime.replay import MOST_VALUES, SIGNATURE_WORDS, Script, Step
-from opwright.core.dtypes import int32, int64
+from opwright.backends.cpu.runtime.pool_kernel import launched
+from opwright.backends.cpu.runtime.replay import Miss, Root
+from opwright.backends.cpu.runtime.script import Instruction, Kind
+from opwright.backends.cpu.runtime.signature_kernel import (
+    MOST_REGISTERS,
+    SIGNED_WORDS,
+    is_sequence,
+    is_within_limit,
+    sign,
+)
+from opwright.core.dtypes import bool_, int64
+from opwright.core.symbols import LIMIT
 
-NEW, CALL, JOB, ITEM, DROP, CONSTANT, COUNT, NEW_STRIDED = map(int, Kind)
+_STACK_WORDS = 4096
+_USUAL_REGISTERS = 16
+"""For each argument. A call with many arrays of a higher rank has no signature."""
 
-# A sequence's words, and those of one array of NumPy's highest rank.
-_LONGEST_ITEM = 2 + 3 + 2 * MOST_AXES
-_IS_OUT = 1 << 8
+
+def _value(frame: Pointer, operand: Word) -> Word:
+    is_immediate = operand & 1 > 0
+    return chosen(is_immediate, operand >> 1, frame[chosen(is_immediate, 0, operand >> 1)])
+
+
+def _product(a: Word, b: Word) -> Word:
+    """The limit, if it overflows."""
+    both = builder().smul_with_overflow(a.ir, b.ir)
+    return chosen(Vector(bool_, 0, builder().extract_value(both, 1)), LIMIT, a.having(builder().extract_value(both, 0)))
+
+
+def _floor_divmod(a: Word, b: Word) -> tuple[Word, Word]:
+    """For a positive divisor."""
+    quotient, left = a.having(builder().sdiv(a.ir, b.ir)), a.having(builder().srem(a.ir, b.ir))
+    return quotient + (left >> 63), left + (b & left >> 63)
 
 
 @staged
-def _bounds(array: int) -> tuple[Any, Any]:
-    low = cpython_kernel.data_of(array)
-    high = low + cpython_kernel.item_size(array)
-    for axis in range(cpython_kernel.rank_of(array)):
-        reach = (cpython_kernel.shape_of(array)[axis] - 1) * cpython_kernel.strides_of(array)[axis]
-        low, high = low + least(reach, 0), high + most(reach, 0)
-    return low, high
+def _computed(kind: Word, a: Word, b: Word) -> Word:
+    """For a guard, whether it fails."""
+    if kind == Kind.ADD:
+        return a + b
+    if kind == Kind.SUBTRACT:
+        return a - b
+    if kind == Kind.MULTIPLY:
+        return _product(a, b)
+    if kind == Kind.FLOOR_DIVIDE:
+        return _floor_divmod(a, b)[0]
+    if kind == Kind.REMAINDER:
+        return _floor_divmod(a, b)[1]
+    if kind == Kind.MINIMUM:
+        return least(a, b)
+    if kind == Kind.MAXIMUM:
+        return most(a, b)
+    if kind == Kind.BITWISE_AND:
+        return a & b
+    if kind == Kind.BITWISE_OR:
+        return a | b
+    if kind == Kind.LEFT_SHIFT:
+        return _product(a, 1 << b)
+    if kind == Kind.RIGHT_SHIFT:
+        return a >> b
+    return bit_length(a)
+
+
+def _holds(kind: Word, a: Word, b: Word) -> Any:
+    """A relation and its opposite differ in the lowest bit."""
+    return chosen(kind < Kind.EQUAL, chosen(a < b, 0, 1), chosen(a == b, 0, 1)) == kind & 1
 
 
 @staged
-def _items(api: Api, sequence: int) -> Pointer:
-    return (
-        cpython_kernel.list_items(sequence)
-        if cpython_kernel.type_of(sequence) == api.list_type
-        else cpython_kernel.tuple_items(sequence)
-    )
+def _made(api: Api, kind: Word, given: Pointer, count: Word) -> Word:
+    """A new reference; or 0, with an exception set."""
+    if kind == Kind.CALL:
+        return call_function(api.PyObject_Vectorcall, given[0], given + 1, count - 1, 0)
+    if kind == Kind.INTEGER:
+        return call_function(api.PyLong_FromSsize_t, given[0])
+    if kind == Kind.TUPLE:
+        made = call_function(api.PyTuple_New, count)
+        for place in range(count if made else 0):
+            call_function(api.Py_IncRef, given[place])
+            objects.tuple_items(made)[place] = given[place]
+        return made
+    dtype, rank, shape = given[0], given[1], given + 2
+    call_function(api.Py_IncRef, dtype)  # The array takes over this reference.
+    strides = address_of(shape + rank) if count > 2 + rank else 0
+    return call_function(api.PyArray_NewFromDescr, api.ndarray, dtype, rank, shape, strides, 0, 0, 0)
 
 
 @staged
-def _sign(api: Api, reading: Reading, arguments: Pointer, count: int, words: Pointer) -> Any:
-    """Write a call's signature and return its length; or 0 if it is too long, or `out` is not simply writeable.
+def _interpret(api: Api, root: Pointer, frame: Pointer, owned: Pointer, given: Pointer) -> tuple[Word, Word, Word]:
+    """The result, or the instruction that missed, or with an exception set neither; and the number of `owned`.
 
-    The first word for a value is the address of its type, or for an array of its dtype, and says what follows.
-    With an exception set, the length is -1.
+    Those are the registers in which it has made objects.
     """
-    out, low, high, end, overflow = arguments[0], 0, 0, 0, stack_array(int32, 1)
-    if cpython_kernel.type_of(out) == api.ndarray:
-        if not cpython_kernel.is_writeable(out):
-            return 0
-        low, high = _bounds(out)
-    for place in range(count):
-        items, length, kind = arguments + place, 1, cpython_kernel.type_of(arguments[place])
-        if end + _LONGEST_ITEM > SIGNATURE_WORDS:
-            return 0
-        if kind == api.list_type or kind == api.tuple_type:
-            items, length = _items(api, arguments[place]), cpython_kernel.length_of(arguments[place])
-            words[end], words[end + 1], end = kind | 1, length, end + 2
-        for number in range(length):
-            item = items[number]
-            kind, detail, rank = cpython_kernel.type_of(item), item, 0
-            if end + _LONGEST_ITEM > SIGNATURE_WORDS:
-                return 0
-            if kind == reading.tensor_type or kind == reading.other_type:
-                added = sign_tensor(api, reading, item, words + end)
-                if added <= 0:
-                    return added
-                end += added
-                continue
-            if kind == api.ndarray:
-                kind, rank = cpython_kernel.dtype_of(item), cpython_kernel.rank_of(item)
-                detail = rank | _IS_OUT if item == out else rank
-                if high and item != out:
-                    start, stop = _bounds(item)
-                    if start < high and low < stop:
-                        return 0
-            elif kind == api.float_type:
-                detail = cpython_kernel.float_bits(item)
-            elif kind == api.int_type:
-                detail = call_function(api.PyLong_AsLongLongAndOverflow, item, overflow)
-                if overflow[0]:
-                    return 0
-            words[end], words[end + 1], end = kind, detail, end + 2
-            for axis in range(rank):
-                words[end], words[end + 1], end = (
-                    cpython_kernel.shape_of(item)[axis],
-                    cpython_kernel.strides_of(item)[axis],
-                    end + 2,
-                )
-    return end
-
-
-@staged
-def _made(api: Api, step: Step, numbers: Pointer, values: Pointer, counted: int) -> Any:
-    """A new reference to the value that an action makes; or 0, with an exception set."""
-    given = stack_array(int64, MOST_VALUES)
-    if step.kind == CALL or step.kind == JOB:
-        for place in range(step.numbers):
-            given[place] = values[numbers[place]]
-        return call_function(api.PyObject_Vectorcall, step.subject, given, step.numbers, 0)
-    held = _items(api, values[numbers[0]])[numbers[1]] if step.kind == ITEM else step.subject
-    call_function(api.Py_IncRef, held)
-    if step.kind != NEW and step.kind != NEW_STRIDED:
-        return held
-    for axis in range(step.numbers):
-        given[axis] = counted if numbers[axis] == COUNTED else numbers[axis]
-    rank = step.numbers if step.kind == NEW else step.numbers >> 1
-    strides = 0 if step.kind == NEW else address_of(given + rank)
-    # The array takes over the reference to its dtype.
-    return call_function(api.PyArray_NewFromDescr, api.ndarray, held, rank, given, strides, 0, 0, 0)
-
-
-@staged
-def _act(api: Api, script: Script, at: Pointer, values: Pointer) -> Any:
-    """The result; or 0, with an exception set; or None, if the data has taken another way than the rehearsal's."""
-    counted, launched = 0, False
-    for _ in range(script.actions):
-        step, numbers = record(address_of(at), Step), at + len(Step._fields)
-        at = numbers + step.numbers
-        if step.kind == DROP:
-            call_function(api.Py_DecRef, values[step.target])
-            values[step.target] = 0
-        elif step.kind == COUNT:
-            counted = pointer(cpython_kernel.data_of(values[numbers[0]]), int64)[0]
-            if not numbers[1] <= counted <= numbers[2]:
-                return api.none
+    start = record(address_of(root), Root)
+    at, held, has_launched = pointer(start.code, int64), 0, False
+    while True:
+        here, step, operands = address_of(at), record(address_of(at), Instruction), at + words_in(Instruction)
+        if step.kind <= Kind.NOT_EQUAL:
+            a, b, at = _value(frame, operands[0]), _value(frame, operands[1]), operands + 2
+            if step.kind < Kind.LESS:
+                frame[step.target] = result = _computed(step.kind, a, b)
+                if rarely(~is_within_limit(result)):
+                    return 0, here, held
+            elif not _holds(step.kind, a, b):
+                # While a job ran, another thread may have added a script that needs a longer frame.
+                if not step.link or record(address_of(root), Root).registers > start.registers:
+                    return 0, here, held
+                at = pointer(step.link, int64)
+            continue
+        at = operands + step.operands
+        for place in range(step.operands):
+            given[place] = _value(frame, operands[place])
+        if step.kind == Kind.TABLE:
+            table = frame + (step.target + 1)
+            for place in range(given[1]):
+                table[place] = pointer(given[0], int64)[place]
+            for place in range(2, step.operands, 2):
+                table[given[place]] = given[place + 1]
+            frame[step.target] = address_of(table)
+        elif step.kind == Kind.JOB:
+            if has_launched and call_function(api.PyErr_CheckSignals) & 1:
+                return 0, 0, held
+            frame[step.target], has_launched = launched(given[0], address_of(given + 1), step.operands - 1), True
+        elif step.kind == Kind.FIRST_WORD:
+            frame[step.target] = count = pointer(objects.data_of(given[0]), int64)[0]
+            if not is_within_limit(count):
+                return 0, here, held
+        elif step.kind == Kind.DROP:
+            call_function(api.Py_DecRef, frame[step.target])
+            frame[step.target] = 0
+        elif step.kind == Kind.RETURN:
+            call_function(api.Py_IncRef, given[0])
+            return given[0], 0, held
         else:
-            if launched and step.kind == JOB and call_function(api.PyErr_CheckSignals) & 1:
-                return 0
-            values[step.target] = made = _made(api, step, numbers, values, counted)
-            if not made or (step.kind == JOB and made != api.zero):
-                return api.none if made else 0
-            launched = launched or step.kind == JOB
-    return values[script.result]
+            frame[step.target] = made = _made(api, step.kind, given, step.operands)
+            if not made:
+                return 0, 0, held
+            owned[held], held = step.target, held + 1
 
 
 @staged
-def _follow(api: Api, words: Pointer, arguments: Pointer) -> Any:
-    """A new reference to what `_act` gives."""
-    script, values = record(address_of(words), Script), stack_array(int64, MOST_VALUES)
-    for number in range(script.values):
-        values[number] = arguments[number] if number < script.arguments else 0
-    result = _act(api, script, words + len(Script._fields), values)
-    call_function(api.Py_IncRef, result)
-    for number in range(script.arguments, script.values):
-        if values[number]:
-            call_function(api.Py_DecRef, values[number])
+def _copy(target: Pointer, source: Pointer, count: Word) -> None:
+    for place in range(count):
+        target[place] = source[place]
+
+
+@staged
+def _report(api: Api, miss: Miss, words: Pointer, frame: Pointer, registers: Word) -> Word:
+    made = call_function(api.PyBytes_FromStringAndSize, 0, 8 * (len(miss) + miss.signature_words + registers))
+    if made:
+        report = pointer(call_function(api.PyBytes_AsString, made), int64)
+        for place, value in enumerate(miss):
+            report[place] = value
+        _copy(report + len(miss), words, miss.signature_words)
+        _copy(report + (len(miss) + miss.signature_words), frame, registers)
+    return made
+
+
+@staged
+def _space(api: Api, stack: Pointer, words: Word) -> Pointer:
+    return stack if words <= _STACK_WORDS else pointer(call_function(api.PyMem_RawMalloc, 8 * words), int64)
+
+
+@staged
+def _release(api: Api, space: Pointer, words: Word) -> None:
+    if words > _STACK_WORDS:
+        call_function(api.PyMem_RawFree, space)
+
+
+@staged
+def _follow(api: Api, entry: Word, miss: Miss, words: Pointer, arguments: Pointer, explains: Any) -> Word:
+    """A new reference to the result, or to a report, or to None; or 0, with an exception set."""
+    root = pointer(objects.data_of(objects.tuple_items(entry)[0]), int64)
+    registers = record(address_of(root), Root).registers
+    frame = _space(api, stack_array(int64, _STACK_WORDS), 3 * registers)
+    if not address_of(frame):
+        return call_function(api.PyErr_NoMemory)
+    _copy(frame, arguments, miss.arguments)
+    result, stop, held = _interpret(api, root, frame, frame + registers, frame + 2 * registers)
+    if stop:
+        result = _report(api, miss._replace(stop=stop), words, frame, registers) if explains else _none(api)
+    for number in range(held):
+        call_function(api.Py_DecRef, frame[frame[registers + number]])
+    _release(api, frame, 3 * registers)
+    return result
+
+
+def _none(api: Api) -> Word:
+    call_function(api.Py_IncRef, api.none)
+    return api.none
+
+
+@staged
+def _looked_up(api: Api, trees: Word, miss: Miss, words: Pointer, arguments: Pointer, explains: Any) -> Word:
+    signature = call_function(api.PyBytes_FromStringAndSize, words, 8 * miss.signature_words)
+    if not signature:
+        return 0
+    entry = call_function(api.PyDict_GetItemWithError, trees, signature)
+    call_function(api.Py_DecRef, signature)
+    if not entry:
+        return _report(api, miss, words, arguments, miss.arguments) if explains else _none(api)
+    # Once a job lets go of the GIL, another thread may forget the tree.
+    call_function(api.Py_IncRef, entry)
+    result = _follow(api, entry, miss, words, arguments, explains)
+    call_function(api.Py_DecRef, entry)
     return result
 
 
 def replay() -> Callable[..., int]:
     @staged
-    def kernel(subject: int, arguments: int, count: int) -> Any:
-        table, scripts = (
-            cpython_kernel.data_of(cpython_kernel.tuple_items(subject)[0]),
-            cpython_kernel.tuple_items(subject)[1],
-        )
-        api, reading = record(table, Api), record(table + 8 * len(Api._fields), Reading)
-        words, entry = stack_array(int64, SIGNATURE_WORDS), 0
-        length = _sign(api, reading, pointer(arguments, int64), count, words)
-        if length < 0:
-            return 0
-        if length:
-            signature = call_function(api.PyBytes_FromStringAndSize, words, 8 * length)
-            if not signature or scripts == api.none:
-                return signature
-            entry = call_function(api.PyDict_GetItemWithError, scripts, signature)
-            call_function(api.Py_DecRef, signature)
-        if not entry:
-            call_function(api.Py_IncRef, api.none)
-            return api.none
-        # Once a job lets go of the GIL, another thread may forget the script.
-        call_function(api.Py_IncRef, entry)
-        words = pointer(cpython_kernel.data_of(cpython_kernel.tuple_items(entry)[0]), int64)
-        script = record(address_of(words), Script)
-        result = _follow(api, words, pointer(arguments, int64)) if script.actions else 0
-        if result == api.none or not script.actions:
-            call_function(api.Py_DecRef, result)
-            result = call_function(api.PyObject_Vectorcall, script.plan, arguments, script.arguments, 0)
-            if result:  # The data was not bad: this plan has more than one way, and must choose for itself.
-                words[Script._fields.index("actions")] = 0
-        call_function(api.Py_DecRef, entry)
+    def kernel(subject: Word, given: Word, count: Word) -> Word:
+        own, arguments, items = objects.tuple_items(subject), pointer(given, int64), count
+        table, trees, canonical = objects.data_of(own[0]), own[1], own[2]
+        api, reading = record(table, Api), record(table + 8 * words_in(Api), Reading)
+        for place in range(count):
+            items += objects.length_of(arguments[place]) if is_sequence(api, arguments[place]) else 0
+        room = 8 * MOST_REGISTERS + _USUAL_REGISTERS * items
+        length = room + (SIGNED_WORDS + 1) * items + count
+        frame = _space(api, stack_array(int64, _STACK_WORDS), length)
+        if not address_of(frame):
+            return call_function(api.PyErr_NoMemory)
+        # Another thread could empty a list while a job runs, so a tuple keeps its items alive.
+        words, frozen = frame + room, frame + (length - count)
+        written, registers = sign(api, reading, canonical, arguments, count, words, frame, room)
+        for place in range(count):
+            is_list = written > 0 and objects.type_of(arguments[place]) == api.list_type
+            frozen[place] = call_function(api.PyList_AsTuple, arguments[place]) if is_list else 0
+            written = -1 if is_list and not frozen[place] else written
+        result = 0
+        if written > 0:
+            result = _looked_up(api, trees, Miss(0, written, registers), words, frame, own[3] != api.none)
+        elif not written:
+            result = _none(api)
+        for place in range(count):
+            if frozen[place]:
+                call_function(api.Py_DecRef, frozen[place])
+        _release(api, frame, length)
         return result
 
     return kernel

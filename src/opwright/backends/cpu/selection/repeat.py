@@ -98,7 +98,7 @@ def prepare(loop: Repeat, inputs: Sequence[Array], out: Array | None) -> Step:
             if size is None:
                 if outputs := write(table, lengths, table, arrays[0]):
                     return outputs
-            elif first_word(table, size, size) == size and not write(lengths, table, arrays[0], arrays[-1]):
+            elif first_word(table) == size and not write(lengths, table, arrays[0], arrays[-1]):
                 return None
         loop.check_total(loop.total(arrays[place]))
         raise RuntimeError(f"{loop.lengths.name} changed during the call")

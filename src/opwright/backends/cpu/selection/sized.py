@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
-from functools import cache, lru_cache, partial
-from operator import call
+from functools import partial
 
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.machine import BYTES_PER_LAUNCH
 from opwright.backends.cpu.runtime.jobs import Job, job, threads_for
 from opwright.backends.cpu.runtime.memory import allocator_for
-from opwright.backends.cpu.runtime.rehearsal import COUNTED, first_word
+from opwright.backends.cpu.runtime.rehearsal import first_word
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 
@@ -18,12 +17,6 @@ COUNTS, ADDS_UP = 1, 2
 
 SPAN_BYTES = 64 << 10
 """The most of an input that is not dense which `kernels/listed.py` gathers at once."""
-
-_COUNTS_REMEMBERED = 64
-_ORDINARY_COUNT = 1 << 16
-"""Smaller results are spared a check that would cost as much as making them."""
-# A replay has one job for every count, so it serves only results that are too small for a second thread.
-_MOST_REPLAYED, _REPLAYED_BYTES = 2048, 16 << 10
 
 
 def counting_job(variant: Variant, sizes: Sequence[int | Array | None], *, blocks: int, work: int, scratch: int) -> Job:
@@ -38,28 +31,16 @@ def counting_job(variant: Variant, sizes: Sequence[int | Array | None], *, block
 def writing_job(plan: Callable[[int], Job], *results: Callable[[int], Spec]) -> Callable[..., tuple[Array, ...] | None]:
     """A function of a table that starts with the count, and of the inputs. It gives the outputs, or None for bad data.
 
-    `plan` makes the job for a rough count, once for each power of two. `results` give the outputs' specs for a count.
+    `plan` makes the job for a count, and `results` give the outputs' specs.
     """
     context = copy_context()  # It says whose threads to use.
-    forms = []
-    for result in results:
-        none, one = result(0), result(1)
-        axis = next(axis for axis, size in enumerate(one.sizes) if size != none.sizes[axis])
-        forms.append((one.sizes[:axis], one.sizes[axis + 1 :], one.dtype.numpy))
-    planned = cache(lambda bits: context.copy().run(plan, 3 << bits >> 2))
-
-    @lru_cache(_COUNTS_REMEMBERED)
-    def prepared(count: int) -> tuple[Job, list[Callable[[], Array]]]:
-        if count > _ORDINARY_COUNT:
-            results[0](count).check_possible()
-        allocators = [allocator_for((*before, count, *after), dtype) for before, after, dtype in forms]
-        return planned((replayed if count == COUNTED else count).bit_length()), allocators
-
-    replayed = min(_MOST_REPLAYED, _REPLAYED_BYTES // max(1, *(result(1).nbytes for result in results)))
 
     def write(table: Array, *inputs: Array) -> tuple[Array, ...] | None:
-        run, allocators = prepared(first_word(table, 0, replayed))
-        outputs = tuple(map(call, allocators))
+        count = first_word(table)
+        specs = [result(count) for result in results]
+        specs[0].check_possible()
+        run = context.copy().run(plan, count)
+        outputs = tuple([allocator_for(spec.sizes, spec.dtype.numpy)() for spec in specs])
         return None if run(*inputs, *outputs) else outputs
 
     return write

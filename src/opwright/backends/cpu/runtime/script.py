@@ -1,0 +1,178 @@
+"""Scripts: the instructions that a rehearsal leaves, and that `replay_kernel.py` interprets.
+
+An instruction reads operands and writes one register of a frame. An operand is a register's number shifted left by one,
+or an integer or an address shifted left by one with the low bit set. The first registers hold the call's arguments.
+"""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opwright.backends.cpu.runtime.words import Words
+from opwright.core.parameters import Array
+from opwright.core.symbols import LIMIT, Guard, Symbol
+
+
+class Kind(IntEnum):
+    # A symbol's operations, which miss if the result is past its limit.
+    ADD = 0
+    SUBTRACT = 1
+    MULTIPLY = 2
+    FLOOR_DIVIDE = 3
+    REMAINDER = 4
+    MINIMUM = 5
+    MAXIMUM = 6
+    BITWISE_AND = 7
+    BITWISE_OR = 8
+    LEFT_SHIFT = 9
+    RIGHT_SHIFT = 10
+    BIT_LENGTH = 11
+    # Guards. One that fails goes on at its link, or else misses.
+    LESS = 12
+    AT_LEAST = 13
+    EQUAL = 14
+    NOT_EQUAL = 15
+
+    TABLE = 16
+    """Copy words to the registers after the target. The operands are their address and count, then (place, value)s."""
+    JOB = 17
+    """Launch a job, given its words and its arrays. It gives the status."""
+    FIRST_WORD = 18
+    DROP = 19
+    RETURN = 20
+    # These make a Python object, which the frame holds until it is dropped.
+    INTEGER = 21
+    TUPLE = 22
+    ARRAY = 23
+    """The operands are the dtype, the rank, the shape and any strides."""
+    CALL = 24
+
+
+class Instruction(NamedTuple):
+    """Its operands follow it."""
+
+    kind: int
+    link: int
+    target: int
+    operands: int
+
+
+class Address(NamedTuple):
+    """Of something that the script keeps alive. Two rehearsals that do the same may differ in it."""
+
+    value: int
+
+
+Operand = int | Address
+
+
+def immediate(value: int) -> int:
+    return max(-LIMIT, min(value, LIMIT)) << 1 | 1
+
+
+class Script(NamedTuple):
+    code: Array
+    outline: bytes
+    """The code without its addresses, by which two scripts are found to start alike."""
+    registers: int
+    """No instruction has more operands than this, either."""
+    outcomes: list[tuple[int, int]]
+    """For each status or count that a job gives: the place after its instruction, and its register."""
+    kept: list[object]
+
+
+class Assembler:
+    """Arithmetic is written out when something first needs its result, so that what is never used costs nothing."""
+
+    def __init__(self, arguments: int) -> None:
+        self.registers = arguments
+        self.outcomes: list[tuple[int, int]] = []
+        self._code: list[Operand] = []
+        self._most_operands = 1
+        self._kept: list[object] = []
+        self._known: dict[int, tuple[object, Operand]] = {}
+
+    def finished(self) -> Script:
+        code = [word.value << 1 | 1 if type(word) is Address else word for word in self._code]
+        outline = [0 if type(word) is Address else word for word in self._code]
+        registers = max(self.registers, self._most_operands)
+        return Script(
+            np.array(code, np.int64), np.array(outline, np.int64).tobytes(), registers, self.outcomes, self._kept
+        )
+
+    def add(self, kind: Kind, *operands: Operand, room: int = 0) -> int:
+        """The operand for its result. `room` more registers follow that."""
+        target = self.registers
+        self.registers += 1 + room
+        self.add_to(target << 1, kind, *operands)
+        return target << 1
+
+    def add_to(self, register: int, kind: Kind, *operands: Operand) -> None:
+        self._most_operands = max(self._most_operands, len(operands))
+        self._code += (kind, 0, register >> 1, len(operands), *operands)
+
+    def add_outcome(self, kind: Kind, *operands: Operand) -> int:
+        register = self.add(kind, *operands)
+        self.outcomes.append((len(self._code), register >> 1))
+        return register
+
+    def guard(self, guard: Guard) -> None:
+        self.add_to(0, Kind[guard.relation.upper()], self.integer(guard.left), self.integer(guard.right))
+
+    def bind(self, value: object, operand: Operand) -> Operand:
+        self._known[id(value)] = value, operand
+        return operand
+
+    def constant(self, value: object) -> Address:
+        self._kept.append(value)
+        return Address(id(value))
+
+    def integer(self, value: Any) -> Operand:
+        pending = [value]
+        while pending and self._is_pending(value):
+            if unwritten := [each for each in pending[-1].operands if self._is_pending(each)]:
+                pending += unwritten
+            elif self._is_pending(symbol := pending.pop()):
+                self.bind(symbol, self._computed(symbol))
+        return self._known[id(value)][1] if _varies(value) else immediate(int(value))
+
+    def _is_pending(self, value: Any) -> bool:
+        return _varies(value) and id(value) not in self._known
+
+    def _computed(self, symbol: Symbol) -> Operand:
+        kind, (left, right) = Kind[symbol.operation.upper()], symbol.operands
+        if kind in (Kind.FLOOR_DIVIDE, Kind.REMAINDER) and type(right) is int and right.bit_count() == 1:
+            by_bits = (Kind.BITWISE_AND, right - 1), (Kind.RIGHT_SHIFT, right.bit_length() - 1)
+            kind, right = by_bits[kind == Kind.FLOOR_DIVIDE]
+        return self.add(kind, self.integer(left), self.integer(right))
+
+    def table(self, words: Words) -> Operand:
+        """The address of the words: in the frame if any of them varies."""
+        if id(words) in self._known:
+            return self._known[id(words)][1]
+        constants, varying = [self._table_word(item) for item in words.items], list[Operand]()
+        for place, word in enumerate(constants):
+            if isinstance(word, Sequence):
+                constants[place] = 0
+                varying += immediate(place), word[0]
+        address = self._data_of(np.array(constants, np.int64))
+        if not varying:
+            return self.bind(words, address)
+        return self.bind(words, self.add(Kind.TABLE, address, immediate(len(constants)), *varying, room=len(constants)))
+
+    def _table_word(self, item: Any) -> int | list[Operand]:
+        """A constant, or else a register in a list."""
+        if isinstance(item, Words | np.ndarray):
+            address = self.table(item) if isinstance(item, Words) else self._data_of(item)
+            return address.value if isinstance(address, Address) else [address]
+        return [self.integer(item)] if _varies(item) else int(item)
+
+    def _data_of(self, array: Array) -> Address:
+        self._kept.append(array)
+        return Address(array.ctypes.data)
+
+
+def _varies(value: object) -> bool:
+    return type(value) is Symbol and value.low < value.high
