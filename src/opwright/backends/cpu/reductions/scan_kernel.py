@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+from opwright.backends.cpu.jit.control import both_ways
 from opwright.backends.cpu.jit.convert import convert
 from opwright.backends.cpu.jit.frame import sizes, tensor
 from opwright.backends.cpu.jit.simd import divide, finish_streams, least, load, prefetch, stream
@@ -121,8 +122,9 @@ class _Scanner:
     def rows(self, patch: Patch, target: Pointer, totals: Totals) -> None:
         if self.slabs.length < _MANY:
             # A short row has too few terms to drift, and so needs no wider type.
-            for row in range(patch.rows):
-                self._row(patch, target, row, convert(self.start, target.dtype.compute), _FEW)
+            for has_vectors in both_ways(self.slabs.length >= _FEW):
+                for row in range(patch.rows):
+                    self._row(patch, target, row, convert(self.start, target.dtype.compute), *[_FEW] * has_vectors)
         else:
             for row in range(patch.rows):
                 carry = self._row(patch, target, row, (totals + row).get(1)[0].shuffle([0] * _FEW), _MANY, _FEW)

@@ -17,14 +17,13 @@ from opwright.backends.cpu.jit.simd import (
     load,
     load_bits,
     most,
-    pointer,
     prefetch,
     splat,
     store,
     view,
 )
 from opwright.backends.cpu.jit.staging import staged
-from opwright.backends.cpu.jit.values import Pointer, Vector, Word, stack_array
+from opwright.backends.cpu.jit.values import Pointer, Vector, Word, builder, stack_array
 from opwright.backends.cpu.layout.strided_kernel import offset_in
 from opwright.backends.cpu.machine import CACHE_LINE, PREFETCH_BYTES
 from opwright.backends.cpu.reductions.folds_kernel import FirstPlace, Fold, State
@@ -102,7 +101,7 @@ class Totals:
 
 def _on_stack(dtype: DType, count: int) -> Pointer:
     space = stack_array(uint8, count * dtype.size + CACHE_LINE)
-    return pointer(address_of(space) + (CACHE_LINE - 1) & -CACHE_LINE, dtype)
+    return view(space + (-address_of(space) & CACHE_LINE - 1), dtype)
 
 
 @staged
@@ -179,11 +178,15 @@ def store_first(place: Pointer, value: Vector, room: Word) -> None:
     target = view(place, bits.dtype)
     if room >= value.lanes:
         store(target, bits)
+    elif value.lanes <= 4:
+        for lane in tuple(range(value.lanes - 1)):
+            if lane < room:
+                store(target + lane, bits.shuffle([lane]))
     else:
-        aside = stack_array(bits.dtype, value.lanes)
-        store(aside, bits)
         for lane in range(room):
-            target[lane] = aside[lane]
+            store(
+                target + lane, splat(Vector(bits.dtype, 0, builder().extract_element(bits.ir, lane.ir)), bits.dtype, 1)
+            )
 
 
 def fold_patch(strategy: str, patch: Patch, totals: Totals, start: Word, tiling: Tiling) -> None:
