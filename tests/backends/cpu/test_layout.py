@@ -1,4 +1,4 @@
-"""The copy kernels against the oracles, over widths, layouts, thread counts and sizes that reach every mover."""
+"""The copy kernels against the oracles, over widths, layouts, thread counts and sizes that reach every strategy."""
 
 import numpy as np
 import pytest

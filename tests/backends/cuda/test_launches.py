@@ -11,7 +11,7 @@ from group_scenarios import Grouped, edges, reducing
 
 FOLD = ["_fold_segments", "_merge_pieces"]
 LAUNCHES = [
-    (_scatter("float32", (100_000,), 1_000_000), ["_survey", "sort", "_find_offsets", *FOLD]),
+    (_scatter("float32", (100_000,), 1_000_000), ["_check_indices", "sort", "_find_offsets", *FOLD]),
     (_scatter("float32", (1500, 128), 3300, in_place=False), ["_rank", *FOLD]),
     (reducing("mean", "float32", (1_000_000, 2), "Groups", 100_000), FOLD),
     (reducing("max", "float32", (90, 128), "Groups"), FOLD[:1]),

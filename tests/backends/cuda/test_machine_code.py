@@ -32,7 +32,7 @@ def test_aligned_rows_move_as_vectors(compiler, scenario):
     check(kernels)
     assert [name for name, _, resources in kernels if resources["STACK"]] == [], "registers spill"
     if scenario.shapes[0] != (64,):  # Rows of one element have nothing to move together.
-        ptx = next(ptx for name, ptx, _ in kernels if name not in ("_survey", "_find_offsets"))
+        ptx = next(ptx for name, ptx, _ in kernels if name not in ("_check_indices", "_find_offsets"))
         assert re.search(r"(ld|st)\.global\.(v4\.b32|v2\.b64)", ptx)
 
 

@@ -68,7 +68,7 @@ def _answer(launch, leading, in_order=False):
     for tensor in flatten(leading):
         if isinstance(tensor, torch.Tensor):
             tensor.zero_()
-    if launch.kernel.__name__ == "_survey":
+    if launch.kernel.__name__ == "_check_indices":
         leading[0][UNSORTED.value] = not in_order
     elif launch.kernel.__name__ == "_count_marks":
         leading[-1][0] = 1

@@ -31,7 +31,7 @@ class Segments(NamedTuple):
 
 
 @triton.jit(do_not_specialize=["site", "count", "slots"])
-def _survey(
+def _check_indices(
     record: tl.tensor,
     site: tl.tensor,
     indices: tl.tensor,
@@ -45,13 +45,13 @@ def _survey(
     """A key is its index counted from the least number of the keys' type."""
     start = tl.program_id(0).to(INDEX) * BLOCK
     if start + BLOCK <= count:
-        _survey_block(record, site, indices, keys, layout, count, slots, start + tl.arange(0, BLOCK), True)
+        _check_block(record, site, indices, keys, layout, count, slots, start + tl.arange(0, BLOCK), True)
     else:
-        _survey_block(record, site, indices, keys, layout, count, slots, start + tl.arange(0, BLOCK), False)
+        _check_block(record, site, indices, keys, layout, count, slots, start + tl.arange(0, BLOCK), False)
 
 
 @triton.jit
-def _survey_block(
+def _check_block(
     record: tl.tensor,
     site: tl.tensor,
     indices: tl.tensor,
@@ -153,9 +153,9 @@ def _rank(
     tl.store(offsets + place - count, rank, ~is_entry & (place - count <= slots))
 
 
-def _surveying(spec: Spec, refuse: Refuse, indices: Tensor, slots: int, *, sorts: bool) -> Callable[..., bool]:
+def _prepare_check(spec: Spec, refuse: Refuse, indices: Tensor, slots: int, *, sorts: bool) -> Callable[..., bool]:
     count, layout, reach = indices.numel(), layout_of(indices), reach_of(indices)
-    launch = Launch(_survey, ceil_div(count, _BLOCK), layout, count, slots, reach=reach, BLOCK=_BLOCK)
+    launch = Launch(_check_indices, ceil_div(count, _BLOCK), layout, count, slots, reach=reach, BLOCK=_BLOCK)
     return checking(spec, refuse, launch, sorts=sorts)
 
 
@@ -163,8 +163,8 @@ def prepare_range_check(spec: Spec, refuse: Refuse, indices: Tensor, slots: int)
     """Kernels must mask bad indices all the same: the check may be deferred, and sorted ones were checked earlier."""
     if isinstance(spec, SortedSpec) or not indices.numel():
         return lambda indices: None
-    survey = _surveying(spec, refuse, indices, slots, sorts=False)
-    return lambda indices: survey(indices, None)
+    check = _prepare_check(spec, refuse, indices, slots, sorts=False)
+    return lambda indices: check(indices, None)
 
 
 def ranks_by_counting(count: int, slots: int) -> bool:
@@ -198,12 +198,12 @@ def prepare_sort(
         return by_counting
     # A radix sort takes a pass for each byte of its keys.
     key_type, segments = next(each for each in _KEY_TYPES if slots < 256**each.itemsize), count if by_runs else slots
-    survey = _surveying(spec, refuse, indices, slots, sorts=True)
+    check = _prepare_check(spec, refuse, indices, slots, sorts=True)
     search = Launch(_find_offsets, ceil_div(segments + 1, _SEARCHES), count, slots, reach=count, BLOCK=_SEARCHES)
 
     def by_radix(indices: Tensor) -> Segments:
         keys, offsets = indices.new_empty(count, dtype=key_type), indices.new_empty(segments + 1, dtype=position)
-        keys, order = keys.sort(stable=True) if survey(indices, keys) else (keys, None)
+        keys, order = keys.sort(stable=True) if check(indices, keys) else (keys, None)
         heads, named = (indices.new_empty(count, dtype=position) if by_runs else None for _ in range(2))
         search(keys, offsets, heads, named)
         return Segments(heads if by_runs else indices.contiguous(), order, offsets, named)

@@ -2,8 +2,8 @@
 
 One kernel sums spans, and the planner calls it on smaller and smaller problems:
 
-- At stride 1, eight neighbouring windows share a core, and each adds a suffix of the left edge and a prefix of the
-  right one. The cores are spans at stride 8.
+- At stride 1, eight neighbouring windows share the sum of their common part, the *core*. Each adds a suffix of the
+  left edge and a prefix of the right one. The cores are spans at stride 8.
 - Spans that overlap many times over are sums of block totals at stride 1, plus a remainder.
 - A very long span is cut into pieces, so that a few windows still fill the card.
 
