@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import NamedTuple
 
 from opwright.backends import Step
 from opwright.backends.cpu import sum_order
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.layout import copy
-from opwright.backends.cpu.machine import CACHE_LINE, PREFETCH_BYTES, crowded
+from opwright.backends.cpu.machine import CACHE_LINE, PREFETCH_BYTES
 from opwright.backends.cpu.planner import Planner
 from opwright.backends.cpu.reductions import views
 from opwright.backends.cpu.reductions.tiling import (
@@ -35,13 +34,14 @@ from opwright.loops.layout import Reshape
 from opwright.loops.reductions import Locate, Reduce
 from opwright.scalar.folds import may_overflow
 
-GATHERED_COLUMNS = 512
+GATHERED_COLUMNS, ACROSS_DEPTH = 512, 8
+"""Across columns: the most that are gathered at once, and how many lines a near state takes in at once."""
 
 _PROBED = 1024
 # Results may be put in order afterwards if the input is this many times as large.
 _LEAST_SHRINKING = 4
-# Across columns: the bytes of near states in a line, and how many lines they take in at once.
-_ACROSS_BYTES, _ACROSS_DEPTH = {"long": 4096, "short": 2048}, 8
+# The near states in one line of a tile.
+_ACROSS_BYTES = {"long": 4096, "short": 2048}
 _LEAST_SHARED_COLUMNS = 256
 
 
@@ -60,9 +60,8 @@ class Operands(NamedTuple):
 class Across(NamedTuple):
     """For columns that are summed in the order of rows."""
 
-    depth: int = 0
-    """How many lines a near state takes in at once."""
     states: int = 0
+    """The room for near states."""
     ahead: int = 0
 
 
@@ -220,21 +219,16 @@ def _pass(folding: Folding, array: Meta, shape: Sequence[int], axes: Sequence[in
     if folding.rounds and source.view.inner == 1 and not _sums_as_rows(dense):
         source = views.in_c_order(array, shape, axes)
 
-    if fallback := folding.fallback:
-        return source, _or_else(_jobs(folding, source, dense), lambda: _jobs(fallback, source, dense))
     whole = _jobs(folding, source, dense)
+    if fallback := folding.fallback:
+        # It is planned, and so compiled, only for a call that needs it.
+        return source, lambda x, out: whole(x, out) and _jobs(fallback, source, dense)(x, out)
     if folding.kind.endswith("truth") and not source.kept and source.view.length >= 64 * _PROBED:
         # The first elements often settle the answer, sooner than another thread could wake.
         start = source._replace(view=source.view._replace(length=_PROBED, repeated=()))
-        probing = folding._replace(operands=folding.operands._replace(must_settle=1))
-        return source, _or_else(_jobs(probing, start, dense), lambda: whole)
+        probe = _jobs(folding._replace(operands=folding.operands._replace(must_settle=1)), start, dense)
+        return source, lambda x, out: probe(x, out) and whole(x, out)
     return source, whole
-
-
-def _or_else(first: Job, plan_second: Callable[[], Job]) -> Step:
-    """The second is planned, and so compiled, only once the first has returned 1."""
-    second = cache(plan_second)
-    return lambda array, out: first(array, out) and second()(array, out)
 
 
 def _jobs(folding: Folding, source: Source, dense: View) -> Job:
@@ -252,7 +246,7 @@ def _jobs(folding: Folding, source: Source, dense: View) -> Job:
 
     cost = folding.near.size * folding.parts
     if strategy.endswith("across"):
-        gathered = 0 if source.layout is None else _ACROSS_DEPTH * GATHERED_COLUMNS
+        gathered = 0 if source.layout is None else ACROSS_DEPTH * GATHERED_COLUMNS
         scratch = across.states * cost + gathered * folding.source.size
     else:
         scratch = tiling.patches.room * folding.source.size
@@ -306,11 +300,7 @@ def _across(folding: Folding, source: Source, segments: Segments, rows: str) -> 
 
     width, line_bytes = tiling.tiles.width, view.line_pitch * folding.source.size
     skips_to_next_line = view.line_pitch != width and width * folding.source.size <= PREFETCH_BYTES
-    return tiling, Across(
-        depth=_ACROSS_DEPTH >> crowded(lanes * line_bytes),
-        states=lanes * width + MOST_LANES,
-        ahead=line_bytes if skips_to_next_line else 4 * CACHE_LINE,
-    )
+    return tiling, Across(states=lanes * width + MOST_LANES, ahead=line_bytes if skips_to_next_line else 4 * CACHE_LINE)
 
 
 LOOPS = dict.fromkeys((Reduce, Locate), Planner(prepare, takes_metas=True))

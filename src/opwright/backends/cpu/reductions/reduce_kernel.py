@@ -9,7 +9,7 @@ from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Word, any_lane
 from opwright.backends.cpu.layout.strided_kernel import offset_in
 from opwright.backends.cpu.reductions.folds_kernel import Fold, State, first_lanes, fold_for
-from opwright.backends.cpu.reductions.reduce import GATHERED_COLUMNS, Sizes
+from opwright.backends.cpu.reductions.reduce import ACROSS_DEPTH, GATHERED_COLUMNS, Sizes
 from opwright.backends.cpu.reductions.tiling import Phase, Tiling
 from opwright.backends.cpu.reductions.tiling_kernel import (
     Block,
@@ -169,9 +169,9 @@ def _fill_lanes(x: Pointer, size: Sizes, origin: Word, lines: Word, near: Totals
     """Row n of `near` becomes the fold of lines n, n + lanes, and so on."""
     layout, pitch, width = size.tiling.reading.layout, size.tiling.view.line_pitch, near.pitch
     span = GATHERED_COLUMNS if layout else lanes * width
-    for done in range(0, lines, lanes * size.across.depth):
+    for done in range(0, lines, lanes * ACROSS_DEPTH):
         # The lanes below `extra` have one more term.
-        left, lane = least(lines - done, lanes * size.across.depth), 0
+        left, lane = least(lines - done, lanes * ACROSS_DEPTH), 0
         steps, extra = left >> lanes.bit_length() - 1, left & lanes - 1
         while lane < (lanes if steps or not done else extra):
             # Lines that follow on in the source are taken as one.
