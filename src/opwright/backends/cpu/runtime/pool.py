@@ -15,7 +15,7 @@ from typing import Any
 
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.runtime.cpython import address_for_good, address_of_function
-from opwright.backends.cpu.runtime.threads import MOST_THREADS
+from opwright.backends.cpu.runtime.threads import MOST_THREADS, dry_run_threads
 from opwright.core.handlers import forget_plans
 
 ENTER = Variant("runtime.pool_kernel.enter")
@@ -114,6 +114,8 @@ os.register_at_fork(after_in_child=_start_afresh)
 
 def state_for(threads: int) -> int:
     """The address of the shared state, once there are this many threads, the caller included."""
+    if dry_run_threads.get():
+        return 0
     runtime = openmp.get()
     if runtime is not None and not _pool.state[Word.TEAM_SIZE]:
         _pool.point_to({Word.TEAM_SIZE: runtime.omp_get_max_threads})

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.runtime.words import Words
 from opwright.core.parameters import Array
 from opwright.core.symbols import LIMIT, Guard, Symbol
@@ -164,6 +165,8 @@ class Assembler:
 
     def _table_word(self, item: Any) -> int | list[Operand]:
         """A constant, or else a register in a list."""
+        if isinstance(item, Variant):
+            return item.address()
         if isinstance(item, Words | np.ndarray):
             address = self.table(item) if isinstance(item, Words) else self._data_of(item)
             return address.value if isinstance(address, Address) else [address]

@@ -1,6 +1,7 @@
 """How many threads a call may use."""
 
 import os
+from contextvars import ContextVar
 from numbers import Integral
 
 from opwright.core.errors import ShapeError
@@ -9,10 +10,14 @@ from opwright.core.handlers import forget_plans
 MOST_THREADS = 1024
 
 _chosen: int | None = None
+dry_run_threads: ContextVar[int] = ContextVar("dry_run_threads", default=0)
+"""In a dry run, the count to plan for. No thread is started then."""
 
 
 def get_num_threads() -> int:
     """The count from `set_num_threads`, else from OPWRIGHT_NUM_THREADS, else the CPUs this process may use."""
+    if count := dry_run_threads.get():
+        return count
     if _chosen is not None:
         return _chosen
     if text := os.environ.get("OPWRIGHT_NUM_THREADS", "").strip():

@@ -26,14 +26,14 @@ class Words:
 
 def _flat(items: Iterable[Any]) -> Iterator[Any]:
     for item in items:
-        if isinstance(item, Variant):
-            yield item.address()
-        elif isinstance(item, tuple | list):
+        if isinstance(item, tuple | list) and not isinstance(item, Variant):
             yield from _flat(item)
         else:
             yield 0 if item is None else item
 
 
 def _word(item: Any) -> int:
+    if isinstance(item, Variant):
+        return item.address()
     table = item.array if isinstance(item, Words) else item
     return int(table.ctypes.data if isinstance(table, np.ndarray) else table)
