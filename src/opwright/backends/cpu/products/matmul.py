@@ -1,4 +1,7 @@
-"""Matrix products, through the array library's BLAS."""
+"""Matrix products, through the array library's BLAS.
+
+A `Multiply` runs in Python on real arrays, also in a replay, so it takes all its sizes from them.
+"""
 
 from collections.abc import Callable, Sequence
 from contextvars import Context, ContextVar
@@ -10,13 +13,15 @@ import numpy as np
 from opwright.backends import Step
 from opwright.backends.absorbing import absorbing_product
 from opwright.backends.cpu.elementwise import map as maps
-from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.planner import Planner
 from opwright.backends.cpu.runtime.memory import allocator_for
+from opwright.backends.cpu.runtime.rehearsal import in_python
 from opwright.backends.limbs import limbs_in, product_by_limbs
+from opwright.backends.meta import Meta
 from opwright.core.dtypes import DType
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
+from opwright.core.symbols import lesser
 from opwright.loops import Map
 from opwright.loops.products import MatrixProduct
 from opwright.scalar import element
@@ -40,63 +45,90 @@ _TERMS_PER_CALL, _INTEGER_COST = 1 << 35, 16
 _LEAST_PART = 512
 
 
-def _conversion(source: Spec, dtype: DType) -> Map:
-    return Map(element(source), Spec(source.shape, dtype))
+def prepare(loop: MatrixProduct, inputs: Sequence[Meta], out: Meta | None) -> Step:
+    dtype, multiply = loop.result.dtype, _multiply_for(loop)
+    to_left, to_right = (_converter(*pair, dtype.compute) for pair in zip(loop.inputs, inputs, strict=True))
+
+    def step(left: Array, right: Array, out: Array) -> None:
+        in_python(_without_warnings, multiply, to_left(left), to_right(right), out)
+
+    if dtype == dtype.compute:
+        return step
+    wide = Spec(loop.result.shape, dtype.compute)
+    allocate = allocator_for(wide.sizes, wide.dtype.numpy)
+    narrow = _conversion(wide, Meta(wide.sizes, wide.dtype.numpy), dtype)
+
+    def rounded(left: Array, right: Array, out: Array) -> None:
+        step(left, right, product := allocate())
+        narrow(product, out)
+
+    return rounded
 
 
-def _converter(source: Spec, array: Array, dtype: DType) -> Callable[[Array], Array]:
+def _conversion(source: Spec, array: Meta, dtype: DType) -> Step:
+    return maps.prepare(Map(element(source), Spec(source.shape, dtype)), [array], None)
+
+
+def _converter(source: Spec, array: Meta, dtype: DType) -> Callable[[Array], Array]:
     if array.dtype == dtype.numpy:
-        return np.asarray
-    if source.dtype.compute == source.dtype or source.dtype.compute != dtype:
-        return lambda array: array.astype(dtype.numpy)
+        return lambda operand: operand
+    if source.dtype == dtype or source.dtype.compute != dtype:
+        return lambda operand: in_python(np.ndarray.astype, operand, dtype.numpy)
     # NumPy converts halves one at a time.
-    widen, allocate = maps.prepare(_conversion(source, dtype), [array], None), allocator_for(source.sizes, dtype.numpy)
+    widen, allocate = _conversion(source, array, dtype), allocator_for(source.sizes, dtype.numpy)
 
-    def widened(array: Array) -> Array:
-        widen(array, wide := allocate())
+    def widened(operand: Array) -> Array:
+        widen(operand, wide := allocate())
         return wide
 
     return widened
 
 
-def variants(loop: MatrixProduct) -> list[Variant]:
-    pairs = [(each, each.dtype.compute) for each in loop.inputs]
-    pairs.append((Spec(loop.result.shape, loop.result.dtype.compute), loop.result.dtype))
-    return [
-        variant for spec, dtype in pairs if spec.dtype != dtype for variant in maps.variants(_conversion(spec, dtype))
-    ]
+def _multiply_for(loop: MatrixProduct) -> Multiply:
+    dtype, left, right = loop.result.dtype, loop.left.sizes, loop.right.sizes
+    terms, is_float = loop.result.size * left[-2 if loop.transposed[0] else -1], dtype.kind == "float"
+    multiply: Multiply = np.matmul
+    if not is_float and terms and _shortest_side(left, right) >= _LEAST_SIDE:
+        multiply = partial(_integer_product, dtype)
+    elif is_float and (theirs := other_blas.get()) and terms >= _FEWEST_THREADED:
+        multiply = theirs
+    elif len(left) > 2 and len(right) == 2 and terms:
+        multiply = _as_one_matrix
+    if loop.absorbing:
+        multiply = partial(_absorbing, multiply)
+    most_terms = _TERMS_PER_CALL if is_float else _TERMS_PER_CALL // _INTEGER_COST
+    if len(left) > 1 and len(right) > 1 and terms > most_terms:
+        multiply = partial(_in_parts, multiply, most_terms)
+    return partial(_transposing, multiply, *loop.transposed) if any(loop.transposed) else multiply
 
 
-def _integer_product(dtype: DType, side: int, a: Array, b: Array, out: Array) -> None:
+def _shortest_side(left: Sequence[int], right: Sequence[int]) -> int:
+    """A vector is a matrix with a side of 1."""
+    return lesser(*(1, *left)[-2:], *(1, *right)[-2:])
+
+
+def _without_warnings(multiply: Multiply, a: Array, b: Array, out: Array) -> None:
+    _WITHOUT_WARNINGS.copy().run(multiply, a, b, out)
+
+
+def _transposing(multiply: Multiply, swaps_a: bool, swaps_b: bool, a: Array, b: Array, out: Array) -> None:
+    multiply(a.mT if swaps_a else a, b.mT if swaps_b else b, out)
+
+
+def _integer_product(dtype: DType, a: Array, b: Array, out: Array) -> None:
     peak_a, peak_b = (max(-int(each.min()), int(each.max())) for each in (a, b))
     limbs = 1 if peak_a * peak_b * a.shape[-1] < 2**53 else limbs_in(dtype)
-    if side < _LEAST_SIDE * limbs:
+    if limbs > 1 and _shortest_side(a.shape, b.shape) < _LEAST_SIDE * limbs:
         np.matmul(a, b, out)
     else:
         np.copyto(out, product_by_limbs(a, b, limbs, np.ndarray.astype), "unsafe")
 
 
-def _terms(loop: MatrixProduct) -> int:
-    return loop.result.size * loop.left.sizes[-2 if loop.transposed[0] else -1]
-
-
-def _multiplier(loop: MatrixProduct) -> Multiply:
-    dtype = loop.result.dtype
-    side = min(size for each in loop.inputs for size in (1, *each.sizes)[-2:])
-    if dtype.kind != "float" and side >= _LEAST_SIDE and loop.result.size:
-        return partial(_integer_product, dtype, side)
-    if dtype.kind == "float" and _terms(loop) >= _FEWEST_THREADED and (multiply := other_blas.get()):
-        return multiply
-    if len(loop.left.sizes) <= 2 or len(loop.right.sizes) != 2 or not loop.left.size * loop.result.size:
-        return np.matmul
-
-    def as_one_matrix(a: Array, b: Array, out: Array) -> Array:
-        """NumPy would make one small product for each item of the batch."""
-        if a.flags.c_contiguous and out.flags.c_contiguous:
-            a, out = a.reshape(-1, len(b)), out.reshape(-1, b.shape[-1])
-        return np.matmul(a, b, out)
-
-    return as_one_matrix
+def _as_one_matrix(a: Array, b: Array, out: Array) -> None:
+    """NumPy would make one small product for each item of the batch."""
+    if a.flags.c_contiguous and out.flags.c_contiguous:
+        a, out = a.reshape(-1, len(b)), out.reshape(-1, b.shape[-1])
+    np.matmul(a, b, out)
 
 
 def _absorbing(multiply: Multiply, a: Array, b: Array, out: Array) -> None:
@@ -120,37 +152,4 @@ def _in_parts(multiply: Multiply, most_terms: int, a: Array, b: Array, out: Arra
         _in_parts(multiply, most_terms, left, right, out[cut])
 
 
-def _whole_product(loop: MatrixProduct) -> Multiply:
-    multiply = partial(_absorbing, _multiplier(loop)) if loop.absorbing else _multiplier(loop)
-    most_terms = _TERMS_PER_CALL if loop.result.dtype.kind == "float" else _TERMS_PER_CALL // _INTEGER_COST
-    is_long = _terms(loop) > most_terms and all(len(x.sizes) > 1 for x in loop.inputs)
-    return partial(_in_parts, multiply, most_terms) if is_long else multiply
-
-
-def prepare(loop: MatrixProduct, inputs: Sequence[Array], out: Array | None) -> Step:
-    dtype, (swap_left, swap_right), multiply = loop.result.dtype, loop.transposed, _whole_product(loop)
-    to_left, to_right = (_converter(*pair, dtype.compute) for pair in zip(loop.inputs, inputs, strict=True))
-
-    def product(left: Array, right: Array, out: Array) -> None:
-        left, right = to_left(left), to_right(right)
-        multiply(left.mT if swap_left else left, right.mT if swap_right else right, out)
-
-    as_given = not any(loop.transposed) and to_left is to_right is np.asarray
-
-    def step(left: Array, right: Array, out: Array) -> int:
-        _WITHOUT_WARNINGS.copy().run(multiply if as_given else product, left, right, out)
-        return 0
-
-    if dtype == dtype.compute:
-        return step
-    allocate = allocator_for(loop.result.sizes, dtype.compute.numpy)
-    narrow = maps.prepare(_conversion(Spec(loop.result.shape, dtype.compute), dtype), [allocate()], None)
-
-    def rounded(left: Array, right: Array, out: Array) -> None:
-        step(left, right, wide := allocate())
-        narrow(wide, out)
-
-    return rounded
-
-
-LOOPS = {MatrixProduct: Planner(prepare, variants)}
+LOOPS = {MatrixProduct: Planner(prepare, takes_metas=True)}
