@@ -55,7 +55,7 @@ def _number_for(variable: DTypeVar, value: Any) -> float | None:
     """Where dtypes promote, a NumPy scalar counts as a tensor of its dtype, and a truth value as a bool."""
     if not variable.promotes:
         return as_number(value)
-    return value if type(value) in (bool, int, float) else None
+    return value if value.__class__ in (bool, int, float) else None
 
 
 def plain_array(name: str, value: Any, expected: str) -> Array:

@@ -63,7 +63,7 @@ def spec_of(value: Any, name: str = "") -> Any:
     """An input with its arrays replaced by their specs."""
     if isinstance(value, np.ndarray | StandIn):
         return Spec(value.shape, value.dtype, name)
-    return tuple(map(spec_of, value)) if isinstance(value, tuple | list) else fixed(value)
+    return tuple(map(spec_of, value)) if isinstance(value, tuple | list) else value
 
 
 @functools.cache

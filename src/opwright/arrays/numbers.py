@@ -1,7 +1,7 @@
-"""Numbers that change from call to call, such as a learning rate.
+"""Floats that change from call to call, such as a learning rate.
 
-A plan has its numbers built in, and making one takes as long as hundreds of small calls. So once an operator has met
-many numbers, a new one goes in as a 0-d array, for which one plan serves.
+A signature holds its floats, and a rehearsal takes as long as hundreds of small calls. So once an operator has met many
+floats, a new one goes in as a 0-d array, for which one script serves. Integers need no such care: they become symbols.
 """
 
 import math
@@ -29,12 +29,12 @@ def _dtype_if_ndarray(value: Any) -> DType | None:
 def changing_numbers(
     operator: Operator, arguments: dict[str, Any], dtype_of: DTypeOf = _dtype_if_ndarray
 ) -> dict[str, Array]:
-    """Arrays to pass in place of a call's numbers. There are none if the numbers deserve a plan, or need one."""
+    """Arrays to pass in place of a call's numbers. There are none if the numbers deserve a script, or need one."""
     inputs = operator.inputs
     numbers = {
         name: arguments[name] for name in inputs if inputs[name].as_tensor and type(arguments[name]) in (int, float)
     }
-    if not numbers:
+    if float not in map(type, numbers.values()):
         return {}
     variable = inputs[next(iter(numbers))].dtype
     beside = [arguments[name] for name in inputs if inputs[name].dtype is variable and name not in numbers]

@@ -41,7 +41,7 @@ def as_number(value: object) -> int | float | None:
         value = float(value) if isinstance(value, np.floating) else value.item()
     if not isinstance(value, int | float):
         return None
-    return float(value) if isinstance(value, float) else int(value)
+    return float(value) if isinstance(value, float) else _as_int(value)
 
 
 @dataclass(frozen=True)

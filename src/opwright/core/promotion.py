@@ -11,7 +11,7 @@ from opwright.core.spec import Spec
 def promoted(*operands: Spec | float | None) -> DType:
     """As in NumPy: a Python number changes the dtype only if it is of a higher kind than every tensor."""
     dtype = reduce(_join, (each.dtype for each in operands if isinstance(each, Spec)), bool_)
-    kinds = {type(each) for each in operands}
+    kinds = {each.__class__ for each in operands}
     if float in kinds and dtype.kind not in ("float", "complex"):
         return float64
     return int64 if int in kinds and dtype == bool_ else dtype

@@ -82,6 +82,11 @@ class Symbol:
         """So `isinstance` takes it for an integer."""
         return int
 
+    def __getattr__(self, name: str) -> Any:
+        if not hasattr(int, name):
+            raise AttributeError(f"'int' object has no attribute {name!r}")
+        return getattr(int(self), name)
+
     __add__, __radd__ = _arithmetic("add")
     __sub__, __rsub__ = _arithmetic("subtract")
     __mul__, __rmul__ = _arithmetic("multiply")
@@ -161,6 +166,20 @@ class Symbol:
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return np.array(int(self), dtype)
+
+
+class FloatBits:
+    """The bits of a symbol as a float of 4 or 8 bytes, which holds it exactly. Only a kernel can use them."""
+
+    def __init__(self, symbol: Symbol, size: int) -> None:
+        self.symbol, self.size = symbol, size
+
+    def __int__(self) -> int:
+        return int(np.array(int(self.symbol), f"f{self.size}").view(f"i{self.size}"))
+
+
+def is_symbol(value: object) -> bool:
+    return type(value) is Symbol
 
 
 def lesser(first: Any, *others: Any) -> int:

@@ -11,6 +11,7 @@ import numpy as np
 
 from opwright.core.dtypes import DType, as_dtype, bfloat16, bool_, float32, float64, int64
 from opwright.core.spec import Spec
+from opwright.core.symbols import FloatBits, fixed, greater, is_symbol
 from opwright.scalar.primitives import PRIMITIVES
 
 Row = tuple[str, DType, tuple[int, ...], Any]
@@ -135,8 +136,12 @@ def position() -> Expr:
 def constant(value: float, dtype: Any) -> Expr:
     """A number, rounded or wrapped to `dtype`. Kernels get it at run time, so a new value compiles nothing."""
     row = as_dtype(dtype)
+    if is_symbol(value) and (rounded := _symbol_in(value, row)) is not None:
+        return Expr(
+            "constant", row.compute, payload=rounded if is_symbol(rounded) or row.is_integer else float(rounded)
+        )
     if row.kind == "float":
-        return Expr("constant", row.compute, payload=row.round(value))
+        return Expr("constant", row.compute, payload=row.round(fixed(value)))
     if value != int(value):
         raise TypeError(f"{value} is not a value of {row}; cast the other operand to a float first")
     if row.kind == "bool":
@@ -145,8 +150,21 @@ def constant(value: float, dtype: Any) -> Expr:
     return Expr("constant", row, payload=(int(value) - low) % (high - low + 1) + low)
 
 
-def constant_word(number: Expr) -> int:
+def _symbol_in(size: Any, dtype: DType) -> Any:
+    """The size as it is after rounding to `dtype`, still a symbol. None if it would wrap or become infinite."""
+    if dtype.kind != "float":
+        return size if dtype.is_integer and dtype.limits[0] <= size <= dtype.limits[1] else None
+    magnitude = abs(size)
+    if magnitude > 1 << dtype.precision:
+        lost = greater(magnitude.bit_length() - dtype.precision, 1)
+        magnitude = magnitude + (1 << lost - 1) - 1 + (magnitude >> lost & 1) >> lost << lost  # Ties go to even.
+    return None if magnitude >= 2 << dtype.max_exponent else -magnitude if size < 0 else magnitude
+
+
+def constant_word(number: Expr) -> Any:
     """A constant's bits in a signed 64-bit word, which is how kernels get it."""
+    if is_symbol(number.payload):
+        return FloatBits(number.payload, number.dtype.size) if number.dtype.kind == "float" else number.payload
     return int(np.array(number.payload, number.dtype.numpy).view(f"i{number.dtype.size}"))
 
 

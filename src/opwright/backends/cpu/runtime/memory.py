@@ -1,117 +1,135 @@
 """Memory for results and scratch.
 
-The first write to fresh pages costs more than most kernels do, and the C library returns large blocks to
-the system as soon as they are freed. So recent blocks are remembered, and one that nothing else refers to
-any more is handed out again.
+The first write to fresh pages costs more than most kernels do, and the C library returns large blocks to the system as
+soon as they are freed. So a block comes back here when its array dies, and serves later ones of over half its size.
 """
 
 import os
 import sys
-import threading
-from collections.abc import Callable, Iterable
+import time
+import weakref
+from bisect import insort
+from operator import attrgetter
+from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from opwright.backends.cpu.machine import CACHE_LINE
 from opwright.backends.cpu.runtime import rehearsal
 from opwright.backends.meta import Meta
 from opwright.core.parameters import Array
 
 _SMALLEST = 128 << 10
 _MOST_REMEMBERED = 1 << 30
-_SWEEP_SECONDS = 5.0
-_BLOCKS_TRIED = 4
-_ALIGNMENT = 64
+_RECENT_SECONDS = 5.0
+_CLASSES_PER_DOUBLING = 4
 
 
-class _Block:
-    __slots__ = ("memory", "offset", "recent")
+class _Block(np.ndarray[Any, Any]):
+    """A class of its own, so that NumPy makes a result's views refer to the result, and not straight to its block."""
 
-    def __init__(self, size: int) -> None:
-        self.memory = np.empty(size + _ALIGNMENT, np.uint8)
-        self.offset = -self.memory.ctypes.data % _ALIGNMENT
-        self.recent = True
-
-    def references(self) -> int:
-        """Every array made from the block, and every view of one, refers to `memory` as its base."""
-        return sys.getrefcount(self.memory)
-
-    def is_free(self) -> bool:
-        return self.references() == _UNUSED and self.memory.flags.writeable
+    __slots__ = ("age", "last_use", "offset", "size_class")
+    age: float
+    """The oldest goes out first, so that a loop writes the same memory each time round, and finds it in the cache."""
+    last_use: float
+    offset: int
+    size_class: int
 
 
-_UNUSED = _Block(0).references()
+_age = attrgetter("age")
+
+
+def _class_of(size: int) -> int:
+    bits = size.bit_length() - 3
+    return _CLASSES_PER_DOUBLING * bits + (size - 1 >> bits) - 3
+
+
+def _capacity(size_class: int) -> int:
+    bits, step = divmod(size_class, _CLASSES_PER_DOUBLING)
+    return _CLASSES_PER_DOUBLING + step << bits
 
 
 class _Recycler:
+    """It takes no lock, since a signal handler may call an operator. A block changes hands by one `pop`."""
+
     def __init__(self) -> None:
-        # Re-entrant, because a signal handler or a finaliser may call an operator.
-        self.lock = threading.RLock()
-        self.blocks: dict[int, list[_Block]] = {}
-        self.last_taken: dict[int, int] = {}
-        self.total = 0
-        self.sweeping = False
+        self.idle: defaultdict[int, list[_Block]] = defaultdict(list)
+        self.lent: dict[int, tuple[_Block, weakref.ref[Array]]] = {}
+        self.returned: list[weakref.ref[Array]] = []
+        self.in_use = self.peak = self.earlier_peak = 0
+        self.period_end = 0.0
 
-    def take(self, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...] | None, size: int) -> Array:
-        with self.lock:
-            block = self._unused(size) or self._new(size)
-            block.recent = True
-            return np.ndarray(shape, dtype, block.memory, block.offset, strides)
+    def take(self, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...] | None, size: int) -> Array:
+        now, least = time.monotonic(), _class_of(size)
+        if self.returned:
+            self._take_back()
+        for size_class in range(least, least + _CLASSES_PER_DOUBLING):
+            if (blocks := self.idle.get(size_class)) and (block := _popped(blocks)) is not None:
+                break
+        else:
+            block = self._new(least, size)
+        array: Array = np.ndarray(shape, dtype, block, block.offset, strides)
+        # The callback is a built-in, since Ctrl-C would be lost in a Python one.
+        watch = weakref.ref(array, self.returned.append)
+        self.lent[id(watch)], block.last_use = (block, watch), now
+        self.in_use += block.size
+        if self.in_use > self.peak:
+            self.peak = self.in_use
+        if now > self.period_end:
+            self.earlier_peak = self.peak * (now < self.period_end + _RECENT_SECONDS)
+            self.peak, self.period_end = self.in_use, now + _RECENT_SECONDS
+            self._trim(0)
+        return array
 
-    def _unused(self, size: int) -> _Block | None:
-        blocks = self.blocks.get(size)
-        if blocks is None:
-            return None
-        # The earliest free block, so that a loop writes the same memory each time round, and finds it in the cache of
-        # the same core. Of many blocks, only those at the ends and near the last that was taken are tried.
-        count, last = len(blocks), self.last_taken.get(size, 0)
-        tried: Iterable[int] = range(count)
-        if count > 4 * _BLOCKS_TRIED:
-            near = range(max(last - _BLOCKS_TRIED, _BLOCKS_TRIED), last + _BLOCKS_TRIED + 1)
-            tried = (*range(_BLOCKS_TRIED), *near, *range(-_BLOCKS_TRIED, 0))
-        for place in tried:
-            if (block := blocks[place % count]).is_free():
-                self.last_taken[size] = place % count
-                return block
-        self.last_taken[size] = (last + _BLOCKS_TRIED) % count
-        return None
+    def _take_back(self) -> None:
+        while (watch := _popped(self.returned)) is not None:
+            if (block := self.lent.pop(id(watch), (None,))[0]) is not None:
+                self.in_use -= block.size
+                # A user may hold on to the result's base, or have frozen it.
+                if sys.getrefcount(block) == _ONE_REFERENCE and block.flags.writeable:
+                    insort(self.idle[block.size_class], block, key=_age)
 
-    def _new(self, size: int) -> _Block:
-        # Forgetting a block is always safe: it is freed with its last array, like any other memory.
-        while self.total + size > _MOST_REMEMBERED:
-            oldest = next(iter(self.blocks))
-            self.total -= oldest * len(self.blocks.pop(oldest))
-        block = _Block(size)
-        self.blocks.setdefault(size, []).append(block)
-        self.total += size
-        if not self.sweeping:
-            self._schedule_sweep()
+    def _new(self, size_class: int, size: int) -> _Block:
+        self._trim(_capacity(size_class))
+        try:
+            block = _Block(_capacity(size_class) + CACHE_LINE, np.uint8)
+        except MemoryError:
+            self.idle.clear()
+            block, size_class = _Block(size + CACHE_LINE, np.uint8), size_class - 1
+        block.offset, block.size_class, block.age = -block.ctypes.data % CACHE_LINE, size_class, -time.perf_counter()
         return block
 
-    def _schedule_sweep(self) -> None:
-        timer = threading.Timer(_SWEEP_SECONDS, self.sweep)
-        timer.daemon = True
-        try:
-            timer.start()
-        except RuntimeError:
-            return  # The interpreter is shutting down, or out of threads; the next block tries again.
-        self.sweeping = True
-
-    def sweep(self) -> None:
-        """Forget the blocks that have not been handed out since the last sweep."""
-        with self.lock:
-            kept = {size: [block for block in blocks if block.recent] for size, blocks in self.blocks.items()}
-            self.blocks = {size: blocks for size, blocks in kept.items() if blocks}
-            self.last_taken.clear()
-            self.total = sum(size * len(blocks) for size, blocks in kept.items())
-            for blocks in kept.values():
-                for block in blocks:
-                    block.recent = False
-            self.sweeping = False
-            if self.blocks:
-                self._schedule_sweep()
+    def _trim(self, coming: int) -> None:
+        """Keep at most half as much again as was recently in use at once. Forgetting a block is always safe."""
+        if self.in_use + coming > _MOST_REMEMBERED:
+            self.lent, self.in_use = {}, 0
+        in_use = self.in_use + coming
+        spare = min(3 * max(self.peak, self.earlier_peak, in_use) // 2, _MOST_REMEMBERED) - in_use
+        idle = [*self.idle.values()]
+        excess = sum(len(blocks) * block.size for blocks in idle for block in blocks[:1]) - spare
+        while excess > 0 and (
+            oldest := [(block.last_use, place) for place, blocks in enumerate(idle) for block in blocks[:1]]
+        ):
+            blocks = idle[min(oldest)[1]]
+            excess -= sum(block.size for block in blocks[:1])
+            del blocks[:1]
 
 
+def _popped(items: list[Any]) -> Any:
+    try:
+        return items.pop()
+    except IndexError:
+        return None
+
+
+def _references_to_a_local() -> int:
+    block = object()
+    return sys.getrefcount(block)
+
+
+_ONE_REFERENCE = _references_to_a_local()
 _recycler = _Recycler()
 
 
@@ -124,11 +142,10 @@ os.register_at_fork(after_in_child=forget_blocks)
 
 
 def _large(dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...] | None, size: int) -> Array:
-    if size > _MOST_REMEMBERED:
-        return np.ndarray(shape, dtype, strides=strides)
-    # Sixteen sizes for each power of two, so that results of nearly the same size share blocks.
-    spacing = 1 << size.bit_length() - 5
-    return _recycler.take(shape, dtype, strides, -(-size // spacing) * spacing)
+    if size < _MOST_REMEMBERED:
+        return _recycler.take(dtype, shape, strides, size)
+    forget_blocks()  # Idle blocks might be just what it lacks.
+    return np.ndarray(shape, dtype, strides=strides)
 
 
 def allocator_for(

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+from llvmlite import ir
+
 from opwright.backends.cpu.jit.bit_counts import bit_length
 from opwright.backends.cpu.jit.control import chosen, rarely
 from opwright.backends.cpu.jit.frame import call_function, record, words_in
 from opwright.backends.cpu.jit.simd import address_of, least, most, pointer
 from opwright.backends.cpu.jit.staging import staged
-from opwright.backends.cpu.jit.values import Pointer, Vector, Word, builder, stack_array
+from opwright.backends.cpu.jit.values import WORD, Pointer, Vector, Word, builder, stack_array
 from opwright.backends.cpu.runtime import cpython_kernel as objects
 from opwright.backends.cpu.runtime.cpython import Api
 from opwright.backends.cpu.runtime.dlpack import Reading
@@ -49,7 +51,6 @@ def _floor_divmod(a: Word, b: Word) -> tuple[Word, Word]:
 
 @staged
 def _computed(kind: Word, a: Word, b: Word) -> Word:
-    """For a guard, whether it fails."""
     if kind == Kind.ADD:
         return a + b
     if kind == Kind.SUBTRACT:
@@ -75,8 +76,14 @@ def _computed(kind: Word, a: Word, b: Word) -> Word:
     return bit_length(a)
 
 
+def _float_bits(integer: Word, size: Word) -> Word:
+    emit = builder()
+    narrow = emit.zext(emit.bitcast(emit.sitofp(integer.ir, ir.FloatType()), ir.IntType(32)), WORD)
+    wide = emit.bitcast(emit.sitofp(integer.ir, ir.DoubleType()), WORD)
+    return chosen(size == 4, integer.having(narrow), integer.having(wide))
+
+
 def _holds(kind: Word, a: Word, b: Word) -> Any:
-    """A relation and its opposite differ in the lowest bit."""
     return chosen(kind < Kind.EQUAL, chosen(a < b, 0, 1), chosen(a == b, 0, 1)) == kind & 1
 
 
@@ -111,10 +118,12 @@ def _interpret(api: Api, root: Pointer, frame: Pointer, owned: Pointer, given: P
         here, step, operands = address_of(at), record(address_of(at), Instruction), at + words_in(Instruction)
         if step.kind <= Kind.NOT_EQUAL:
             a, b, at = _value(frame, operands[0]), _value(frame, operands[1]), operands + 2
-            if step.kind < Kind.LESS:
+            if step.kind < Kind.FLOAT_BITS:
                 frame[step.target] = result = _computed(step.kind, a, b)
                 if rarely(~is_within_limit(result)):
                     return 0, here, held
+            elif step.kind == Kind.FLOAT_BITS:
+                frame[step.target] = _float_bits(a, b)
             elif not _holds(step.kind, a, b):
                 # While a job ran, another thread may have added a script that needs a longer frame.
                 if not step.link or record(address_of(root), Root).registers > start.registers:

@@ -13,7 +13,7 @@ import numpy as np
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.runtime.words import Words
 from opwright.core.parameters import Array
-from opwright.core.symbols import LIMIT, Guard, Symbol
+from opwright.core.symbols import LIMIT, FloatBits, Guard, Symbol
 
 
 class Kind(IntEnum):
@@ -30,25 +30,27 @@ class Kind(IntEnum):
     LEFT_SHIFT = 9
     RIGHT_SHIFT = 10
     BIT_LENGTH = 11
-    # Guards. One that fails goes on at its link, or else misses.
-    LESS = 12
-    AT_LEAST = 13
-    EQUAL = 14
-    NOT_EQUAL = 15
+    FLOAT_BITS = 12
+    """Its operands are those of `FloatBits`, and it has no limit."""
+    # Guards. One that fails goes on at its link, or else misses. Opposites differ in the lowest bit.
+    LESS = 14
+    AT_LEAST = 15
+    EQUAL = 16
+    NOT_EQUAL = 17
 
-    TABLE = 16
+    TABLE = 18
     """Copy words to the registers after the target. The operands are their address and count, then (place, value)s."""
-    JOB = 17
+    JOB = 19
     """Launch a job, given its words and its arrays. It gives the status."""
-    FIRST_WORD = 18
-    DROP = 19
-    RETURN = 20
+    FIRST_WORD = 20
+    DROP = 21
+    RETURN = 22
     # These make a Python object, which the frame holds until it is dropped.
-    INTEGER = 21
-    TUPLE = 22
-    ARRAY = 23
+    INTEGER = 23
+    TUPLE = 24
+    ARRAY = 25
     """The operands are the dtype, the rank, the shape and any strides."""
-    CALL = 24
+    CALL = 26
 
 
 class Instruction(NamedTuple):
@@ -170,6 +172,8 @@ class Assembler:
         if isinstance(item, Words | np.ndarray):
             address = self.table(item) if isinstance(item, Words) else self._data_of(item)
             return address.value if isinstance(address, Address) else [address]
+        if type(item) is FloatBits and _varies(item.symbol):
+            return [self.add(Kind.FLOAT_BITS, self.integer(item.symbol), immediate(item.size))]
         return [self.integer(item)] if _varies(item) else int(item)
 
     def _data_of(self, array: Array) -> Address:
