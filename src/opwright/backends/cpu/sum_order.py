@@ -5,6 +5,34 @@ They may resemble a cache's size, but are never taken from the machine, so that 
 
 # Groups and scatters
 
+# Tables and segments carry different sums in float64, so these choose between them by the shape alone.
+NARROW_SLICE_BYTES = 96
+"""Slices up to this wide go into tables, however many the groups are."""
+LINE_FILLING_BYTES, CACHED_VALUE_BYTES = 48, 12 << 20
+"""But if their order is given, and they are at least that wide, only if the values are larger than this."""
+SMALL_TABLE_BYTES, WIDEST_TABLE = 256 << 10, 4096
+"""Wider slices go into a table this small, if they have at most so many elements."""
+WIDE_SLOT_BYTES, LARGE_TARGET_BYTES = 256, 24 << 20
+"""A scatter sorts slices that wide into a target this large."""
+CACHED_TABLE_BYTES = 512 << 10
+
+MOST_PARTIAL_TABLES, LEAST_PARTIAL_TABLE_WORK = 16, 192 << 10
+UNCACHED_ENTRY_BYTES = 16 << 20
+PARTIAL_TABLE_CHUNK = 4096
+"""Entries that are tested together for runs of one id. With runs, slices of one strip are taken out of order."""
+ONE_STRIP_WIDTHS, FEWEST_IN_ONE_STRIP = (1, 2, 3, 4, 5, 6, 7, 8, 12, 16), 4096
+"""Sums of these widths have variants of their own, for calls of at least so many elements."""
+TABLE_STRIP_BYTES = 128
+
+CACHED_COUNTERS = 16 << 10
+"""More groups than this may share counters, and so seem longer than they are."""
+COUNTING_SHARES, FEWEST_COUNTED_IN_SHARES = 4, 64 << 10
+
+RUN_LANES, RUN_STATE_BYTES = (8, 16, 32), 128
+"""For sorted single elements, each lane has its own state."""
+RUN_TERMS_BUFFERED, RUN_TILE = 1024, 8192
+DOT_LANES = (32, 16, 8, 4, 2, 1)
+
 
 # Reductions, scans and softmax. `reductions/tiling.py` defines tiles, segments, patches and bands.
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from opwright.backends import Step, cpu
 from opwright.backends.cpu.elementwise.map_program import map_layout, transposed_operands, without_repeats
-from opwright.backends.cpu.groups import scatter_gathered
+from opwright.backends.cpu.groups import scatter
 from opwright.backends.cpu.indexing import sort
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.layout.strided import Computed, held, layout_of
@@ -79,7 +79,7 @@ def _operand(spec: Spec, producer: Loop | None, arrays: Iterator[Array]) -> tupl
 
 
 def prepare(loop: Fused, inputs: Sequence[Array], out: Array | None) -> Step:
-    if (step := scatter_gathered.prepare(loop, inputs)) is not None:
+    if (step := scatter.prepare_gathered(loop, [*map(Meta.of, inputs)])) is not None:
         return step
     models, takes = _operands(loop, iter(inputs))
     step = cpu.prepare(loop.loop, models, out)
@@ -93,7 +93,6 @@ def prepare(loop: Fused, inputs: Sequence[Array], out: Array | None) -> Step:
 
 def variants(loop: Fused) -> Iterator[Variant]:
     yield from cpu.variants(loop.loop)
-    yield from scatter_gathered.variants(loop)
     for producer in filter(None, loop.producers):
         yield from cpu.variants(producer)
         if isinstance(producer, Gather):

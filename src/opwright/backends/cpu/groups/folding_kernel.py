@@ -1,16 +1,29 @@
-"""A fold on vectors. In memory, the state of a strip of columns is a cell: a vector for each field."""
+"""A fold on vectors, and the arrays of a job that runs one. In memory, a cell has a vector for each field."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from opwright.backends.cpu.groups.forms import word_type
+from opwright.backends.cpu.groups.folding import STACK_BYTES, Arrays, CommonSizes, Constants, Entries, word_type
+from opwright.backends.cpu.jit.control import chosen, rarely, require
 from opwright.backends.cpu.jit.convert import convert
 from opwright.backends.cpu.jit.expressions import evaluate, fenced
-from opwright.backends.cpu.jit.flow import Word, both_ways, each, require
-from opwright.backends.cpu.jit.simd import from_bits, join, least, load, splat, store
-from opwright.backends.cpu.jit.values import Pointer, Vector, any_lane, call_intrinsic, literal, select, word
-from opwright.core.dtypes import DType, float32, float64
+from opwright.backends.cpu.jit.frame import header, scratch, tensor
+from opwright.backends.cpu.jit.simd import address_of, from_bits, join, least, load, pointer, splat, store, within
+from opwright.backends.cpu.jit.staging import staged
+from opwright.backends.cpu.jit.values import (
+    Pointer,
+    Vector,
+    Word,
+    any_lane,
+    call_intrinsic,
+    literal,
+    select,
+    stack_array,
+    word,
+)
+from opwright.backends.cpu.machine import CACHE_LINE
+from opwright.core.dtypes import DType, float32, float64, uint8
 from opwright.scalar import Expr
 from opwright.scalar.folds import MOST_FLOAT32_TERMS, Fold, bindings
 
@@ -18,6 +31,50 @@ State = Sequence[Vector]
 
 # LLVM packs the truth values of a longer vector into bytes, only to unpack them again.
 _COMPARED_BYTES = 32
+
+
+class FoldJob:
+    """A job's `Arrays`. They are looked up at the start, since after any store the compiler would have to again."""
+
+    def __init__(self, call: Word, form: Entries, index: DType, size: CommonSizes) -> None:
+        def array(name: str, dtype: DType) -> Pointer:
+            return tensor(call, Arrays._fields.index(name), dtype)
+
+        self.form, self.size = form, size
+        self.target, self.result = array("target", form.dtype), array("result", form.result)
+        self.values, self.weights = array("values", form.dtype), array("weights", form.dtype)
+        self.ids, self.sources = array("ids", index), array("sources", form.sources or index)
+        self.order, self.offsets = array("order", index), array("offsets", index)
+        self.tables = array("tables", uint8)
+        self.in_place = address_of(self.result) == address_of(self.target)
+
+    def row_of(self, position: Word) -> Word:
+        if not self.form.sources:
+            return position
+        require(within(row := self.sources[position], self.size.rows))
+        return row
+
+    def factors(self, value: Vector, weight: Vector) -> tuple[Vector, Vector]:
+        return absorbed(value, weight) if self.form.absorbing else (value, weight)
+
+    @staged
+    def term(self, value: Vector, weight: Vector | None, dtype: DType) -> Vector:
+        """An entry's strip in a fold's dtype. A scatter rounds each product, as it would if they came to it stored."""
+        if weight is not None:
+            value = value if self.form.adds else convert(value, dtype)
+            value, weight = self.factors(value, convert(weight, value.dtype))
+            return convert(value * weight, dtype)
+        value, scale = convert(value, dtype), self.size.constants.scale
+        # Most CPUs take many steps to multiply integer lanes.
+        if self.form.adds and (not dtype.is_integer or rarely(scale != 1)):
+            value *= _from_word(scale, dtype, value.lanes)
+        return value
+
+
+def scratch_or_stack(call: Word, worker: Word, dtype: DType) -> Pointer:
+    on_stack = address_of(stack_array(uint8, STACK_BYTES + CACHE_LINE)) + CACHE_LINE - 1 & -CACHE_LINE
+    has_scratch = word(header(call).scratch_per_worker) > 0
+    return pointer(chosen(has_scratch, address_of(scratch(call, worker, dtype)), on_stack), dtype)
 
 
 def evaluated(roots: Sequence[Expr], a: State, b: State = (), **variables: Vector) -> State:
@@ -29,13 +86,13 @@ def evaluated(roots: Sequence[Expr], a: State, b: State = (), **variables: Vecto
     return tuple(evaluate(roots, leaf, lanes))
 
 
+@staged
 def by_length(fold: Fold, terms: Word, lanes: int = 1) -> Iterator[Fold]:
     """A branch for each fold that a group may need, if so many lanes share its terms."""
-    if not fold.drifts:
+    if not fold.drifts or terms <= MOST_FLOAT32_TERMS * lanes:
         yield fold
-        return
-    for short in both_ways(terms <= MOST_FLOAT32_TERMS * lanes):
-        yield fold if short else fold.wide
+    else:
+        yield fold.wide
 
 
 def start(fold: Fold, lanes: int) -> State:
@@ -49,11 +106,8 @@ def step(fold: Fold, state: State, value: Vector, position: Any, weight: Vector 
         return (multiply_add(value, weight, state[0]),)
     places = position if word(position).lanes else splat(word(position), fold.tally, value.lanes)
     value, most = value if weight is None else value * weight, _COMPARED_BYTES // fold.dtype.size
-    if (
-        value.lanes <= most
-        or not (fold.skip_nan or fold.reduce.endswith(("min", "max")))
-        or value.lanes & value.lanes - 1
-    ):
+    compares = fold.skip_nan or fold.reduce.endswith(("min", "max"))
+    if value.lanes <= most or not compares:
         return evaluated(fold.stepped, state, value=value, position=places)
     stepped = []
     for first in range(0, value.lanes, most):
@@ -83,19 +137,19 @@ def merge_lanes(fold: Fold, state: State) -> State:
     return state
 
 
-def from_word(bits: Word, dtype: DType, lanes: int) -> Vector:
+def _from_word(bits: Word, dtype: DType, lanes: int) -> Vector:
     return splat(from_bits(bits, word_type(dtype), 1), dtype, lanes)
 
 
-def finish(fold: Fold, state: State, count: Vector, size: Any, stored: DType) -> State:
-    """`count` has a lane for each of the state's, and `size` the words `fill` and `ddof`.
+def finish(fold: Fold, state: State, count: Vector, constants: Constants, stored: DType) -> State:
+    """`count` has a lane for each of the state's.
 
     The kernel returns 1 if a sum that is to be averaged may have overflowed.
     """
     if fold.averages and not fold.raw:
         total = state[3 if fold.reduce == "var" else 0]
         require(~any_lane(total - total != 0))
-    fill, ddof = from_word(size.fill, fold.output, count.lanes), splat(size.ddof, fold.dtype, count.lanes)
+    fill, ddof = _from_word(constants.fill, fold.output, count.lanes), splat(constants.ddof, fold.dtype, count.lanes)
     results = evaluated(fold.finished, state, count=count, fill=fill, ddof=ddof)
     if not fold.raw:
         return results
@@ -107,7 +161,7 @@ def finish(fold: Fold, state: State, count: Vector, size: Any, stored: DType) ->
 
 
 def _places(fields: int, cells: int, lanes: int) -> list[int]:
-    """For each element of successive cells, its lane among the fields end to end, each with the cells abreast."""
+    """For each element of successive cells, its lane among the fields end to end, each with the cells side by side."""
     return [
         (field * cells + cell) * lanes + lane
         for cell in range(cells)
@@ -153,10 +207,11 @@ def store_state(fold: Fold, cell: Pointer, state: State) -> None:
         store(cell + place * field.lanes, _fenced(field).bitcast(fold.dtype))
 
 
-def strips(columns: Word, lanes: int, single: bool) -> Iterator[tuple[Word, Word]]:
+@staged
+def strips(columns: Word, lanes: int, one_strip: bool = False) -> Iterator[tuple[Word, Word]]:
     """Each strip's first column, and the lanes before it. The last overlaps its neighbour, but has its own cell."""
-    if single:
+    if one_strip:
         yield 0, 0
-        return
-    with each(0, columns, lanes) as done:
-        yield least(done, columns - lanes), done
+    else:
+        for done in range(0, columns, lanes):
+            yield least(done, columns - lanes), done

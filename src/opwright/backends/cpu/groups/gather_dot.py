@@ -1,96 +1,95 @@
 """Planning the dot products of pairs of rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from opwright.backends import Step
 from opwright.backends.cpu.indexing import sort
-from opwright.backends.cpu.indexing.slices import placement, reread
+from opwright.backends.cpu.indexing.slices import Placement, placement, reread
 from opwright.backends.cpu.jit.variants import Variant
-from opwright.backends.cpu.layout import copy
+from opwright.backends.cpu.machine import L1_BYTES, PREFETCH_BYTES
 from opwright.backends.cpu.planner import Planner
-from opwright.backends.cpu.runtime.jobs import ceil_div, job
+from opwright.backends.cpu.runtime.jobs import Job, ceil_div, job
+from opwright.backends.cpu.runtime.rehearsal import in_python
+from opwright.backends.cpu.sum_order import DOT_LANES
+from opwright.backends.meta import Meta
 from opwright.core.dtypes import float64
 from opwright.core.parameters import Array
+from opwright.core.symbols import greater, lesser
 from opwright.loops.groups import GatherDot
 from opwright.loops.indexing import changed
 from opwright.scalar.folds import MOST_FLOAT32_TERMS
 
-_LANES = (32, 16, 8, 4, 2, 1)
+_MOST_AHEAD = 24
+
+
+class Factor(NamedTuple):
+    placement: Placement
+    rows: int
 
 
 class Sizes(NamedTuple):
-    layout1: int
-    pitch1: int
-    layout2: int
-    pitch2: int
-    rows1: int
-    rows2: int
+    x1: Factor
+    x2: Factor
     entries: int
     heads: int
     width: int
-    block: int
+    block_entries: int
     ahead: int
 
 
-def _variant(loop: GatherDot, lanes: int, ragged: bool) -> Variant:
-    compute = float64 if loop.width > MOST_FLOAT32_TERMS * _LANES[0] else loop.x1.dtype.compute
-    return Variant(
-        "groups.gather_dot_kernel.dots",
-        (loop.x1.dtype, compute, *map(sort.index_dtype, (loop.rows1, loop.rows2)), lanes, ragged, loop.absorbing),
-    )
-
-
-def variants(loop: GatherDot) -> Iterator[Variant]:
-    yield from (_variant(loop, lanes, ragged) for lanes in _LANES for ragged in (False, True))
-    yield from copy.variants_for(loop.x1.dtype)
-    yield from (sort.check_variant(sort.index_dtype(rows)) for rows in (loop.rows1, loop.rows2))
-
-
-def prepare(loop: GatherDot, inputs: Sequence[Array], out: Array | None) -> Step:
+def _multiplier(loop: GatherDot, x1: Meta, x2: Meta) -> Job:
+    """A function of the step's arrays, with dense indices."""
     count, row_bytes = loop.rows1.size, loop.heads * loop.width * loop.x1.dtype.size
-    if not count * row_bytes:
-
-        def no_terms(x1: Array, rows1: Array, x2: Array, rows2: Array, out: Array) -> None:
-            loop.check_indices(rows1, rows2)
-            out[...] = 0
-
-        return no_terms
-    (model1, table1), (model2, table2) = reread(inputs[0], loop.x1, 0, count), reread(inputs[2], loop.x2, 0, count)
-    lying, bounds = (placement(model1, 0), placement(model2, 0)), (loop.x1.sizes[0], loop.x2.sizes[0])
-    lanes, block = next(lanes for lanes in _LANES if lanes <= loop.width), ceil_div(16 << 10, row_bytes)
-    dots = job(
-        _variant(loop, lanes, loop.width % lanes > 0),
-        [
-            *lying[0][:2],
-            *lying[1][:2],
-            *bounds,
-            count,
-            loop.heads,
-            loop.width,
-            block,
-            max(1, min(24, 4096 // row_bytes)),
-        ],
-        blocks=ceil_div(count, block),
-        work=count * (2 * row_bytes + 32),
-        scratch=2 * row_bytes * any(each.layout is not None for each in lying),
+    (model1, dense1), (model2, dense2) = reread(x1, loop.x1, 0, count), reread(x2, loop.x2, 0, count)
+    sizes = Sizes(
+        x1=Factor(placement=placement(model1, 0), rows=loop.x1.sizes[0]),
+        x2=Factor(placement=placement(model2, 0), rows=loop.x2.sizes[0]),
+        entries=count,
+        heads=loop.heads,
+        width=loop.width,
+        block_entries=ceil_div(L1_BYTES // 3, row_bytes),
+        ahead=greater(1, lesser(_MOST_AHEAD, PREFETCH_BYTES // row_bytes)),
     )
-    index1, index2 = map(sort.index_dtype, (loop.rows1, loop.rows2))
-    native1, native2 = sort.densifier(inputs[1], index1), sort.densifier(inputs[3], index2)
-    # The caller's own array must not be written before a bad index is found.
-    checks = [
-        sort.range_check(index, count, bound)
-        for index, bound in zip((index1, index2), bounds, strict=True)
-        if out is not None
-    ]
+    lanes = next(lanes for lanes in DOT_LANES if lanes <= loop.width)
+    compute = float64 if loop.width > MOST_FLOAT32_TERMS * DOT_LANES[0] else loop.x1.dtype.compute
+    indices = sort.index_dtype(loop.rows1), sort.index_dtype(loop.rows2)
+    gathers = sizes.x1.placement.layout is not None or sizes.x2.placement.layout is not None
+    dots = job(
+        Variant("groups.gather_dot_kernel.dots", (loop.x1.dtype, compute, *indices, lanes, loop.absorbing)),
+        sizes,
+        blocks=ceil_div(count, sizes.block_entries),
+        work=count * (2 * row_bytes + 32),
+        scratch=2 * row_bytes if gathers else 0,
+    )
+    return lambda x1, rows1, x2, rows2, result: dots(dense1(x1), rows1, dense2(x2), rows2, result)
 
-    def step(x1: Array, rows1: Array, x2: Array, rows2: Array, out: Array) -> None:
-        dense1, dense2 = native1(rows1), native2(rows2)
-        if (checks and (checks[0](dense1) or checks[1](dense2))) or dots(table1(x1), dense1, table2(x2), dense2, out):
+
+def _no_terms(*arrays: Array) -> int:
+    in_python(np.ndarray.fill, arrays[-1], 0)
+    return 0
+
+
+def prepare(loop: GatherDot, inputs: Sequence[Meta], out: Meta | None) -> Step:
+    count, index1, index2 = loop.rows1.size, sort.index_dtype(loop.rows1), sort.index_dtype(loop.rows2)
+    dense1, dense2 = sort.densifier(inputs[1], index1), sort.densifier(inputs[3], index2)
+    has_terms = count * loop.heads * loop.width > 0
+    multiply = _multiplier(loop, inputs[0], inputs[2]) if has_terms else _no_terms
+    checks = []
+    if out is not None or not has_terms:
+        # The caller's own array must not be written before a bad index is found.
+        checks = [sort.range_check(index1, count, loop.x1.sizes[0]), sort.range_check(index2, count, loop.x2.sizes[0])]
+
+    def step(x1: Array, rows1: Array, x2: Array, rows2: Array, result: Array) -> None:
+        rows = dense1(rows1), dense2(rows2)
+        is_bad = any(check(each) for check, each in zip(checks, rows, strict=False))
+        if is_bad or multiply(x1, rows[0], x2, rows[1], result):
             loop.check_indices(rows1, rows2)
             raise changed(loop.rows1)
 
     return step
 
 
-LOOPS = {GatherDot: Planner(prepare, variants)}
+LOOPS = {GatherDot: Planner(prepare, takes_metas=True)}

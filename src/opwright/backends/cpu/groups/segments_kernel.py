@@ -1,19 +1,18 @@
-"""The kernel that finishes one group of slices at a time, given the entries' order and the groups' offsets."""
+"""The kernels that finish one group at a time, given the entries' order and the groups' offsets."""
 
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from opwright.backends.cpu.groups import folding_kernel
-from opwright.backends.cpu.groups.entries_kernel import Arrays, scratch_or_stack
-from opwright.backends.cpu.groups.forms import Entries
-from opwright.backends.cpu.groups.segments import MOST_AHEAD, ROWS_STAGED, Sizes
-from opwright.backends.cpu.groups.walk_kernel import Walk
-from opwright.backends.cpu.indexing.indexed_kernel import require_below
+from opwright.backends.cpu.groups.folding import Entries
+from opwright.backends.cpu.groups.folding_kernel import FoldJob, State, scratch_or_stack
+from opwright.backends.cpu.groups.segments import MOST_AHEAD, ROWS_BUFFERED, Columns, RunSizes, SliceSizes, Tiles
+from opwright.backends.cpu.indexing.indexed_kernel import checked, picked, require_below
+from opwright.backends.cpu.jit.control import bisected, both_ways, chosen, in_vectors, rarely, require
 from opwright.backends.cpu.jit.convert import convert
-from opwright.backends.cpu.jit.flow import Variable, Variables, Word, both_ways, chosen, each, in_vectors, require, when
 from opwright.backends.cpu.jit.frame import read, sizes
+from opwright.backends.cpu.jit.paths import Variable
 from opwright.backends.cpu.jit.simd import (
     address_of,
     counting,
@@ -22,6 +21,7 @@ from opwright.backends.cpu.jit.simd import (
     join,
     least,
     load,
+    most,
     pointer,
     prefetch,
     splat,
@@ -30,76 +30,165 @@ from opwright.backends.cpu.jit.simd import (
     view,
     within,
 )
+from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.unordered import elements_in, load_unordered, store_unordered
-from opwright.backends.cpu.jit.values import Pointer, Vector, stack_array, word
-from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int64, uint8
+from opwright.backends.cpu.jit.values import Pointer, Vector, Word, select, stack_array, word
+from opwright.backends.cpu.machine import PREFETCH_BYTES
+from opwright.backends.cpu.sum_order import RUN_TERMS_BUFFERED
+from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int32, int64, uint8
 from opwright.scalar.folds import Fold
+
+_INDICES_AHEAD = PREFETCH_BYTES // 2
+
+
+class _Walk:
+    """A pass over the sorted entries of a tile's groups, which are buffered a chunk at a time.
+
+    The offsets may hold anything, so they are clamped.
+    """
+
+    def __init__(self, job: FoldJob, tiles: Tiles, tile: Word) -> None:
+        def first_group(tile: Word) -> Word:
+            start = chosen(tile < tiles.number, 0, job.size.groups)
+            return bisected(start, job.size.groups, lambda group: job.offsets[group] + group < tile * tiles.length)
+
+        self.offsets, self.low, self.high = job.offsets, first_group(tile), first_group(tile + 1)
+        start = least(most(self.offsets[self.low], 0), job.size.entries)
+        self.stop = least(most(self.offsets[self.high], start), job.size.entries)
+        self.place, self.chunk_start, self.chunk_end = Variable(start), Variable(start), Variable(start)
+
+    @staged
+    def groups(self) -> Iterator[tuple[Word, Word, Word]]:
+        """Each group, and where its entries begin and end."""
+        for group in range(self.low, self.high):
+            yield group, self.place.value, least(most(self.offsets[group + 1], self.place.value), self.stop)
+
+    def is_one_piece(self, end: Word, longest: Word) -> Word:
+        """Whether a group that ends here is short, and is buffered already."""
+        return end <= least(self.chunk_end.value, self.place.value + longest)
+
+    @staged
+    def one_piece(self, end: Word) -> Iterator[tuple[Word, Word]]:
+        """`pieces`, for such a group."""
+        yield self.place.value - self.chunk_start.value, end - self.chunk_start.value
+        self.place.value = end
+
+    @staged
+    def pieces(
+        self, end: Word, chunk: Word, longest: Word, refill: Callable[[Word, Word], None]
+    ) -> Iterator[tuple[Word, Word]]:
+        """The places in the buffer at which each piece of a group starts and ends. There is at least one."""
+        while True:
+            place = self.place.value
+            if rarely(place == self.chunk_end.value) and place < end:
+                self.chunk_start.value, self.chunk_end.value = place, least(place + chunk, self.stop)
+                refill(place, self.chunk_end.value - place)
+            until = least(least(end, self.chunk_end.value), place + longest)
+            yield place - self.chunk_start.value, until - self.chunk_start.value
+            self.place.value = until
+            if until >= end:
+                break
+
+
+class _Strip(NamedTuple):
+    offset: Word
+    """From the block's first column."""
+    head: Word
+    before: Word
+    """The lanes of the block's earlier strips."""
+
+
+class _Span:
+    """The columns of a block: some whole heads, or part of one. Heads that a strip may span count as one."""
+
+    def __init__(self, size: Columns, head_block: Word, column_block: Word) -> None:
+        self.width, self.first_head = size.head_width, head_block * size.block_heads
+        self.heads, first = least(size.block_heads, size.heads - self.first_head), column_block * size.block_columns
+        self.columns = chosen(column_block < size.column_blocks - 1, size.block_columns, self.width - first)
+        self.start, self.length = self.first_head * self.width + first, (self.heads - 1) * self.width + self.columns
+
+    @staged
+    def strips(self, form: Entries, lanes: int, one_strip: bool) -> Iterator[_Strip]:
+        if one_strip:
+            yield _Strip(0, 0, 0)
+            return
+        before = 0
+        for head in range(self.heads if form.weights == "head" and not form.head_width else 1):
+            for column, _ in folding_kernel.strips(self.columns, lanes):
+                first = divide(self.start + column, form.head_width)[0] if form.head_width else self.first_head + head
+                yield _Strip(head * self.width + column, first, before)
+                before += lanes
 
 
 class _Rows:
-    """The staged entries: where their rows lie, their positions, and their weights if each has one."""
+    """The buffered entries: where their rows lie, their positions, and their weights if each has one."""
 
-    def __init__(self, fold: Fold, arrays: Arrays, ordered: bool, lanes: int, buffers: Pointer) -> None:
-        self.arrays, self.ordered, self.lanes, self.buffers = arrays, ordered, lanes, buffers
-        self.addresses, self.positions = (stack_array(int64, ROWS_STAGED + MOST_AHEAD) for _ in range(2))
-        self.factors, self.form = stack_array(fold.dtype, ROWS_STAGED + MOST_AHEAD), arrays.form
+    def __init__(self, job: FoldJob, size: SliceSizes, dtype: DType, has_order: bool, gathered: Pointer) -> None:
+        self.job, self.form, self.has_order, self.gathered = job, job.form, has_order, gathered
+        self.ahead, self.weights_each = size.buffering.ahead, size.weights_each
+        self.addresses, self.positions = (stack_array(int64, ROWS_BUFFERED + MOST_AHEAD) for _ in range(2))
+        self.factors = stack_array(dtype, ROWS_BUFFERED + MOST_AHEAD)
 
-    def stage(self, start: Word, count: Word, origin: Word, length: Word) -> None:
+    @staged
+    def refill(self, start: Word, count: Word, origin: Word, length: Word) -> None:
         """Find the rows of some entries, and of a few more, which are only prefetched."""
-        size = self.arrays.size
-        found = least(count + size.ahead, size.entries - start)
-        for strided in both_ways(size.layout > 0):
-            if strided or (self.ordered and self.form.sources):
-                self._find_each(start, found, origin, length if strided else None)
-            else:
-                self._find_several(start, found, origin)
-        with each(found, count + size.ahead) as turn:
-            self.addresses[turn] = address_of(self.buffers)
+        found = least(count + self.ahead, self.job.size.entries - start)
+        if self.job.size.values.layout:
+            self._find_each(start, found, origin, length)
+        elif self.has_order and self.form.sources:
+            self._find_each(start, found, origin, None)
+        else:
+            self._find_in_vectors(start, found, origin)
+        for turn in range(found, count + self.ahead):
+            self.addresses[turn] = address_of(self.gathered)
 
+    @staged
     def _find_each(self, start: Word, count: Word, origin: Word, length: Word) -> None:
         """With a `length`, that much of each row is gathered into a buffer."""
-        arrays, form, size = self.arrays, self.form, self.arrays.size
-        with each(0, count) as turn:
-            position = arrays.order[start + turn] if self.ordered else start + turn
-            if self.ordered:
+        job, form, size = self.job, self.form, self.job.size
+        for turn in range(count):
+            position = job.order[start + turn] if self.has_order else start + turn
+            if self.has_order:
                 require(within(position, size.entries))
-                later = arrays.order[least(start + turn + ROWS_STAGED, size.entries - 1)]
+                later = job.order[least(start + turn + ROWS_BUFFERED, size.entries - 1)]
                 if form.sources:
-                    prefetch(arrays.sources + later)
+                    prefetch(job.sources + later)
                 if form.weights:
-                    prefetch(arrays.weights + later * size.weights)
-            place = origin + arrays.row_of(position) * size.pitch
-            row = (
-                arrays.values + place
-                if length is None
-                else read(arrays.values, size.layout, place, length, self.buffers + turn * length)
-            )
+                    prefetch(job.weights + later * self.weights_each)
+            place = origin + job.row_of(position) * size.values.pitch
+            if length is None:
+                row = job.values + place
+            else:
+                row = read(job.values, size.values.layout, place, length, self.gathered + turn * length)
             self.addresses[turn], self.positions[turn] = address_of(row), position
             if form.weights == "row":
-                store(self.factors + turn, load(arrays.weights + position, 1))
+                store(self.factors + turn, load(job.weights + position, 1))
 
-    def _find_several(self, start: Word, count: Word, origin: Word) -> None:
+    @staged
+    def _find_in_vectors(self, start: Word, count: Word, origin: Word) -> None:
         """For rows that take at most one look-up."""
-        arrays, form, size = self.arrays, self.form, self.arrays.size
+        job, form = self.job, self.form
         for done, lanes in in_vectors(count, 8):
             rows = positions = splat(start + done, int64, lanes) + counting(lanes, int64)
-            if self.ordered or form.sources:
-                prefetch(named := (arrays.order if self.ordered else arrays.sources) + (start + done), 2048)
-                require_below(found := load(named, lanes), size.rows)
+            if self.has_order or form.sources:
+                named = (job.order if self.has_order else job.sources) + (start + done)
+                prefetch(named, _INDICES_AHEAD)
+                found = load(named, lanes)
+                require_below(found, job.size.rows)
                 rows = convert(convert(found, UNSIGNED_BY_SIZE[found.dtype.size]), int64)
-            first, pitch = address_of(arrays.values + origin), size.pitch * form.dtype.size
+            first, pitch = address_of(job.values + origin), job.size.values.pitch * form.dtype.size
             store(self.addresses + done, splat(first, int64, lanes) + rows * splat(pitch, int64, lanes))
-            store(self.positions + done, rows if self.ordered else positions)
+            store(self.positions + done, rows if self.has_order else positions)
             if form.weights == "row":
-                prefetch(weights := arrays.weights + (start + done), 2048)
-                store(self.factors + done, load(weights, lanes))
+                prefetch(job.weights + (start + done), _INDICES_AHEAD)
+                store(self.factors + done, load(job.weights + (start + done), lanes))
 
-    def _weights(self, turn: Word, head: Word, dtype: DType) -> Vector:
+    def _weights(self, turn: Word, head: Word, dtype: DType, lanes: int) -> Vector:
         """For a strip that starts at this head."""
-        form, lanes = self.form, self.lanes
+        form = self.form
         if form.weights == "row":
             return splat(load(self.factors + turn, 1), dtype, lanes)
-        first = self.arrays.weights + (self.positions[turn] * self.arrays.size.weights + head)
+        first = self.job.weights + (self.positions[turn] * self.weights_each + head)
         width = form.head_width or lanes
         if width >= 8:  # Loads that broadcast are cheaper than a shuffle.
             weights = join([splat(load(first + n, 1), dtype, width) for n in range(lanes // width)])
@@ -107,152 +196,185 @@ class _Rows:
         heads = [element // width for element in elements_in(form.dtype, lanes)]
         return convert(load(first, lanes // width), dtype).shuffle(heads)
 
-    def fold_into(self, fold: Fold, state: Variables, turns: tuple[Word, Word], strip: "_Strip") -> None:
-        dtype, lanes = self.form.dtype, self.lanes
-        with each(*turns) as turn:
-            later = pointer(self.addresses[turn + self.arrays.size.ahead], dtype) + strip.offset
+    @staged
+    def folded(self, fold: Fold, state: State, low: Word, high: Word, strip: _Strip) -> State:
+        """The state after one strip of the buffered entries `low` to `high`."""
+        dtype, lanes = self.form.dtype, state[0].lanes
+        for turn in range(low, high):
+            later = pointer(self.addresses[turn + self.ahead], dtype) + strip.offset
             prefetch(later, 0, lanes * dtype.size)
-            if strip.is_last and lanes > 4:
+            if lanes > 4:
                 prefetch(later + (lanes - 1))
             value = load_unordered(pointer(self.addresses[turn], dtype) + strip.offset, lanes)
-            weights = self._weights(turn, strip.head, fold.dtype) if self.form.weights else None
+            weights = self._weights(turn, strip.head, fold.dtype, lanes) if self.form.weights else None
             if self.form.adds:
-                value, weights = self.arrays.term(value, weights, fold.dtype), None
+                value, weights = self.job.term(value, weights, fold.dtype), None
             elif weights is not None:
-                value, weights = self.arrays.factors(convert(value, fold.dtype), weights)
-            state.values = folding_kernel.step(fold, state.values, value, self.positions[turn], weights)
+                value, weights = self.job.factors(convert(value, fold.dtype), weights)
+            state = folding_kernel.step(fold, state, value, self.positions[turn], weights)
+        return state
 
 
-class _Strip(NamedTuple):
-    offset: Word
-    """From the tile's first column."""
-    head: Word
-    before: Word
-    """The lanes of the tile's earlier strips."""
-    is_last: bool = False
-    """Whether it is known to end its row."""
+class _Target(NamedTuple):
+    """The columns of a scatter's target that a group's sums start from."""
+
+    row: Pointer
+    ahead: Word
+    """From there to a later group's, to prefetch."""
 
 
-class _Tile:
-    """The columns of a block: some whole heads, or part of one. Heads that a strip may span count as one."""
-
-    def __init__(self, size: Any, head_tile: Word, column_tile: Word) -> None:
-        self.width, self.first_head = size.head_width, head_tile * size.tile_heads
-        self.heads, first = least(size.tile_heads, size.heads - self.first_head), column_tile * size.tile_columns
-        self.columns = chosen(column_tile < size.column_tiles - 1, size.tile_columns, self.width - first)
-        self.corner, self.length = self.first_head * self.width + first, (self.heads - 1) * self.width + self.columns
-
-    def strips(self, form: Entries, lanes: int, count: int) -> Iterator[_Strip]:
-        """`count` of them unrolled, or for 0, any number in a loop."""
-
-        def head_at(offset: Word, otherwise: Word) -> Word:
-            return divide(self.corner + offset, form.head_width)[0] if form.head_width else otherwise
-
-        for number in range(count):
-            offset = self.width - lanes if 0 < number == count - 1 else number * lanes
-            yield _Strip(offset, head_at(offset, 0), number * lanes, number == count - 1)
-        if not count:
-            before = Variable(0)
-            with each(0, self.heads) if form.weights == "head" and not form.head_width else nullcontext(0) as head:
-                for column, _ in folding_kernel.strips(self.columns, lanes, False):
-                    yield _Strip(head * self.width + column, head_at(column, self.first_head + head), before.value)
-                    before.value += lanes
+class _Group(NamedTuple):
+    begin: Word
+    end: Word
+    origin: Word
+    """Where the block's columns start in the first row of the values."""
+    result: Pointer
+    target: _Target | None
 
 
-class _Target:
-    """The tile of a scatter's target that a group's sums start from."""
+def slices(
+    fold: Fold, form: Entries, index: DType, has_order: bool, lanes: int, one_strip: bool
+) -> Callable[..., None]:
+    """Without an order, the entries are sorted already. A block is one tile of the groups, over one span of columns."""
 
-    def __init__(self, arrays: Arrays, tile: _Tile, start: Word, lanes: int, buffer: Pointer) -> None:
-        self.arrays, self.tile, self.lanes = arrays, tile, lanes
-        self.row = read(arrays.target, arrays.size.target_layout, start, tile.length, buffer)
-
-    def copy_to(self, result: Pointer) -> None:
-        bits = UNSIGNED_BY_SIZE[result.dtype.size]
-        with when(~self.arrays.in_place):
-            for column, _ in folding_kernel.strips(self.tile.length, self.lanes, False):
-                stream(
-                    view(result + column, bits),
-                    load(view(self.row + column, bits), self.lanes),
-                    self.arrays.size.streaming,
-                )
-
-    def save_last(self, cells: Pointer) -> None:
-        """A last strip that overlaps its neighbour must start from what was there before either."""
-        last = self.tile.length - self.lanes
-        if self.lanes > 1:
-            with when(divide(last, self.lanes)[1] > 0):
-                cell = cells + divide(self.tile.length, self.lanes)[0] * self.lanes
-                store(cell, load_unordered(self.row + last, self.lanes))
-
-
-def slices(fold: Fold, form: Entries, index: DType, ordered: bool, lanes: int, strips: int) -> Callable[..., None]:
-    """A slice has this many strips of `lanes`, or any number for 0. Unless `ordered`, the entries are in order."""
-
-    def emit(call: int, first: int, last: int, worker: int) -> None:
-        size: Any = sizes(call, Sizes)
-        arrays, space = Arrays(call, form, index, size), scratch_or_stack(call, worker, uint8)
-        buffer = view(space + size.cell_bytes, form.dtype)
-        rows = _Rows(fold, arrays, ordered, lanes, buffer + size.longest)
-
-        def fold_group(begin: Word, end: Word, result: Pointer, target: _Target | None, ahead: Word = None) -> None:
-            for own in folding_kernel.by_length(fold, end - begin):
-                # Long groups have one strip in a loop, which keeps the code small.
-                fold_strips(own, strips if own is fold else 0, begin, end, result, target, ahead)
-
-        def fold_strips(
-            fold: Fold, strips: int, begin: Word, end: Word, result: Pointer, target: _Target | None, ahead: Word
-        ) -> None:
-            cells, state = view(space, fold.dtype), Variables(empty := folding_kernel.start(fold, lanes))
-            if target:
-                target.save_last(cells)
-            # A few rows at a time go through all the strips, whose states wait in cells meanwhile.
-            for turns in walk.pieces(end, size.chunk, size.batch, stage):
-                resumes, pauses = walk.place.value > begin, walk.staged_from.value + turns[1] < end
-                for strip in tile.strips(form, lanes, strips):
-                    cell = cells + strip.before * len(empty)
-                    state.values = empty
-                    if target:
-                        prefetch(target.row + (strip.offset + ahead), 0, lanes * form.dtype.size)
-                        state.values = [convert(load_unordered(target.row + strip.offset, lanes), fold.dtype)]
-                    with when(resumes | (word(strip.offset) < strip.before) if target else resumes, likely=False):
-                        state.values = folding_kernel.load_state(fold, cell, lanes)
-                    rows.fold_into(fold, state, turns, strip)
-                    for pausing in both_ways(pauses):
-                        if pausing:
-                            folding_kernel.store_state(fold, cell, state.values)
-                            continue
-                        results = folding_kernel.finish(
-                            fold, state.values, splat(end - begin, fold.tally, lanes), size, form.result
-                        )
-                        for number, field in enumerate(results):
-                            place = result + (number * size.inner + strip.offset)
-                            store_unordered(place, field, form.dtype, size.streaming)
-
-        def slot_of(group: Word) -> Word:
-            slot = Variable(group)
-            with when(size.named > 0):
-                slot.value = view(arrays.ids, int64)[group]
-            return slot.value
-
-        with each(first, last) as block:
-            rest, number = divide(block, size.tiles)
-            rest, column_tile = divide(rest, size.column_tiles)
-            outer, head_tile = divide(rest, size.head_tiles)
-            tile, walk = _Tile(size, head_tile, column_tile), Walk(arrays, number)
-            stage = partial(rows.stage, origin=outer * size.outer_pitch + tile.corner, length=tile.length)
-            for group, begin, end in walk.groups():
-                slot = slot_of(group) if form.adds else group
-                start = outer * size.result_outer_pitch + slot * size.result_pitch + tile.corner
-                if not form.adds:
-                    fold_group(begin, end, arrays.result + start, None)
+    @staged
+    def fold_group(
+        fold: Fold, size: SliceSizes, rows: _Rows, walk: _Walk, span: _Span, group: _Group, cells: Pointer
+    ) -> None:
+        target, empty = group.target, folding_kernel.start(fold, lanes)
+        if target and lanes > 1 and not one_strip:
+            # In place, a last strip that overlaps its neighbour must start from what was there before either.
+            whole, rest = divide(span.length, lanes)
+            if rest:
+                store(cells + whole * lanes, load_unordered(target.row + (span.length - lanes), lanes))
+        refill = partial(rows.refill, origin=group.origin, length=span.length)
+        # A few rows at a time go through all the strips, whose states wait in cells meanwhile.
+        for low, high in walk.pieces(group.end, size.buffering.chunk, size.buffering.batch, refill):
+            resumes, pauses = walk.place.value > group.begin, walk.chunk_start.value + high < group.end
+            for strip in span.strips(form, lanes, one_strip):
+                cell, state, in_cell = cells + strip.before * len(empty), empty, resumes
+                if target:
+                    prefetch(target.row + (strip.offset + target.ahead), 0, lanes * form.dtype.size)
+                    state = (convert(load_unordered(target.row + strip.offset, lanes), fold.dtype),)
+                    in_cell |= word(strip.offset) < strip.before
+                if rarely(in_cell):
+                    state = folding_kernel.load_state(fold, cell, lanes)
+                state = rows.folded(fold, state, low, high, strip)
+                if pauses:
+                    folding_kernel.store_state(fold, cell, state)
                     continue
-                target = _Target(arrays, tile, start, lanes, buffer)
-                for named in both_ways(begin < end):
-                    if named:
-                        later = slot_of(least(group + size.ahead, walk.high - 1))
-                        fold_group(begin, end, arrays.result + start, target, (later - slot) * size.result_pitch)
-                    else:
-                        target.copy_to(arrays.result + start)
+                count = splat(group.end - group.begin, fold.tally, lanes)
+                results = folding_kernel.finish(fold, state, count, size.common.constants, form.result)
+                for number, field in enumerate(results):
+                    place = group.result + (number * size.common.inner + strip.offset)
+                    store_unordered(place, field, form.dtype, size.streaming)
+
+    @staged
+    def slot_of(job: FoldJob, size: SliceSizes, group: Word) -> Word:
+        return view(job.ids, int64)[group] if form.adds and size.sparse else group
+
+    @staged
+    def kernel(call: Word, first: Word, last: Word, worker: Word) -> None:
+        size = sizes(call, SliceSizes)
+        job, space = FoldJob(call, form, index, size.common), scratch_or_stack(call, worker, uint8)
+        pitches, buffer = size.common.result, view(space + size.buffering.cell_bytes, form.dtype)
+        rows = _Rows(job, size, fold.dtype, has_order, buffer + size.columns.longest)
+        for block in range(first, last):
+            rest, tile = divide(block, size.tiles.number)
+            rest, column_block = divide(rest, size.columns.column_blocks)
+            outer, head_block = divide(rest, size.columns.head_blocks)
+            span, walk = _Span(size.columns, head_block, column_block), _Walk(job, size.tiles, tile)
+            origin = outer * size.common.values.outer_pitch + span.start
+            for number, begin, end in walk.groups():
+                slot, target = slot_of(job, size, number), None
+                start = outer * pitches.outer_pitch + slot * pitches.pitch + span.start
+                if form.adds:
+                    row = read(job.target, size.common.target_layout, start, span.length, buffer)
+                    if begin == end:
+                        if not job.in_place:
+                            _copy(row, job.result + start, span.length, lanes, size.streaming)
+                        continue
+                    later = slot_of(job, size, least(number + size.buffering.ahead, walk.high - 1))
+                    target = _Target(row, (later - slot) * pitches.pitch)
+                group = _Group(begin, end, origin, job.result + start, target)
+                for own in folding_kernel.by_length(fold, end - begin):
+                    fold_group(own, size, rows, walk, span, group, view(space, own.dtype))
         finish_streams(size.streaming)
 
-    return emit
+    return kernel
+
+
+@staged
+def _copy(row: Pointer, result: Pointer, length: Word, lanes: int, streaming: Word) -> None:
+    bits = UNSIGNED_BY_SIZE[result.dtype.size]
+    for column, _ in folding_kernel.strips(length, lanes):
+        stream(view(result + column, bits), load(view(row + column, bits), lanes), streaming)
+
+
+@staged
+def _elements(job: FoldJob, outer: Word, start: Word, count: Word, buffer: Pointer) -> Iterator[tuple[Word, Vector]]:
+    """The values of some entries of one element, a vector at a time, with its place among them."""
+    values = job.size.values
+    if not job.form.sources:
+        source = read(job.values, values.layout, outer * values.outer_pitch + start, count, buffer)
+        for done, lanes in in_vectors(count, 16):
+            yield done, load(source + done, lanes)
+    elif values.layout:
+        for done in range(count):
+            yield done, load(read(job.values, values.layout, job.row_of(start + done), 1, buffer), 1)
+    else:
+        for packed in both_ways(values.pitch == 1):
+            for done, lanes in in_vectors(count, 8):
+                prefetch(job.sources + (start + done), _INDICES_AHEAD)
+                rows = checked(job.sources + (start + done), range(lanes), job.size.rows)
+                yield done, picked([job.values + (row if packed else row * values.pitch) for row in rows], 1)
+
+
+def _with_lanes(fold: Fold, state: State, values: Vector, position: Word, count: Word) -> State:
+    """The state after the first `count` lanes."""
+    lanes = values.lanes
+    stepped = folding_kernel.step(fold, state, values, splat(position, fold.tally, lanes) + counting(lanes, fold.tally))
+    inside = counting(lanes, int32) < splat(count, int32, lanes)
+    return tuple(select(inside, *pair) for pair in zip(stepped, state, strict=True))
+
+
+def runs(fold: Fold, form: Entries, index: DType, lanes: int) -> Callable[..., None]:
+    """For slices of one element whose ids are in order. Vectors lie along a group, and merge at its end."""
+
+    @staged
+    def refill(start: Word, count: Word, job: FoldJob, outer: Word, terms: Pointer) -> None:
+        """A copy, since a group's last vector may reach past the end of the values."""
+        for done, value in _elements(job, outer, start, count, stack_array(form.dtype, RUN_TERMS_BUFFERED)):
+            if form.weights:
+                prefetch(job.weights + (start + done), _INDICES_AHEAD)
+            weight = load(job.weights + (start + done), value.lanes) if form.weights else None
+            store(terms + done, job.term(value, weight, fold.dtype))
+        store(terms + count, splat(0, fold.dtype, lanes))
+
+    @staged
+    def folded(fold: Fold, job: FoldJob, walk: _Walk, outer: Word, end: Word, terms: Pointer) -> State:
+        state = folding_kernel.start(fold, lanes)
+        later = job.values + (outer * job.size.values.outer_pitch + 2 * RUN_TERMS_BUFFERED)
+        refilling = partial(refill, job=job, outer=outer, terms=terms)
+        for short in both_ways(walk.is_one_piece(end, lanes)):
+            for low, high in walk.one_piece(end) if short else walk.pieces(end, RUN_TERMS_BUFFERED, lanes, refilling):
+                if not form.sources:
+                    prefetch(later + walk.place.value, 0, lanes * form.dtype.size)
+                state = _with_lanes(fold, state, load(terms + low, lanes), walk.place.value, high - low)
+        return folding_kernel.merge_lanes(fold, state)
+
+    @staged
+    def kernel(call: Word, first: Word, last: Word, worker: Word) -> None:
+        size = sizes(call, RunSizes)
+        job, terms = FoldJob(call, form, index, size.common), stack_array(fold.dtype, RUN_TERMS_BUFFERED + lanes)
+        store(terms, splat(0, fold.dtype, lanes))
+        for block in range(first, last):
+            outer, tile = divide(block, size.tiles.number)
+            walk = _Walk(job, size.tiles, tile)
+            for group, begin, end in walk.groups():
+                for own in folding_kernel.by_length(fold, end - begin, lanes):
+                    state, count = folded(own, job, walk, outer, end, terms), splat(end - begin, own.tally, 1)
+                    results = folding_kernel.finish(own, state, count, size.common.constants, form.result)
+                    store(job.result + (outer * size.common.groups + group) * len(results), join(list(results)))
+
+    return kernel

@@ -1,112 +1,138 @@
-"""Planning a fold into tables, which takes the entries in their own order."""
+"""Planning a fold into tables, which takes the entries in their own order. Threads divide the work in three ways:
 
-from collections.abc import Iterator
-from itertools import product
+- by outer rows, each of which has a table of its own;
+- into *partial tables*, each of a fixed share of the entries, which are then merged;
+- among *owners*, each of which has a range of the groups and picks out their entries.
+
+Short outer rows are taken together. A *stack* is several end to end, as one long row whose ids name a longer row of
+groups. A *band* is eight rows of single elements, transposed, so that they make slices which fill a vector.
+"""
+
+from enum import IntEnum
+from functools import partial
 from typing import NamedTuple
 
-from opwright.backends.cpu.groups import lengths, stacking
-from opwright.backends.cpu.groups.forms import (
-    IDS,
-    RESULT,
-    STACK_BYTES,
-    TABLES,
+from opwright.backends.cpu import sum_order
+from opwright.backends.cpu.groups.folding import (
+    Arrays,
+    CommonSizes,
     Folding,
     Run,
+    after_checking,
     altered,
-    entries_of,
+    counters_for,
+    fold_job,
     lane_choices,
     lanes_for,
+    or_else,
 )
 from opwright.backends.cpu.indexing import sort
-from opwright.backends.cpu.indexing.shares import CACHED_BYTES, owner_count, table_count
 from opwright.backends.cpu.indexing.slices import placement
-from opwright.backends.cpu.indexing.sort import CHUNK, MOST_AHEAD
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.layout.strided import grain_of
-from opwright.backends.cpu.runtime.jobs import Job, ceil_div, job, round_up, should_stream, threads_for
+from opwright.backends.cpu.machine import CACHE_LINE, L2_BYTES, L3_BYTES, PREFETCH_BYTES
+from opwright.backends.cpu.runtime.jobs import ceil_div, job, round_up, should_stream, threads_for
 from opwright.backends.cpu.runtime.memory import allocator_for
+from opwright.backends.cpu.runtime.words import Address
 from opwright.backends.cpu.selection.select import SET_PLACES
+from opwright.backends.meta import Meta
+from opwright.core.dtypes import DType
 from opwright.core.parameters import Array
+from opwright.core.symbols import greater, lesser
 from opwright.scalar.folds import MOST_FLOAT32_TERMS, Fold
 
 BAND = 8
-"""Outer rows of single elements that the kernel can take as the columns of one slice."""
-WIDEST = 4096
-"""Elements in a slice."""
 PACKED_LANES = 4
 """Slices up to this wide are loaded several at a time, so they must follow each other."""
-SCREENED_ROUNDINGS = 60
-"""An addition is not counted if it errs by less than this many roundings of its term."""
-SCREENED_CHUNK = 4 * CHUNK
-"""Counting waits for memory once in each chunk, so those are longer."""
 
-_STRIP_BYTES = 128
-# A transposed input is gathered quickly only if this many slices come at once.
-_FEWEST_READ = 16
 _BAND_CHUNK, _SHORTEST_BAND = 256, 32
-_SUM_WIDTHS = (1, 2, 3, 4, 5, 6, 7, 8, 12, 16)
-# Below this many elements a fixed width saves less time than a call takes, so it is not worth a variant.
-_FEWEST_SPECIALISED = 4096
+_STACK_ELEMENTS, _LONGEST_STACKED = 2048, 256
+_MERGED_ELEMENTS = 4096
 
 
-class Shape(NamedTuple):
+class Form(NamedTuple):
     """The structural constants of a variant."""
 
     lanes: int
-    single: bool
-    """Whether a slice is `lanes` wide."""
-    owning: bool = False
-    """Whether a block takes only the entries of its own groups."""
+    one_strip: bool
+    """Whether a slice is just `lanes` wide."""
     banded: bool = False
+    owned: bool = False
     spaced: bool = False
     """Whether the table is a result whose slices lie apart."""
     counted: bool = False
     """Whether the table comes with counters, to find a group that is too long for a float32 sum."""
 
 
-class Sizes(NamedTuple):
-    layout: int
-    pitch: int
-    outer_pitch: int
-    target_layout: int
-    set_places: int
-    fill: int
-    ddof: int
-    scale: int
-    outer: int
-    entries: int
-    all_entries: int
-    """Of all the outer rows. If they are stacked, the last stack may have fewer entries and groups."""
-    rows: int
-    groups: int
-    all_groups: int
-    inner: int
+class Role(IntEnum):
+    """What a block does."""
+
+    IN_RESULT = 0
+    """It fills a table of plain sums, which is the result."""
+    IN_SCRATCH = 1
+    """It fills a table of its own, and then finishes it."""
+    PARTIAL = 2
+    MERGE = 3
+
+
+class Table(NamedTuple):
+    """A table has its cells, then any tallies, then any counters."""
+
     cell_pitch: int
     """Elements from one group's cells to the next's."""
-    result_outer_pitch: int
-    tallies: int
-    """Where in a table they start, in bytes."""
+    first_tally: int
+    """In bytes, as is the next."""
     first_counter: int
-    """The same, for the counters of a partial table's entries."""
     counters: int
-    table: int
+    pitch: int
     """Elements from one partial table to the next."""
-    tables: int
-    direct: int
-    """Whether the result is itself the table."""
-    checks: int
-    """Whether a block checks all the ids before it writes."""
+    copies: int
+
+
+class Shares(NamedTuple):
+    """The blocks of one outer row, and the most that each has."""
+
+    number: int
+    groups: int
+    entries: int
+
+
+class Reading(NamedTuple):
     chunk: int
+    """Entries at a time."""
     buffer_bytes: int
-    uncached: int
+    ahead: int
+    uncached_bytes: int
+    """How far the data that are read at random exceed the cache."""
     streaming: int
     """Whether the entries are too many to be in any cache."""
-    ahead: int
-    fills: int
-    shares: int
-    """Blocks for each outer row."""
-    share_groups: int
-    share_entries: int
+    set_places: Address
+
+
+class Totals(NamedTuple):
+    """Over all the outer rows, since the last stack or band may be short."""
+
+    outer: int
+    entries: int
+    groups: int
+
+
+class Sizes(NamedTuple):
+    common: CommonSizes
+    """Of one stack."""
+    totals: Totals
+    role: int
+    table: Table
+    shares: Shares
+    reading: Reading
+    checks_ids: int
+    """Whether a block checks all the ids before it writes."""
+
+
+class StackSizes(NamedTuple):
+    entries: int
+    groups: int
+    rows: int
 
 
 def is_plain(fold: Fold) -> bool:
@@ -114,191 +140,228 @@ def is_plain(fold: Fold) -> bool:
     return fold.reduce in ("sum", "prod") and fold.counts == "unused" and not (fold.skip_nan or fold.scales)
 
 
-def screens(fold: Fold, shape: Shape) -> bool:
-    """Whether it counts only additions that lose much of their term. A store for each would slow narrow sums down."""
-    return shape.counted and is_plain(fold) and shape.single and shape.lanes <= PACKED_LANES
-
-
-def most_counted(fold: Fold, shape: Shape) -> int:
-    return MOST_FLOAT32_TERMS - SCREENED_ROUNDINGS * screens(fold, shape)
-
-
 def _fold(loop: Folding, width: int) -> Fold:
     # A lone element shares a cache line with its count. For more, one count serves all.
     return loop.fold(knows_counts=width > 1)
 
 
-def _hopeful_fold(loop: Folding) -> Fold | None:
-    """For extremes of single elements, a quicker fold that gives up at a NaN or at the least extreme value."""
-    suits = loop.reduce in ("min", "max") and not loop.skips and not loop.raw
-    return altered(loop.fold(), counts="inferred") if suits else None
-
-
-def _variant(loop: Folding, fold: Fold, shape: Shape) -> Variant:
-    return Variant("groups.tables_kernel.tables", (fold, entries_of(loop), sort.index_dtype(loop.ids), shape))
-
-
-def _sum_lanes(loop: Folding) -> int:
-    """For sums of any width. Widening costs more instructions, which a longer step wins back."""
-    return 32 if loop.wide else 64 // loop.fold().dtype.size
-
-
-def _strips(loop: Folding) -> list[tuple[int, bool]]:
-    if is_plain(fold := _fold(loop, BAND)):
-        return [(_sum_lanes(loop), False), *((width, True) for width in _SUM_WIDTHS)]
-    return [each for each in product(lane_choices(fold, _STRIP_BYTES), (False, True)) if each != (1, False)]
-
-
-def variants(loop: Folding) -> Iterator[Variant]:
-    for (lanes, single), owning in product(_strips(loop), (False, True)):
-        yield _variant(loop, _fold(loop, lanes), Shape(lanes, single, owning))
-        if loop.adds and not loop.sources and loop.fold().dtype == loop.values.dtype:
-            yield _variant(loop, loop.fold(), Shape(lanes, single, owning, spaced=True))
-        if loop.fold().drifts and not owning and not lengths.has_counts(loop):
-            yield _variant(loop, _fold(loop, lanes), Shape(lanes, single, counted=True))
-    if not loop.sources:
-        yield _variant(loop, _fold(loop, BAND), Shape(BAND, True, banded=True))
-    if hopeful := _hopeful_fold(loop):
-        yield from (_variant(loop, hopeful, Shape(1, True, owning)) for owning in (False, True))
-    yield from (each(sort.index_dtype(loop.ids)) for each in (sort.check_variant, stacking.variant))
-
-
 def slot_bytes(loop: Folding) -> int:
+    """Of one group's cells."""
     fold = _fold(loop, loop.shape[2])
-    return loop.shape[2] * len(fold.start) * fold.dtype.size
+    return loop.shape[2] * (len(fold.start) * fold.dtype.size)
 
 
 def partial_tables(loop: Folding) -> int:
-    """How many. To merge a widened slot costs as much as two."""
-    parts = 1 + loop.wide
-    return table_count(loop.count, parts * loop.size, slot_bytes(loop) // parts)
+    """How many are worth merging: a power of 2, which rests on the shape alone."""
+    if loop.shape[0] != 1 or loop.count < 4 * loop.size:
+        return 1
+    # To merge a widened slot costs as much as two.
+    count, slots, slot = loop.count, loop.size * (1 + loop.wide), slot_bytes(loop) // (1 + loop.wide)
+    # Merging moves each table between cores, which wide slices can avoid at no cost by each having an owner.
+    repaid = count // (slots * (2 if slot < 256 else 32))
+    if slot > 16:
+        repaid = greater(repaid // 4, lesser(2, repaid))
+    if repaid < 2:
+        return 1
+    table_bytes = slots * slot
+    affordable = greater(count, sum_order.CACHED_TABLE_BYTES) * 4 // table_bytes
+    # Two may be larger, since owners share the cache lines of narrow slices. That costs most if those come from memory.
+    spare_bytes = count * (64 if count * slot > sum_order.UNCACHED_ENTRY_BYTES else 16)
+    affordable = greater(affordable, lesser(2, spare_bytes // table_bytes))
+    worth_a_thread = count * (slot + 16) // sum_order.LEAST_PARTIAL_TABLE_WORK
+    tables = greater(1, lesser(affordable, repaid, worth_a_thread, sum_order.MOST_PARTIAL_TABLES))
+    return 1 << tables.bit_length() - 1
 
 
-def reads_better(loop: Folding, values: Array) -> bool:
+def suits_transposed(loop: Folding, values: Meta) -> bool:
     """Whether the input is transposed, so that one table is quicker than sorting. Short groups get the same bits."""
-    suits = 1 < loop.shape[2] <= WIDEST and not loop.sources and loop.size <= loop.count
-    return suits and grain_of(values) is not None and placement(values, loop.axis).layout is not None
+    if loop.sources or grain_of(values) is None or placement(values, loop.axis).layout is None:
+        return False
+    return 1 < loop.shape[2] <= sum_order.WIDEST_TABLE and loop.size <= loop.count
 
 
-def _takes_bands(loop: Folding, values: Array, target_layout: Array | None) -> bool:
-    """Each sum keeps its order in a band, so this may rest on the layout and the threads."""
-    (outer, _, inner), direct = loop.shape, loop.adds and loop.fold().dtype == loop.values.dtype
-    costly = len(loop.fold(knows_counts=True).start) > 1
-    return (
-        inner == 1
-        and 2 * outer > BAND
-        and 3 * ceil_div(outer, BAND) >= min(threads_for(loop.work), outer)
-        and loop.count >= max(0 if costly else _SHORTEST_BAND, _FEWEST_SPECIALISED // outer)
-        and loop.count >= (3 * loop.size if direct else loop.size // 8)
-        and BAND * loop.size * slot_bytes(loop) <= 4 * CACHED_BYTES
-        and target_layout is None
-        and not loop.spacing
-        and placement(values, loop.axis).layout is None
-    )
+def stack_rows(outer: int, length: int, groups: int) -> int:
+    """How many outer rows, each of `length` elements, to take as one."""
+    is_worthwhile = outer > 1 and 0 < length <= _LONGEST_STACKED and outer * length >= 2 * _STACK_ELEMENTS
+    return _STACK_ELEMENTS // length if is_worthwhile and groups < 1 << 20 else 1
 
 
-def prepare(loop: Folding, tables: int, values: Array, target_layout: Array | None = None, guards: bool = False) -> Run:
-    """With `guards`, nothing is written before every id has been checked."""
-    inner, rest = loop.shape[2], (tables, values, target_layout, guards)
-    if _takes_bands(loop, values, target_layout):
-        return _prepare_fold(loop, _fold(loop, BAND), Shape(BAND, True, banded=True), *rest)
+class Stacker:
+    """Makes the ids of a stack from those of one row, or gives None for a bad id."""
+
+    def __init__(self, index: DType, sizes: StackSizes) -> None:
+        variant, length = Variant("groups.tables_kernel.stack_ids", (index,)), sizes.rows * sizes.entries
+        self._fill = job(variant, sizes, blocks=1, work=length * index.size)
+        self._new_ids = allocator_for((length,), index.numpy)
+
+    def __call__(self, ids: Array) -> Array | None:
+        return None if self._fill(ids, stacked := self._new_ids()) else stacked
+
+
+def prepare(loop: Folding, tables: int, values: Meta, target_layout: Address = None, checks_first: bool = False) -> Run:
+    """With `checks_first`, nothing is written before every id has been checked."""
+    outer, _, inner = loop.shape
+
+    def planned(fold: Fold, form: Form) -> Run:
+        return _prepare(loop, fold, form, tables, values, target_layout, checks_first)
+
+    if target_layout is None and _suits_bands(loop, values):
+        return planned(_fold(loop, BAND), Form(BAND, one_strip=True, banded=True))
     fold = _fold(loop, inner)
     if is_plain(fold):
-        single = inner in _SUM_WIDTHS and (inner == 1 or loop.shape[0] * loop.count * inner >= _FEWEST_SPECIALISED)
-        return _prepare_fold(loop, fold, Shape(inner if single else _sum_lanes(loop), single), *rest)
-    lanes = lanes_for(inner, lane_choices(fold, _STRIP_BYTES))
-    general = _prepare_fold(loop, fold, Shape(lanes, lanes == inner), *rest)
-    if inner > 1 or not (hopeful := _hopeful_fold(loop)):
-        return general
-    attempt = _prepare_fold(loop, hopeful, Shape(1, True), *rest)
-    return lambda *arrays: attempt(*arrays) and general(*arrays)
+        is_listed = inner <= sum_order.ONE_STRIP_WIDTHS[-1] and inner in sum_order.ONE_STRIP_WIDTHS
+        if is_listed and (inner == 1 or outer * loop.count * inner >= sum_order.FEWEST_IN_ONE_STRIP):
+            return planned(fold, Form(int(inner), one_strip=True))
+        # Widening costs more instructions, which a longer step wins back.
+        return planned(fold, Form(32 if loop.wide else CACHE_LINE // fold.dtype.size, one_strip=False))
+    lanes = lanes_for(inner, lane_choices(fold, sum_order.TABLE_STRIP_BYTES))
+    general = partial(planned, fold, Form(lanes, one_strip=lanes == inner))
+    if loop.reduce not in ("min", "max") or loop.skips or loop.raw or inner > 1:
+        return general()
+    # Extremes of single elements are quicker with no count. That fold gives up at a NaN or at the least extreme value.
+    return or_else(planned(altered(loop.fold(), counts="inferred"), Form(1, one_strip=True)), general)
 
 
-def _prepare_fold(
-    loop: Folding, fold: Fold, shape: Shape, tables: int, values: Array, target_layout: Array | None, guards: bool
-) -> Run:
-    (outer, rows, inner), work, item, index = loop.shape, loop.work, fold.dtype.size, sort.index_dtype(loop.ids)
-    direct = is_plain(fold) and fold.dtype == loop.result.dtype and tables == 1 and not shape.banded
-    stacks = not shape.banded and not fold.reduce.startswith("arg") and loop.size < 1 << 20
-    stacks = stacks and loop.result_pitches[1] == loop.size * loop.result_pitches[0]
-    stack = stacking.stack_for(outer, inner * max(loop.count, 0 if direct else loop.size)) if stacks else 1
-    count, groups = stack * loop.count, stack * loop.size
-    width, bands = (BAND, ceil_div(outer, BAND)) if shape.banded else (inner, ceil_div(outer, stack))
-    cell_pitch = width if is_plain(fold) else round_up(width, shape.lanes) * len(fold.start)
-    owners = owner_count(bands, count, groups, cell_pitch * item, work) if tables == 1 and not shape.banded else 1
-    share_groups = ceil_div(groups, owners)
-    shares = ceil_div(groups, share_groups)
+def _suits_bands(loop: Folding, values: Meta) -> bool:
+    """Each sum keeps its order in a band, so this may rest on the layout and the threads."""
+    outer, _, inner = loop.shape
+    if 2 * outer <= BAND or inner != 1 or loop.spacing or placement(values, loop.axis).layout is not None:
+        return False
+    keeps_threads_busy = 3 * ceil_div(outer, BAND) >= lesser(threads_for(loop.work), outer)
+    shortest = 0 if len(loop.fold(knows_counts=True).start) > 1 else _SHORTEST_BAND
+    # A scatter that could add straight into its result must also repay transposing its target.
+    repays_the_table = 3 * loop.size if loop.adds and loop.fold().dtype == loop.values.dtype else loop.size // 8
+    is_long_enough = loop.count >= greater(shortest, repays_the_table, sum_order.FEWEST_IN_ONE_STRIP // outer)
+    return keeps_threads_busy and is_long_enough and BAND * loop.size * slot_bytes(loop) <= 2 * L2_BYTES
+
+
+def _owners(stacks: int, entries: int, groups: int, slot: int, work: int) -> int:
+    """Into how many ranges of groups to cut one table, which changes no result."""
+    threads = threads_for(work)
+    if threads <= stacks:
+        return 1
+    # Every owner reads every id, which pays only if a step costs much more than that.
+    if slot < 2 * CACHE_LINE:
+        steps_are_cheap = slot < 32 and threads <= 2 and entries >= 3 * groups
+        if groups * slot <= (L3_BYTES // 8 if steps_are_cheap else L2_BYTES // 2):
+            return 1
+    return lesser(ceil_div(threads, stacks), groups)
+
+
+def _table(fold: Fold, width: int, cell_pitch: int, groups: int, counters: int, copies: int) -> Table:
+    item = fold.dtype.size
     # Narrow cells are cleared and finished eight at a time.
-    tallies = round_up((round_up(share_groups, 8) if width <= 4 else share_groups) * cell_pitch, 32)
-    first_counter = round_up(tallies + (share_groups + 8) * (fold.counts == "given"), 32)
-    counted = fold.drifts and tables > 1 and not lengths.has_counts(loop)
-    shape = shape._replace(owning=owners > 1, spaced=bool(loop.spacing), counted=counted)
-    counters = lengths.counters_for(ceil_div(count, tables), groups, most_counted(fold, shape)) * counted
-    # An odd number of cache lines apart, so that the tables fall in different cache sets.
-    table = first_counter + round_up(counters // item, 32) + 16
-
-    packed = shape.single and not loop.sources and shape.lanes <= PACKED_LANES
-    lying, row_bytes = placement(values, loop.axis, packed=packed, stacked=stack > 1), inner * loop.values.dtype.size
-    buffered = lying.layout is not None or target_layout is not None
-    chunk = (
-        _BAND_CHUNK
-        if shape.banded
-        else max(_FEWEST_READ, min(CHUNK, 4 * CHUNK // inner))
-        if buffered or tables > 1
-        else CHUNK
+    first_tally = round_up((round_up(groups, 8) if width <= 4 else groups) * cell_pitch, 32)
+    first_counter = round_up(first_tally + groups + 8, 32) if fold.counts == "given" else first_tally
+    return Table(
+        cell_pitch=cell_pitch,
+        first_tally=first_tally * item,
+        first_counter=first_counter * item,
+        counters=counters,
+        # An odd number of cache lines, so that partial tables fall in different cache sets.
+        pitch=first_counter + round_up(counters // item, 32) + 16,
+        copies=copies,
     )
-    chunk = SCREENED_CHUNK if screens(fold, shape) and not buffered else chunk
-    buffer_bytes = round_up(max(chunk * row_bytes, CHUNK * 8), 64) * buffered
-    if shape.banded:
-        buffer_bytes = round_up(BAND * 8 * max(chunk, groups * len(fold.finished)), 64)
-    # Any other table is a block's own, and is filled, with every id met, before the result is written.
-    guards = guards and direct and stack == 1
-    checks = guards and bands * shares <= threads_for(work) and count <= 4 * sort.CHECK_BLOCK
+
+
+def _reading(loop: Folding, fold: Fold, form: Form, table: Table, groups: int, buffered: bool) -> Reading:
+    inner, row_bytes = loop.shape[2], loop.shape[2] * loop.values.dtype.size
+    chunk, buffer_bytes = sort.CHUNK, 0
+    if form.banded:
+        chunk = _BAND_CHUNK
+        buffer_bytes = BAND * 8 * greater(chunk, groups * len(fold.finished))
+    elif buffered or table.copies > 1:
+        most = sum_order.PARTIAL_TABLE_CHUNK if table.copies > 1 else sort.CHUNK
+        # A transposed input is gathered quickly only if 16 slices come at once.
+        chunk = greater(16, lesser(most, 4 * most // inner))
+        buffer_bytes = round_up(greater(chunk * row_bytes, sort.CHUNK * 8), CACHE_LINE) if buffered else 0
+    # The table need only fit a cache that is further out.
+    at_random = greater(table.first_tally // 4, loop.values.nbytes if loop.sources else 0)
+    return Reading(
+        chunk=chunk,
+        buffer_bytes=buffer_bytes,
+        ahead=greater(2, lesser(sort.MOST_AHEAD, PREFETCH_BYTES // row_bytes)),
+        uncached_bytes=greater(at_random - L2_BYTES // 2, 0),
+        streaming=not form.banded and should_stream(loop.values.nbytes + loop.ids.nbytes),
+        set_places=SET_PLACES,
+    )
+
+
+def _stack(loop: Folding, fold: Fold, in_result: bool) -> int:
+    (outer, _, inner), pitches = loop.shape, loop.result_pitches
+    if fold.reduce.startswith("arg") or (loop.spacing and pitches.outer_pitch != loop.size * pitches.pitch):
+        return 1
+    return stack_rows(outer, inner * greater(loop.count, 0 if in_result else loop.size), loop.size)
+
+
+def _prepare(
+    loop: Folding, fold: Fold, form: Form, tables: int, values: Meta, target_layout: Address, checks_first: bool
+) -> Run:
+    (outer, _, inner), index, is_partial = loop.shape, sort.index_dtype(loop.ids), tables > 1
+    in_result = is_plain(fold) and fold.dtype == loop.result.dtype and not is_partial and not form.banded
+    stack = 1 if form.banded else _stack(loop, fold, in_result)
+    stacks, entries, groups = ceil_div(outer, BAND if form.banded else stack), stack * loop.count, stack * loop.size
+    width = BAND if form.banded else inner
+    cell_pitch = width if is_plain(fold) else round_up(width, form.lanes) * len(fold.start)
+
+    owners = 1
+    if not is_partial and not form.banded:
+        owners = _owners(stacks, entries, groups, cell_pitch * fold.dtype.size, loop.work)
+    share_groups, share_entries = ceil_div(groups, owners), ceil_div(entries, tables)
+    shares = Shares(tables if is_partial else ceil_div(groups, share_groups), share_groups, share_entries)
+    counted = is_partial and fold.drifts and not loop.has_counts
+    counters = counters_for(share_entries, groups, MOST_FLOAT32_TERMS) if counted else 0
+    table = _table(fold, width, cell_pitch, share_groups, counters, tables)
+    form = form._replace(owned=owners > 1, spaced=bool(loop.spacing), counted=counted)
+
+    packed = form.one_strip and form.lanes <= PACKED_LANES and not loop.sources
+    common = loop.common_sizes(placement(values, loop.axis, packed=packed, stacked=stack > 1), target_layout)
+    buffered = common.values.layout is not None or target_layout is not None
+    # Any other table is filled, with every id met, before the result is written. Stacking checks the ids too.
+    checks_first = checks_first and in_result and stack == 1
+    is_short = checks_first and entries <= 4 * sort.CHECK_BLOCK and stacks * shares.number <= threads_for(loop.work)
     sizes = Sizes(
-        *(0, lying.pitch, stack * lying.outer_pitch, 0, 0, *loop.words),
-        *(outer, count, outer * loop.count, rows, groups, outer * loop.size, inner),
-        *(
-            loop.spacing[0] if loop.spacing else cell_pitch,
-            stack * loop.result_pitches[1],
-            tallies * item,
-            first_counter * item,
-            counters,
-            table,
-            tables,
-            direct,
-            checks,
-            chunk,
-            buffer_bytes,
+        common=common._replace(
+            entries=entries,
+            groups=groups,
+            values=common.values._replace(outer_pitch=stack * common.values.outer_pitch),
+            result=common.result._replace(outer_pitch=stack * common.result.outer_pitch),
         ),
-        uncached=max(share_groups * cell_pitch * item // 4, loop.values.nbytes * bool(loop.sources)) > CACHED_BYTES,
-        streaming=should_stream(loop.values.nbytes + loop.ids.nbytes) and not shape.banded,
-        ahead=max(2, min(MOST_AHEAD, 4096 // row_bytes)),
-        fills=True,
+        totals=Totals(outer=outer, entries=outer * loop.count, groups=outer * loop.size),
+        role=Role.PARTIAL if is_partial else Role.IN_RESULT if in_result else Role.IN_SCRATCH,
+        table=table,
         shares=shares,
-        share_groups=share_groups,
-        share_entries=ceil_div(count, tables),
+        reading=_reading(loop, fold, form, table, groups, buffered),
+        checks_ids=is_short,
     )
 
-    def phase(sizes: Sizes, work: int, scratch: int) -> Job:
-        words = [lying.layout, *sizes[1:3], target_layout, SET_PLACES, *sizes[5:]]
-        variant, scratch = _variant(loop, fold, shape), scratch * (scratch > STACK_BYTES)
-        return job(variant, words, blocks=bands * sizes.shares, work=work, scratch=scratch, result=RESULT)
+    variant = Variant("groups.tables_kernel.tables", (fold, loop.entries, index, form))
+    scratch = sizes.reading.buffer_bytes + (0 if in_result or is_partial else table.pitch * fold.dtype.size)
+    fill = fold_job(variant, sizes, blocks=stacks * shares.number, work=loop.work, scratch=scratch)
+    if is_partial:
+        return _then_merged(fill, variant, sizes, fold.dtype, inner * loop.values.dtype.size)
+    if stack > 1:
+        stacker = Stacker(index, StackSizes(entries=loop.count, groups=loop.size, rows=stack))
+        return lambda arrays: 1 if (ids := stacker(arrays.ids)) is None else fill(arrays._replace(ids=ids))
+    return after_checking(loop, fill) if checks_first and not is_short else fill
 
-    if tables == 1:
-        whole = phase(sizes, work, buffer_bytes + table * item * (not direct))
-        if checks or not guards:
-            return stacking.stacking(whole, index, loop.count, loop.size, stack)
-        check = sort.range_check(index, count, groups)
-        return lambda *arrays: check(arrays[IDS]) or whole(*arrays)
-    merged = round_up(ceil_div(4096, cell_pitch), 8)
-    merging = sizes._replace(fills=False, shares=ceil_div(groups, merged), share_groups=merged)
-    fill = phase(sizes._replace(shares=tables), work, buffer_bytes)
-    finish = phase(merging, tables * table * item, merged * row_bytes * (target_layout is not None))
+
+def _then_merged(fill: Run, variant: Variant, sizes: Sizes, dtype: DType, row_bytes: int) -> Run:
+    share_groups = round_up(ceil_div(_MERGED_ELEMENTS, sizes.table.cell_pitch), 8)
+    shares = Shares(number=ceil_div(sizes.common.groups, share_groups), groups=share_groups, entries=0)
+    elements = sizes.table.copies * sizes.table.pitch
+    merge = fold_job(
+        variant,
+        sizes._replace(role=Role.MERGE, shares=shares),
+        blocks=shares.number,
+        work=elements * dtype.size,
+        scratch=0 if sizes.common.target_layout is None else share_groups * row_bytes,
+    )
     # With room to start at a cache line.
-    new_tables = allocator_for((tables * table + 64 // item,), fold.dtype.numpy)
+    new_tables = allocator_for((elements + CACHE_LINE // dtype.size,), dtype.numpy)
 
-    def run(*given: Array) -> int:
-        arrays = *given[:TABLES], new_tables(), *given[TABLES + 1 :]
-        return fill(*arrays) or finish(*arrays)
+    def run(given: Arrays) -> int:
+        arrays = given._replace(tables=new_tables())
+        return fill(arrays) or merge(arrays)
 
     return run

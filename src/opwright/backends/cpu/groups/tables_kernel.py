@@ -1,146 +1,403 @@
 """The kernel that folds each entry into its group's place in a table, and then finishes the table."""
 
-from collections.abc import Callable
-from typing import Any
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
 
-from opwright.backends.cpu.groups.bands_kernel import Band
-from opwright.backends.cpu.groups.cells_kernel import Cells
-from opwright.backends.cpu.groups.chunks_kernel import Chunk, reads, when_in_runs
-from opwright.backends.cpu.groups.entries_kernel import Arrays, scratch_or_stack
-from opwright.backends.cpu.groups.forms import RESULT, TABLES, Entries
-from opwright.backends.cpu.groups.lengths_kernel import Counters
-from opwright.backends.cpu.groups.sums_kernel import Sums, store_changed
-from opwright.backends.cpu.groups.tables import BAND, Shape, Sizes, is_plain, most_counted, screens
-from opwright.backends.cpu.indexing.indexed_kernel import require_below
-from opwright.backends.cpu.jit.flow import Word, both_ways, chosen, each, in_vectors, require, same, when
+from opwright.backends.cpu.groups.cells_kernel import Cells, Entry, Sums, store_changed
+from opwright.backends.cpu.groups.counts_kernel import Counters
+from opwright.backends.cpu.groups.folding import Entries
+from opwright.backends.cpu.groups.folding_kernel import FoldJob, scratch_or_stack
+from opwright.backends.cpu.groups.tables import BAND, PACKED_LANES, Form, Role, Sizes, StackSizes, is_plain
+from opwright.backends.cpu.indexing.indexed_kernel import (
+    own_places,
+    picked,
+    prefetch_once,
+    prefetch_slice,
+    require_below,
+)
+from opwright.backends.cpu.jit.control import both_ways, chosen, in_vectors, require
+from opwright.backends.cpu.jit.convert import convert
 from opwright.backends.cpu.jit.frame import read, sizes, tensor
 from opwright.backends.cpu.jit.outlining import outlined
-from opwright.backends.cpu.jit.simd import address_of, divide, least, load, most, pointer, store, view
-from opwright.backends.cpu.jit.values import Pointer, Vector, literal
-from opwright.backends.cpu.machine import CACHE_LINE
-from opwright.core.dtypes import DType, bool_, int8, uint8
-from opwright.scalar.folds import Fold
+from opwright.backends.cpu.jit.simd import (
+    address_of,
+    divide,
+    join,
+    least,
+    load,
+    most,
+    pointer,
+    prefetch,
+    splat,
+    store,
+    view,
+    within,
+)
+from opwright.backends.cpu.jit.staging import staged
+from opwright.backends.cpu.jit.values import Pointer, Vector, Word, any_lane, literal
+from opwright.backends.cpu.layout.shuffles_kernel import transposed
+from opwright.backends.cpu.machine import CACHE_LINE, PREFETCH_BYTES
+from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int8, int32, uint8
+from opwright.scalar.folds import MOST_FLOAT32_TERMS, Fold
 
-_SHORT_ROW, _BAND_AHEAD = 2048, 1024
+# Several streams are read at once: the ids and the values, or the rows of a band.
+_STREAM_AHEAD, _BAND_AHEAD = PREFETCH_BYTES // 2, PREFETCH_BYTES // 4
+_SPACED_ELEMENTS_AHEAD = 32
 
 
-def _rows(arrays: Arrays, outer: Word, first: Word, count: Word, buffer: Pointer, banded: bool) -> Pointer:
+def tables(fold: Fold, entries: Entries, index: DType, form: Form) -> Callable[..., None]:
+    """A block is a share of one outer row, or of one stack or band of them. Its `Role` says what it does."""
+
+    def table_at(size: Sizes, base: Word, low: Word) -> Cells | Sums:
+        parts = fold, form, size, pointer(base, uint8), low
+        return Sums(*parts, entries.adds) if is_plain(fold) else Cells(*parts)
+
+    def add_chunk(call: Word, base: Word, low: Word, slots: Word, rows: Word, first: Word, count: Word) -> None:
+        size = sizes(call, Sizes)
+        job, table = FoldJob(call, entries, index, size.common), table_at(size, base, 0)
+        chunk = _Chunk(job, form, table, low if form.owned else 0, slots, pointer(rows, entries.dtype), first, count)
+        chunk.add_owned() if form.owned else chunk.add_all()
+
+    @staged
+    def kernel(call: Word, first: Word, last: Word, worker: Word) -> None:
+        size = sizes(call, Sizes)
+        job, buffer = FoldJob(call, entries, index, size.common), scratch_or_stack(call, worker, entries.dtype)
+        common, shares, role = size.common, size.shares, size.role
+        if entries.adds and not form.banded and size.checks_ids:
+            for done, lanes in in_vectors(common.entries, 16):
+                require_below(load(job.ids + done, lanes), common.groups)
+        for block in range(first, last):
+            outer, share = (block * BAND, 0) if form.banded else divide(block, shares.number)
+            # A block has a range of the groups, unless it fills a partial table from a range of the entries.
+            low, begin = (0, share * shares.entries) if role == Role.PARTIAL else (share * shares.groups, 0)
+            groups = least(common.groups, size.totals.groups - outer * common.groups)
+            slots = most(least(shares.groups, groups - low), 0)
+            end = least(begin + shares.entries, least(common.entries, size.totals.entries - outer * common.entries))
+
+            base, skipped = address_of(job.tables) + CACHE_LINE - 1 & -CACHE_LINE, low
+            if role == Role.IN_RESULT:
+                base = address_of(job.result + outer * common.result.outer_pitch)
+            elif role == Role.IN_SCRATCH:
+                base, skipped = address_of(buffer) + size.reading.buffer_bytes, 0
+            elif role == Role.PARTIAL:
+                base += share * size.table.pitch * fold.dtype.size
+            table = table_at(size, base, skipped)
+
+            if role != Role.MERGE:
+                _start(job, form, table, outer, low, slots, buffer)
+                for start in range(begin, end, size.reading.chunk):
+                    count, rows = least(size.reading.chunk, end - start), buffer
+                    if _reads_values(fold) and not entries.sources:
+                        rows = _slices(job, size, form, outer, start, count, buffer)
+                    outlined(add_chunk, call, address_of(table.cells), low, slots, address_of(rows), start, count)
+            if role == Role.IN_SCRATCH or role == Role.MERGE:
+                _finish(job, form, table, outer, low, slots, buffer)
+
+    return kernel
+
+
+def _reads_values(fold: Fold) -> bool:
+    return fold.reduce != "count" or fold.skip_nan
+
+
+def _counters_of(table: Cells | Sums) -> Counters:
+    return Counters(view(table.cells, int8) + table.size.table.first_counter, table.size.table.counters)
+
+
+@staged
+def _start(job: FoldJob, form: Form, table: Cells | Sums, outer: Word, low: Word, slots: Word, buffer: Pointer) -> None:
+    """A scatter starts from its target, but partial tables meet that only when they are merged."""
+    size = table.size
+    if isinstance(table, Cells) or not job.form.adds or size.role == Role.PARTIAL:
+        table.clear(slots)
+    elif form.banded:
+        _Band(job.target + outer * slots, slots, size.totals.outer - outer).read(slots, buffer, BAND * slots)
+        table.start_from(slots, buffer, 0, 0, buffer)
+    elif size.role != Role.IN_RESULT or not job.in_place:
+        first = (outer * job.size.groups + low) * table.inner
+        table.start_from(slots, job.target, job.size.target_layout, first, buffer)
+    if form.counted:
+        _counters_of(table).start(MOST_FLOAT32_TERMS)
+
+
+@staged
+def _slices(job: FoldJob, size: Sizes, form: Form, outer: Word, first: Word, count: Word, buffer: Pointer) -> Pointer:
     """Where some successive slices are to be found."""
-    size, item = arrays.size, arrays.form.dtype.size
-    start = outer * size.outer_pitch + first * size.pitch
-    if not banded:
-        return read(arrays.values, size.layout, start, count * size.inner, buffer)
-    ahead = chosen(size.entries * item <= _SHORT_ROW, BAND * size.outer_pitch, _BAND_AHEAD // item)
-    band = Band(arrays.values + start, size.outer_pitch, size.outer - outer)
-    for dense in both_ways(same(size.pitch, 1)):
-        band.read(count, buffer, ahead) if dense else band.read_apart(count, buffer, size.pitch)
+    values, item = job.size.values, job.form.dtype.size
+    start = outer * values.outer_pitch + first * values.pitch
+    if not form.banded:
+        return read(job.values, values.layout, start, count * job.size.inner, buffer)
+    band = _Band(job.values + start, values.outer_pitch, size.totals.outer - outer)
+    if values.pitch == 1:
+        short = job.size.entries * item <= 2 * _BAND_AHEAD
+        band.read(count, buffer, BAND * values.outer_pitch if short else _BAND_AHEAD // item)
+    else:
+        band.read_spaced(count, buffer, values.pitch)
     return buffer
 
 
-def _seed(arrays: Arrays, sums: Sums, outer: Word, low: Word, slots: Word, buffer: Pointer, banded: bool) -> None:
-    size = arrays.size
-    if banded:
-        Band(arrays.target + outer * slots, slots, size.outer - outer).read(slots, buffer, BAND * slots)
-        sums.seed(slots, buffer, 0, 0, buffer)
-        return
-    with when(~arrays.in_place | same(size.direct, 0)):
-        sums.seed(slots, arrays.target, size.target_layout, (outer * size.groups + low) * sums.inner, buffer)
+@staged
+def _finish(
+    job: FoldJob, form: Form, table: Cells | Sums, outer: Word, low: Word, slots: Word, buffer: Pointer
+) -> None:
+    size, slice_length = table.size, len(table.fold.finished) * (1 if form.banded else table.inner)
+    result = job.result + (outer * job.size.groups + low) * slice_length
+    if form.banded:
+        slices, length = view(buffer, result.dtype), job.size.groups * slice_length
+        table.finish(job.size.groups, slices)
+        for sparing in both_ways(job.form.adds and job.in_place):
+            _Band(result, length, size.totals.outer - outer).write(length, slices, sparing)
+    elif isinstance(table, Sums) and job.form.adds:
+        # Only a merge reads the target here, and its blocks are small enough for the buffer.
+        layout = job.size.target_layout if size.role == Role.MERGE else 0
+        target = read(job.target, layout, low * table.inner, slots * table.inner, buffer)
+        table.finish(slots, result, job.in_place, target)
+    else:
+        table.finish(slots, result)
 
 
-def _store_bits(place: Pointer, bits: Vector) -> None:
-    store(view(place, bits.dtype), bits)
+def _all_differ(ids: Vector) -> Word:
+    turned = (ids.shuffle([lane ^ flip for lane in range(ids.lanes)]) for flip in range(1, ids.lanes))
+    return ~any_lane(reduce(operator.or_, (ids == other for other in turned)))
 
 
-def _finish_band(arrays: Arrays, table: Cells | Sums, outer: Word, buffer: Pointer) -> None:
-    size, slices = arrays.size, view(buffer, arrays.form.result)
-    length = size.groups * len(table.fold.finished)
-    table.finish(size.groups, slices)
-    band = Band(arrays.result + outer * length, length, size.outer - outer)
-    for sparing in both_ways(arrays.in_place) if arrays.form.adds else [False]:
-        band.write(length, slices, store_changed if sparing else _store_bits)
+def _starts_with_runs(ids: Pointer) -> Word:
+    """Whether ids repeat often enough to tell runs from the chance repeats among few groups."""
+    return sum(chosen(ids[place] == ids[place + 1], 1, 0) for place in range(6)) >= 3
 
 
-def tables(fold: Fold, form: Entries, index: DType, shape: Shape) -> Callable[..., None]:
-    lanes, single, owning, banded, spaced, counted = shape
+def _part(strips: Vector, first: int, column: int, lanes: int) -> Vector:
+    return strips.shuffle(range(first + column, first + column + lanes))
 
-    def table_at(size: Any, base: Word, low: Word) -> Cells | Sums:
-        parts = fold, lanes, single, size, pointer(base, uint8), low
-        return Sums(*parts, form.adds, spaced) if is_plain(fold) else Cells(*parts)
 
-    def counters_at(size: Any, base: Word) -> Counters:
-        return Counters(pointer(base + size.first_counter, int8), size.counters)
+class _Chunk:
+    """Successive entries, which go by their places among these. The table has `slots` groups from `low`.
 
-    def add_chunk(call: Word, base: Word, low: Word, slots: Word, rows: Word, first: Word, count: Word) -> None:
-        size: Any = sizes(call, Sizes)
-        arrays, table = Arrays(call, form, index, size), table_at(size, base, 0)
-        counters = counters_at(size, base) if counted else None
-        chunk = Chunk(
-            arrays,
-            table,
-            low if owning else 0,
-            slots,
-            pointer(rows, form.dtype),
-            first,
-            count,
-            banded,
-            counters,
-            screens(fold, shape),
+    `rows` are the entries' slices, or if sources name those, a buffer for a few.
+    """
+
+    def __init__(
+        self,
+        job: FoldJob,
+        form: Form,
+        table: Cells | Sums,
+        low: Word,
+        slots: Word,
+        rows: Pointer,
+        first: Word,
+        count: Word,
+    ) -> None:
+        self.job, self.form, self.table, self.low, self.slots = job, form, table, low, slots
+        self.rows, self.first, self.count, self.ids = rows, first, count, job.ids + first
+        self.reading, self.reads = table.size.reading, _reads_values(table.fold)
+        self.reads_in_order = self.reads and not job.form.sources
+        self.packed = self.reads_in_order and form.one_strip and form.lanes <= PACKED_LANES
+        self.pitch = form.lanes if self.packed or form.banded else job.size.values.pitch
+        self.batch = 4 if isinstance(table, Sums) else 1
+        """The entries that are taken at a time."""
+        if form.one_strip and form.lanes <= 16:
+            self.batch = 8 if form.lanes == 1 else 4
+
+    @staged
+    def add_all(self) -> None:
+        batch, reading, done = self.batch, self.reading, self._add_runs()
+        whole = done + (self.count - done & -batch)
+        ahead = least(reading.ahead, self.job.size.entries - self.first - whole)
+        for prefetches in both_ways(reading.uncached_bytes | reading.streaming):
+            for place in range(done, whole, batch):
+                if prefetches and reading.uncached_bytes:
+                    self._prefetch_entries([place + ahead + turn for turn in range(batch)])
+                if prefetches and reading.streaming:
+                    self._prefetch_streams(place)
+                self._add([place + turn for turn in range(batch)], successive=True)
+        if batch > 1:
+            for place in range(whole, self.count):
+                self._add([place])
+
+    @staged
+    def _add_runs(self) -> Word:
+        """In a run of one id each step waits for the last, so take turns among four far places. Gives how many it took.
+
+        Only partial tables do, since one table keeps the entries' order.
+        """
+        form, quarter = self.form, self.count >> 2
+        if not form.one_strip or self.batch == 1 or form.banded or self.table.fold.reduce.startswith("arg"):
+            return 0
+        if self.table.size.role != Role.PARTIAL or quarter <= 8:
+            return 0
+        if not _starts_with_runs(self.ids) & _starts_with_runs(self.ids + 2 * quarter):
+            return 0
+        for first in range(quarter):
+            prefetch(self.ids + (self.count + 4 * first))
+            if self.reads_in_order:
+                prefetch(self.rows + (self.count + 4 * first) * self.pitch, 0, 4 * form.lanes * self.rows.dtype.size)
+            self._add([first + turn * quarter for turn in range(4)])
+        return 4 * quarter
+
+    @staged
+    def add_owned(self) -> None:
+        """Only the entries of the table's own groups."""
+        ahead, one_strip = self.reading.ahead, self.form.one_strip
+        mine, count = own_places(
+            self.ids, self.count, self.job.size.groups, self.low, self.slots, self.reading.set_places
         )
-        chunk.add_owned() if owning else chunk.add_all()
+        for turn in range(least(ahead, count)):
+            self._prefetch_owned([mine[turn]])
+        for done, batch in in_vectors(count, min(self.batch, 8 if self.table.selects else 4 if one_strip else 2)):
+            laters = [mine[done + ahead + turn] for turn in range(batch)]
+            self._prefetch_owned(laters)
+            self._add(
+                [mine[done + turn] for turn in range(batch)], laters if self.reads_in_order and not one_strip else ()
+            )
 
-    def emit(call: int, first: int, last: int, worker: int) -> None:
-        size: Any = sizes(call, Sizes)
-        arrays, buffer, several = (
-            Arrays(call, form, index, size),
-            scratch_or_stack(call, worker, form.dtype),
-            size.tables > 1,
-        )
-        if form.adds and not banded:
-            for done, count in in_vectors(chosen(size.checks > 0, size.entries, 0), 16):
-                require_below(load(arrays.ids + done, count), size.groups)
-        with each(first, last) as block:
-            outer, share = (block * BAND, 0) if banded else divide(block, size.shares)
-            # A block has a range of the groups, unless it fills a partial table from a range of the entries.
-            fills_partial = several & (size.fills > 0)
-            low = chosen(fills_partial, 0, share * size.share_groups)
-            groups = least(size.groups, size.all_groups - outer * size.groups)
-            slots = most(least(size.share_groups, groups - low), 0)
-            first_byte = address_of(tensor(call, chosen(several, TABLES, RESULT), fold.dtype))
-            shared = pointer(chosen(several, first_byte + CACHE_LINE - 1 & -CACHE_LINE, first_byte), fold.dtype)
-            shared += chosen(fills_partial, share * size.table, outer * size.result_outer_pitch)
-            own = ~several & same(size.direct, 0)
-            base = chosen(own, address_of(buffer) + size.buffer_bytes, address_of(shared))
-            table = table_at(size, base, chosen(own, 0, low))
-            with when(size.fills > 0):
-                begin = chosen(several, share * size.share_entries, 0)
-                end = least(begin + size.share_entries, least(size.entries, size.all_entries - outer * size.entries))
-                if screens(fold, shape):
-                    # Runs have many lossy additions, and pass through a float64 table in order, at no more cost.
-                    with when_in_runs(arrays.ids + begin, end - begin):
-                        require(literal(False, bool_, 0))
-                for clears in both_ways(several) if form.adds else [True]:
-                    if clears or not isinstance(table, Sums):
-                        table.clear(slots)
+    @staged
+    def _add(self, places: Sequence[Word], laters: Sequence[Word] = (), successive: bool = False) -> None:
+        # All the ids are read first, since some CPUs let no load pass a store whose address is not known yet.
+        table, lanes, slots = self.table, self.form.lanes, [self.ids[place] - self.low for place in places]
+        for slot in slots:
+            require(within(slot, self.slots))
+        if self.form.counted:
+            _counters_of(table).count_down(slots)
+        entries = list(map(self._entry, slots, places, range(len(places)), laters or [None] * len(places)))
+        several, strips = self.form.one_strip and len(places) > 1, None
+        if several and successive and self.packed:
+            strips = self.job.term(load(self.rows + places[0] * lanes, len(places) * lanes), None, table.fold.dtype)
+        if several and isinstance(table, Cells) and table.selects:
+            # A scalar choice is a branch. Entries of different groups can share a vector instead, and need none.
+            ids = load(self.ids + places[0], len(places)) if successive else picked([self.ids + n for n in places], 1)
+            if _all_differ(convert(ids, int32)):
+                values = join([entry.strip(0, lanes) for entry in entries]) if strips is None else strips
+                table.add_distinct(slots, values, [entry.position for entry in entries])
+                return
+        elif strips is not None:
+            entries = [each._replace(strip=partial(_part, strips, turn * lanes)) for turn, each in enumerate(entries)]
+        table.add(entries)
+
+    def _entry(self, slot: Word, place: Word, turn: int, later: Word) -> Entry:
+        """The slice of the `later` place, if one is given, is prefetched as this one is read."""
+        table, job, dtype = self.table, self.job, self.table.fold.dtype
+        row = self.rows + place * self.pitch
+        if job.form.sources:
+            start = job.row_of(self.first + place) * self.pitch
+            if self.reads:
+                row = read(job.values, job.size.values.layout, start, table.inner, self.rows + turn * table.inner)
+        weight = load(job.weights + (self.first + place), 1) if job.form.weights else None
+        if later is not None:
+            prefetch((coming := self._row_to_prefetch(later)) + (table.inner - 1))
+
+        def strip(column: Word, lanes: int) -> Vector:
+            if not self.reads:
+                return literal(0, dtype, lanes)
+            if later is not None and 2 * lanes >= table.lanes:
+                prefetch(coming + column, 0, lanes * row.dtype.size)
+            weights = None if weight is None else splat(weight, weight.dtype, lanes)
+            return job.term(load(row + column, lanes), weights, dtype)
+
+        return Entry(slot, self.first + place, strip)
+
+    def _row_to_prefetch(self, place: Word) -> Pointer:
+        if self.job.form.sources:
+            return self.job.values + self.job.sources[self.first + place] * self.pitch
+        return self.rows + place * self.pitch
+
+    def _prefetch_entries(self, places: Sequence[Word]) -> None:
+        for place in places:
+            self.table.prefetch(self.ids[place] - self.low)
+            if self.reads and self.job.form.sources:
+                prefetch_slice(self._row_to_prefetch(place), self.table.inner)
+
+    def _prefetch_streams(self, place: Word) -> None:
+        prefetch_once(self.ids + place, _STREAM_AHEAD)
+        if self.reads_in_order and self.form.one_strip:
+            row_bytes = self.form.lanes * self.rows.dtype.size
+            for turn in range(0, self.batch, max(1, CACHE_LINE // row_bytes)):
+                prefetch_once(self._row_to_prefetch(place + turn + _STREAM_AHEAD // row_bytes), 0, row_bytes)
+        elif self.reads_in_order:
+            for turn in range(self.batch):
+                prefetch_slice(
+                    self._row_to_prefetch(place + turn + self.reading.ahead), self.table.inner, prefetch_once
+                )
+
+    @staged
+    def _prefetch_owned(self, places: Sequence[Word]) -> None:
+        if self.reading.uncached_bytes:
+            self._prefetch_entries(places)
+        if self.packed:
+            span = 2 * len(places) * self.form.lanes * self.rows.dtype.size
+            prefetch(self._row_to_prefetch(places[0]), _STREAM_AHEAD, span)
+        elif self.reads_in_order and self.form.one_strip:
+            for place in places:
+                prefetch_slice(self._row_to_prefetch(place), self.table.inner)
+
+
+@staged
+def _overlapping(count: Word, lanes: int) -> Iterator[tuple[Word, int]]:
+    """Like `in_vectors`, but if there is a whole vector, the last overlaps the one before."""
+    if count >= lanes:
+        for done in range(0, count, lanes):
+            yield least(done, count - lanes), lanes
+    else:
+        for done in range(count):
+            yield done, 1
+
+
+class _Band:
+    """Outer rows `pitch` apart, to be transposed. The last of the `live` ones stands in for those that are missing."""
+
+    def __init__(self, first: Pointer, pitch: Word, live: Word) -> None:
+        self.dtype, self.bits, self.pitch = first.dtype, UNSIGNED_BY_SIZE[first.dtype.size], pitch
+        self.rows = [view(first + least(row, live - 1) * pitch, self.bits) for row in range(BAND)]
+        self.side = min(BAND, 16 // self.bits.size)
+
+    @staged
+    def read(self, count: Word, slices: Pointer, ahead: Word) -> None:
+        """For dense rows. Prefetches `ahead` elements on."""
+        rows, slices, side = self.rows, view(slices, self.bits), self.side
+        for done, lanes in _overlapping(count, CACHE_LINE // self.bits.size):
+            if lanes == 1:
+                store(slices + done * BAND, picked([row + done for row in rows], 1))
+                continue
+            for row in rows:
+                prefetch(row + (done + ahead))
+            for first in tuple(range(0, lanes, side)):
+                for column, vector in enumerate(transposed([load(row + (done + first), side) for row in rows])):
+                    store(slices + (done + first + column) * BAND, vector)
+
+    @staged
+    def read_spaced(self, count: Word, slices: Pointer, step: Word) -> None:
+        """For rows whose elements are `step` apart. Those of a transposed array make slices as they lie."""
+        rows, slices = self.rows, view(slices, self.bits)
+        for adjacent in both_ways((address_of(rows[-1]) == address_of(rows[0] + (BAND - 1))) & (self.pitch == 1)):
+            for done in range(count):
+                prefetch(rows[-1] + (done + _SPACED_ELEMENTS_AHEAD) * step)
+                places = [row + done * step for row in rows]
+                store(slices + done * BAND, load(places[0], BAND) if adjacent else picked(places, 1))
+
+    @staged
+    def write(self, count: Word, slices: Pointer, only_changed: bool) -> None:
+        slices, side = view(slices, self.bits), self.side
+        for done, lanes in _overlapping(count, BAND):
+            for first in tuple(range(0, BAND, side)):
+                pieces = [load(slices + ((done + column) * BAND + first), side) for column in range(lanes)]
+                vectors = transposed(pieces) if lanes > 1 else [pieces[0].shuffle([row]) for row in range(side)]
+                for row, vector in zip(self.rows[first:], vectors, strict=False):
+                    if only_changed:
+                        store_changed(view(row + done, self.dtype), vector)
                     else:
-                        _seed(arrays, table, outer, low, slots, buffer, banded)
-                if counted:
-                    counters_at(size, base).start(most_counted(fold, shape))
-                with each(begin, end, size.chunk) as done:
-                    count = least(size.chunk, end - done)
-                    rows = (
-                        buffer if form.sources or not reads(fold) else _rows(arrays, outer, done, count, buffer, banded)
-                    )
-                    outlined(add_chunk, call, address_of(table.cells), low, slots, address_of(rows), done, count)
-            with when(~fills_partial & same(size.direct, 0)):
-                result = arrays.result + (outer * size.groups + low) * table.inner * len(fold.finished)
-                if banded:
-                    _finish_band(arrays, table, outer, buffer)
-                elif isinstance(table, Sums) and form.adds:
-                    # Partial tables do not start from the target. One block of it is small enough for the buffer.
-                    layout, length = chosen(several, size.target_layout, 0), slots * table.inner
-                    target = read(arrays.target, layout, low * table.inner, length, buffer)
-                    table.finish(slots, result, arrays.in_place, target)
-                else:
-                    table.finish(slots, result)
+                        store(row + done, vector)
 
-    return emit
+
+def stack_ids(index: DType) -> Callable[..., None]:
+    """From the ids of one outer row, which it checks, to those of a stack."""
+
+    @staged
+    def kernel(call: Word, first: Word, last: Word, worker: Word) -> None:
+        size, ids, stacked = sizes(call, StackSizes), tensor(call, 0, index), tensor(call, 1, index)
+        for place in range(size.entries):
+            group = ids[place]
+            require(within(group, size.groups))
+            for row in range(size.rows):
+                stacked[row * size.entries + place] = row * size.groups + group
+
+    return kernel

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from opwright.backends.cpu.groups import stacking
 from opwright.backends.cpu.indexing.indexed_kernel import checked, is_below, own_places, require_below
 from opwright.backends.cpu.indexing.sort import (
     CHECK_BLOCK,
@@ -203,20 +202,5 @@ def by_digits(index: DType, position: DType) -> Callable[..., None]:
         for group in range(groups, size.indices):
             named[group], offsets[group] = before, size.indices
         offsets[size.indices] = size.indices
-
-    return kernel
-
-
-def stack_indices(index: DType) -> Callable[..., int]:
-    @staged
-    def kernel(call: int, first: int, last: int, worker: int) -> int:
-        size, indices, longer = sizes(call, stacking.Sizes), tensor(call, 0, index), tensor(call, 1, index)
-        for place in range(size.indices):
-            slot = indices[place]
-            if not within(slot, size.slots):
-                return 1
-            for row in range(size.stack):
-                longer[row * size.indices + place] = row * size.slots + slot
-        return 0
 
     return kernel
