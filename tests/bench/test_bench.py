@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 import opwright as ow
-from opwright.bench import checks, drawn, sweep, timing
+from opwright.bench import changing, checks, drawn, sweep, timing
 from opwright.bench.interfaces import Contender, on_numpy
 from opwright.bench.peers import with_numpy
 from opwright.bench.workloads import Problem, function_for, suite_by_operator, swept_by
@@ -47,6 +47,17 @@ def test_every_workload_agrees_with_its_oracle_and_the_installed_peers(seed, tmp
     without_a_peer = set() if find_spec("torch") else {"fuse", "gather_reduce"}
     assert {case["operator"] for case in cases} | without_a_peer == set(chosen)
     assert all(case["ratio"] == min(case["peers"].values()) / case["seconds"] for case in cases)
+
+
+@pytest.mark.parametrize("name", ["arrays: *, short", "molecules: *", "tokens: *, few rows"])
+def test_changing_shapes_agree_with_their_peers(name, tmp_path, monkeypatch):
+    if not name.startswith("arrays"):
+        pytest.importorskip("torch")
+    monkeypatch.setattr(changing, "FEWEST_TURNS", 1)
+    monkeypatch.setattr(changing, "LEAST_SECONDS", 0)
+    cases, printed = timed(tmp_path, "--changing", "--name", name)
+    assert all(case["ratio"] == min(case["peers"].values()) / case["seconds"] for case in cases)
+    assert f"{len(cases)} cases" in printed
 
 
 def test_the_chart(tmp_path):

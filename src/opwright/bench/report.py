@@ -10,6 +10,7 @@ from typing import Any
 import opwright
 from opwright.backends.cpu.jit.target import cpu
 from opwright.backends.cpu.runtime.threads import get_num_threads
+from opwright.bench.changing import Timed
 from opwright.bench.speed import Measurement
 
 HEADER = f"{'case':<72}{'ours':>10}{'peer':>10}{'ratio':>7}{'/floor':>7}{'scratch':>9}  fastest peer"
@@ -24,6 +25,11 @@ def line(case: Measurement) -> str:
     floor = f"{case.over_floor:.2f}" if case.over_floor else ""
     scratch = "" if case.scratch_bytes is None else f"{case.scratch_bytes / 1e6:.1f} MB"
     return f"{f'{case.operator}: {case.name} ({case.size})':<72}{times}{floor:>7}{scratch:>9}  {case.fastest_peer}"
+
+
+def changing_line(case: Timed) -> str:
+    times = f"{_duration(case.seconds):>10}{_duration(case.peers[case.fastest_peer]):>10}{case.ratio:>7.2f}"
+    return f"{case.name:<52}{times}{case.calls:>7} calls  {case.fastest_peer}"
 
 
 def _ratios(cases: Sequence[Measurement]) -> dict[str, list[float]]:

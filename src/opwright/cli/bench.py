@@ -6,7 +6,7 @@ from dataclasses import replace
 from enum import StrEnum
 from fnmatch import fnmatch
 from importlib.util import find_spec
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
@@ -51,6 +51,9 @@ def bench(
         bool, typer.Option("--sweep", help="Draw shapes, dtypes, axes, layouts and threads at random; rank the worst.")
     ] = False,
     draws: Annotated[int, typer.Option(min=1, help="A sweep's cases for each operator, interface and size.")] = 1,
+    changing: Annotated[
+        bool, typer.Option("--changing", help="Time calls whose sizes change every time instead; choose with --name.")
+    ] = False,
     startup: Annotated[bool, typer.Option("--startup", help="Time imports and first calls instead.")] = False,
     overhead: Annotated[
         bool, typer.Option("--overhead", help="Time what the PyTorch adaptor adds to a call instead.")
@@ -65,10 +68,15 @@ def bench(
     from opwright.cli.ops import check_settings
 
     check_settings()
-    if sweep + startup + overhead > 1:
-        raise typer.BadParameter("give only one of --sweep, --startup and --overhead")
+    if sweep + changing + startup + overhead > 1:
+        raise typer.BadParameter("give only one of --sweep, --changing, --startup and --overhead")
+    if changing and (operators or size or interface):
+        raise typer.BadParameter("choose its cases with --name, such as --name 'molecules*'", param_hint="--changing")
     chosen = _operators(operators, sweep=sweep)
-    _check_outputs(json_path, chart, charted=not (startup or overhead) and size != [Size.tiny])
+    _check_outputs(json_path, chart, charted=not (changing or startup or overhead) and size != [Size.tiny])
+    if changing:
+        _time_changing(name, seed, json_path)
+        return
     if startup:
         _time_startup(chosen, json_path)
         return
@@ -159,6 +167,32 @@ def _swept(
         case for each, operator in product(interfaces, operators) for case in sweep.cases(operator, each, seed, draws)
     )
     return sweep.measurements(_named([case for case in drawn if case.size in sizes], name))
+
+
+def _time_changing(name: str, seed: int, json_path: Path | None) -> None:
+    from opwright.bench import changing, report
+    from opwright.bench.changing import arrays
+    from opwright.bench.checks import WrongResultError
+
+    cases = arrays.cases(seed)
+    if find_spec("torch"):
+        from opwright.bench.changing import tensors
+
+        cases = chain(tensors.cases(seed), cases)
+    else:
+        typer.echo('Leaving out graphs and tokens: they need the extra "torch"')
+    timed = []
+    try:
+        for case in (case for case in cases if fnmatch(case.name, name)):
+            timed.append(changing.timed(case, seed))
+            typer.echo(report.changing_line(timed[-1]))
+    except WrongResultError as error:
+        typer.echo(f"error: {error}", err=True)
+        raise typer.Exit(1) from None
+    if not timed:
+        raise typer.BadParameter(f"no case is named {name!r}", param_hint="--name")
+    typer.echo("\n".join(["", *changing.summary(timed)]))
+    _write_json(json_path, {"seed": seed, "cases": [each._asdict() | {"ratio": each.ratio} for each in timed]})
 
 
 def _time_startup(operators: list[str], json_path: Path | None) -> None:

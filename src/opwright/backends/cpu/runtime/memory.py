@@ -9,9 +9,9 @@ import sys
 import time
 import weakref
 from bisect import insort
-from operator import attrgetter
 from collections import defaultdict
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
