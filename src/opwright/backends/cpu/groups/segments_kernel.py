@@ -96,6 +96,7 @@ class _Strip(NamedTuple):
     head: Word
     before: Word
     """The lanes of the block's earlier strips."""
+    is_only: bool = False
 
 
 class _Span:
@@ -110,7 +111,7 @@ class _Span:
     @staged
     def strips(self, form: Entries, lanes: int, one_strip: bool) -> Iterator[_Strip]:
         if one_strip:
-            yield _Strip(0, 0, 0)
+            yield _Strip(0, 0, 0, is_only=True)
             return
         before = 0
         for head in range(self.heads if form.weights == "head" and not form.head_width else 1):
@@ -203,7 +204,7 @@ class _Rows:
         for turn in range(low, high):
             later = pointer(self.addresses[turn + self.ahead], dtype) + strip.offset
             prefetch(later, 0, lanes * dtype.size)
-            if lanes > 4:
+            if strip.is_only and lanes > 4:
                 prefetch(later + (lanes - 1))
             value = load_unordered(pointer(self.addresses[turn], dtype) + strip.offset, lanes)
             weights = self._weights(turn, strip.head, fold.dtype, lanes) if self.form.weights else None
