@@ -10,7 +10,7 @@ from support.map_samples import random_operand, random_shape
 
 import opwright as ow
 from opwright.backends import cpu, reference
-from opwright.backends.cpu.elementwise.map_program import map_layout
+from opwright.backends.cpu.elementwise.map_layout import map_layout, operands_of
 from opwright.backends.meta import Meta
 from opwright.loops import Map
 from opwright.scalar import cast, element, position, stored, substitute
@@ -61,7 +61,8 @@ def test_any_span_of_a_result_can_be_computed_alone():
         arrays = {name: random_operand(rng, shape, "float32") for name in "ab"}
         a, b = elements(**arrays)
         loop = Map(a * b + cast(position(), "float32"), ow.Spec(shape, "float32"))
-        expected, layout = run(reference, loop, **arrays).ravel(), map_layout(loop, [*map(Meta.of, arrays.values())])
+        expected = run(reference, loop, **arrays).ravel()
+        layout = map_layout(loop, operands_of(loop, [*map(Meta.of, arrays.values())]))
         objects = np.empty(2, object)
         objects[0], objects[1] = arrays.values()
         rows = int(rng.integers(1, min(4, loop.size) + 1))

@@ -28,7 +28,7 @@ def short_cells(rng, fences, dtype):
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "int64"])
 def test_short_cells(dtype):
-    rng, lanes, period_of = np.random.default_rng(5), [], strided.period_of
+    rng, lanes, period_of = np.random.default_rng(5), [], strided._period
 
     def noted(*arguments):
         if period := period_of(*arguments):
@@ -37,7 +37,7 @@ def test_short_cells(dtype):
 
     for _ in range(50):
         ow.set_num_threads(int(rng.integers(1, 4)))
-        with fenced() as fences, mock.patch.object(strided, "period_of", noted):
+        with fenced() as fences, mock.patch.object(strided, "_period", noted):
             x = short_cells(rng, fences, dtype)
             dense, rows = fences.copy(x), rng.integers(x.shape[1], size=40)
             part = fences.copy(dense[..., *(pick(rng, [np.s_[:], np.s_[:1]]) for _ in range(2))])

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from opwright.backends import Step
 from opwright.backends.cpu.jit import bounds
 from opwright.backends.cpu.jit.variants import Variant
-from opwright.backends.cpu.layout.strided import GATHERS
 from opwright.backends.cpu.runtime import pool
 from opwright.backends.cpu.runtime.dlpack import VIEW
 from opwright.backends.cpu.runtime.memory import allocator_for
@@ -21,7 +20,7 @@ from opwright.loops import Loop
 from opwright.loops.loop import implementation
 from opwright.loops.parts import in_parts
 
-SHARED_VARIANTS = [pool.ENTER, pool.SERVE, pool.JOIN_TEAM, REPLAY, VIEW, *GATHERS, *bounds.HELPERS.values()]
+SHARED_VARIANTS = [pool.ENTER, pool.SERVE, pool.JOIN_TEAM, REPLAY, VIEW, *bounds.HELPERS.values()]
 """The variants that serve every family."""
 
 

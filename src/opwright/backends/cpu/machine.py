@@ -22,6 +22,10 @@ L3_BYTES = _cache_bytes(3, 16 << 20)
 
 STREAMING_BYTES = 3 * L3_BYTES // 4
 """A larger result would only push the inputs out of the cache, so it is written past it."""
+L1_TILE_BYTES = 1 << L1_BYTES.bit_length() - 1
+"""The largest power of two that the first cache holds."""
+MEMORY_RUN_BYTES = 1024
+"""Memory, unlike a cache, delivers its full rate only in runs about this long."""
 PREFETCH_BYTES = 4096
 """How far ahead to ask for data, so that it has come from memory when it is needed."""
 

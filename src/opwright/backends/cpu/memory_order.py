@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from opwright.backends.cpu.runtime.memory import allocator_for
+from opwright.backends.meta import Meta
+from opwright.backends.parts import views_of
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.loops import Loop
@@ -27,11 +29,12 @@ def in_memory_order(
     loop: Loop, inputs: Sequence[Array], out: Array | None, results: Sequence[Spec]
 ) -> Reordered | None:
     """The loop in the order of `out`, or else of its inputs. None if the result is to be in C order."""
-    models = inputs if out is None else [out]
-    if all(x.flags.c_contiguous for x in models):
+    if all(Meta.of(x).is_dense for x in (inputs if out is None else [out])):
         return None
-    reorder = implementation("opwright.backends.cpu", loop).reorder
-    if reorder is None or (found := reorder(loop, inputs, models)) is None:
+    planner = implementation("opwright.backends.cpu", loop)
+    if planner.takes_metas:
+        *inputs, out = views_of([*inputs, out], lambda each: None if each is None else Meta.of(each))
+    if planner.reorder is None or (found := planner.reorder(loop, inputs, inputs if out is None else [out])) is None:
         return None
     (loop, arrays, order), (result,) = found, results
     if out is not None:

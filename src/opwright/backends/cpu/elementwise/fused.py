@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from opwright.backends import Step, cpu
-from opwright.backends.cpu.elementwise.map_program import map_layout, transposed_operands, without_repeats
+from opwright.backends.cpu.elementwise.map_layout import map_layout, operands_of
 from opwright.backends.cpu.groups import scatter
 from opwright.backends.cpu.indexing import sort
 from opwright.backends.cpu.jit.variants import Variant
@@ -28,60 +28,17 @@ Take = Callable[[Iterator[Array]], Array]
 
 
 class GatherWords(NamedTuple):
-    code: int
+    code: Address
     source_layout: Address
     slots: int
     indices: int
     piece: int
 
 
-def _gather_variant(loop: Gather) -> Variant:
-    piece = loop.source.around(loop.axis)[2] * loop.source.dtype.size
-    return Variant(
-        "indexing.take_spans_kernel.gathered", (sort.index_dtype(loop.indices), piece * (piece in _FIXED_PIECES))
-    )
-
-
-def _gathered(loop: Gather, spec: Spec, source: Array, indices: Array) -> tuple[Any, Take]:
-    _, slots, inner = loop.source.around(loop.axis)
-    layout, index = layout_of(source), sort.index_dtype(loop.indices)
-    words = GatherWords(_gather_variant(loop).address(), layout, slots, indices.size, inner * loop.source.dtype.size)
-    check = sort.range_check(index, indices.size, slots)
-
-    def take(arrays: Iterator[Array]) -> Array:
-        source, indices = next(arrays), next(arrays)
-        native = indices.astype(index.numpy, order="C", copy=False)
-        if check(native):
-            loop.check_indices(indices)
-        return held([source, native])
-
-    return Computed(spec, Words(words)), take
-
-
-def _operands(loop: Loop, arrays: Iterator[Array]) -> tuple[list[Array], list[Take]]:
-    """The arrays to plan a loop for, and how to make those that it runs on."""
-    inner, producers = (loop.loop, loop.producers) if isinstance(loop, Fused) else (loop, [None] * len(loop.inputs))
-    pairs = [_operand(spec, producer, arrays) for spec, producer in zip(inner.inputs, producers, strict=True)]
-    return [model for model, _ in pairs], [take for _, take in pairs]
-
-
-def _operand(spec: Spec, producer: Loop | None, arrays: Iterator[Array]) -> tuple[Any, Take]:
-    if producer is None:
-        return next(arrays), next
-    if isinstance(producer, Gather):
-        return _gathered(producer, spec, next(arrays), next(arrays))
-    models, takes = _operands(producer, arrays)
-    inner = producer.loop if isinstance(producer, Fused) else producer
-    assert isinstance(inner, Map)
-    inner, plain = without_repeats(inner, [*map(Meta.of, models)])
-    grain = next(iter(transposed_operands(inner, plain).values()), None) if not inner.pack_bits else None
-    return Computed(spec, map_layout(inner, plain), grain), lambda arrays: held([take(arrays) for take in takes])
-
-
-def prepare(loop: Fused, inputs: Sequence[Array], out: Array | None) -> Step:
+def prepare(loop: Fused, inputs: Sequence[Any], out: Any) -> Step:
     if (step := scatter.prepare_gathered(loop, [*map(Meta.of, inputs)])) is not None:
         return step
-    models, takes = _operands(loop, iter(inputs))
+    models, takes = _inputs(loop, iter(inputs))
     step = cpu.prepare(loop.loop, models, out)
 
     def fused(*given: Array) -> object:
@@ -91,12 +48,41 @@ def prepare(loop: Fused, inputs: Sequence[Array], out: Array | None) -> Step:
     return fused
 
 
-def variants(loop: Fused) -> Iterator[Variant]:
-    yield from cpu.variants(loop.loop)
-    for producer in filter(None, loop.producers):
-        yield from cpu.variants(producer)
-        if isinstance(producer, Gather):
-            yield _gather_variant(producer)
+def _inputs(loop: Loop, given: Iterator[Any]) -> tuple[list[Any], list[Take]]:
+    """What to plan a loop for, and how to make the arrays that it runs on."""
+    inner, producers = (loop.loop, loop.producers) if isinstance(loop, Fused) else (loop, [None] * len(loop.inputs))
+    pairs = [_input(spec, producer, given) for spec, producer in zip(inner.inputs, producers, strict=True)]
+    return [model for model, _ in pairs], [take for _, take in pairs]
 
 
-LOOPS = {Fused: Planner(prepare, variants)}
+def _input(spec: Spec, producer: Loop | None, given: Iterator[Any]) -> tuple[Any, Take]:
+    if producer is None:
+        return next(given), next
+    if isinstance(producer, Gather):
+        return _gathered(producer, spec, Meta.of(next(given)), Meta.of(next(given)))
+    models, takes = _inputs(producer, given)
+    inner = producer.loop if isinstance(producer, Fused) else producer
+    assert isinstance(inner, Map)
+    operands = operands_of(inner, [*map(Meta.of, models)])
+    grain = None if inner.pack_bits else next((each.grain for each in operands if each.grain), None)
+    return Computed(spec, map_layout(inner, operands), grain), lambda arrays: held([take(arrays) for take in takes])
+
+
+def _gathered(loop: Gather, spec: Spec, source: Meta, indices: Meta) -> tuple[Computed, Take]:
+    _, slots, inner = loop.source.around(loop.axis)
+    index, piece = sort.index_dtype(loop.indices), inner * loop.source.dtype.size
+    fixed_piece = int(piece) if piece <= max(_FIXED_PIECES) and piece in _FIXED_PIECES else 0
+    code = Variant("indexing.take_spans_kernel.gathered", (index, fixed_piece))
+    words = GatherWords(code=code, source_layout=layout_of(source), slots=slots, indices=indices.size, piece=piece)
+    dense, check = sort.densifier(indices, index), sort.range_check(index, indices.size, slots)
+
+    def take(arrays: Iterator[Array]) -> Array:
+        source, indices = next(arrays), next(arrays)
+        if check(native := dense(indices)):
+            loop.check_indices(indices)
+        return held([source, native])
+
+    return Computed(spec, Words(words)), take
+
+
+LOOPS = {Fused: Planner(prepare)}

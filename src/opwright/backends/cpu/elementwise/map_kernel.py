@@ -1,205 +1,241 @@
-"""A map's inner loop. Each expression is a variant, so it is kept small.
+"""Running a map: its blocks, and finding its operands for `expression_kernel.py`. These variants serve all maps."""
 
-`spans.py` calls it on whole vectors, and `map_planes.py` on rows of a vector or more, with each operand
-in one of the forms of `plans/map_loop.py`.
-"""
+from collections.abc import Callable
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from llvmlite import ir
 
-from opwright.backends.cpu.elementwise.map_loop import CURSOR_WORDS, Mode
-from opwright.backends.cpu.jit.convert import convert, narrow, widen
-from opwright.backends.cpu.jit.expressions import evaluate, unless
-from opwright.backends.cpu.jit.flow import Word, chosen, each, when
+from opwright.backends.cpu.elementwise.map import BLOCK, BlockSizes, Target, TileSizes
+from opwright.backends.cpu.elementwise.map_layout import (
+    MOST_VECTOR_BYTES,
+    Code,
+    Cursor,
+    Kind,
+    LineRead,
+    Lines,
+    SpanRead,
+    Spans,
+)
+from opwright.backends.cpu.jit.control import in_vectors
+from opwright.backends.cpu.jit.frame import call_function, held_array, objects_of, record, sizes, tensor, words_in
 from opwright.backends.cpu.jit.simd import (
     address_of,
-    counting,
-    from_bits,
-    join,
-    load_bits,
+    divide,
+    finish_streams,
+    least,
+    load,
+    most,
     pointer,
-    prefetch,
     splat,
     store,
-    stream,
+    view,
 )
-from opwright.backends.cpu.jit.values import (
-    Pointer,
-    Vector,
-    builder,
-    llvm_type,
-    repeat_while,
-    select,
-    stack_array,
-    word,
-)
-from opwright.core.dtypes import (
-    UNSIGNED_BY_SIZE,
-    DType,
-    as_dtype,
-    bfloat16,
-    bool_,
-    float32,
-    int64,
-    uint8,
-    uint16,
-    uint32,
-)
-from opwright.scalar.expression import Expr, Row, bitcast, from_rows
-from opwright.scalar.functions import function
+from opwright.backends.cpu.jit.staging import staged
+from opwright.backends.cpu.jit.values import Pointer, builder, stack_array, word
+from opwright.backends.cpu.layout.bytes_kernel import copy_bytes, memcpy
+from opwright.backends.cpu.layout.strided_kernel import Band, bands, offset_in, split, tile_of
+from opwright.core.dtypes import DType, int64, uint8
 
-_PREFETCH_BYTES = 1024
-_UPPER_HALF = 0xFFFF_0000
+_, SINGLE, PERIODIC, TRANSPOSED = map(int, Kind)
+_NEVER = -1 << 62
 
 
-class _Cursor:
-    """An operand's place: an element's number, and for runs how many positions the current one has left."""
-
-    def __init__(self, words: Pointer, dtype: DType, mode: Mode, lanes: int, row: Word) -> None:
-        self.dtype, self.mode, self.lanes = dtype, mode, lanes
-        self.base = pointer(words[0] + row * words[3], UNSIGNED_BY_SIZE[dtype.size])
-        phase, self.length = words[1], words[2]
-        self.first = (
-            (word(0), self.length - phase) if mode == "stepped" else (phase if mode == "cyclic" else word(0),) * 2
-        )
-        self.single = self._repeated(word(0)) if mode == "single" else None
-
-    def _repeated(self, place: Any) -> Vector:
-        return splat(load_bits(self.base + place, 1), self.base.dtype, self.lanes)
-
-    def read(self, done: Any, place: Any, left: Any) -> tuple[Vector, Vector, Vector]:
-        """A vector's bits, and the next place."""
-        lanes, bits = self.lanes, self.base.dtype
-        if self.single is not None:
-            return self.single, place, left
-        if self.mode == "each":
-            prefetch(self.base + done, _PREFETCH_BYTES, lanes * bits.size)
-            return load_bits(self.base + done, lanes), place, left
-        if self.mode == "cyclic":
-            ahead = place + lanes
-            return load_bits(self.base + place, lanes), select(ahead < self.length, ahead, ahead - self.length), left
-        signed, own = as_dtype(f"int{8 * bits.size}"), self._repeated(place)
-
-        def straddling() -> Vector:
-            return select(counting(lanes, signed) < splat(left, signed, lanes), own, self._repeated(place + 1))
-
-        ends = left <= lanes
-        value = unless(left < lanes, own, straddling)
-        return value, select(ends, place + 1, place), select(ends, left + self.length, left) - lanes
+def _bytes(positions: int, log_bits: int) -> int:
+    return positions << log_bits >> 3
 
 
-def each_vector(
-    rows: Sequence[Row], reads: Sequence[tuple[DType, Mode]], dtype: DType, packed: bool, lanes: int
-) -> Callable[..., None]:
-    """In the rows, the payload of an element is its number among `reads`, and that of a constant its own number."""
-    expression = _with_quick_roundings(from_rows(rows), [source for source, _ in reads])
-    # With bfloat16 alone, the even lanes go before the odd ones, and so need no shuffles in or out.
-    paired = all(kind == bfloat16 for kind, _ in [*reads, (dtype, "")]) and all(row[0] != "position" for row in rows)
-    if expression.kind == "rounded" and expression.payload == dtype != bfloat16:
-        expression = expression.operands[0]
-
-    def emit(
-        cursors: Word,
-        constants: Word,
-        target: Word,
-        start: Word,
-        count: Word,
-        streaming: Word,
-        lines: Word,
-        pitch: Word,
-        columns: Word,
-    ) -> None:
-        numbers = {
-            node.payload: from_bits(pointer(constants, int64)[node.payload], node.dtype, lanes)
-            for node in expression.walk()
-            if node.kind == "constant"
-        }
-
-        def size_of(positions: Word) -> Word:
-            return positions >> 3 if packed else positions * dtype.size
-
-        def run(line: Word, begin: Word, end: Word, results: Word) -> None:
-            words = pointer(cursors, int64)
-            operands = [_Cursor(words + CURSOR_WORDS * number, *read, lanes, line) for number, read in enumerate(reads)]
-
-            def turn(done: Word, *state: Vector) -> list[Vector]:
-                found = [one.read(done, *state[2 * number : 2 * number + 2]) for number, one in enumerate(operands)]
-
-                def leaf(node: Expr) -> Vector:
-                    if node.kind == "element":
-                        return _value(found[node.payload][0], reads[node.payload][0], paired)
-                    if node.kind == "position":
-                        return splat(done + start + line * columns, int64, lanes) + counting(lanes, int64)
-                    return numbers[node.payload]
-
-                (value,) = evaluate([expression], leaf, lanes)
-                bits = _packed(value) if packed else _bits(value, dtype, paired)
-                stream(pointer(results + size_of(done), bits.dtype), bits, streaming)
-                return [done + lanes, *(part for _, *following in found for part in following)]
-
-            repeat_while(lambda done, *_: done < end, turn, begin, *(part for one in operands for part in one.first))
-
-        # A last vector that overlaps the one before is computed first and stored last, since it may be in place.
-        spare, whole, last = stack_array(uint8, size_of(lanes)), count & -lanes, count - lanes
-        with each(0, lines) as line:
-            own = target + line * pitch
-            with each(chosen(whole < count, 0, 1), 2) as part:
-                aside = address_of(spare) - size_of(last)
-                run(line, *(chosen(part < 1, *pair) for pair in ((last, 0), (count, whole), (aside, own))))
-            with when(whole < count):
-                store(pointer(own + size_of(last), uint8), load_bits(spare, size_of(lanes)))
-
-    return emit
+def _compute(
+    call: int, target: Target, start: int, length: int, buffer: Pointer, rows: int = 1, pitch: int = 0
+) -> None:
+    """Spans of positions, from the job's own arrays."""
+    start, pitch, length = (_bytes(each, target.log_bits) for each in (start, pitch, length))
+    call_function(pointer(target.layout, int64)[0], target.layout, objects_of(call), start, rows, pitch, length, buffer)
 
 
-def _value(bits: Vector, dtype: DType, paired: bool) -> Vector:
-    if paired:
-        pairs = bits.bitcast(uint32)
-        return join([pairs << 16, pairs & _UPPER_HALF]).bitcast(float32)
-    return convert(bits, bool_) if dtype == bool_ else widen(bits.bitcast(dtype))
+def _result_at(call: int, target: Target, position: int) -> Pointer:
+    return tensor(call, target.place, uint8) + _bytes(position, target.log_bits)
 
 
-def _bits(value: Vector, dtype: DType, paired: bool) -> Vector:
-    """A value for bfloat16 has been rounded already."""
-    if dtype == bool_:
-        return convert(value, uint8)
-    if dtype != bfloat16:
-        return narrow(value, dtype).bitcast(UNSIGNED_BY_SIZE[dtype.size])
-    words, half = value.bitcast(uint32), value.lanes // 2
-    if paired:
-        return words.shuffle(range(half)) >> 16 | words.shuffle(range(half, 2 * half))
-    return convert(words >> 16, uint16)
+def blocks() -> Callable[..., None]:
+    def kernel(call: int, first: int, last: int, worker: int) -> None:
+        size, start = sizes(call, BlockSizes), first * BLOCK
+        count = least(last * BLOCK, size.positions) - start
+        _compute(call, size.target, start, count, _result_at(call, size.target, start))
+
+    return kernel
 
 
-def _packed(flags: Vector) -> Vector:
-    size = flags.lanes // 8
-    highest_first = flags.shuffle([lane ^ 7 for lane in range(flags.lanes)])
-    return Vector(uint8, size, builder().bitcast(highest_first.ir, llvm_type(uint8, size)))
+def tiles() -> Callable[..., None]:
+    @staged
+    def kernel(call: int, first: int, last: int, worker: int) -> None:
+        size = sizes(call, TileSizes)
+        for block in range(first, last):
+            (plane, planes), (line, lines), (column, length) = tile_of(block, size.planes, size.lines, size.columns)
+            rows, pitch = planes * lines, size.columns.size
+            start = (plane * size.lines.size + line) * pitch + column
+            if length == pitch:
+                rows, length = 1, rows * length
+            _compute(call, size.target, start, length, _result_at(call, size.target, start), rows, pitch)
+
+    return kernel
 
 
-@function(lambda x: x.astype(bfloat16.numpy))
-def _finite_to_bfloat16(x: Expr) -> Expr:
-    bits = bitcast(x, uint32)
-    return bitcast(bits + 0x7FFF + (bits >> 16 & 1) & _UPPER_HALF, float32)
+def repeated(bits: DType) -> Callable[..., None]:
+    @staged
+    def kernel(call: int, first: int, last: int, worker: int) -> None:
+        size, values = sizes(call, BlockSizes), stack_array(bits, BLOCK)
+        for start in range(first * BLOCK, last * BLOCK, BLOCK):
+            count = least(BLOCK, size.positions - start)
+            _compute(call, size.target, start, count, view(values, uint8))
+            for copy in range(size.outer):
+                row = tensor(call, size.target.place, bits) + (copy * size.positions + start) * size.inner
+                if size.inner == 1:
+                    for done, lanes in in_vectors(count, 16):
+                        store(row + done, load(values + done, lanes))
+                    continue
+                for done in range(count):
+                    value = load(values + done, 1)
+                    for column, lanes in in_vectors(size.inner, 16):
+                        store(row + (done * size.inner + column), splat(value, bits, lanes))
+
+    return kernel
 
 
-def _with_quick_roundings(expression: Expr, reads: Sequence[DType]) -> Expr:
-    """Rounding to bfloat16 needs no test for a NaN whose lower half is empty, and arithmetic keeps it empty."""
-    tame: dict[int, Expr] = {}
+def _stack_space(size: int) -> Pointer:
+    space = builder().alloca(ir.IntType(8), word(size).ir)
+    space.align = 64
+    return Pointer(uint8, space)
 
-    def rewrite(node: Expr) -> Expr:
-        if node.kind == "rounded":
-            if node.payload != bfloat16:
-                return node
-            if id(node.operands[0]) in tame and node.operands[0].dtype == float32:
-                node = _finite_to_bfloat16(node.operands[0])
-            is_tame = True
-        elif node.kind == "element":
-            is_tame = reads[node.payload] == bfloat16
+
+def _set_cursor(area: Pointer, number: int, place: Pointer, pitch: int = 0) -> None:
+    for field, value in enumerate(Cursor(address=address_of(place), pitch=pitch)):
+        view(area, int64)[words_in(Cursor) * number + field] = value
+
+
+def _compute_few(code: Code, area: Pointer, spare: Pointer, start: int, count: int, target: Pointer) -> None:
+    """Less than a vector of positions, whose operands are in buffers with room for a whole one."""
+    call_function(code.loop, area, code.constants, spare, start, code.lanes, 0, 1, 0, 0)
+    memcpy(target, spare, _bytes(count, code.log_bits))
+
+
+@staged
+def _compute_band(layout: int, objects: int, area: Pointer, band: Band) -> None:
+    words = record(layout, Lines)
+    code, line, left, target = words.code, band.line, band.lines, band.target
+    few, buffers = band.columns < code.lanes, area + MOST_VECTOR_BYTES * words.count
+    while left:
+        lines = 1 if few else least(left, words.lines - split(line, words.lines)[1])
+        for number in range(words.count):
+            read = record(words.reads + 8 * words_in(LineRead) * number, LineRead)
+            place = held_array(objects, read.place, uint8) + (offset_in(read.axes, line) + band.column * read.step)
+            if few and read.step:
+                copy_bytes(buffers + MOST_VECTOR_BYTES * number, place, band.columns * read.step, 0)
+                place = buffers + MOST_VECTOR_BYTES * number
+            _set_cursor(area, number, place, read.pitch)
+        start = line * words.columns + band.column
+        if few:
+            spare = buffers + MOST_VECTOR_BYTES * words.count
+            _compute_few(code, area, spare, start, band.columns, pointer(target, uint8))
         else:
-            is_tame = node.kind not in ("function", "bitcast") and all(id(each) in tame for each in node.operands)
-        if is_tame or node.dtype.kind != "float":
-            tame[id(node)] = node
-        return node
+            rows = lines, band.pitch, words.columns
+            call_function(code.loop, area, code.constants, target, start, band.columns, code.streaming, *rows)
+        line, left, target = line + lines, left - lines, target + lines * band.pitch
 
-    return expression.rewritten(rewrite)
+
+def by_lines() -> Callable[..., None]:
+    @staged
+    def kernel(layout: int, objects: int, start: int, rows: int, pitch: int, length: int, buffer: int) -> None:
+        """Like a gather, this writes `rows` spans of `length` bytes, here of the result that `layout` describes."""
+        words = record(layout, Lines)
+        area = _stack_space(MOST_VECTOR_BYTES * (2 * words.count + 1))
+        for band in bands(words.columns, words.code.log_bits, start, rows, pitch, length, buffer):
+            _compute_band(layout, objects, area, band)
+        finish_streams(words.code.streaming)
+
+    return kernel
+
+
+def _span_read(words: Spans, number: int) -> SpanRead:
+    return record(words.reads + 8 * words_in(SpanRead) * number, SpanRead)
+
+
+def _gather(read: SpanRead, objects: int, area: Pointer, first: int, count: int, rows: int = 1, pitch: int = 0) -> None:
+    source, spans = held_array(objects, read.place, uint8), (first * read.width, rows, pitch * read.width)
+    call_function(pointer(read.layout, int64)[0], read.layout, source, *spans, count * read.width, area + read.buffer)
+
+
+@staged
+def _find_operands(
+    layout: int, objects: int, area: Pointer, position: int, count: int, in_tile: int, tile: int
+) -> None:
+    """Set the cursors for a span of a tile with `tile` positions. Unless `in_tile` is negative, it is so far in."""
+    words = record(layout, Spans)
+    for number in range(words.count):
+        read = _span_read(words, number)
+        place, first, wanted = area + read.buffer, position - read.lag, count
+        if read.kind == SINGLE:
+            first, wanted = 0, 1
+        if read.kind == TRANSPOSED and in_tile >= 0:
+            place = place + in_tile * read.width
+        elif read.kind == PERIODIC and tile > read.capacity:
+            place = place + split(first, read.period)[1] * read.width
+        elif read.layout:
+            _gather(read, objects, area, first, wanted)
+        elif count >= words.code.lanes:
+            place = held_array(objects, read.place, uint8) + first * read.width
+        else:
+            memcpy(place, held_array(objects, read.place, uint8) + first * read.width, wanted * read.width)
+        _set_cursor(area, number, place)
+
+
+@staged
+def _compute_tile(
+    layout: int, objects: int, area: Pointer, start: int, rows: int, pitch: int, length: int, target: Pointer
+) -> None:
+    """Here the sizes count positions."""
+    words = record(layout, Spans)
+    code, in_tile = words.code, 0 if start >= words.lag else _NEVER
+    for number in range(words.count):
+        read = _span_read(words, number)
+        if read.kind == TRANSPOSED and not in_tile:
+            _gather(read, objects, area, start - read.lag, length, rows, pitch)
+        elif read.kind == PERIODIC and rows * length > read.capacity:
+            _gather(read, objects, area, 0, read.capacity)
+    for row in range(rows):
+        position, left = start + row * pitch, length
+        while left:
+            # A span that is streamed is whole vectors, and starts at a multiple of one.
+            unaligned = -position & code.lanes - 1 & -code.streaming
+            count = least(left, unaligned if unaligned else words.extents.span)
+            if code.streaming and count > code.lanes:
+                count &= -code.lanes
+            if position < words.lag:
+                count = least(count, words.lag - position)
+                for byte in range(_bytes(count, code.log_bits)):
+                    target[byte] = 0
+            else:
+                _find_operands(layout, objects, area, position, count, in_tile, rows * length)
+                if count >= code.lanes:
+                    call_function(code.loop, area, code.constants, target, position, count, code.streaming, 1, 0, 0)
+                else:
+                    _compute_few(code, area, area + words.extents.spare, position, count, target)
+            position, left, in_tile = position + count, left - count, in_tile + count
+            target = target + _bytes(count, code.log_bits)
+        target = target + _bytes((pitch - length) * words.spread, code.log_bits)
+
+
+def by_spans() -> Callable[..., None]:
+    @staged
+    def kernel(layout: int, objects: int, start: int, rows: int, pitch: int, length: int, buffer: int) -> None:
+        """Like `by_lines`."""
+        words = record(layout, Spans)
+        area, tile, log_bits = _stack_space(words.extents.area_bytes), words.extents.tile, words.code.log_bits
+        first, step, positions = start << 3 >> log_bits, pitch << 3 >> log_bits, length << 3 >> log_bits
+        together = rows if rows * positions <= tile else most(divide(tile, positions)[0], 1)
+        for row in range(0, rows, together):
+            for done in range(0, positions, tile):
+                target = pointer(buffer + row * (pitch if words.spread else length) + _bytes(done, log_bits), uint8)
+                lines, count = least(together, rows - row), least(tile, positions - done)
+                _compute_tile(layout, objects, area, first + row * step + done, lines, step, count, target)
+        finish_streams(words.code.streaming)
+
+    return kernel

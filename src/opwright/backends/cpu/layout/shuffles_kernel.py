@@ -1,4 +1,4 @@
-"""The movers that rearrange vectors, each piece being one lane. `boxes.py` says what a mover takes.
+"""The microkernels that rearrange vectors, each piece being one lane. `microkernels.py` says what they take.
 
 The source is contiguous along the inner loop and the target along the outer one, except in `step`. Where a count is
 no multiple of a vector, the last vector overlaps the one before.
@@ -10,10 +10,32 @@ from opwright.backends.cpu.jit.frame import record
 from opwright.backends.cpu.jit.simd import counting, join, least, load, most, pointer, prefetch, splat, store
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Vector, literal, select
-from opwright.backends.cpu.layout.move_kernel import deinterleave, interleave
-from opwright.backends.cpu.layout.tiles import Plane
-from opwright.backends.cpu.machine import CACHE_LINE
-from opwright.core.dtypes import DType, uint8
+from opwright.backends.cpu.layout.microkernels import Plane
+from opwright.backends.cpu.machine import CACHE_LINE, MEMORY_RUN_BYTES
+from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, uint8
+
+
+def deinterleave(mixed: Vector, group: int) -> list[Vector]:
+    dtype, lanes = mixed.dtype, mixed.lanes // group
+    if group in (4, 8) and lanes > group:
+        # LLVM does better in two steps: order each 32 bytes by part, then move the runs that this makes.
+        order = sorted(range(mixed.lanes), key=lambda lane: (lane // lanes, lane % group))
+        mixed = mixed.shuffle(order).bitcast(UNSIGNED_BY_SIZE[32 // group])
+    return [mixed.shuffle(range(place, mixed.lanes, group)).bitcast(dtype) for place in range(group)]
+
+
+def interleave(parts: list[Vector]) -> Vector:
+    dtype, group, lanes = parts[0].dtype, len(parts), parts[0].lanes
+    padded = join(parts + parts[:1] * ((1 << (group - 1).bit_length()) - group))
+    if group in (4, 8) and lanes > group:
+        # The two steps of `deinterleave`, backwards.
+        runs = padded.bitcast(UNSIGNED_BY_SIZE[32 // group])
+        runs = runs.shuffle([lane % group * group + lane // group for lane in range(runs.lanes)]).bitcast(dtype)
+        run = lanes // group
+        return runs.shuffle(
+            [lane // lanes * lanes + lane % group * run + lane % lanes // group for lane in range(runs.lanes)]
+        )
+    return padded.shuffle([lane % group * lanes + lane // group for lane in range(group * lanes)])
 
 
 def transposed(rows: list[Vector]) -> list[Vector]:
@@ -38,7 +60,7 @@ def _live_lanes(live: int, dtype: DType, lanes: int) -> Vector:
     return select(kept, literal(-1, dtype, lanes), literal(0, dtype, lanes))
 
 
-def _turn(target: int, pitch: int, source: int, offsets: tuple[int, ...], mask: Vector, side: int) -> None:
+def _transpose_squares(target: int, pitch: int, source: int, offsets: tuple[int, ...], mask: Vector, side: int) -> None:
     rows = [load(pointer(source + offset, mask.dtype), side) for offset in offsets]
     for row, vector in enumerate(transposed(rows)):
         store(pointer(target + row * pitch, mask.dtype), vector & mask)
@@ -58,7 +80,7 @@ def transpose(dtype: DType, side: int, squares: int, padded: bool) -> Callable[.
     width, depth = dtype.size, side * squares
 
     @staged
-    def mover(target: int, source: int, inner: int, outer: int, piece: int, words: int) -> int:
+    def microkernel(target: int, source: int, inner: int, outer: int, piece: int, words: int) -> int:
         plane, row = record(words, Plane), 0
         while row < outer:
             row, column = least(row, outer - depth), 0
@@ -75,58 +97,47 @@ def transpose(dtype: DType, side: int, squares: int, padded: bool) -> Callable[.
                     _prefetch_each(at + plane.source_ahead, offsets)
                 if plane.target_ahead and row * width & CACHE_LINE - 1 < depth * width:
                     _prefetch_rows(to + plane.target_ahead, plane.inner_target, side)
-                _turn(to, plane.inner_target, at, offsets, mask, side)
+                _transpose_squares(to, plane.inner_target, at, offsets, mask, side)
                 column += side
             row += depth
         return 0
 
-    return mover
+    return microkernel
 
 
-def _weave(target: int, source: int, pitch: int, dtype: DType, group: int) -> None:
-    parts = [load(pointer(source + part * pitch, dtype), 32 // dtype.size) for part in range(group)]
-    store(pointer(target, dtype), interleave(parts))
-
-
-def weave(dtype: DType, group: int) -> Callable[..., int]:
+def interleave_rows(dtype: DType, group: int) -> Callable[..., int]:
     """For `group` source rows and a contiguous target."""
     width, lanes = dtype.size, 32 // dtype.size
 
     @staged
-    def mover(target: int, source: int, inner: int, outer: int, piece: int, words: int) -> int:
+    def microkernel(target: int, source: int, inner: int, outer: int, piece: int, words: int) -> int:
         plane = record(words, Plane)
-        done = 0
-        while done < inner:
-            done = least(done, inner - lanes)
-            _prefetch_rows(source + done * width + 1024, plane.outer_source, group)
-            _weave(target + done * width * group, source + done * width, plane.outer_source, dtype, group)
-            done += lanes
+        for start in range(0, inner, lanes):
+            done = least(start, inner - lanes) * width
+            _prefetch_rows(source + done + MEMORY_RUN_BYTES, plane.outer_source, group)
+            rows = [load(pointer(source + done + row * plane.outer_source, dtype), lanes) for row in range(group)]
+            store(pointer(target + done * group, dtype), interleave(rows))
         return 0
 
-    return mover
+    return microkernel
 
 
-def _separate(target: int, source: int, pitch: int, dtype: DType, group: int) -> None:
-    prefetch(pointer(source, uint8), 2048, 32 * group)
-    for part, vector in enumerate(deinterleave(load(pointer(source, dtype), 32 // dtype.size * group), group)):
-        store(pointer(target + part * pitch, dtype), vector)
-
-
-def separate(dtype: DType, group: int) -> Callable[..., int]:
+def deinterleave_rows(dtype: DType, group: int) -> Callable[..., int]:
     """For a contiguous source and `group` target rows."""
     width, lanes = dtype.size, 32 // dtype.size
 
     @staged
-    def mover(target: int, source: int, inner: int, outer: int, piece: int, words: int) -> int:
+    def microkernel(target: int, source: int, inner: int, outer: int, piece: int, words: int) -> int:
         plane = record(words, Plane)
-        done = 0
-        while done < outer:
-            done = least(done, outer - lanes)
-            _separate(target + done * width, source + done * width * group, plane.inner_target, dtype, group)
-            done += lanes
+        for start in range(0, outer, lanes):
+            done = least(start, outer - lanes) * width
+            mixed = pointer(source + done * group, dtype)
+            prefetch(mixed, 2 * MEMORY_RUN_BYTES, 32 * group)
+            for row, vector in enumerate(deinterleave(load(mixed, lanes * group), group)):
+                store(pointer(target + done + row * plane.inner_target, dtype), vector)
         return 0
 
-    return mover
+    return microkernel
 
 
 def _picked(source: Pointer, stride: int, lanes: int, *, behind: bool = False) -> Vector:
@@ -150,7 +161,7 @@ def step(dtype: DType, stride: int) -> Callable[..., int]:
     widths = [size // dtype.size for size in (32, 16, 8) if size >= 4 * dtype.size]
 
     @staged
-    def mover(target: int, source: int, inner: int, outer: int, piece: int, words: int) -> int:
+    def microkernel(target: int, source: int, inner: int, outer: int, piece: int, words: int) -> int:
         plane = record(words, Plane)
         for lanes in (*widths, 1):
             while outer and inner >= lanes:
@@ -163,4 +174,4 @@ def step(dtype: DType, stride: int) -> Callable[..., int]:
                 target, source, outer = target + plane.outer_target, source + plane.outer_source, outer - 1
         return 0
 
-    return mover
+    return microkernel

@@ -131,7 +131,7 @@ def by_planes(planner: Planner, order_is_fixed: Callable[[WindowLoop], bool] = l
 
     def variants(loop: WindowLoop) -> list[Variant]:
         turned = planner.variants(_as_it_lies(loop, 1)) if may_turn_last(loop) else ()
-        return [*planner.variants(loop), *turned, *copy.variants(Reshape(loop.source, loop.source))]
+        return [*planner.variants(loop), *turned]
 
     def reorder(loop: WindowLoop, inputs: Sequence[Array], models: Sequence[Array]) -> Reordering | None:
         x, plain = inputs[0], tuple(range(len(loop.source.sizes)))

@@ -1,0 +1,154 @@
+"""A map's inner loop. Each expression is a variant, so it is kept small, and `map_kernel.py` does all else."""
+
+from collections.abc import Callable, Sequence
+
+from opwright.backends.cpu.elementwise.map_layout import Cursor
+from opwright.backends.cpu.jit.control import chosen
+from opwright.backends.cpu.jit.convert import convert, narrow, widen
+from opwright.backends.cpu.jit.expressions import evaluate
+from opwright.backends.cpu.jit.frame import record, words_in
+from opwright.backends.cpu.jit.simd import (
+    address_of,
+    counting,
+    from_bits,
+    join,
+    load_bits,
+    pointer,
+    prefetch,
+    splat,
+    store,
+    stream,
+)
+from opwright.backends.cpu.jit.staging import staged
+from opwright.backends.cpu.jit.values import Pointer, Vector, Word, builder, llvm_type, stack_array
+from opwright.backends.cpu.machine import MEMORY_RUN_BYTES
+from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, bfloat16, bool_, float32, int64, uint8, uint16, uint32
+from opwright.scalar.expression import Expr, Row, bitcast, from_rows
+from opwright.scalar.functions import function
+
+_UPPER_HALF = 0xFFFF_0000
+
+
+def vectors(
+    rows: Sequence[Row], reads: Sequence[tuple[DType, bool]], dtype: DType, packed: bool, lanes: int
+) -> Callable[..., None]:
+    """In the rows, the payload of an element is its number among `reads`, and that of a constant its own number.
+
+    Each read has a dtype, and tells whether it is constant along a line.
+    """
+    expression = _with_quick_roundings(from_rows(rows), [source for source, _ in reads])
+    # With bfloat16 alone, the even lanes go before the odd ones, and so need no shuffles in or out.
+    paired = all(kind == bfloat16 for kind, _ in [*reads, (dtype, "")]) and all(row[0] != "position" for row in rows)
+    if expression.kind == "rounded" and expression.payload == dtype != bfloat16:
+        expression = expression.operands[0]
+    constant_nodes = [node for node in expression.walk() if node.kind == "constant"]
+
+    def size_of(positions: Word) -> Word:
+        return positions >> 3 if packed else positions * dtype.size
+
+    def operand(cursor: Cursor, line: Word, source: DType, is_constant: bool) -> Pointer | Vector:
+        place = pointer(cursor.address + line * cursor.pitch, UNSIGNED_BY_SIZE[source.size])
+        return splat(load_bits(place, 1), place.dtype, lanes) if is_constant else place
+
+    def result(operands: Sequence[Pointer | Vector], numbers: dict[int, Vector], done: Word, position: Word) -> Vector:
+        found = [each if isinstance(each, Vector) else _loaded(each + done, lanes) for each in operands]
+
+        def leaf(node: Expr) -> Vector:
+            if node.kind == "element":
+                return _value(found[node.payload], reads[node.payload][0], paired)
+            if node.kind == "position":
+                return splat(position, int64, lanes) + counting(lanes, int64)
+            return numbers[node.payload]
+
+        (value,) = evaluate([expression], leaf, lanes)
+        return _packed(value) if packed else _bits(value, dtype, paired)
+
+    @staged
+    def kernel(
+        table: Word,
+        constants: Word,
+        target: Word,
+        start: Word,
+        count: Word,
+        streaming: Word,
+        lines: Word,
+        pitch: Word,
+        columns: Word,
+    ) -> None:
+        """Compute `count` positions, at least a vector, of each line. Lines start `columns` positions apart."""
+        words = pointer(constants, int64)
+        numbers = {node.payload: from_bits(words[node.payload], node.dtype, lanes) for node in constant_nodes}
+        cursors = [record(table + 8 * words_in(Cursor) * number, Cursor) for number in range(len(reads))]
+        # A last vector that overlaps the one before is computed first and stored last, since it may be in place.
+        spare, whole, last = stack_array(uint8, size_of(lanes)), count & -lanes, count - lanes
+        for line in range(lines):
+            own = target + line * pitch
+            operands = [operand(cursor, line, *read) for cursor, read in zip(cursors, reads, strict=True)]
+            for part in range(chosen(whole < count, 0, 1), 2):
+                begin, end = chosen(part < 1, last, 0), chosen(part < 1, count, whole)
+                results = chosen(part < 1, address_of(spare) - size_of(last), own)
+                for done in range(begin, end, lanes):
+                    bits = result(operands, numbers, done, start + line * columns + done)
+                    stream(pointer(results + size_of(done), bits.dtype), bits, streaming)
+            if whole < count:
+                store(pointer(own + size_of(last), uint8), load_bits(spare, size_of(lanes)))
+
+    return kernel
+
+
+def _loaded(place: Pointer, lanes: int) -> Vector:
+    prefetch(place, MEMORY_RUN_BYTES, lanes * place.dtype.size)
+    return load_bits(place, lanes)
+
+
+def _value(bits: Vector, dtype: DType, paired: bool) -> Vector:
+    if paired:
+        pairs = bits.bitcast(uint32)
+        return join([pairs << 16, pairs & _UPPER_HALF]).bitcast(float32)
+    return convert(bits, bool_) if dtype == bool_ else widen(bits.bitcast(dtype))
+
+
+def _bits(value: Vector, dtype: DType, paired: bool) -> Vector:
+    """A value for bfloat16 has been rounded already."""
+    if dtype == bool_:
+        return convert(value, uint8)
+    if dtype != bfloat16:
+        return narrow(value, dtype).bitcast(UNSIGNED_BY_SIZE[dtype.size])
+    words, half = value.bitcast(uint32), value.lanes // 2
+    if paired:
+        return words.shuffle(range(half)) >> 16 | words.shuffle(range(half, 2 * half))
+    return convert(words >> 16, uint16)
+
+
+def _packed(flags: Vector) -> Vector:
+    size = flags.lanes // 8
+    highest_first = flags.shuffle([lane ^ 7 for lane in range(flags.lanes)])
+    return Vector(uint8, size, builder().bitcast(highest_first.ir, llvm_type(uint8, size)))
+
+
+@function(lambda x: x.astype(bfloat16.numpy))
+def _finite_to_bfloat16(x: Expr) -> Expr:
+    bits = bitcast(x, uint32)
+    return bitcast(bits + 0x7FFF + (bits >> 16 & 1) & _UPPER_HALF, float32)
+
+
+def _with_quick_roundings(expression: Expr, reads: Sequence[DType]) -> Expr:
+    """Rounding to bfloat16 needs no test for a NaN whose lower half is empty, and arithmetic keeps it empty."""
+    tame: dict[int, Expr] = {}
+
+    def rewrite(node: Expr) -> Expr:
+        if node.kind == "rounded":
+            if node.payload != bfloat16:
+                return node
+            if id(node.operands[0]) in tame and node.operands[0].dtype == float32:
+                node = _finite_to_bfloat16(node.operands[0])
+            is_tame = True
+        elif node.kind == "element":
+            is_tame = reads[node.payload] == bfloat16
+        else:
+            is_tame = node.kind not in ("function", "bitcast") and all(id(each) in tame for each in node.operands)
+        if is_tame or node.dtype.kind != "float":
+            tame[id(node)] = node
+        return node
+
+    return expression.rewritten(rewrite)
