@@ -11,7 +11,7 @@ from support.kernels import EXAMPLES, check, pick, randoms, same_bits, seeded, s
 
 import opwright as ow
 from opwright.backends import cpu
-from opwright.backends.cpu.reductions import reduce as plans
+from opwright.backends.cpu.reductions import reduce, tiling
 from opwright.backends.cpu.runtime.memory import forget_blocks
 
 few = settings(seeded, max_examples=EXAMPLES // 4)
@@ -19,7 +19,13 @@ few = settings(seeded, max_examples=EXAMPLES // 4)
 
 @pytest.fixture(autouse=True)
 def _fenced_totals():
-    with mock.patch.object(plans, "allocator_for", lambda *spec: cpu.allocator_for(*spec)):
+    def allocator_for(*spec):
+        return cpu.allocator_for(*spec)
+
+    with (
+        mock.patch.object(reduce, "allocator_for", allocator_for),
+        mock.patch.object(tiling, "allocator_for", allocator_for),
+    ):
         yield
 
 
@@ -189,3 +195,24 @@ def test_no_layout_changes_a_bit(name, dtype):
 def test_rows_that_merge_only_when_gathered_keep_the_dense_order():
     x = np.random.default_rng(0).standard_normal((7, 99, 68, 3))
     assert same_bits(ow.sum(x, axis=(1, 3)), ow.sum(np.repeat(x, 2, -1)[..., ::2], axis=(1, 3)))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_replayed_mean_divides_by_its_own_length_and_still_retries(axis):
+    for turn, length in enumerate([300, 310, 320, 330, 340, 350]):
+        value = np.float32(2.0**127 if turn in (3, 5) else turn)
+        assert ow.mean(np.full((length, length + 1), value), axis=axis).tolist() == [value] * (length + 1 - axis)
+
+
+def test_a_replayed_search_goes_on_past_its_first_elements():
+    for turn, place in enumerate([3, 5, 70_000, 7, 80_000]):
+        assert ow.argmax(np.arange(100_000 + turn) == place) == place
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "int64"])
+def test_a_replayed_product_takes_each_calls_sizes(dtype):
+    rng = np.random.default_rng(0)
+    for rows, terms, columns in rng.integers(20, 60, (8, 3)):
+        x1, x2 = rng.integers(-1, 2, (2, rows, terms)), rng.integers(-1, 2, (columns, terms))
+        product = ow.matmul(x1.astype(dtype), x2.astype(dtype), transpose_x2=True)
+        np.testing.assert_array_equal(product, (x1 @ x2.T).astype(dtype), strict=True)

@@ -23,7 +23,7 @@ from opwright.backends.cpu.jit.simd import (
     view,
 )
 from opwright.backends.cpu.jit.staging import staged
-from opwright.backends.cpu.jit.values import Pointer, Vector, Word, builder, stack_array
+from opwright.backends.cpu.jit.values import Pointer, Vector, Word, builder, stack_array, word
 from opwright.backends.cpu.layout.strided_kernel import offset_in
 from opwright.backends.cpu.machine import CACHE_LINE, PREFETCH_BYTES
 from opwright.backends.cpu.reductions.folds_kernel import FirstPlace, Fold, State
@@ -111,7 +111,7 @@ def workspace(call: Word, worker: Word) -> Pointer:
 
 def segment_totals(call: Word, tiling: Tiling, tile: Word, segment: Word) -> Pointer:
     """They lie in the job's third array, which it has only if there are segments."""
-    memory = tensor(call, chosen(tiling.segments.total > 1, 2, 0), uint8)  # type: ignore[arg-type]
+    memory = tensor(call, chosen(word(tiling.segments.total) > 1, 2, 0), uint8)
     return memory + (segment * tiling.tiles.total + tile) * tiling.totals.bytes
 
 
@@ -184,9 +184,8 @@ def store_first(place: Pointer, value: Vector, room: Word) -> None:
                 store(target + lane, bits.shuffle([lane]))
     else:
         for lane in range(room):
-            store(
-                target + lane, splat(Vector(bits.dtype, 0, builder().extract_element(bits.ir, lane.ir)), bits.dtype, 1)
-            )
+            element = Vector(bits.dtype, 0, builder().extract_element(bits.ir, word(lane).ir))
+            store(target + lane, splat(element, bits.dtype, 1))
 
 
 def fold_patch(strategy: str, patch: Patch, totals: Totals, start: Word, tiling: Tiling) -> None:
