@@ -226,7 +226,7 @@ def _job(walk: _Walk, pieces: _Pieces, tiling: _Tiling, blocks: Blocks, *, puts:
     piece, slots, innermost = pieces.size, walk.indexed.shape[walk.axis], tiling.inside[0]
     unit = 1 << int(piece.bit_length()) - 1 if piece < LONG_PIECE else 0
     skips = walk.skips or (puts and blocks.shares > 1)
-    successive = unit > 0 and _are_successive(tiling.inside)
+    successive, shifted = _are_successive(tiling.inside), any(axis.indexed for axis in tiling.inside)
     if unit:
         reads_runs = not puts and len(tiling.inside) == 1 and innermost.indexed == piece
         is_foreseen = reads_runs and slots <= _STREAMS_PREFETCHED_BY_HARDWARE
@@ -244,7 +244,7 @@ def _job(walk: _Walk, pieces: _Pieces, tiling: _Tiling, blocks: Blocks, *, puts:
             inside=Axes(rank=len(tiling.inside), table=Words(tiling.inside)),
             outside=Axes(rank=len(tiling.outside), table=Words(tiling.outside)),
             positions=tiling.positions,
-            shifted=any(axis.indexed for axis in tiling.inside),
+            shifted=shifted,
             vectorised=successive and slots < 1 << 31 and 0 <= pieces.slot_stride < 1 << 32,
         ),
         blocks=blocks,
@@ -252,7 +252,7 @@ def _job(walk: _Walk, pieces: _Pieces, tiling: _Tiling, blocks: Blocks, *, puts:
             piece=piece,
             walked_layout=walk.layout,
             indexed_layout=layout,
-            direct=successive and not (ahead or skips or _repeats_indices(tiling)),
+            direct=successive and not (shifted or ahead or skips or _repeats_indices(tiling)) and unit > 0,
             skips=skips,
             ahead=ahead,
             streaming=not (puts or unit) and should_stream(math.prod(walk.sizes) * walk.indexed.itemsize, piece),

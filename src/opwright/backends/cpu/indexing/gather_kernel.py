@@ -87,7 +87,6 @@ def _tile(size: Sizes, number: Word) -> _Tile:
 @staged
 def _find_offsets(
     size: Sizes,
-    mover: Mover,
     patterns: _Patterns,
     indices: Pointer,
     count: Word,
@@ -97,7 +96,7 @@ def _find_offsets(
 ) -> None:
     """With `low`, a slot that is not among those owned from there gets the offset `skipped`."""
     slots = size.slots
-    if mover.unit and size.tiles.vectorised:
+    if size.tiles.vectorised:
         for shifted in both_ways(size.tiles.shifted):
             for done, lanes in in_vectors(count, 16):
                 prefetch(indices + done, PREFETCH_BYTES // 2, lanes * indices.dtype.size)
@@ -140,14 +139,11 @@ def _move_several(mover: Mover, puts: bool, theres: list[Pointer], here: Pointer
 
 @staged
 def _move_directly(index: DType, puts: bool, mover: Mover, call: Word, count: Word, *addresses: Word) -> None:
-    size, (indexed, walked, indices, pattern) = sizes(call, Sizes), (pointer(each, uint8) for each in addresses)
+    size, (indexed, walked, indices) = sizes(call, Sizes), (pointer(each, uint8) for each in addresses)
     piece = mover.unit if mover.exact else size.moves.piece
-    for shifted in both_ways(size.tiles.shifted):
-        for done, lanes in in_vectors(count, 8 if mover.unit <= 4 and not puts else 4):
-            slots = checked(view(indices, index) + done, range(lanes), size.slots.length)
-            shifts = [view(pattern, int64)[done + turn] if shifted else 0 for turn in range(lanes)]
-            theres = [indexed + (slot * size.slots.stride + shift) for slot, shift in zip(slots, shifts, strict=True)]
-            _move_several(mover, puts, theres, walked + done * piece, piece)
+    for done, lanes in in_vectors(count, 8 if mover.unit <= 4 and not puts else 4):
+        slots = checked(view(indices, index) + done, range(lanes), size.slots.length)
+        _move_several(mover, puts, [indexed + slot * size.slots.stride for slot in slots], walked + done * piece, piece)
 
 
 @staged
@@ -159,7 +155,7 @@ def _move_by_offsets(puts: bool, mover: Mover, call: Word, count: Word, *address
             theres = [indexed + offsets[done + turn] for turn in range(lanes)]
             for later in [indexed + offsets[done + turn + AHEAD] for turn in range(lanes * prefetches)]:
                 prefetch(later)
-                if mover.unit >= 16:
+                if mover.unit >= 16 or not mover.exact:
                     prefetch(later + (piece - 1))
             _move_several(mover, puts, theres, walked + done * piece, piece)
 
@@ -199,15 +195,19 @@ def _take_long(call: Word, size: Sizes, tile: _Tile, offsets: Pointer, share: Wo
     length = size.blocks.share_bytes if share < size.blocks.shares - 1 else moves.piece - byte
     indexed, result, fallback = tensor(call, 0, uint8), tensor(call, 2, uint8), tensor(call, 2 + moves.skips, uint8)
 
-    def origin(place: Word) -> tuple[Pointer, Word, Word]:
-        if offsets[place] == _SKIPPED:
+    def origin(place: Word, skips: bool) -> tuple[Pointer, Word, Word]:
+        if skips and offsets[place] == _SKIPPED:
             return fallback, moves.walked_layout, tile.walked + place * moves.piece + byte
         return indexed, moves.indexed_layout, tile.indexed + offsets[place] + byte
 
-    for place in range(tile.positions):
-        target = result + (tile.walked + place * moves.piece + byte)
-        later, _, later_start = origin(place + moves.ahead)
-        _copy_lines(target, read(*origin(place), length, target), later + later_start, length, moves.streaming)
+    for skips in both_ways(moves.skips):
+        for place in range(tile.positions):
+            target = result + (tile.walked + place * moves.piece + byte)
+            source, (later, _, later_start) = (
+                read(*origin(place, skips), length, target),
+                origin(place + moves.ahead, skips),
+            )
+            _copy_lines(target, source, later + later_start, length, moves.streaming)
 
 
 def walk(index: DType, puts: bool, mover: Mover) -> Callable[..., None]:
@@ -232,16 +232,16 @@ def walk(index: DType, puts: bool, mover: Mover) -> Callable[..., None]:
                 if (puts or not mover.unit) and moves.skips:
                     low = share * size.slots.owned if puts else 0
                     skipped = address_of(spare) - address_of(indexed) if mover.unit else _SKIPPED
-                    _find_offsets(size, mover, patterns, indices, tile.positions, offsets, low, skipped)
+                    _find_offsets(size, patterns, indices, tile.positions, offsets, low, skipped)
                 elif tile.indices != found_for and not moves.direct:
-                    _find_offsets(size, mover, patterns, indices, tile.positions, offsets)
+                    _find_offsets(size, patterns, indices, tile.positions, offsets)
                     found_for = chosen(tile.positions == tiles.positions, tile.indices, -1)
                 if mover.unit:
                     layout, length = moves.walked_layout if puts else 0, tile.positions * moves.piece
                     walked = read(tensor(call, 2, uint8), layout, tile.walked, length, scratch(call, worker, uint8))
                     given = call, tile.positions, address_of(indexed), address_of(walked)
                     if moves.direct:
-                        outlined(move_directly, *given, address_of(indices), address_of(patterns.indexed))
+                        outlined(move_directly, *given, address_of(indices))
                     else:
                         outlined(move_by_offsets, *given, address_of(offsets))
                 elif puts:
