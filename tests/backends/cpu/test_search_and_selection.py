@@ -1,6 +1,7 @@
 """The kernels for bits, runs and selection, between guard pages, at sizes that reach every path."""
 
 from contextlib import ExitStack
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -10,7 +11,8 @@ from support.fences import Fences
 from support.kernels import check, names, pick, randoms, seeded, size_up_to, values
 
 import opwright as ow
-from opwright.backends.cpu.search import hamming, top_k
+from opwright.backends.cpu.runtime.rehearsal import in_python
+from opwright.backends.cpu.search import top_k
 from opwright.backends.cpu.selection import repeat, select, sized
 from opwright.core.handlers import forget_plans
 
@@ -21,8 +23,8 @@ quick = settings(seeded, max_examples=seeded.max_examples // 2)
 def fenced_tables():
     fences = Fences()
     with ExitStack() as stack:
-        for module in (hamming, repeat, select, sized, top_k):
-            allocator = lambda shape, dtype: lambda: fences.empty(shape, dtype)  # noqa: E731
+        for module in (repeat, select, sized, top_k):
+            allocator = lambda shape, dtype: partial(in_python, fences.empty, shape, dtype)  # noqa: E731
             stack.enter_context(mock.patch.object(module, "allocator_for", allocator))
         yield
     forget_plans()

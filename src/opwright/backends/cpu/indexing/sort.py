@@ -1,7 +1,7 @@
 """Planning the conversion, the range check and the stable sort of indices."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from opwright.backends import Step
 from opwright.backends.cpu.indexing.slices import copier
@@ -9,6 +9,7 @@ from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.machine import L2_BYTES
 from opwright.backends.cpu.runtime.jobs import Job, ceil_div, job, threads_for
 from opwright.backends.cpu.runtime.memory import allocator_for
+from opwright.backends.cpu.runtime.rehearsal import in_python
 from opwright.backends.cpu.runtime.words import Address
 from opwright.backends.cpu.selection.select import SET_PLACES
 from opwright.backends.meta import Meta
@@ -77,10 +78,14 @@ def position_dtype(count: int) -> DType:
     return int32 if count < 1 << 31 else int64
 
 
+def _converted(array: Array, dtype: Any) -> Array:
+    return array.astype(dtype, order="C")
+
+
 def densifier(model: Meta, dtype: DType) -> Callable[[Array], Array]:
     """What makes arrays like this one dense and of this dtype. A uint64 past int64 turns negative, so out of range."""
     if model.dtype != dtype.numpy:
-        return lambda array: array.astype(dtype.numpy, order="C")
+        return lambda array: in_python(_converted, array, dtype.numpy)
     return (lambda array: array) if Meta.of(model).is_dense else copier(model, Spec(model.shape, dtype))
 
 

@@ -6,12 +6,11 @@ p + bits - (z + 2s). If instead s counts its ones where the query has zeros, the
 a query adds up only the planes of its rarer bit, on top of z.
 """
 
-from typing import Any
-
 from opwright.backends.cpu.jit.bit_counts import lowest_bit, set_bits
-from opwright.backends.cpu.jit.simd import lane_mask, load, prefetch, splat, store, view
+from opwright.backends.cpu.jit.control import chosen
+from opwright.backends.cpu.jit.simd import lane_mask, least, load, most, prefetch, splat, store, view
 from opwright.backends.cpu.jit.staging import staged
-from opwright.backends.cpu.jit.values import Pointer, Vector, apply_primitive, select, word
+from opwright.backends.cpu.jit.values import Pointer, Vector, Word, select
 from opwright.backends.cpu.search.hamming import PLANES_AT_ONCE, VECTOR_BYTES
 from opwright.core.dtypes import int32, int64, uint32
 
@@ -22,7 +21,7 @@ _LANES = VECTOR_BYTES // 4
 PLANE_UNITS = VECTOR_BYTES // 8
 
 
-def _spread_words(planes: Pointer, codes: Pointer, width: Any) -> None:
+def _spread_words(planes: Pointer, codes: Pointer, width: Word) -> None:
     """From a vector of each of eight codes, 32 apart, make eight vectors of one word each."""
     rows = [load(view(codes + 32 * row * width, uint32), _LANES) for row in range(_LANES)]
     for low, high, pairs in (
@@ -52,19 +51,16 @@ def _swap_bits(planes: Pointer, count: int, spacing: int) -> None:
 @staged
 def make_planes(planes: Pointer, codes: Pointer, width: int, following: Pointer) -> None:
     """It reads each code in whole vectors, and asks meanwhile for the tile that follows."""
-    byte = 0
-    while byte < width:
-        square, row = planes + 8 * byte * VECTOR_BYTES, 0
-        while row < 32 and not byte & VECTOR_BYTES - 1:
+    for byte in range(0, width, 4):
+        square = planes + 8 * byte * VECTOR_BYTES
+        for row in range(0 if byte & VECTOR_BYTES - 1 else 32):
             _spread_words(square + row * VECTOR_BYTES, codes + (row * width + byte), width)
-            row += 1
         for row in range(4):
             prefetch(following, 256 * byte + 128 * row, 128)
             _swap_bits(square + 8 * row * VECTOR_BYTES, 8, 1)
         for row in range(8):
             prefetch(following, 256 * byte + 512 + 64 * row)
             _swap_bits(square + row * VECTOR_BYTES, 4, 8)
-        byte += 4
 
 
 @staged
@@ -84,12 +80,8 @@ def list_planes(listed: Pointer, query: Pointer, width: int, blank: int) -> tupl
     return count, ones
 
 
-def same_counts(value: Any, levels: int) -> Counts:
+def same_counts(value: Word, levels: int) -> Counts:
     return tuple(splat(0 - (value >> level & 1), uint32, _LANES) for level in range(levels))
-
-
-def complements(counts: Counts) -> Counts:
-    return tuple(~count for count in counts)
 
 
 def with_planes(counts: Counts, planes: Pointer, listed: Pointer, lowest: int) -> Counts:
@@ -124,15 +116,15 @@ def with_planes(counts: Counts, planes: Pointer, listed: Pointer, lowest: int) -
     return tuple(sums)
 
 
-def mark_nearer(marks: Pointer, counts: Counts, ones: Any, bits: Any, bound: Any) -> Any:
+def mark_nearer(marks: Pointer, counts: Counts, ones: Word, bits: Word, bound: Word) -> Word:
     """Store a bit for each code whose distance is below the bound, given z + 2s. Gives a bit for each word in use."""
     by_zeros = 2 * ones > bits
     # Adding this carries out of the counts just if they exceed the limit.
     limit = select(by_zeros, bound + bits - ones - 1, ones + bits - bound)
-    fitted = apply_primitive("minimum", apply_primitive("maximum", limit, word(0)), word((1 << len(counts)) - 1))
+    fitted = least(most(limit, 0), (1 << len(counts)) - 1)
     addend, carry = splat(~fitted, int32, _LANES), splat(limit >> 32, uint32, _LANES)
     for level, count in enumerate(counts):
         carry = select((addend << 31 - level) < 0, count | carry, count & carry)
-    nearer = (carry ^ splat(select(by_zeros, word(-1), word(0)), uint32, _LANES)).bitcast(int64)
+    nearer = (carry ^ splat(chosen(by_zeros, -1, 0), uint32, _LANES)).bitcast(int64)
     store(marks, nearer)
-    return lane_mask(apply_primitive("not_equal", nearer, nearer.like(0)))
+    return lane_mask(nearer != 0)

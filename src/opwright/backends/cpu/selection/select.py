@@ -1,6 +1,6 @@
 """Planning a selection: mark the chosen positions with a bit each, count them by block, then write them out.
 
-The marks lie in a table of words: the total, each block's offset, the total again, and the bits.
+The bits follow the offsets in the table that `sized.py` describes.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,71 +14,55 @@ from opwright.backends.cpu.layout.strided import layout_of
 from opwright.backends.cpu.planner import Planner
 from opwright.backends.cpu.runtime.jobs import Job, ceil_div, job
 from opwright.backends.cpu.runtime.memory import allocator_for
-from opwright.backends.cpu.selection.sized import SPAN_BYTES, counting_job, writing_job
-from opwright.core.dtypes import UNSIGNED_BY_SIZE, bool_
+from opwright.backends.cpu.runtime.words import Address, Words
+from opwright.backends.cpu.selection.sized import Source, block_count, counting_job, writing_job
+from opwright.backends.meta import Meta
+from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, bool_, int64
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
+from opwright.core.symbols import greater, lesser
 from opwright.loops.selection import Compress, Coordinates, FindRuns
 
 BLOCK = 4096
 BLOCK_WORDS = BLOCK // 64
-
-_TILE_BYTES = 32 << 10
 SET_PLACES = np.argsort(np.arange(256)[:, None] >> np.arange(8) & 1 ^ 1, kind="stable").astype(np.uint16)
 """For each byte, the places of its set bits come first."""
-_COORDINATES = Variant("selection.select_kernel.write_coordinates")
+
+_TURN_BYTES = 32 << 10
 
 
-class MarkSizes(NamedTuple):
-    phases: int
-    layout: int
-    positions: int
+class Marks(NamedTuple):
     blocks: int
+    set_places: Address
 
 
 class WriteSizes(NamedTuple):
-    """For coordinates, the shape follows, from the innermost axis out."""
-
-    layout: int
-    set_places: int
-    positions: int
-    blocks: int
-    piece: int
-    """The bytes in a slice, or the number of coordinates."""
+    marks: Marks
+    source: Source
     parts: int
     """Into how many turns the slices of a block are divided."""
-    with_lengths: int
-    outer: int
-    tile_rows: int
+    turn_rows: int
     """A turn takes several rows if they are short."""
+    with_lengths: int
 
 
-def _mark_variant(source: Spec, changes: bool) -> Variant:
-    dtype = source.dtype
+class CoordinateSizes(NamedTuple):
+    marks: Marks
+    rank: int
+    shape: Address
+    """From the innermost axis out."""
+
+
+def _marks(positions: int) -> Marks:
+    return Marks(blocks=block_count(positions, BLOCK), set_places=SET_PLACES)
+
+
+def _selecting(marked: Meta, dtype: DType, write: Step, *, changes: bool = False) -> Step:
+    """The step that marks its last input's `changes`, or else what is not zero, and then writes from its first."""
     if dtype.is_integer or (dtype == bool_ and not changes):
         dtype = UNSIGNED_BY_SIZE[dtype.size]
-    return Variant("selection.select_kernel.mark", (dtype, changes))
-
-
-def _write_variant(piece: int) -> Variant:
-    return Variant("selection.select_kernel.write", (piece if piece in UNSIGNED_BY_SIZE else 0,))
-
-
-def _blocks(source: Spec) -> int:
-    return max(1, ceil_div(source.size, BLOCK))
-
-
-def _selecting(marked: Spec, array: Array, changes: bool, write: Step) -> Step:
-    """The step that marks its last input, and then writes from the table and its first input."""
-    layout, blocks = layout_of(array), _blocks(marked)
-    mark = counting_job(
-        _mark_variant(marked, changes),
-        [layout, marked.size, blocks],
-        blocks=blocks,
-        work=marked.nbytes,
-        scratch=0 if layout is None else (BLOCK + 1) * marked.dtype.size,
-    )
-    new_table = allocator_for((2 + blocks * (1 + BLOCK_WORDS),), np.dtype(np.int64))
+    mark = counting_job(Variant("selection.select_kernel.mark", (dtype, changes)), marked, BLOCK)
+    new_table = allocator_for((2 + block_count(marked.size, BLOCK) * (1 + BLOCK_WORDS),), int64.numpy)
 
     def step(*inputs: Array) -> object:
         mark(inputs[-1], table := new_table())
@@ -87,50 +71,46 @@ def _selecting(marked: Spec, array: Array, changes: bool, write: Step) -> Step:
     return step
 
 
-def _copying(array: Array, marked: Spec, outer: int, piece: int, with_lengths: bool) -> Callable[[int], Job]:
-    layout, blocks = layout_of(array), _blocks(marked)
-    parts = min(BLOCK, max(1, min(BLOCK, marked.size) * piece // _TILE_BYTES))
-    rows = max(1, _TILE_BYTES // max(1, marked.size * piece)) if blocks == 1 else 1
+def _copying(source: Source, *, with_lengths: bool = False) -> Callable[[int], Job]:
+    variant, marks = Variant("selection.select_kernel.write", (source.fixed_bytes,)), _marks(source.length)
+    block_bytes = lesser(BLOCK, source.length) * source.slice_bytes
+    parts = lesser(BLOCK, greater(1, block_bytes // _TURN_BYTES))
+    rows = greater(1, _TURN_BYTES // greater(1, source.length * source.slice_bytes))
     return lambda count: job(
-        _write_variant(piece),
-        [layout, SET_PLACES, marked.size, blocks, piece, parts, with_lengths, outer, rows],
-        blocks=ceil_div(outer, rows) * blocks * parts if piece and count else 0,
-        work=outer * (count * (2 * piece + 16) + 64) + marked.size // 8,
-        scratch=0 if layout is None else max(piece, SPAN_BYTES),
+        variant,
+        WriteSizes(marks=marks, source=source, parts=parts, turn_rows=rows, with_lengths=with_lengths),
+        blocks=ceil_div(source.outer, rows) * marks.blocks * parts if source.slice_bytes and count else 0,
+        work=source.outer * (count * (2 * source.slice_bytes + 16) + 64) + source.length // 8,
+        scratch=source.scratch,
     )
 
 
-def _prepare_runs(loop: FindRuns, inputs: Sequence[Array], out: Array | None) -> Step:
-    source, (array,) = loop.source, inputs
-    results = (lambda count: Spec((count,), source.dtype)), (lambda count: Spec((count,), "int64"))
-    return _selecting(source, array, True, writing_job(_copying(array, source, 1, source.dtype.size, True), *results))
+def _prepare_runs(loop: FindRuns, inputs: Sequence[Meta], out: Meta | None) -> Step:
+    (x,), dtype = inputs, loop.source.dtype
+    plan = _copying(Source(layout=layout_of(x), outer=1, length=x.size, slice_bytes=dtype.size), with_lengths=True)
+    write = writing_job(plan, lambda count: Spec((count,), dtype), lambda count: Spec((count,), int64))
+    return _selecting(x, dtype, write, changes=True)
 
 
-def _prepare_compress(loop: Compress, inputs: Sequence[Array], out: Array | None) -> Step:
-    (outer, _, inner), (source, condition) = loop.around, inputs
-    plan = _copying(source, loop.condition, outer, inner * loop.source.dtype.size, False)
-    return _selecting(loop.condition, condition, False, writing_job(plan, loop.result))
+def _prepare_compress(loop: Compress, inputs: Sequence[Meta], out: Meta | None) -> Step:
+    (outer, length, inner), (x, condition) = loop.around, inputs
+    plan = _copying(Source(layout=layout_of(x), outer=outer, length=length, slice_bytes=inner * x.itemsize))
+    return _selecting(condition, loop.condition.dtype, writing_job(plan, loop.result))
 
 
-def _prepare_locate(loop: Coordinates, inputs: Sequence[Array], out: Array | None) -> Step:
-    condition, rank, blocks = loop.condition, len(loop.condition.sizes), _blocks(loop.condition)
-    sizes = [None, SET_PLACES, condition.size, blocks, rank, 1, False, 1, 1, *condition.sizes[::-1]]
+def _prepare_coordinates(loop: Coordinates, inputs: Sequence[Meta], out: Meta | None) -> Step:
+    (condition,), variant = inputs, Variant("selection.select_kernel.write_coordinates")
+    sizes = CoordinateSizes(marks=_marks(condition.size), rank=condition.ndim, shape=Words(condition.shape[::-1]))
 
     def plan(count: int) -> Job:
-        return job(_COORDINATES, sizes, blocks=blocks if rank else 0, work=16 * rank * count + condition.size // 8)
+        work = 16 * sizes.rank * count + condition.size // 8
+        return job(variant, sizes, blocks=sizes.marks.blocks if sizes.rank else 0, work=work)
 
-    return _selecting(condition, inputs[0], False, writing_job(plan, loop.result))
-
-
-def _compress_variants(loop: Compress) -> list[Variant]:
-    pieces = [piece for piece in (0, *UNSIGNED_BY_SIZE) if piece % (loop.source.dtype.size or 1) == 0]
-    return [_mark_variant(loop.condition, False), *map(_write_variant, pieces)]
+    return _selecting(condition, loop.condition.dtype, writing_job(plan, loop.result))
 
 
 LOOPS = {
-    FindRuns: Planner(
-        _prepare_runs, lambda loop: [_mark_variant(loop.source, True), _write_variant(loop.source.dtype.size)]
-    ),
-    Compress: Planner(_prepare_compress, _compress_variants),
-    Coordinates: Planner(_prepare_locate, lambda loop: [_mark_variant(loop.condition, False), _COORDINATES]),
+    FindRuns: Planner(_prepare_runs, takes_metas=True),
+    Compress: Planner(_prepare_compress, takes_metas=True),
+    Coordinates: Planner(_prepare_coordinates, takes_metas=True),
 }

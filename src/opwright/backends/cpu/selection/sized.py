@@ -1,30 +1,73 @@
-"""Planning work whose amount only the data can tell. Such work is counted block by block first, and then written."""
+"""Planning work whose amount only the data can tell. Such work is counted block by block first, and then written.
 
-from collections.abc import Callable, Sequence
+Counting leaves a table of words: the total, each block's offset, the total again, and whatever the blocks add.
+"""
+
+from collections.abc import Callable
 from contextvars import copy_context
-from functools import partial
+from typing import NamedTuple
 
 from opwright.backends.cpu.jit.variants import Variant
+from opwright.backends.cpu.layout.strided import layout_of
 from opwright.backends.cpu.machine import BYTES_PER_LAUNCH
-from opwright.backends.cpu.runtime.jobs import Job, job, threads_for
+from opwright.backends.cpu.runtime.jobs import Job, ceil_div, job, threads_for
 from opwright.backends.cpu.runtime.memory import allocator_for
 from opwright.backends.cpu.runtime.rehearsal import first_word
+from opwright.backends.cpu.runtime.words import Address
+from opwright.backends.meta import Meta
+from opwright.core.dtypes import UNSIGNED_BY_SIZE
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
+from opwright.core.symbols import greater
 
 COUNTS, ADDS_UP = 1, 2
-"""The flags in a counting kernel's first size: count each block, and turn the counts into offsets."""
+"""The phases of counting, as flags: count each block, and turn the counts into offsets."""
 
 SPAN_BYTES = 64 << 10
-"""The most of an input that is not dense which `kernels/listed.py` gathers at once."""
+"""The most that is gathered at once of a source that is not dense."""
 
 
-def counting_job(variant: Variant, sizes: Sequence[int | Array | None], *, blocks: int, work: int, scratch: int) -> Job:
-    """Both phases. One launch on one thread needs no pause between them."""
-    plan = partial(job, variant, blocks=blocks, work=work, scratch=scratch)
+class CountSizes(NamedTuple):
+    phases: int
+    layout: Address
+    elements: int
+    blocks: int
+
+
+class Source(NamedTuple):
+    """The array whose slices are copied, as `outer` rows of `length` slices."""
+
+    layout: Address
+    outer: int
+    length: int
+    slice_bytes: int
+
+    @property
+    def fixed_bytes(self) -> int:
+        """The size of a slice if one load moves it, and otherwise 0."""
+        return next((size for size in UNSIGNED_BY_SIZE if size == self.slice_bytes), 0)
+
+    @property
+    def scratch(self) -> int:
+        return 0 if self.layout is None else greater(self.slice_bytes, SPAN_BYTES)
+
+
+def block_count(elements: int, block: int) -> int:
+    return greater(1, ceil_div(elements, block))
+
+
+def counting_job(variant: Variant, counted: Meta, block: int) -> Job:
+    """A job that takes the array and the table. One launch on one thread needs no pause between the phases."""
+    layout, blocks, work = layout_of(counted), block_count(counted.size, block), counted.nbytes
+    scratch = 0 if layout is None else (block + 1) * counted.itemsize
+
+    def sizes(phases: int) -> CountSizes:
+        return CountSizes(phases=phases, layout=layout, elements=counted.size, blocks=blocks)
+
     if threads_for(work) == 1 and work <= BYTES_PER_LAUNCH:
-        return plan([COUNTS | ADDS_UP, *sizes])
-    count, add_up = plan([COUNTS, *sizes]), job(variant, [ADDS_UP, *sizes], blocks=1, work=16 * blocks)
+        return job(variant, sizes(COUNTS | ADDS_UP), blocks=blocks, work=work, scratch=scratch)
+    count = job(variant, sizes(COUNTS), blocks=blocks, work=work, scratch=scratch)
+    add_up = job(variant, sizes(ADDS_UP), blocks=1, work=16 * blocks)
     return lambda *arrays: count(*arrays) or add_up(*arrays)
 
 
