@@ -9,6 +9,7 @@ the operator's function then tries first.
 from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from opwright.core.errors import DTypeError
 
@@ -26,7 +27,7 @@ class Framework(NamedTuple):
 
 _FRAMEWORKS: dict[str, Framework] = {}
 _PLANS_KEPT = 2048
-_PLAN_CACHES: list[dict[object, object]] = []
+_PLAN_CACHES: "WeakValueDictionary[int, _Plans]" = WeakValueDictionary()
 _settings = object()
 
 
@@ -89,9 +90,14 @@ def handler_for(arguments: Mapping[str, Any], names: Sequence[str]) -> ModuleTyp
     return (numpy if chosen is None else chosen).load()
 
 
+class _Plans(dict[Any, Any]):
+    """Unlike a plain dict it can be held weakly, so that a graph's plans and their constants die with it."""
+
+
 def new_plan_cache() -> dict[Any, Any]:
-    _PLAN_CACHES.append({})
-    return _PLAN_CACHES[-1]
+    plans = _Plans()
+    _PLAN_CACHES[id(plans)] = plans
+    return plans
 
 
 def keep_plan(plans: dict[object, object], key: object, plan: object) -> None:
@@ -109,5 +115,5 @@ def forget_plans() -> None:
     """Make every call plan afresh, after a change to a setting that plans depend on."""
     global _settings
     _settings = object()
-    for plans in _PLAN_CACHES:
-        plans.clear()
+    for reference in _PLAN_CACHES.valuerefs():
+        (reference() or {}).clear()

@@ -60,17 +60,24 @@ def _too_late(guard: Guard) -> None:
     raise RuntimeError("a symbolic size is used after the call that it belongs to")
 
 
+def _takes_symbols(operand: object) -> bool:
+    """A graph's value does, so that `size * value` leaves the size a symbol, as `value * size` does."""
+    return hasattr(type(operand), "takes_symbols")
+
+
 def _arithmetic(operation: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
     return (lambda self, other: _apply(operation, self, other)), (lambda self, other: _apply(operation, other, self))
 
 
 def _fixing(function: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    return (lambda self, other: function(int(self), other)), (lambda self, other: function(other, int(self)))
+    def method(self: "Symbol", other: Any) -> Any:
+        return NotImplemented if _takes_symbols(other) else function(int(self), other)
+
+    return method, lambda self, other: function(other, int(self))
 
 
 class Symbol:
     __slots__ = ("example", "high", "low", "operands", "operation", "trace")
-    __array_ufunc__ = None
 
     def __init__(self, trace: Trace, operation: str, operands: tuple[Any, ...], example: int, low: int, high: int):
         self.trace, self.operation, self.operands, self.example = trace, operation, operands, example
@@ -167,6 +174,14 @@ class Symbol:
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return np.array(int(self), dtype)
 
+    # NumPy promotes a Python integer in another way than an array, so it must get the real thing.
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
+        return self.__array_function__(getattr(ufunc, method), (), inputs, keywords)
+
+    def __array_function__(self, function: Any, _: object, arguments: Any, keywords: dict[str, Any]) -> Any:
+        return function(*fixed(arguments), **{name: fixed(each) for name, each in keywords.items()})
+
 
 class FloatBits:
     """The bits of a symbol as a float of 4 or 8 bytes, which holds it exactly. Only a kernel can use them."""
@@ -180,6 +195,28 @@ class FloatBits:
 
 def is_symbol(value: object) -> bool:
     return type(value) is Symbol
+
+
+def varies(value: object) -> bool:
+    """Whether it is a symbol that the guards so far have not fixed."""
+    return type(value) is Symbol and value.low < value.high
+
+
+def symbols_in(value: Any) -> list[Symbol]:
+    """Through tuples and lists."""
+    if isinstance(value, tuple | list):
+        return [symbol for item in value for symbol in symbols_in(item)]
+    return [value] if type(value) is Symbol else []
+
+
+def substituted(value: Any, replacement: Callable[[Symbol], Any]) -> Any:
+    """With each symbol in it replaced, through tuples and lists."""
+    if isinstance(value, tuple | list):
+        items = [substituted(item, replacement) for item in value]
+        if all(map(operator.is_, items, value)):
+            return value
+        return items if isinstance(value, list) else tuple.__new__(type(value), items)
+    return replacement(value) if type(value) is Symbol else value
 
 
 def lesser(first: Any, *others: Any) -> int:
@@ -198,12 +235,7 @@ def greater(first: Any, *others: Any) -> int:
 
 def fixed(value: Any) -> Any:
     """With each symbol in it, through tuples and lists, replaced by the integer that it must then be."""
-    if isinstance(value, tuple | list):
-        items = [*map(fixed, value)]
-        if all(map(operator.is_, items, value)):
-            return value
-        return items if isinstance(value, list) else tuple.__new__(type(value), items)
-    return int(value) if type(value) is Symbol else value
+    return substituted(value, int)
 
 
 def _is_integer(value: object) -> bool:
@@ -285,8 +317,8 @@ _COMMUTATIVE = ("add", "multiply", "minimum", "maximum", "bitwise_and", "bitwise
 
 
 def _apply(operation: str, left: Any, right: Any) -> Any:
-    if not (_is_integer(left) and _is_integer(right)):
-        return OPERATIONS[operation](fixed(left), fixed(right))
+    if not (isinstance(left, int) and isinstance(right, int)):
+        return NotImplemented if _takes_symbols(right) else OPERATIONS[operation](fixed(left), fixed(right))
     if operation in _COMMUTATIVE and type(left) is not Symbol:
         left, right = right, left
     # Machine code then need not check a divisor or a shift.

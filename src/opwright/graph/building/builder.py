@@ -1,6 +1,6 @@
 """Adding nodes to a graph, with their dtypes and shapes inferred."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from opwright.arrays.coercion import fetched_array, plain_array
 from opwright.arrays.ndarray import with_backend
+from opwright.backends.cpu.runtime.rehearsal import within
 from opwright.core import forks
 from opwright.core.attributes import INTEGER_LIMIT, is_integer
 from opwright.core.dtypes import DType, as_dtype
@@ -16,6 +17,8 @@ from opwright.core.operator import Operator
 from opwright.core.parameters import Array
 from opwright.core.registry import FUNCTIONS
 from opwright.core.spec import Spec
+from opwright.core.symbols import fixed, substituted, symbols_in, varies
+from opwright.graph.building.constants import interned
 from opwright.graph.building.node import (
     DEFAULT,
     STOP,
@@ -49,7 +52,7 @@ class Builder:
         if not isinstance(shape, tuple | list | None) or not all(map(_is_size, shape or ())):
             raise ShapeError("shape", f"is {shape!r}", "None, or a tuple of sizes that are each None, or 0 to 2**56")
         try:
-            spec = Spec(shape and tuple(size and int(size) for size in shape), dtype)  # type: ignore[arg-type]
+            spec = Spec(shape and tuple(int(x) if isinstance(x, np.integer) else x for x in shape), dtype)  # type: ignore[arg-type]
         except (SyntaxError, TypeError, ValueError):
             raise DTypeError("dtype", f"is {dtype!r}", "a dtype or its name") from None
         self._check_unused(name)
@@ -68,12 +71,29 @@ class Builder:
         if array.dtype.hasobject:
             raise DTypeError("value", "holds Python objects", "an array, a list of numbers or a number")
         copy = np.array(without_repeats(array), as_dtype(array.dtype).numpy, order="C")
-        return self.shared_constant(np.broadcast_to(copy, array.shape))
+        return self.shared_constant(np.broadcast_to(interned(copy), array.shape))
 
     def shared_constant(self, array: Array) -> Value:
         """An array that nobody will change."""
+        if array.flags.writeable:
+            array = np.broadcast_to(array, array.shape)  # A read-only view.
         node = Node(None, contents=[array], is_constant=True, label=self._label)
         return self.append(node, [Spec(array.shape, array.dtype)]).outputs[0]
+
+    def from_sizes(self, maker: Callable[..., Array], shape: Sequence[int], dtype: DType, sizes: Any) -> Value:
+        """The constant `maker(sizes, dtype)`, which is dense and has this shape. The sizes may be symbols."""
+        if not any(map(varies, symbols_in(sizes))):
+            return self.shared_constant(maker(fixed(sizes), dtype.numpy))
+        node = Node(None, attributes={"shape": tuple(shape), "sizes": sizes}, label=self._label, maker=maker)
+        node.is_constant = node.varies_with_sizes = True
+        return self.append(node, [Spec(tuple(shape), dtype)]).outputs[0]
+
+    def filled(self, shape: Sequence[int], element: Array) -> Value:
+        """A constant that repeats the one element of a 0-d array."""
+        if not any(map(varies, shape)):
+            return self.constant(np.broadcast_to(element, fixed(shape)))
+        result: Value = FUNCTIONS["broadcast_to"](self.constant(element), shape=tuple(shape))
+        return result
 
     def stop_gradient(self, value: Value) -> Value:
         """The same value, through which no gradient flows."""
@@ -120,6 +140,9 @@ class Builder:
         attributes |= {name: call.arguments[name] for name in operator.attributes}
         node = Node(operator, tuple(inputs), tuple(counts), attributes, self._label, call=call)
         node.is_constant = all(each.node.is_constant for each in inputs)
+        node.varies_with_sizes = node.is_constant and (
+            any(each.node.varies_with_sizes for each in inputs) or any(map(varies, symbols_in([*attributes.values()])))
+        )
         node = self.append(node, call.outputs)
         if node.is_constant and not all(each.has_sizes for each in node.outputs):
             self.fold(node.outputs[0])
@@ -145,20 +168,24 @@ class Builder:
             raise DTypeError("the outputs", f"have dtypes {got}", f"{expected}, as declared")
         return results
 
-    def replay(self, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
-        """The outputs of a node like that one, which may be of another graph, on other inputs."""
+    def replay(self, node: Node, inputs: Sequence[Value], size_for: Callable[[Any], int]) -> Sequence[Value]:
+        """The outputs of a node like that one, which may be of another graph, on other inputs and with other sizes."""
+        attributes = {name: substituted(each, size_for) for name, each in node.attributes.items()}
         with self.labelled(node.label):
+            if node.maker is not None:
+                return [self.from_sizes(node.maker, dtype=node.outputs[0].dtype, **attributes)]
             if node.op is DEFAULT or _casts_nothing(node):
                 return inputs
             if node.op is STOP:
                 return [inputs[0] if inputs[0].node.is_constant else self.stop_gradient(inputs[0])]
             if isinstance(node.op, Macro):
-                return self.add_macro(node.op, inputs, node.attributes, [each.spec for each in node.outputs])
+                specs = [Spec(substituted(each.shape, lambda _: None), each.dtype) for each in node.outputs]
+                return self.add_macro(node.op, inputs, attributes, specs)
             assert node.op is not None
-            return list(leaves(self.add_call(node.op, arguments_of(node.op, inputs, node.counts, node.attributes))))
+            return list(leaves(self.add_call(node.op, arguments_of(node.op, inputs, node.counts, attributes))))
 
     def fold(self, value: Value, backend: str | None = None) -> Array:
-        """Compute a constant value. The nodes on the way keep nothing."""
+        """Compute a constant value, which fixes the symbols that it depends on. The nodes on the way keep nothing."""
         if not value.node.is_constant:
             raise NotYetKnownError(value, "contents")
         nodes = ancestry([value], lambda each: each.node.contents is not None)
@@ -167,20 +194,22 @@ class Builder:
         for node in nodes:
             arrays = [(each.node.contents or computed[each.node])[each.index] for each in node.inputs]
             chosen = "reference" if _is_shape_arithmetic(node) else backend or self._backend
-            computed[node] = evaluate(node, arrays, chosen)
+            with within(None):
+                computed[node] = evaluate(node, arrays, chosen)
             for each in node.inputs:
                 if last_use[each.node] is node:
                     computed.pop(each.node, None)
         if nodes:
-            value.node.contents = computed[value.node]
+            value.node.contents, value.node.varies_with_sizes = [*map(interned, computed[value.node])], False
             for each, array in zip(value.node.outputs, value.node.contents, strict=True):
-                array.flags.writeable, each.spec = False, Spec(array.shape, each.dtype)
+                each.spec = Spec(array.shape, each.dtype)
         return cast(Sequence[Array], value.node.contents)[value.index]
 
     def append(self, node: Node, outputs: Sequence[Spec]) -> Node:
         """The node, or else an equal call that the graph has already."""
         # Attributes go by their text, since 0.0 equals -0.0, and 1 equals 1.0.
-        identity = node.op, tuple(map(id, node.inputs)), node.counts, repr(node.attributes)
+        attributes = substituted([*node.attributes.items()], lambda x: f"symbol {id(x)}" if varies(x) else int(x))
+        identity = node.op, tuple(map(id, node.inputs)), node.counts, repr(attributes)
         earlier = node if node.op is None else self._by_identity.setdefault(identity, node)
         if earlier is not node and (self.merges or node.is_constant):
             return earlier
@@ -211,10 +240,13 @@ class Builder:
 
 def evaluate(node: Node, arrays: Sequence[Any], backend: str = "cpu") -> list[Any]:
     """The outputs of an operator's node, by an ordinary call on arrays of any framework."""
+    attributes = {name: fixed(each) for name, each in node.attributes.items()}
+    if node.maker is not None:
+        return [node.maker(attributes["sizes"], node.outputs[0].dtype.numpy)]
     assert isinstance(node.op, Operator)
     function = FUNCTIONS[node.op.name] if backend == "cpu" else with_backend(FUNCTIONS[node.op.name], backend)
     try:
-        return list(leaves(function(**arguments_of(node.op, arrays, node.counts, node.attributes))))
+        return list(leaves(function(**arguments_of(node.op, arrays, node.counts, attributes))))
     except OpError as error:
         error.where = node.label
         raise

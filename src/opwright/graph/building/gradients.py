@@ -15,7 +15,7 @@ from opwright.graph.building.value import Value
 
 
 def filled(model: Value, spec: Spec, number: int) -> Value:
-    return model.graph.constant(np.broadcast_to(np.array(number, spec.dtype.numpy), spec.sizes))
+    return model.graph.filled(spec.sizes, np.array(number, spec.dtype.numpy))
 
 
 _FILLED_LIKE = Macro("filled_like", lambda model, number: [filled(model, Spec(model.sizes, model.dtype), number)])

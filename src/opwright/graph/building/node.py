@@ -65,6 +65,10 @@ class Node:
     contents: Sequence[Array] | None = None
     """The outputs, if they are constant and have been computed."""
     is_constant: bool = False
+    varies_with_sizes: bool = False
+    """Whether it is a constant that depends on symbols. Each run computes it, since to fold it would fix them."""
+    maker: Callable[..., Array] | None = None
+    """For such a constant with no `op`: a function that makes it from the attributes' values."""
     awaits: tuple["Value", ...] = ()
     """The inputs whose contents a macro has asked for."""
     number: int = 0
@@ -73,6 +77,11 @@ class Node:
     @property
     def is_input(self) -> bool:
         return self.op is None and not self.is_constant
+
+    @property
+    def is_folded(self) -> bool:
+        """Whether it is computed once, for all runs."""
+        return self.is_constant and not self.varies_with_sizes
 
 
 def arguments_of(

@@ -47,6 +47,7 @@ class Value:
     """An output of a node. Operators take it as they take an array, and add a node to its graph."""
 
     __slots__ = ("graph", "index", "node", "spec")
+    takes_symbols = True
 
     def __init__(self, graph: "Graph", node: Node, index: int, spec: Spec) -> None:
         self.graph, self.node, self.index, self.spec = graph, node, index, spec

@@ -1,26 +1,22 @@
 """How a graph whose sizes are all known runs on each kind of array."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache, partial
+from functools import cache
 from importlib import import_module
 from typing import Any, Protocol
 
 import numpy as np
 
-from opwright.arrays.ndarray import backend_named, with_backend
 from opwright.core import handlers, transforms
-from opwright.core.dtypes import as_dtype
 from opwright.core.errors import ShapeError
 from opwright.core.parameters import Array
 from opwright.graph.building.builder import evaluate
 from opwright.graph.building.node import STOP, ancestry
 from opwright.graph.building.value import Value
-from opwright.graph.running.program import Device, Program
-from opwright.ops.layout.reshape import reshape
+from opwright.graph.running.devices import host
+from opwright.graph.running.program import Program
 
 Run = Callable[[Sequence[Any]], list[Any]]
-
-_FEWEST_FOR_A_KERNEL = 1 << 14
 
 
 class Engine(Protocol):
@@ -44,24 +40,9 @@ def engine_for(arrays: Sequence[Any], backend: str) -> Engine:
     return on_numpy(backend)
 
 
-def _dense_copy(reshape: Callable[..., Array], array: Array) -> Array:
-    if array.size < _FEWEST_FOR_A_KERNEL:
-        return np.array(array, as_dtype(array.dtype).numpy, order="C")
-    return reshape(array, shape=array.shape)
-
-
 class OnNumPy:
     def __init__(self, name: str) -> None:
-        backend = backend_named(name)
-        self.device = Device(
-            prepare=lambda loop, inputs: backend.prepare(loop, inputs, None),
-            allocator=backend.allocator,
-            upload=lambda array: array,
-            copy=partial(_dense_copy, with_backend(reshape, name)),
-            broadcast=np.broadcast_to,
-            streams=name == "cpu",
-            keeps_order=name == "cpu",
-        )
+        self.device = host(name)
 
     def layout(self, array: Array) -> Hashable:
         return array.dtype, array.shape, array.strides

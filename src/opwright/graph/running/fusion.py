@@ -35,6 +35,10 @@ class Lowered:
     is_view: bool
     """Whether its result can be the memory of its operand, seen in another shape."""
 
+    def __hash__(self) -> int:
+        """Sets then keep one order, and so do the guards that loops over them leave."""
+        return self.node.number
+
     def __post_init__(self) -> None:
         self.as_producer: Loop = self.loop
         if self.is_view and self.operands[0].dtype.kind not in ("complex", "opaque"):

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cache, partial
 from itertools import compress
 from typing import Any
@@ -17,8 +18,9 @@ from opwright.core.parameters import Array
 from opwright.graph.building import gradients
 from opwright.graph.building.node import ancestry, without_repeats
 from opwright.graph.building.value import Value
-from opwright.graph.running.engines import Engine, NodeByNode, Run, on_numpy
-from opwright.graph.running.program import Device, Program
+from opwright.graph.running.devices import Device, host
+from opwright.graph.running.engines import Engine, NodeByNode, Run
+from opwright.graph.running.program import Program
 from opwright.graph.running.runner import Runner
 
 
@@ -56,24 +58,19 @@ def card(device: Any) -> Device:
         allocator=lambda spec: partial(torch.empty, spec.sizes, dtype=torch_dtype(spec.dtype), device=device),
         upload=partial(upload, device),
         copy=_dense_copy,
+        reshape=torch.Tensor.reshape,
         broadcast=torch.Tensor.expand,
         streams=False,
     )
 
 
+_CPU = replace(host("cpu"), prepare=kernels.on_its_threads()(host("cpu").prepare))
+
+
 def on_cpu(inputs: Sequence[Value], outputs: Sequence[Value], fuse: bool) -> Run:
-    """For tensors with the layouts of those that it is first given."""
-    device = on_numpy("cpu").device
-    device = device._replace(prepare=kernels.on_its_threads()(device.prepare))
-    program, planned = Program(device, inputs, outputs, fuse=fuse, fresh=True), list[kernels.Kernel]()
-
-    def run(tensors: Sequence[Any]) -> list[Any]:
-        if not planned:
-            specs = [each.spec for each in outputs]
-            planned.append(kernels.through_arrays(lambda _, arrays: tuple(program(arrays)), tensors, None, specs))
-        return list(planned[0](None, tensors))
-
-    return run
+    """For tensors with the layouts of those that it is first given, or for their stand-ins."""
+    program = Program(_CPU, inputs, outputs, fuse=fuse, fresh=True)
+    return lambda tensors: [*map(kernels.as_tensor, program([*map(kernels.as_array, tensors)]))]
 
 
 class _Direct:

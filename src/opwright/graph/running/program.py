@@ -1,28 +1,19 @@
-"""A schedule's kernels, run in turn on one backend."""
+"""A schedule's kernels, run in turn on one backend, or rehearsed on stand-ins."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from opwright.backends import Step
-from opwright.backends.cpu.memory_order import in_memory_order
+from opwright.backends import cpu
+from opwright.backends.cpu.runtime.rehearsal import StandIn, asking, made
+from opwright.backends.meta import Meta
 from opwright.core.errors import OpError
-from opwright.core.parameters import Array
-from opwright.core.spec import Spec
 from opwright.graph.building.value import Value
+from opwright.graph.running.devices import Device, Launch, launcher
 from opwright.graph.running.schedule import Kernel, schedule
-from opwright.loops import Loop
+from opwright.graph.running.subroutines import as_subroutine
 
-
-class Device(NamedTuple):
-    prepare: Callable[[Loop, Sequence[Any]], Step]
-    allocator: Callable[[Spec], Callable[[], Any]]
-    upload: Callable[[Array], Any]
-    copy: Callable[[Any], Any]
-    broadcast: Callable[[Any, tuple[int, ...]], Any]
-    streams: bool
-    """Whether its loops can compute an input as they load it."""
-    keeps_order: bool = False
-    """Whether a result that no kernel reads may lie in memory as its inputs do."""
+# A guard that fails has its whole script rehearsed again. So a longer program's kernels have scripts of their own.
+_MOST_KERNELS_IN_A_SCRIPT = 8
 
 
 class Program:
@@ -34,24 +25,30 @@ class Program:
         """With `fresh`, outputs are dense and share memory with nothing else."""
         self.device = device
         self.kernels = schedule(outputs, inlines=fuse, streams=fuse and device.streams)
+        self.is_long = sum(kernel.loop is not None for kernel in self.kernels) > _MOST_KERNELS_IN_A_SCRIPT
         used = [*(each for kernel in self.kernels for each in (*kernel.reads, *kernel.writes)), *outputs]
         slots = {value: place for place, value in enumerate(dict.fromkeys([*inputs, *used]))}
-        self.start = [device.upload(each.known()) if each.node.is_constant else None for each in slots][len(inputs) :]
+        self.start = [device.upload(each.known()) if each.node.is_folded else None for each in [*slots][len(inputs) :]]
+        self.from_sizes = [(slots[each], each) for each in slots if each.node.maker and not each.node.is_folded]
         last_use = {each: kernel for kernel in self.kernels for each in (*kernel.reads, *kernel.writes)}
         dropped: dict[Kernel, list[int]] = {kernel: [] for kernel in self.kernels}
-        for value in last_use.keys() - outputs:
-            dropped[last_use[value]].append(slots[value])
+        returned = set(outputs)
+        for value, kernel in last_use.items():
+            if value not in returned:
+                dropped[kernel].append(slots[value])
         self.places = [
             ([slots[each] for each in kernel.reads], [slots[each] for each in kernel.writes], dropped[kernel])
             for kernel in self.kernels
         ]
         self.read = {each for kernel in self.kernels for each in kernel.reads}
-        self.launches: list[Callable[..., Sequence[Any]] | None] = [None] * len(self.kernels)
+        self.launches: list[Launch | None] = [None] * len(self.kernels)
         owned = _owned(self.kernels, outputs) if fresh else [True] * len(outputs)
         self.outputs = list(zip([slots[each] for each in outputs], owned, strict=True))
 
     def __call__(self, arrays: Sequence[Any]) -> list[Any]:
         slots, number = [*arrays, *self.start], 0
+        for place, value in self.from_sizes:
+            slots[place] = _made_from_sizes(value)
         try:
             for number, (reads, writes, dropped) in enumerate(self.places):
                 inputs = [slots[place] for place in reads]
@@ -62,36 +59,38 @@ class Program:
                 for place in dropped:
                     slots[place] = None
         except OpError as error:
-            error.operator, error.where = self.kernels[number].name, self.kernels[number].nodes[-1].label
+            error.operator, error.where = self.kernels[number].name, self.kernels[number].label
             raise
         return [slots[place] if owned else self.device.copy(slots[place]) for place, owned in self.outputs]
 
-    def _plan(self, number: int, inputs: Sequence[Any]) -> Callable[..., Sequence[Any]]:
+    def _plan(self, number: int, inputs: Sequence[Any]) -> Launch:
         """At the first run, since a step depends on its inputs' layouts."""
-        keeps_order = self.device.keeps_order and self.read.isdisjoint(self.kernels[number].writes)
-        self.launches[number] = launch = _launcher(self.device, self.kernels[number], inputs, keeps_order)
+        kernel, device = self.kernels[number], self.device
+        keeps_order = device.keeps_order and self.read.isdisjoint(kernel.writes)
+        if kernel.loop is None:
+            (source,), (result,) = kernel.reads, kernel.writes
+            launch = _viewer(device.reshape if result.size == source.size else device.broadcast, result.sizes)
+        elif asking() and (self.is_long or not all(map(_has_known_layout, inputs)) or not cpu.takes_metas(kernel.loop)):
+            launch = as_subroutine(device, kernel, keeps_order)
+        else:
+            launch = launcher(device, kernel.loop, [each.spec for each in kernel.writes], keeps_order, inputs)
+        self.launches[number] = launch
         return launch
 
 
-def _launcher(device: Device, kernel: Kernel, inputs: Sequence[Any], keeps_order: bool) -> Callable[..., Sequence[Any]]:
-    if kernel.loop is None:
-        shape = kernel.writes[0].sizes
-        if kernel.writes[0].size == kernel.reads[0].size:
-            return lambda x: (x.reshape(shape),)
-        return lambda x: (device.broadcast(x, shape),)
-    specs = [each.spec for each in kernel.writes]
-    reordered = in_memory_order(kernel.loop, inputs, None, specs) if keeps_order else None
-    step: Any = device.prepare(reordered.loop, reordered.inputs) if reordered else device.prepare(kernel.loop, inputs)
-    if not all(each.has_sizes for each in kernel.writes):
-        return step  # type: ignore[no-any-return]
-    makers = [reordered.allocate] if reordered else [*map(device.allocator, specs)]
+def _viewer(view: Callable[[Any, tuple[int, ...]], Any], shape: tuple[int, ...]) -> Launch:
+    return lambda array: (view(array, shape),)
 
-    def launch(*inputs: Any) -> Sequence[Any]:
-        results = [make() for make in makers]
-        step(*inputs, *results)
-        return results
 
-    return launch
+def _has_known_layout(array: Any) -> bool:
+    return type(array) is not StandIn or array.meta is not None
+
+
+def _made_from_sizes(value: Value) -> Any:
+    assert value.node.maker is not None
+    return made(
+        Meta(value.sizes, value.dtype.numpy), value.node.maker, value.node.attributes["sizes"], value.dtype.numpy
+    )
 
 
 def _owned(kernels: Sequence[Kernel], outputs: Sequence[Value]) -> list[bool]:

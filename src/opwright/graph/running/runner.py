@@ -79,7 +79,7 @@ class Runner:
             return copies[value]
 
         for node in self.nodes:
-            for value, copy in zip(node.outputs, graph.replay(node, list(map(copy_of, node.inputs))), strict=True):
+            for value, copy in zip(node.outputs, graph.replay(node, list(map(copy_of, node.inputs)), int), strict=True):
                 copies.setdefault(value, copy)
         return inputs, list(map(copy_of, self.outputs)), copies
 

@@ -1,5 +1,6 @@
 """The kernels that compute a graph whose sizes are all known."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -29,6 +30,10 @@ class Kernel:
     def name(self) -> str:
         return " + ".join(node.op.name for node in self.nodes if node.op)
 
+    @property
+    def label(self) -> str:
+        return self.nodes[-1].label
+
     def describe(self, names: Mapping[Value, str]) -> str:
         results = ", ".join(f"{names.get(each, '_')}: {describe(each.spec)}" for each in self.writes)
         return f"{results} = {self.name}"
@@ -55,7 +60,7 @@ def _needed(outputs: Sequence[Value]) -> list[Lowered]:
     pending = list(outputs)
     while pending:
         node = pending.pop().node
-        if node not in found and not (node.is_constant or node.is_input):
+        if node not in found and node.op is not None and not node.is_folded:
             found[node] = lowered(node)
             pending += found[node].operands
     return sorted(found.values(), key=lambda each: each.node.number)
@@ -67,6 +72,7 @@ class _Scheduler:
         self._ways = ways
         self._built: dict[Node, _Built] = {}
         self._values: dict[str, Value] = {}
+        self._tensors: dict[Value, list[Spec]] = defaultdict(list)
         unstored = {reader.operands[place].node for reader, place in ways}
         for each in nodes:
             if each.is_view and each.operands[0].node not in self._built:
@@ -94,10 +100,16 @@ class _Scheduler:
                 streamed |= producer.streamed
                 members |= producer.nodes
             else:
-                name = f"{value.node.number}.{value.index}{spec.sizes}"
-                self._values[name], replacements[spec.name] = value, element(Spec(spec.sizes, spec.dtype, name))
+                replacements[spec.name] = element(self._tensor(value, spec))
         loop = replace(loop, value=substitute(loop.value, replacements))
         return _Built(loop, [self._values[spec.name] for spec in loop.inputs], frozenset(streamed), frozenset(members))
+
+    def _tensor(self, value: Value, seen_as: Spec) -> Spec:
+        """A value has one name in all expressions for each shape that it is read in."""
+        if seen_as not in (tensors := self._tensors[value]):
+            tensors.append(Spec(seen_as.sizes, seen_as.dtype, f"{value.node.number}.{value.index}.{len(tensors)}"))
+            self._values[tensors[-1].name] = value
+        return tensors[tensors.index(seen_as)]
 
     def _with_producers(self, built: _Built) -> tuple[Loop, list[Value], set[Node]]:
         producers: list[Loop | None] = []
@@ -109,4 +121,11 @@ class _Scheduler:
             producers.append(loop)
             reads += theirs
             members |= nodes
-        return Fused(built.loop, tuple(producers)) if built.streamed else built.loop, reads, members
+        loop = _named_by_place(built.loop) if isinstance(built.loop, Map) else built.loop
+        return Fused(loop, tuple(producers)) if built.streamed else loop, reads, members
+
+
+def _named_by_place(loop: Map) -> Map:
+    """Equal layers of a model then have equal loops."""
+    renamed = {x.name: element(Spec(x.sizes, x.dtype, f"x{place}")) for place, x in enumerate(loop.inputs)}
+    return replace(loop, value=substitute(loop.value, renamed))

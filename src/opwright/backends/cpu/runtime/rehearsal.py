@@ -197,6 +197,12 @@ def in_python(function: Callable[..., Any], *arguments: Any) -> Any:
     return rehearsal.call(function, arguments) if rehearsal else function(*arguments)
 
 
+def made(meta: Meta | None, function: Callable[..., Any], *arguments: Any) -> Any:
+    """`in_python`, for an array that is like `meta`, and can be planned for."""
+    rehearsal = behind(arguments) or asking()
+    return rehearsal.call(function, arguments, meta) if rehearsal else function(*arguments)
+
+
 def viewed(array: Any, meta: Meta, function: Callable[..., Any], *arguments: Any) -> Any:
     """`in_python(function, array, *arguments)`, for a result that is like `meta`, and can be planned for."""
     return array.viewed(meta, function, *arguments) if type(array) is StandIn else function(array, *arguments)

@@ -13,7 +13,7 @@ import numpy as np
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.runtime.words import Words
 from opwright.core.parameters import Array
-from opwright.core.symbols import LIMIT, FloatBits, Guard, Symbol
+from opwright.core.symbols import LIMIT, FloatBits, Guard, Symbol, varies
 
 
 class Kind(IntEnum):
@@ -139,10 +139,10 @@ class Assembler:
                 pending += unwritten
             elif self._is_pending(symbol := pending.pop()):
                 self.bind(symbol, self._computed(symbol))
-        return self._known[id(value)][1] if _varies(value) else immediate(int(value))
+        return self._known[id(value)][1] if varies(value) else immediate(int(value))
 
     def _is_pending(self, value: Any) -> bool:
-        return _varies(value) and id(value) not in self._known
+        return varies(value) and id(value) not in self._known
 
     def _computed(self, symbol: Symbol) -> Operand:
         kind, (left, right) = Kind[symbol.operation.upper()], symbol.operands
@@ -172,14 +172,10 @@ class Assembler:
         if isinstance(item, Words | np.ndarray):
             address = self.table(item) if isinstance(item, Words) else self._data_of(item)
             return address.value if isinstance(address, Address) else [address]
-        if type(item) is FloatBits and _varies(item.symbol):
+        if type(item) is FloatBits and varies(item.symbol):
             return [self.add(Kind.FLOAT_BITS, self.integer(item.symbol), immediate(item.size))]
-        return [self.integer(item)] if _varies(item) else int(item)
+        return [self.integer(item)] if varies(item) else int(item)
 
     def _data_of(self, array: Array) -> Address:
         self._kept.append(array)
         return Address(array.ctypes.data)
-
-
-def _varies(value: object) -> bool:
-    return type(value) is Symbol and value.low < value.high

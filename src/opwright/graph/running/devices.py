@@ -1,0 +1,98 @@
+"""What a program needs of a backend, and how it launches one kernel there."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from opwright.arrays import ndarray
+from opwright.backends import Step, cpu
+from opwright.backends.cpu.memory_order import in_memory_order
+from opwright.backends.cpu.runtime.rehearsal import StandIn, made
+from opwright.backends.meta import Meta
+from opwright.backends.parts import views_of
+from opwright.core.dtypes import as_dtype
+from opwright.core.parameters import Array
+from opwright.core.spec import Spec
+from opwright.loops import Loop
+from opwright.ops.layout.reshape import reshape
+
+Launch = Callable[..., Sequence[Any]]
+"""From a kernel's inputs to its results."""
+
+_FEWEST_FOR_A_KERNEL = 1 << 14
+
+
+@dataclass(frozen=True, eq=False)
+class Device:
+    prepare: Callable[[Loop, Sequence[Any]], Step]
+    allocator: Callable[[Spec], Callable[[], Any]]
+    upload: Callable[[Array], Any]
+    copy: Callable[[Any], Any]
+    reshape: Callable[[Any, tuple[int, ...]], Any]
+    broadcast: Callable[[Any, tuple[int, ...]], Any]
+    streams: bool
+    """Whether its loops can compute an input as they load it."""
+    keeps_order: bool = False
+    """Whether a result that no kernel reads may lie in memory as its inputs do."""
+
+
+def launcher(device: Device, loop: Loop, results: Sequence[Spec], keeps_order: bool, inputs: Sequence[Any]) -> Launch:
+    """For inputs with the layouts of these."""
+    models = views_of(inputs, Meta.of) if keeps_order and cpu.takes_metas(loop) else inputs
+    reordered = in_memory_order(loop, models, None, results) if keeps_order else None
+    step: Any = device.prepare(reordered.loop, reordered.inputs) if reordered else device.prepare(loop, inputs)
+    if any(size is None for each in results for size in each.sizes):
+        return step  # type: ignore[no-any-return]
+    makers = [reordered.allocate] if reordered else [*map(device.allocator, results)]
+
+    def launch(*inputs: Any) -> Sequence[Any]:
+        results = [make() for make in makers]
+        step(*inputs, *results)
+        return results
+
+    return launch
+
+
+@cache
+def host(name: str) -> Device:
+    """A backend on NumPy arrays. The CPU's also takes their stand-ins."""
+    backend = ndarray.backend_named(name)
+    return Device(
+        prepare=lambda loop, inputs: backend.prepare(loop, inputs, None),
+        allocator=backend.allocator,
+        upload=lambda array: array,
+        copy=partial(_copied, partial(_dense_copy, ndarray.with_backend(reshape, name))),
+        reshape=_reshaped,
+        broadcast=_broadcast,
+        streams=backend is cpu,
+        keeps_order=backend is cpu,
+    )
+
+
+def _layout(array: Any) -> Meta | None:
+    """None where only a replay will tell."""
+    return array.meta if type(array) is StandIn else Meta.of(array)
+
+
+def _reshaped(array: Any, shape: tuple[int, ...]) -> Any:
+    meta = _layout(array)
+    return made(Meta(shape, meta.dtype) if meta and meta.is_dense else None, np.ndarray.reshape, array, shape)
+
+
+def _broadcast(array: Any, shape: tuple[int, ...]) -> Any:
+    meta = _layout(array)
+    return made(meta and meta.broadcast_to(shape), np.broadcast_to, array, shape)
+
+
+def _copied(copy: Callable[[Array], Array], array: Any) -> Any:
+    meta = _layout(array)
+    return made(meta and Meta(meta.shape, as_dtype(meta.dtype).numpy), copy, array)
+
+
+def _dense_copy(reshape: Callable[..., Array], array: Array) -> Array:
+    if array.size < _FEWEST_FOR_A_KERNEL:
+        return np.array(array, as_dtype(array.dtype).numpy, order="C")
+    return reshape(array, shape=array.shape)
