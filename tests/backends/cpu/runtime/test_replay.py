@@ -1,4 +1,4 @@
-"""Repeated calls, which machine code serves from the third on."""
+"""Calls that machine code serves from their scripts."""
 
 import contextlib
 import gc
@@ -12,25 +12,23 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.declared import cases, drawn
+from support.processes import run_python
 
 import opwright as ow
 from opwright.arrays import numbers
-from opwright.backends.cpu.jit.variants import CHECKS_BOUNDS
-from opwright.backends.cpu.runtime import cpython, jobs, rehearsal
+from opwright.backends.cpu.runtime import cpython, jobs, rehearsal, replay
 from opwright.backends.cpu.runtime.memory import allocator_for
 from opwright.core.handlers import forget_plans
 from opwright.ops import builtin_functions
-from opwright.testing.judge import flatten
 
-pytestmark = pytest.mark.skipif(CHECKS_BOUNDS, reason="checked jobs are not replayed")
+pytestmark = pytest.mark.skipif(not replay.IS_ON, reason="nothing is replayed")
 
 X = np.arange(24, dtype=np.float32).reshape(4, 6)
 ROWS = np.array([3, 0, 3, 1], np.int32)
 
 
 def learned(call):
-    call(), call()
+    call()
     return call
 
 
@@ -64,17 +62,45 @@ def test_a_repeated_call_runs_no_python_but_its_own_function(name):
     assert python_functions_run_by(learned(CALLS[name])) == [name]
 
 
-@pytest.mark.exhaustive
-@pytest.mark.parametrize(("function", "case"), cases())
-def test_a_replay_on_new_data_equals_the_plan(function, case):
-    def run(seed):
-        _, inputs, attributes = drawn(function, case, seed=seed)
-        return [(y.dtype, y.shape, y.tobytes()) for y in flatten(function(*inputs, **attributes))]
+@pytest.mark.parametrize("size", [7, np.int64(7), np.array(7)])
+def test_a_new_size_needs_no_check_or_plan(size):
+    for count in (2, 3):
+        ow.group_reduce(X[:count], ROWS[:count], size=count + 3)
+    assert "planned" not in python_functions_run_by(lambda: ow.group_reduce(X, ROWS, size=size))
+    np.testing.assert_array_equal(ow.group_reduce(X, ROWS, size=size)[[3, 6]], [X[0] + X[2], 0 * X[0]])
 
+
+def test_equal_strings_and_dtypes_share_a_script():
+    def call():
+        return ow.pad(np.zeros(3, "M8[s]"), pads=(1, 1), mode="".join(["ed", "ge"]))
+
+    assert "handle" not in python_functions_run_by(learned(call))
+
+
+def test_a_fault_in_a_rehearsal_is_not_swallowed():
+    with pytest.raises(ZeroDivisionError):
+        replay.Replayer().run(lambda _, x: 1 // (type(x) is np.ndarray), None, X)
+
+
+def test_a_scatter_in_place_is_done_once_whichever_way_its_data_goes():
+    rng, updates = np.random.default_rng(0), np.ones((4000, 8), np.float32)
+    total, expected = np.zeros((1000, 8), np.float32), np.zeros(1000)
     forget_plans()
-    planned = run(1)
-    run(0)
-    assert run(1) == planned
+    for slots in (1, 1000, 1, 2, 1000, 1000):  # A long group is summed in float64.
+        ids = rng.integers(0, slots, len(updates))
+        ow.index_add(total, ids, updates, out=total)
+        expected += np.bincount(ids, minlength=len(total))
+        np.testing.assert_array_equal(total[:, 0], expected)
+
+
+def test_the_off_switch():
+    source = """
+        import numpy as np, opwright as ow
+        from opwright.backends.cpu.runtime import rehearsal
+        rehearsal.Rehearsal.script = None
+        print(ow.add(np.ones(2), 1))
+    """
+    assert run_python(source, OPWRIGHT_REPLAY=0) == "[2. 2.]"
 
 
 def test_every_difference_between_calls_is_seen():
@@ -130,7 +156,7 @@ def test_bad_data_raises_before_any_write_and_costs_later_calls_nothing():
     assert python_functions_run_by(call) == ["index_add"]
 
 
-def test_counts_beyond_a_replay_and_totals_that_differ_go_to_the_plan():
+def test_each_count_gives_its_own_size_and_a_total_that_differs_is_refused():
     values = np.arange(5000, dtype=np.float32)
     for kept in (3, 3, 0, 17, 5000, 4):
         np.testing.assert_array_equal(ow.compress(values, values < kept), values[:kept])
@@ -174,15 +200,14 @@ def test_plans_may_be_forgotten_while_other_threads_replay():
 
 
 def test_a_call_that_interrupts_a_rehearsal_is_a_real_one():
-    def handler(_):
-        found.append(ow.add(X, X))
-        return X
+    def interrupted(_, x):
+        found.append((ow.add(X, X), allocator_for((2,), X.dtype)()))
+        return x
 
     found = []
-    with pytest.raises(TypeError, match="not a stand-in"):
-        rehearsal.Rehearsal(handler, [None])
-    np.testing.assert_array_equal(found[0], 2 * X)
-    assert allocator_for((2,), X.dtype)().shape == (2,)
+    assert replay.Replayer().run(interrupted, None, X) is X
+    np.testing.assert_array_equal(found[0][0], 2 * X)
+    assert type(found[0][1]) is np.ndarray
 
 
 def test_fused_functions_and_graphs_are_replayed():
@@ -210,31 +235,30 @@ def test_a_run_in_stages_may_be_repeated():
         np.testing.assert_array_equal(graph.run({"x": each})["y"], each[each > 2] * 2)
 
 
-def _count_down_to_a_signal(monkeypatch):
+@pytest.fixture
+def left(monkeypatch):
     """Makes every job of 1 MiB a long one. The signal comes after as many launches as the list that it gives holds."""
 
-    def interrupting(variant, *details, builtin=cpython.builtin):
-        real = builtin(variant, *details)
+    def count_down():
+        left[0] -= 1
+        if left[0] == 0:
+            signal.raise_signal(signal.SIGINT)
 
-        def launch(*arrays):
-            status = real(*arrays)
-            left[0] -= 1
-            if left[0] == 0:
-                signal.raise_signal(signal.SIGINT)
-            return status
-
-        return launch if variant == jobs.pool.ENTER else real
+    def interrupting(rehearsed, words, arrays, job=rehearsal.Rehearsal.job):
+        status = job(rehearsed, words, arrays)
+        rehearsed.call(count_down, ())
+        return status
 
     left = [0]
     monkeypatch.setattr(jobs, "BYTES_PER_LAUNCH", 1 << 20)
-    monkeypatch.setattr(cpython, "builtin", interrupting)
+    monkeypatch.setattr(rehearsal.Rehearsal, "job", interrupting)
     forget_plans()
-    return left
+    yield left
+    forget_plans()
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-def test_a_signal_ends_a_long_job_unless_it_works_in_place(monkeypatch, threads):
-    left = _count_down_to_a_signal(monkeypatch)
+def test_a_signal_ends_a_long_job_unless_it_works_in_place(left, threads):
     ow.set_num_threads(threads)
     x, out = np.ones(1 << 19, np.float32), np.zeros(1 << 19, np.float32)
     assert (ow.add(x, x) == 2).all()
@@ -256,8 +280,8 @@ def test_a_signal_ends_a_long_job_unless_it_works_in_place(monkeypatch, threads)
         pytest.param((512, 512), 0, 512, "F", False, id="through a copy"),
     ],
 )
-def test_a_signal_leaves_a_scatter_in_place_whole_or_not_begun(monkeypatch, shape, axis, count, order, sorts):
-    left, ids = _count_down_to_a_signal(monkeypatch), np.random.default_rng(0).integers(0, shape[axis], count)
+def test_a_signal_leaves_a_scatter_in_place_whole_or_not_begun(left, shape, axis, count, order, sorts):
+    ids = np.random.default_rng(0).integers(0, shape[axis], count)
     indices = ow.Groups(ids, size=shape[axis]) if sorts else ids
     updates = np.ones((*shape[:axis], count, *shape[axis + 1 :]), np.float32)
     counts = np.bincount(ids, minlength=shape[axis])[:, None]
@@ -271,8 +295,8 @@ def test_a_signal_leaves_a_scatter_in_place_whole_or_not_begun(monkeypatch, shap
     assert (x == counts).all()
 
 
-def test_a_signal_ends_a_long_reduction_by_groups(monkeypatch):
-    left, groups = _count_down_to_a_signal(monkeypatch), ow.Groups(np.arange(512), size=512)
+def test_a_signal_ends_a_long_reduction_by_groups(left):
+    groups = ow.Groups(np.arange(512), size=512)
     values, out, left[0] = np.ones((512, 1024), np.float32), np.zeros((512, 1024), np.float32), 1
     with pytest.raises(KeyboardInterrupt):
         ow.group_reduce(values, groups, out=out)
@@ -322,4 +346,7 @@ def test_changing_numbers_share_a_plan_and_give_the_same_bits(function, name, dt
     planned = list(results())
     monkeypatch.setattr(numbers, "_FEW", 0)
     assert list(results()) == planned
-    assert "plan_for" not in python_functions_run_by(lambda: function(**given | {name: 55}))
+    function(**given | {name: 54})
+    assert "planned" not in python_functions_run_by(
+        lambda: function(**given | {name: 55.0 if dtype.kind == "float" else 55})
+    )
