@@ -65,11 +65,10 @@ def build_function(
 def function({", ".join([*declared.inputs, *_SPARE, *keywords])}):
     if {_SPARE[0]} is not _absent:
         raise _by_position({", ".join(_SPARE)})
-    if {quickly}:
-        if (_result := _replay({given}, {attributes}{now})) is not None:
-            return _result
-        if (_plain := _as_plain({attributes})) and (_result := _replay({given}, *_plain, {now})) is not None:
-            return _result{groups}
+    if (_tries := {quickly}) and (_result := _replay({given}, {attributes}{now})) is not None:
+        return _result{groups}
+    if _tries and (_plain := _as_plain({attributes})) and (_result := _replay({given}, *_plain, {now})) is not None:
+        return _result
     if (_shortcut := _shortcuts.get(type({first}))) is not None:
         return _shortcut({", ".join([*declared.inputs, *(f"{name}={name}" for name in keywords)])})
     return _handle({{{", ".join(f"{name!r}: {name}" for name in parameters)}}})

@@ -316,6 +316,7 @@ def test_numpys_headers_say_what_the_kernels_assume():
     assert int(table["PyArray_GetNDArrayCVersion"]) == cpython._ABI_OF_NUMPY
     assert fields("tagPyArrayObject_fields")[:7] == ["data", "nd", "dimensions", "strides", "base", "descr", "flags"]
     assert " ".join(fields("_PyArray_Descr")[:8]) == "typeobj kind type byteorder _former_flags type_num flags elsize"
+    assert {np.dtype(code).num for code in np.typecodes["All"] if np.dtype(code).kind in "biufc"} == {*range(17), 23}
     assert re.search(r"NPY_ARRAY_WRITEABLE\s+0x0400", header("ndarraytypes.h"))
 
 

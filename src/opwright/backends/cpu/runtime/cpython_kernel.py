@@ -3,10 +3,11 @@
 from typing import Any
 
 from opwright.backends.cpu.jit.simd import pointer
-from opwright.backends.cpu.jit.values import Pointer
+from opwright.backends.cpu.jit.values import Pointer, select, word
 from opwright.core.dtypes import DType, int32, int64
 
 WRITEABLE = 0x400
+_FIRST_NON_NUMBER, _HALF = 17, 23
 
 
 def _field(address: int, place: int, dtype: DType = int64) -> Any:
@@ -56,6 +57,12 @@ def dtype_of(array: int) -> Any:
 
 def is_writeable(array: int) -> Any:
     return _field(array, 6, int32) & WRITEABLE > 0
+
+
+def number_type(dtype: int) -> Any:
+    """For one of NumPy's own numbers, a word that no other dtype or address equals. Otherwise 0."""
+    traits = _field(dtype, 1)  # Its kind, character and byte order; and in the high half, its number.
+    return select((traits >> 32 < _FIRST_NON_NUMBER) | (traits >> 32 == _HALF), traits | 1 << 62, word(0))
 
 
 def item_size(array: int) -> Any:

@@ -41,6 +41,8 @@ class Root(NamedTuple):
 class Miss(NamedTuple):
     """After these words come the signature's, and then the frame's."""
 
+    key: int
+    """A hash of the signature."""
     stop: int
     """The address of the instruction that failed, or 0 if the signature has no tree."""
     signature_words: int
@@ -117,7 +119,8 @@ class Replayer:
         if _made_canonical(known):
             return True
         given = Arguments(arguments, signature, frame[: miss.arguments].tolist(), self._tensors)
-        tree = self._trees.get(key := signature.tobytes(), (None, None))[1]
+        _, signed, tree = self._trees.get(miss.key, (None, signature, None))
+        tree = tree if np.array_equal(signed, signature) else None
         constant = given.sizes if tree is None else tree.constant_with(given.sizes)
         grows = tree is not None and constant == tree.constant and len(tree.scripts) < _MOST_SCRIPTS
         parent, place = tree.script_at(miss.stop) if grows else (None, 0)
@@ -134,12 +137,12 @@ class Replayer:
         if parent is None:
             tree = _Tree(constant, known)
             tree.root[0] = tree.add(script)
-            keep_plan(self._trees, key, (tree.root, tree))
+            keep_plan(self._trees, miss.key, (tree.root, signature.copy(), tree))
         elif script.outline[: 8 * place] == parent.outline[: 8 * place]:
             assert script.outline[: 8 * (place + _GUARD_WORDS)] != parent.outline[: 8 * (place + _GUARD_WORDS)]
             parent.code[place + _LINK] = tree.add(script) + 8 * place
         else:  # Something else that plans depend on has changed, such as the CPUs that the process may use.
-            self._trees.pop(key, None)
+            self._trees.pop(miss.key, None)
             return False
         return True
 

@@ -20,6 +20,7 @@ from opwright.backends.cpu.runtime.script import Instruction, Kind
 from opwright.backends.cpu.runtime.signature_kernel import (
     MOST_REGISTERS,
     SIGNED_WORDS,
+    are_equal,
     is_sequence,
     is_within_limit,
     sign,
@@ -27,6 +28,7 @@ from opwright.backends.cpu.runtime.signature_kernel import (
 from opwright.core.dtypes import bool_, int64
 from opwright.core.symbols import LIMIT
 
+_MIXERS = 0x1E37_79B9_7F4A_7C15, 0x3F58_476D_1CE4_E5B9, 0x14D0_49BB_1331_11EB
 _STACK_WORDS = 4096
 _USUAL_REGISTERS = 16
 """For each argument. A call with many arrays of a higher rank has no signature."""
@@ -214,13 +216,35 @@ def _none(api: Api) -> Word:
 
 
 @staged
+def _hash(words: Pointer, count: Word) -> Word:
+    """Python's own hash of these bytes would take a fifth of a small call's time."""
+    mixed = 0
+    for place in range(0, count, SIGNED_WORDS):
+        mixed = (
+            (mixed ^ mixed >> 29) * _MIXERS[0]
+            + words[place]
+            + words[place + 1] * _MIXERS[1]
+            + words[place + 2] * _MIXERS[2]
+        )
+    return (mixed ^ mixed >> 29) & (1 << 60) - 1
+
+
+@staged
+def _has_signature(entry: Word, words: Pointer, count: Word) -> Any:
+    signature = objects.tuple_items(entry)[1]
+    return objects.shape_of(signature)[0] == count and are_equal(
+        pointer(objects.data_of(signature), int64), words, count
+    )
+
+
+@staged
 def _looked_up(api: Api, trees: Word, miss: Miss, words: Pointer, arguments: Pointer, explains: Any) -> Word:
-    signature = call_function(api.PyBytes_FromStringAndSize, words, 8 * miss.signature_words)
-    if not signature:
+    key = call_function(api.PyLong_FromSsize_t, miss.key)
+    if not key:
         return 0
-    entry = call_function(api.PyDict_GetItemWithError, trees, signature)
-    call_function(api.Py_DecRef, signature)
-    if not entry:
+    entry = call_function(api.PyDict_GetItemWithError, trees, key)
+    call_function(api.Py_DecRef, key)
+    if not entry or not _has_signature(entry, words, miss.signature_words):
         return _report(api, miss, words, arguments, miss.arguments) if explains else _none(api)
     # Once a job lets go of the GIL, another thread may forget the tree.
     call_function(api.Py_IncRef, entry)
@@ -251,7 +275,9 @@ def replay() -> Callable[..., int]:
             written = -1 if is_list and not frozen[place] else written
         result = 0
         if written > 0:
-            result = _looked_up(api, trees, Miss(0, written, registers), words, frame, own[3] != api.none)
+            result = _looked_up(
+                api, trees, Miss(_hash(words, written), 0, written, registers), words, frame, own[3] != api.none
+            )
         elif not written:
             result = _none(api)
         for place in range(count):

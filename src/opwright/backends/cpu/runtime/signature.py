@@ -21,7 +21,7 @@ class Signed(NamedTuple):
     """One argument's part of a signature. A list or a tuple has its own, and then those of its items."""
 
     kind: int
-    """The address of its type, or of an array's dtype."""
+    """The address of its type, or what stands for an array's dtype."""
     detail: int
     """A length, a rank, a float's bits or an address. For a tensor, DLPack's rank and dtype."""
     flags: int

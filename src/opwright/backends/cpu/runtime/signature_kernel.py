@@ -58,7 +58,7 @@ def _write_sizes(array: _Header, sizes: Pointer) -> tuple[Word, Word, Word]:
 
 
 @staged
-def _are_equal(a: Pointer, b: Pointer, count: Word) -> Any:
+def are_equal(a: Pointer, b: Pointer, count: Word) -> Any:
     for place in range(count):  # noqa: SIM110 (a comprehension cannot be staged)
         if a[place] != b[place]:
             return False
@@ -119,7 +119,9 @@ def sign(
                 else:
                     detail, shape, strides = objects.rank_of(item), objects.shape_of(item), objects.strides_of(item)
                     array = _Header(objects.data_of(item), detail, shape, strides, 1, objects.item_size(item))
-                    kind = _canonical(api, canonical, objects.dtype_of(item))
+                    kind = objects.number_type(objects.dtype_of(item)) or _canonical(
+                        api, canonical, objects.dtype_of(item)
+                    )
                 strided, low, high = _write_sizes(array, sizes)
                 if strided < 0:
                     return 0, 0
@@ -129,7 +131,7 @@ def sign(
                 if low < out_high and out_low < high:
                     flags |= int(Flag.OVERLAPS_OUT)
                     alike = kind == words[0] and detail == words[1] and flags == words[2] & ~int(Flag.IS_OUT)
-                    if not place or (alike and array.data == out_data and _are_equal(sizes, frame + 1, used)):
+                    if not place or (alike and array.data == out_data and are_equal(sizes, frame + 1, used)):
                         flags |= int(Flag.IS_OUT)
                 if item == arguments[0]:
                     flags |= int(Flag.IS_OUT)
