@@ -154,7 +154,11 @@ class Symbol:
             _equal(self, self.example)
         return self.example
 
-    __int__ = __trunc__ = __floor__ = __ceil__ = __round__ = __index__
+    __int__ = __index__
+    __trunc__ = __floor__ = __ceil__ = __pos__
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return self if digits is None else round(int(self), digits)
 
     def __float__(self) -> float:
         return float(int(self))

@@ -347,7 +347,7 @@ def test_changing_numbers_share_a_plan_and_give_the_same_bits(function, name, dt
     planned = list(results())
     monkeypatch.setattr(numbers, "_FEW", 0)
     assert list(results()) == planned
-    function(**given | {name: 54})
+    function(**given | {name: 53}), function(**given | {name: 54})
     assert "planned" not in python_functions_run_by(
         lambda: function(**given | {name: 55.0 if dtype.kind == "float" else 55})
     )

@@ -256,11 +256,13 @@ def _looked_up(api: Api, trees: Word, miss: Miss, words: Pointer, arguments: Poi
 def replay() -> Callable[..., int]:
     @staged
     def kernel(subject: Word, given: Word, count: Word) -> Word:
-        own, arguments, items = objects.tuple_items(subject), pointer(given, int64), count
+        own, arguments, items, lists = objects.tuple_items(subject), pointer(given, int64), count, 0
         table, trees, canonical = objects.data_of(own[0]), own[1], own[2]
         api, reading = record(table, Api), record(table + 8 * words_in(Api), Reading)
         for place in range(count):
-            items += objects.length_of(arguments[place]) if is_sequence(api, arguments[place]) else 0
+            if is_sequence(api, arguments[place]):
+                items += objects.length_of(arguments[place])
+                lists += 1 if objects.type_of(arguments[place]) == api.list_type else 0
         room = 8 * MOST_REGISTERS + _USUAL_REGISTERS * items
         length = room + (SIGNED_WORDS + 1) * items + count
         frame = _space(api, stack_array(int64, _STACK_WORDS), length)
@@ -269,7 +271,7 @@ def replay() -> Callable[..., int]:
         # Another thread could empty a list while a job runs, so a tuple keeps its items alive.
         words, frozen = frame + room, frame + (length - count)
         written, registers = sign(api, reading, canonical, arguments, count, words, frame, room)
-        for place in range(count):
+        for place in range(count if lists else 0):
             is_list = written > 0 and objects.type_of(arguments[place]) == api.list_type
             frozen[place] = call_function(api.PyList_AsTuple, arguments[place]) if is_list else 0
             written = -1 if is_list and not frozen[place] else written
@@ -280,7 +282,7 @@ def replay() -> Callable[..., int]:
             )
         elif not written:
             result = _none(api)
-        for place in range(count):
+        for place in range(count if lists else 0):
             if frozen[place]:
                 call_function(api.Py_DecRef, frozen[place])
         _release(api, frame, length)
