@@ -2,6 +2,7 @@
 
 import sys
 from functools import cache
+from importlib import import_module
 from typing import Any, Never
 
 import numpy as np
@@ -9,13 +10,19 @@ import numpy as np
 from opwright.arrays.coercion import fetched_array
 from opwright.arrays.deferred import must_not_wait_for
 from opwright.core.errors import ArgumentTypeError, DTypeError, OpError, ShapeError
+from opwright.core.function import declaration
 from opwright.core.groups import SortedIds
 from opwright.core.handlers import refuse_mask
 from opwright.core.parameters import Array
 from opwright.ops.elementwise.astype import astype
 from opwright.ops.groups.group_order import group_order
+from opwright.ops.selection.run_ids import run_ids
 
 Tensors = tuple[Any, Any, Any]
+
+_SIZE = declaration(group_order).attributes["size"]
+_PARTS = ("ids", "order", "offsets")
+_FIRST_POSITIONS = np.arange(4096, dtype=np.int32).tobytes()
 
 
 class Groups(SortedIds):
@@ -26,38 +33,45 @@ class Groups(SortedIds):
     """
 
     def __init__(self, ids: Any, *surplus: Never, size: int | None = None) -> None:
-        ids = ids.compute() if _package(ids) == "dask" else ids
-        ids = ids._tensors[0] if isinstance(ids, SortedIds) else ids
+        package = _package(ids)
+        if package in ("dask", "opwright"):
+            ids = ids._tensors[0] if isinstance(ids, SortedIds) else ids.compute() if package == "dask" else ids
         try:
             if surplus or size is None:
                 got = "is given by position" if surplus else "is missing"
                 raise ArgumentTypeError("size", got, "the number of groups as a keyword, as in Groups(ids, size=8)")
-            dtype = _index_dtype(ids, size)
+            compiling = _compiling()
+            size = size if type(size) is int or compiling else _SIZE.normalise(size)
+            shape = getattr(ids, "shape", (0,))
+            # To compare sizes that a compiler leaves open would narrow them.
+            dtype = "int64" if compiling or not shape or shape[0] is None else _index_dtype(shape[0], size)
             order, offsets = group_order(ids, size=size, y_dtype=dtype)
         except OpError as error:
             error.operator = "Groups"
             raise
-        ids = astype(ids, dtype=dtype)
-        in_order = _has_data(ids) and not must_not_wait_for(ids) and bool((ids[1:] >= ids[:-1]).all())
-        self._hold((ids, None if in_order else order, offsets), int(size))
+        in_order = not compiling and _counts_up(order)
+        self._hold((astype(ids, dtype=dtype), None if in_order else order, offsets), offsets.shape[0] - 1)
 
     @classmethod
     def from_offsets(cls, offsets: Any) -> "Groups":
         """Group g is the positions from `offsets[g]` up to `offsets[g + 1]`, as in a CSR row pointer."""
+        package = _package(offsets)
         try:
-            borders = _checked_offsets(offsets)
+            if package == "torch" and not _has_data(offsets):
+                return _from_traced_offsets(offsets)
+            borders = _checked_offsets(offsets, package)
         except OpError as error:
             error.operator = "Groups.from_offsets"
             raise
         size = len(borders) - 1
-        dtype = np.int32 if max(size, int(borders[-1])) < 1 << 31 else np.int64
-        ids = np.repeat(np.arange(size, dtype=dtype), np.diff(borders))
+        dtype = _index_dtype(borders.item(size), size)
+        ids = np.arange(size, dtype=dtype).repeat(borders[1:] - borders[:-1])
         return _restored(_converted((ids, None, borders.astype(dtype)), offsets), size)
 
     def _hold(self, tensors: Tensors, size: int) -> None:
         self._on_host = isinstance(tensors[0], np.ndarray)
         ids, order, offsets = map(_frozen, tensors) if self._on_host else tensors
-        super().__init__(ids, order, offsets, size)
+        self._tensors, self._size = (ids, order, offsets), size
         self._copies: dict[object, Tensors] = {}
         if "jax" in sys.modules and not _compiling():
             register_with_jax()
@@ -114,6 +128,25 @@ def _restored(tensors: Tensors, size: int) -> Groups:
     return groups
 
 
+def register_with_torch() -> None:
+    """So that an exported model can take one. Its size is read from the offsets, where it may be open."""
+    from torch.utils import _pytree as trees
+
+    trees.register_pytree_node(
+        Groups,
+        lambda groups: (list(groups._tensors), None),
+        lambda parts, _: _from_parts(*parts),
+        serialized_type_name="opwright.Groups",
+        flatten_with_keys_fn=lambda groups: ([*zip(map(trees.GetAttrKey, _PARTS), groups._tensors, strict=True)], None),
+    )
+
+
+def _from_parts(ids: Any, order: Any, offsets: Any) -> Groups:
+    """A tree's leaves may have been mapped to anything."""
+    shape = getattr(offsets, "shape", None)
+    return _restored((ids, order, offsets), shape[-1] - 1 if shape else 0)
+
+
 @cache
 def register_with_jax() -> None:
     import jax
@@ -124,6 +157,8 @@ def register_with_jax() -> None:
 
 
 def _package(value: object) -> str:
+    if type(value) is np.ndarray:
+        return "numpy"
     if "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor):
         return "torch"
     if "jax" in sys.modules and isinstance(value, sys.modules["jax"].Array):
@@ -135,63 +170,96 @@ def _compiling() -> bool:
     return "torch" in sys.modules and bool(sys.modules["torch"].compiler.is_compiling())
 
 
+@cache
+def _torch_adaptor() -> Any:
+    return import_module("opwright.arrays.torch")
+
+
 def _has_data(array: Any) -> bool:
     """Whether its values can be looked at now."""
     if (package := _package(array)) == "torch":
-        if _compiling():
-            return False
-        from opwright.arrays.torch import state
-
-        return state.mode() is not None and state.is_ordinary(array)
+        return not _compiling() and (state := _torch_adaptor().state).mode() is not None and state.is_ordinary(array)
     return not isinstance(array, sys.modules["jax"].core.Tracer) if package == "jax" else package == "numpy"
 
 
-def _index_dtype(ids: Any, size: object) -> str:
-    shape = getattr(ids, "shape", (0,))
-    count = shape[0] if shape else None
-    return (
-        "int32" if count is not None and isinstance(size, int | np.integer) and max(count, size) < 1 << 31 else "int64"
-    )
+def _index_dtype(count: int, size: int) -> str:
+    return "int32" if count < 1 << 31 and size < 1 << 31 else "int64"
 
 
-def _checked_offsets(offsets: Any) -> Array:
-    package = _package(offsets)
+def _counts_up(order: Any) -> bool:
+    """Whether the ids are known to be in order."""
+    if type(order) is not np.ndarray:
+        if not _has_data(order) or must_not_wait_for(order):
+            return False
+        order = order.numpy() if getattr(order, "is_cpu", False) else order
+    # A comparison of bytes stops at the first difference, and settles a small batch.
+    if type(order) is np.ndarray and order.itemsize == 4:
+        if not _FIRST_POSITIONS.startswith(order[: len(_FIRST_POSITIONS) // 4].data):
+            return False
+        if order.nbytes <= len(_FIRST_POSITIONS):
+            return True
+    return bool((order[1:] > order[:-1]).all())
+
+
+def _check_form(shape: tuple[int, ...], dtype: object, is_integer: bool) -> None:
+    if len(shape) != 1 or shape[0] == 0:
+        expected = "rank 1, with one more element than there are groups"
+        raise ShapeError("offsets", f"has shape {tuple(shape)}", expected)
+    if not is_integer:
+        raise DTypeError("offsets", f"has dtype {dtype}", "integers")
+
+
+def _from_traced_offsets(offsets: Any) -> Groups:
+    """The traced program checks them."""
+    torch = sys.modules["torch"]
     refuse_mask("offsets", offsets)
-    if package in ("torch", "jax", "opwright") and not _has_data(offsets):
-        raise DTypeError("offsets", "is traced, and its data sets the number of ids", "a Groups made beforehand")
-    if package == "torch":
-        from opwright.arrays.torch_dtypes import to_numpy
+    is_integer = not (offsets.is_floating_point() or offsets.is_complex() or offsets.dtype == torch.bool)
+    _check_form(offsets.shape, offsets.dtype, is_integer)
+    borders = offsets.to(torch.int64, copy=True)
+    torch._assert_async(borders[0] == 0, "Groups.from_offsets: offsets does not start at 0")
+    return _restored((run_ids(borders.diff()), None, borders), borders.shape[0] - 1)
 
-        offsets = to_numpy(offsets.detach().cpu())
-    borders = fetched_array("offsets", offsets)
-    if borders.ndim != 1 or not borders.size:
-        raise ShapeError("offsets", f"has shape {borders.shape}", "rank 1, with one more element than there are groups")
-    if borders.dtype.kind not in "iu":
-        raise DTypeError("offsets", f"has dtype {borders.dtype}", "integers")
-    if borders[0] != 0:
+
+def _checked_offsets(offsets: Any, package: str) -> Array:
+    if package == "torch":
+        borders: Array = _torch_adaptor().kernels.as_array(offsets if offsets.is_cpu else (offsets := offsets.cpu()))
+    elif type(offsets) is np.ndarray:
+        borders = offsets
+    elif package in ("jax", "opwright") and not _has_data(offsets):
+        raise DTypeError("offsets", "is traced, and its data sets the number of ids", "a Groups made beforehand")
+    else:
+        borders = fetched_array("offsets", offsets)
+    _check_form(borders.shape, borders.dtype, borders.dtype.kind in "iu")
+    if borders.item(0):
         raise ShapeError("offsets", f"starts at {borders[0]}", "0")
-    if (falls := np.flatnonzero(borders[1:] < borders[:-1])).size:
-        raise ShapeError("offsets", f"falls to {borders[falls[0] + 1]} at position {falls[0] + 1}", "rising values")
-    if int(borders[-1]) > 1 << 56:
+    if np.count_nonzero(falls := borders[1:] < borders[:-1]):
+        place = int(falls.argmax()) + 1
+        raise ShapeError("offsets", f"falls to {borders[place]} at position {place}", "rising values")
+    if borders.item(-1) > 1 << 56:
         raise ShapeError("offsets", f"ends at {borders[-1]}", "a number of ids within 2**56")
     return borders.astype(np.int64)
 
 
 def _converted(arrays: Tensors, model: Any) -> Tensors:
-    """NumPy arrays as arrays of the model's kind."""
+    """NumPy arrays as arrays of the model's kind. Writeable ones are not copied for that."""
+    if (package := _package(model)) not in ("torch", "jax"):
+        return arrays
+    convert = _as_tensor if package == "torch" else _as_jax_array
+    ids, order, offsets = arrays
+    return convert(ids, model), None if order is None else convert(order, model), convert(offsets, model)
 
-    def convert(array: Array) -> Any:
-        if (package := _package(model)) == "torch":
-            torch = sys.modules["torch"]
-            with torch.inference_mode(False):  # Or no later call could keep it for a backward pass.
-                return torch.tensor(array, device=model.device)
-        if package == "jax":
-            with sys.modules["jax"].ensure_compile_time_eval():
-                return sys.modules["jax"].numpy.array(array)
-        return array
 
-    ids, order, offsets = (None if each is None else convert(each) for each in arrays)
-    return ids, order, offsets
+def _as_tensor(array: Array, model: Any) -> Any:
+    torch = sys.modules["torch"]
+    if model.is_cpu and array.flags.writeable and array.size and not torch.is_inference_mode_enabled():
+        return torch.from_numpy(array)
+    with torch.inference_mode(False):  # Or no later call could keep it for a backward pass.
+        return torch.tensor(array, device=model.device)
+
+
+def _as_jax_array(array: Array, _: Any) -> Any:
+    with sys.modules["jax"].ensure_compile_time_eval():
+        return sys.modules["jax"].numpy.array(array)
 
 
 def _frozen(array: Any) -> Any:

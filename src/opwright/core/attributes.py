@@ -1,7 +1,6 @@
 """An operator's attributes, read from the annotations of its keyword-only parameters."""
 
 import inspect
-import math
 import reprlib
 import sys
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import numpy as np
 
 from opwright.core.dtypes import DType, as_dtype
 from opwright.core.errors import ArgumentTypeError, ShapeError
+from opwright.core.open_sizes import expected, is_open, surely
 from opwright.core.parameters import DTypeVar
 from opwright.core.symbols import Symbol
 
@@ -85,12 +85,12 @@ class Attribute:
         if result is None:
             raise ArgumentTypeError(self.name, f"is {reprlib.repr(value)}", self.expected)
         integers = {"int": (result,), "ints": result}.get(self.kind, ())
-        if any(not -INTEGER_LIMIT <= item <= INTEGER_LIMIT for item in integers):
+        if any(surely(item < -INTEGER_LIMIT) or surely(item > INTEGER_LIMIT) for item in integers):
             raise ShapeError(self.name, "is too large", f"{self.expected}, within 2**56")
         if self.kind == "float" and isinstance(result, int) and abs(result) > sys.float_info.max:
             raise ShapeError(self.name, "is too large", f"{self.expected}, within the range of float64")
         if (
-            any(item < self.minimum for item in integers)
+            (self.minimum > -INTEGER_LIMIT and not all(expected(item >= self.minimum) for item in integers))
             or (self.length is not None and len(integers) != self.length)
             or (self.choices and result not in self.choices)
         ):
@@ -103,9 +103,9 @@ class Attribute:
         return value if is_plain(value) else self.normalise(value)
 
     def _convert(self, value: Any) -> Any:
-        is_array = hasattr(type(value), "tolist") and not isinstance(value, np.generic | type)
-        if is_array and len(shape := getattr(value, "shape", (0, 0))) <= 1 and math.prod(shape) <= _LONGEST_ARRAY:
-            value = value.tolist()
+        value = _listed(value)
+        if self.kind == "ints" and isinstance(value, tuple | list):
+            value = [*map(_listed, value)]
         match self.kind:
             case "int" if is_integer(value):
                 return _as_int(value)
@@ -134,12 +134,20 @@ def is_plain(value: object) -> bool:
     return type(value) in _PLAIN or isinstance(value, type | np.dtype) or type(value).__name__ == "dtype"
 
 
+def _listed(value: Any) -> Any:
+    """An array of any framework with at most one axis, as a number or a list."""
+    if type(value) is int or not hasattr(type(value), "tolist") or isinstance(value, np.generic | type):
+        return value
+    shape = getattr(value, "shape", (0, 0))
+    return value.tolist() if not shape or (len(shape) == 1 and shape[0] <= _LONGEST_ARRAY) else value
+
+
 def _as_int(value: Any) -> Any:
-    return value if type(value) is Symbol else int(value)
+    return value if type(value) is Symbol or is_open(value) else int(value)
 
 
 def is_integer(value: object) -> bool:
-    return isinstance(value, int | np.integer) and not isinstance(value, bool | np.timedelta64)
+    return (isinstance(value, int | np.integer) and not isinstance(value, bool | np.timedelta64)) or is_open(value)
 
 
 def read_attribute(parameter: inspect.Parameter, chooses: DTypeVar | None) -> Attribute:

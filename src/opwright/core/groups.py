@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any
 
 from opwright.core.errors import ShapeError
+from opwright.core.open_sizes import expected
 from opwright.core.operator import Operator, Rule, apply_rule, naming, parameter_names
 from opwright.core.parameters import DTypeVar, Input
 from opwright.core.spec import Spec
@@ -112,9 +113,9 @@ def _check_sorting(arguments: dict[str, Any], name: str, groups: Rule) -> None:
     order, offsets = (arguments[extra] for extra in extra_names(name))
     if offsets is None:
         return
-    (borders,), expected = offsets.with_rank(1), apply_rule(groups, arguments)
-    if borders is not None and expected is not None and borders - 1 != expected:
-        raise ShapeError(name, f"is a Groups of size {borders - 1}", f"size {expected}")
+    (borders,), size = offsets.with_rank(1), apply_rule(groups, arguments)
+    if borders is not None and size is not None and not expected(borders - 1 == size):
+        raise ShapeError(name, f"is a Groups of size {borders - 1}", f"size {size}")
     shape = arguments[name].with_rank(1)
     if order is not None:
         order.matching(shape, f"{name}'s")

@@ -6,6 +6,7 @@ from typing import Any
 
 from opwright.core.dtypes import DType, as_dtype
 from opwright.core.errors import ShapeError
+from opwright.core.open_sizes import expected
 from opwright.core.symbols import greater
 
 Shape = tuple[int | None, ...] | None
@@ -82,9 +83,9 @@ class Spec:
 
     def matching(self, shape: Shape, reason: str) -> Shape:
         """All that this shape and `shape` tell together. They must agree."""
-        if self.shape is None or shape is None or self.shape == shape:
+        if self.shape is None or shape is None:
             return shape if self.shape is None else self.shape
         pairs = list(zip(self.shape, shape, strict=False))
-        if len(self.shape) != len(shape) or any(a != b and None not in (a, b) for a, b in pairs):
+        if len(self.shape) != len(shape) or not all(a is None or b is None or expected(a == b) for a, b in pairs):
             raise ShapeError(self.name, f"has shape {self.shape}", f"{shape}: {reason}")
         return tuple(b if a is None else a for a, b in pairs)

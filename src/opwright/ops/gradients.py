@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from opwright.core.dtypes import DType, float32, float64
+from opwright.core.open_sizes import is_known
 from opwright.core.operator import Call, Rule, naming, parameter_names
 from opwright.core.registry import ow
 from opwright.core.spec import Spec
@@ -65,7 +66,7 @@ def scaled(tensor: Any, factor: float, dtype: DType) -> Any:
 
 
 def counting_dtype(count: int) -> str:
-    return "int32" if count < 1 << 31 else "int64"
+    return "int32" if is_known(count < 1 << 31) else "int64"
 
 
 def counting(count: int, zeros: Zeros) -> Any:

@@ -116,6 +116,40 @@ def test_autocast_widens_tensors_that_must_match():
         ow.index_add(x, INDICES, messages)
 
 
+@pytest.mark.parametrize("way", ["eager", "exported", "compiled"])
+def test_autocast_treats_calls_alike_in_every_way_and_matmul_as_pytorchs(way):
+    class Model(torch.nn.Module):
+        def forward(self, x, weight):
+            product = ow.matmul(x, weight)
+            return product, ow.index_add(x, INDICES, product), ow.matmul(x.double(), weight.double())
+
+    x, weight = torch.full((3, 2), 1.001), torch.ones(2, 2, requires_grad=True)
+    model = torch.export.export(Model(), (x, weight)).module() if way == "exported" else Model()
+    model = torch.compile(model, fullgraph=True, backend="aot_eager") if way == "compiled" else model
+    for enabled in (False, False, True, True, False):
+        with torch.autocast("cpu", torch.bfloat16, enabled=enabled):
+            expected = x @ weight, x.index_add(0, INDICES, (x @ weight).float()), x.double() @ weight.double()
+            got = model(x, weight)
+        torch.testing.assert_close(got, expected)
+        torch.testing.assert_close(*(torch.autograd.grad(each[1].sum(), weight) for each in (got, expected)))
+
+
+def test_calls_show_under_their_names_in_the_profiler():
+    x, groups = torch.ones(4, 3, requires_grad=True).t(), ow.Groups(INDICES, size=3)
+
+    def step():
+        y = ow.tanh(x)
+        ow.group_reduce(y, groups).sum().backward()
+        return y.stride()
+
+    strides = [step(), step()]
+    with torch.profiler.profile() as profile:
+        strides += step(), step()
+    names = [event.name for event in profile.events()]
+    assert [names.count(name) for name in ("opwright::tanh", "opwright::group_reduce")] == [2, 2]
+    assert set(strides) == {x.stride()}
+
+
 def test_function_transforms():
     def loss(x):
         return (ow.avg_pool1d(ow.gather(x, INDICES), ksize=2, strides=1) ** 2).sum()

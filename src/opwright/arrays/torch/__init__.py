@@ -9,17 +9,23 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch.autograd import profiler
 
+from opwright.arrays.groups import register_with_torch
 from opwright.arrays.numbers import changing_numbers
+from opwright.arrays.torch import autocast, plans
 from opwright.arrays.torch.routing import moved_scalars, route
-from opwright.arrays.torch.state import TYPES, mode
+from opwright.arrays.torch.state import TYPES, mode, mode_unless_profiled
 from opwright.arrays.torch_dtypes import dtype_of, from_numpy
 from opwright.core.dispatch import Replay, add_shortcut, build_function
 from opwright.core.dtypes import DType
 from opwright.core.function import declaration
+from opwright.core.groups import TWIN_SUFFIX
 from opwright.core.handlers import handler_for
 from opwright.core.operator import Operator
 from opwright.core.registry import FUNCTIONS
+
+register_with_torch()
 
 
 def call(operator: Operator, arguments: dict[str, Any], remember: object) -> Any:
@@ -33,10 +39,32 @@ def call(operator: Operator, arguments: dict[str, Any], remember: object) -> Any
 @cache
 def _on_tensors(operator: Operator) -> Callable[..., Any]:
     """The operator's function with replays for tensors, to which its public function hands over from now on."""
-    function = build_function(operator, _plan_and_run, mode)
+    state = _mode_outside_autocast if autocast.lowers_precision(operator) else mode_unless_profiled
+    function = build_function(operator, _cast_and_profile, state)
     if operator.name in FUNCTIONS and declaration(FUNCTIONS[operator.name]) is operator:
         add_shortcut(FUNCTIONS[operator.name], TYPES, function)
     return function
+
+
+def _mode_outside_autocast() -> object:
+    return None if (found := mode_unless_profiled()) is None or autocast.is_on_anywhere() else found
+
+
+@cache
+def _unobserved(operator: Operator) -> Callable[..., Any]:
+    """The function with the same replays, which asks about neither autocast nor the profiler."""
+    return build_function(operator, _plan_and_run, mode)
+
+
+def _cast_and_profile(operator: Operator, arguments: dict[str, Any], remember: Callable[[Replay], None]) -> Any:
+    if mode() is None or not (profiler._is_profiler_enabled or autocast.is_on_anywhere()):
+        return _plan_and_run(operator, arguments, remember)
+    remember(plans.replayer_of(operator).replay)
+    if autocast.is_on_anywhere():
+        inputs = autocast.cast(operator, [arguments[name] for name in operator.inputs], arguments.get("out"))
+        arguments = arguments | dict(zip(operator.inputs, inputs, strict=True))
+    with torch._C._profiler._RecordFunctionFast(f"opwright::{operator.name.removesuffix(TWIN_SUFFIX)}"):
+        return _unobserved(operator)(**arguments)
 
 
 def _plan_and_run(operator: Operator, arguments: dict[str, Any], remember: Callable[[Replay], None]) -> Any:

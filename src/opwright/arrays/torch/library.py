@@ -10,13 +10,15 @@ from typing import Any
 
 import torch
 
-from opwright.arrays.torch import autograd, kernels, plans
+from opwright.arrays.torch import autocast, autograd, kernels, plans
 from opwright.arrays.torch.calls import checked, filler, regrouped, results_of, returned, tensors_in
 from opwright.arrays.torch_dtypes import torch_dtype
 from opwright.core import registry
+from opwright.core.attributes import Attribute
 from opwright.core.errors import ShapeError
 from opwright.core.function import declaration
 from opwright.core.groups import extra_names
+from opwright.core.open_sizes import SIZE_ATTRIBUTES
 from opwright.core.operator import Operator
 from opwright.core.parameters import Input
 from opwright.core.transforms import batch_shape, batched_attributes
@@ -28,8 +30,16 @@ _ATTRIBUTE_TYPES = {"int": "int", "float": "Scalar", "bool": "bool", "str": "str
 _libraries: dict[str, Any] = {}
 
 
+def normalised(attribute: Attribute, value: Any) -> Any:
+    return attribute.normalise(value if _may_be_open(attribute) else concrete(value))
+
+
+def _may_be_open(attribute: Attribute) -> bool:
+    return attribute.name in SIZE_ATTRIBUTES and attribute.kind in ("int", "ints")
+
+
 def concrete(value: Any) -> Any:
-    """An attribute in Python's own terms. A symbolic number is fixed at its present value."""
+    """A value in Python's own terms. A symbolic number is fixed at its present value."""
     if isinstance(value, torch.dtype):
         return str(value).removeprefix("torch.")
     if isinstance(value, tuple | list):
@@ -57,7 +67,9 @@ def _schema(operator: Operator) -> str:
     ]
     for name, attribute in operator.attributes.items():
         default = f"={attribute.default}" * (name in _optional(operator))
-        parameters.append(f"{_ATTRIBUTE_TYPES[attribute.kind]}{'?' * attribute.nullable} {name}{default}")
+        kind = _ATTRIBUTE_TYPES[attribute.kind]
+        kind = kind.replace("int", "SymInt") if _may_be_open(attribute) else kind
+        parameters.append(f"{kind}{'?' * attribute.nullable} {name}{default}")
     results = ", ".join(_TENSOR_TYPES[output.presence] for output in operator.outputs.values())
     return f"({', '.join(parameters)}) -> {results if len(operator.outputs) == 1 else f'({results})'}"
 
@@ -95,7 +107,7 @@ def _parsed(operator: Operator, places: Sequence[Any]) -> tuple[tuple[Any, ...],
     declared = list(operator.attributes.values())
     values = places[sum(1 + bool(each.number) for each in operator.inputs.values()) :]
     given = zip(declared, [*values, *(each.default for each in declared[len(values) :])], strict=True)
-    return _inputs(operator, places), {each.name: each.normalise(concrete(value)) for each, value in given}
+    return _inputs(operator, places), {each.name: normalised(each, value) for each, value in given}
 
 
 def _with_sequences(kind: type, operator: Operator, result: Any) -> Any:
@@ -143,6 +155,13 @@ def _differentiable(operator: Operator, keys: Any, *places: Any) -> Any:
         lambda tensors: results_of(operator, below(positional(operator, fill(tensors), attributes))),
     )
     return _with_sequences(list, operator, result)
+
+
+def _autocasting(operator: Operator, key: str, *places: Any) -> Any:
+    inputs, attributes = _parsed(operator, places)
+    inputs = autocast.cast(operator, inputs)
+    with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))):
+        return _entry(operator, inputs)(*positional(operator, inputs, attributes))
 
 
 def _batched(operator: Operator, info: Any, dims: Sequence[Any], *places: Any) -> tuple[Any, Any]:
@@ -226,6 +245,7 @@ def _register(function: Any) -> None:
         library.define(name + _schema(operator), tags=tags)
         for device in ("CPU", "CUDA"):
             library.impl(name, partial(_real, operator), device)
+            library.impl(name, partial(_autocasting, operator, f"Autocast{device}"), f"Autocast{device}")
         torch.library.register_fake(f"opwright::{name}", partial(_fake, operator), lib=library)
         library.impl(name, partial(_differentiable, operator), "Autograd", with_keyset=True)
         torch.library.register_vmap(f"opwright::{name}", partial(_batched, operator), lib=library)

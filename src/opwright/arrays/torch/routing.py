@@ -7,8 +7,8 @@ import torch
 from torch.autograd import forward_ad
 
 from opwright.arrays.coercion import coerce_inputs
-from opwright.arrays.torch import autograd, kernels, library, plans
-from opwright.arrays.torch.calls import checked, filler, map_tensors, results_of, tensors_in
+from opwright.arrays.torch import autocast, autograd, kernels, library, plans
+from opwright.arrays.torch.calls import checked, filler, results_of, tensors_in
 from opwright.arrays.torch.state import is_ordinary, mode
 from opwright.arrays.torch_dtypes import dtype_of, from_numpy, torch_dtype
 from opwright.core.attributes import is_plain
@@ -21,7 +21,7 @@ from opwright.core.operator import Operator
 def route(operator: Operator, arguments: dict[str, Any], remember: Callable[[Replay], None]) -> Any:
     out = arguments.get("out")
     inputs = _tensor_inputs(operator, arguments)
-    attributes = {name: each.normalise(library.concrete(arguments[name])) for name, each in operator.attributes.items()}
+    attributes = {name: library.normalised(each, arguments[name]) for name, each in operator.attributes.items()}
     tensors = tensors_in(inputs)
     everything = tensors_in([*tensors, out])
     differentiated = torch.is_grad_enabled() and any(each.requires_grad for each in everything)
@@ -95,10 +95,7 @@ def _tensor_inputs(operator: Operator, arguments: dict[str, Any]) -> tuple[Any, 
         if tensor.device != model.device:
             expected = f"{model.device}, as {first} is; move it with {name}.to({str(model.device)!r})"
             raise DTypeError(name, f"is on {tensor.device}", expected)
-    inputs = {name: _as_tensors(name, value, model.device) for name, value in inputs.items()}
-    if torch.amp.is_autocast_available(model.device.type) and torch.is_autocast_enabled(model.device.type):
-        return _promoted(operator, inputs)
-    return tuple(inputs.values())
+    return autocast.cast(operator, [_as_tensors(name, value, model.device) for name, value in inputs.items()], out)
 
 
 def _as_tensors(name: str, value: Any, device: Any) -> Any:
@@ -109,19 +106,3 @@ def _as_tensors(name: str, value: Any, device: Any) -> Any:
     if as_dtype(value.dtype).kind == "opaque":
         raise DTypeError(name, f"holds values of dtype {value.dtype}", "numbers")
     return from_numpy(value).to(device)
-
-
-def _promoted(operator: Operator, inputs: dict[str, Any]) -> tuple[Any, ...]:
-    """Autocast mixes float types, so those that must match are widened to the widest among them."""
-    widest: dict[object, Any] = {}
-    for name, declared in operator.inputs.items():
-        for tensor in tensors_in([inputs[name]]):
-            if tensor.is_floating_point() and not declared.dtype.promotes:
-                widest[declared.dtype] = torch.promote_types(widest.get(declared.dtype, tensor.dtype), tensor.dtype)
-
-    def widen(value: Any, dtype: Any) -> Any:
-        return map_tensors(
-            lambda tensor: tensor.to(dtype) if dtype and tensor.is_floating_point() else tensor, [value]
-        )[0]
-
-    return tuple(widen(inputs[name], widest.get(declared.dtype)) for name, declared in operator.inputs.items())

@@ -4,7 +4,7 @@ from operator import attrgetter
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
+from torch.autograd import forward_ad, profiler
 
 from opwright.arrays.torch_dtypes import dtype_of
 from opwright.backends.cpu.runtime.dlpack import tensors_of
@@ -21,6 +21,21 @@ def mode() -> object:
     """Whether gradients are recorded; or None if something watches the call, which then must be dispatched."""
     if (
         _compiling()
+        or _transforms_active()
+        or forward_ad._current_level >= 0
+        or _dispatch_modes()
+        or _function_mode()
+        or _jit_tracing()
+    ):
+        return None
+    return _is_grad_enabled()
+
+
+def mode_unless_profiled() -> object:
+    """`mode`, but None also while the profiler runs. It is written out, since one more call would slow every replay."""
+    if (
+        _compiling()
+        or profiler._is_profiler_enabled
         or _transforms_active()
         or forward_ad._current_level >= 0
         or _dispatch_modes()

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from opwright.core.groups import plain_ids
+from opwright.core.open_sizes import is_known
 from opwright.core.operator import Call, Rule
 from opwright.core.registry import ow
 from opwright.core.spec import Spec
@@ -42,7 +43,7 @@ def _of_extreme(name: str) -> Rule:
     def rule(grad: Any, x: Any, sources: Any, ids: Any, weights: Any, size: int, call: Call, zeros: Zeros) -> Any:
         """Each element of the result came from one element of x and one weight, which go by their flat places."""
         wanted, groups = call.arguments[name], _grouping(ids, call)
-        if not groups.entries.size:
+        if is_known(groups.entries.size == 0):
             return zeros(wanted)
         inner, reduce = math.prod(groups.entries.sizes[1:]), f"arg{call.arguments['reduce']}"
         found = ow.gather_reduce(

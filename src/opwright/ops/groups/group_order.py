@@ -6,6 +6,7 @@ from opwright.core.cases import case, example, refused
 from opwright.core.dtypes import DType
 from opwright.core.errors import DTypeError, IndexRangeError, ShapeError
 from opwright.core.function import operator
+from opwright.core.open_sizes import surely
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Shape, Spec
 from opwright.loops.groups import GroupOrder
@@ -16,7 +17,7 @@ POSITIONS = DTypeVar("int32 int64", attribute="y_dtype")
 
 def _shape(ids: Spec, size: int, y_dtype: DType) -> tuple[Shape, Shape]:
     (count,) = ids.with_rank(1)
-    if count is not None and count > y_dtype.limits[1]:
+    if count is not None and surely(count > y_dtype.limits[1]):
         raise DTypeError("y_dtype", f"is {y_dtype}", f"int64, for {count} ids")
     return (count,), (size + 1,)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from opwright.core.dtypes import DType, int32, int64
 from opwright.core.errors import ArgumentTypeError, ShapeError
+from opwright.core.open_sizes import surely
 from opwright.core.parameters import DTypeVar, Input
 from opwright.core.spec import Spec
 from opwright.loops.groups import reduced_dtype
@@ -45,7 +46,8 @@ def check_result(values: Spec, ids: Spec, reduce: Reduction, dtype: DType | None
     """That the result's dtype loses no fraction or position, and holds `fill`."""
     dtype = result_dtype(values, reduce, dtype)
     if reduce in GIVE_INTEGERS:
-        choices = [each for each in (int32, int64) if (ids.length(0) or 0) <= each.limits[1]]
+        count = ids.length(0)
+        choices = [each for each in (int32, int64) if count is None or not surely(count > each.limits[1])]
         if dtype not in choices:
             raise ArgumentTypeError("dtype", f"is {dtype}", f"{' or '.join(map(str, choices))}, for {reduce}")
     elif _rank(dtype) < (least := _rank(values.dtype if reduce in ("sum", "prod") else reduced_dtype(values, reduce))):

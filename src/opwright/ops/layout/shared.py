@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from opwright.core.attributes import INTEGER_LIMIT
 from opwright.core.errors import ShapeError
+from opwright.core.open_sizes import is_open
 from opwright.core.spec import MOST_AXES, Shape, Spec
 from opwright.loops.layout import Box, Copy, Track
 
@@ -26,7 +27,7 @@ def possible(shape: Sequence[int | None], cause: str) -> Shape:
     """The shape, if an array can have it. `cause` is the attribute that made it."""
     if len(shape) > MOST_AXES:
         raise ShapeError(cause, f"gives a result of rank {len(shape)}", f"at most {MOST_AXES} axes")
-    if math.prod(size or 1 for size in shape) > INTEGER_LIMIT:
+    if math.prod(size or 1 for size in shape if not is_open(size)) > INTEGER_LIMIT:
         raise ShapeError(cause, f"gives a result of shape {tuple(shape)}", "at most 2**56 elements")
     return tuple(shape)
 

@@ -31,9 +31,7 @@ def _oracle(values: Array, lengths: Array, axis: int) -> Array:
 
 
 def _gradient(grad: Any, lengths: Any, axis: int, call: Call, zeros: Zeros) -> Any:
-    # A compiler's symbol for the total can stand in a shape, but not in an attribute.
-    total = call.outputs[0].length(axis)
-    ids = run_ids(lengths, None if total is None else zeros(Spec((total,), "bool")))
+    ids = run_ids(lengths, size=call.outputs[0].length(axis))
     return index_add(zeros(call.arguments["values"]), ids, grad, axis=axis)
 
 
