@@ -1,14 +1,17 @@
 import builtins
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike
 
+from opwright.core.attributes import INTEGER_LIMIT
 from opwright.core.cases import case, example, refused
 from opwright.core.errors import ShapeError
 from opwright.core.function import operator
+from opwright.core.open_sizes import surely
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
 from opwright.core.spec import Shape, Spec
+from opwright.core.symbols import greater, lesser
 from opwright.loops.layout import Copy, Line, Track
 from opwright.ops.layout.flip import flip
 from opwright.ops.layout.pad import pad
@@ -32,22 +35,50 @@ def _cuts(x: Spec, starts: Integers, stops: Integers, steps: Integers | None, ax
     return dict(zip(chosen, map(builtins.slice, starts, stops, steps or [1] * len(starts)), strict=True))
 
 
-def _positions(x: Spec, cuts: dict[int, Any]) -> list[range]:
+class _Positions(NamedTuple):
+    """A `range` whose numbers may be symbols."""
+
+    length: int
+    start: int = 0
+    step: int = 1
+
+
+def _taken(size: int, cut: Any) -> _Positions:
+    """`range(size)[cut]`."""
+    backwards = int(cut.step < 0)
+
+    def clamped(place: int) -> int:
+        if surely(place >= INTEGER_LIMIT) or surely(place <= -INTEGER_LIMIT):
+            return (size if place > 0 else 0) - backwards
+        return greater(place + size, -backwards) if place < 0 else lesser(place, size - backwards)
+
+    start, stop, stride = clamped(cut.start), clamped(cut.stop), abs(cut.step)
+    distance = greater(start - stop if backwards else stop - start, 0)
+    return _Positions((distance + stride - 1) // stride, start, cut.step)
+
+
+def _positions(x: Spec, cuts: dict[int, Any]) -> list[_Positions]:
     """Along each axis. A step that is never taken counts as 1, however large it is."""
-    taken = [range(size)[cuts[axis]] if axis in cuts else range(size) for axis, size in enumerate(x.sizes)]
-    return [each if len(each) > 1 else range(each[0], each[0] + 1) if each else range(0) for each in taken]
+    taken = [_taken(size, cuts[axis]) if axis in cuts else _Positions(size) for axis, size in enumerate(x.sizes)]
+    return [
+        each if each.step == 1 or each.length > 1 else _Positions(each.length, each.start * each.length)
+        for each in taken
+    ]
 
 
 def _shape(x: Spec, **attributes: Any) -> Shape:
     cuts = _cuts(x, **attributes)
     if x.shape is None:
         return None
-    return tuple(len(range(size)[cuts[axis]]) if size and axis in cuts else size for axis, size in enumerate(x.shape))
+    sizes = enumerate(x.shape)
+    return tuple(size if size is None or axis not in cuts else _taken(size, cuts[axis]).length for axis, size in sizes)
 
 
 def _lower(x: Spec, y: Spec, **attributes: Any) -> Copy:
     positions = enumerate(_positions(x, _cuts(x, **attributes)))
-    return one_box(x, y, [Track(len(each), Line(axis, each.start, each.step), Line(axis)) for axis, each in positions])
+    return one_box(
+        x, y, [Track(length, Line(axis, start, step), Line(axis)) for axis, (length, start, step) in positions]
+    )
 
 
 def _oracle(x: Array, starts: Integers, stops: Integers, steps: Integers | None, axes: Integers | None) -> Array:
@@ -61,14 +92,15 @@ def _gradient(grad: Any, call: Call, **attributes: Any) -> Any:
     x = call.arguments["x"]
     positions = _positions(x, _cuts(x, **attributes))
     if backwards := tuple(axis for axis, each in enumerate(positions) if each.step < 0):
-        grad, positions = flip(grad, axis=backwards), [each[::-1] if each.step < 0 else each for each in positions]
+        grad = flip(grad, axis=backwards)
+        positions = [_Positions(n, start + (n - 1) * min(step, 0), abs(step)) for n, start, step in positions]
     if any(each.step > 1 for each in positions):
         # Zeros go between the elements by way of a new axis after each.
-        apart = grad.reshape(tuple(size for each in positions for size in (len(each), 1)))
+        apart = grad.reshape(tuple(size for each in positions for size in (each.length, 1)))
         spaced = pad(apart, pads=tuple(width for each in positions for width in (0, 0, 0, each.step - 1)))
-        grad = spaced.reshape(tuple(len(each) * each.step for each in positions))
+        grad = spaced.reshape(tuple(each.length * each.step for each in positions))
     margins = [
-        (each.start, size - each.start - len(each) * each.step) for each, size in zip(positions, x.sizes, strict=True)
+        (each.start, size - each.start - each.length * each.step) for each, size in zip(positions, x.sizes, strict=True)
     ]
     return pad(grad, pads=sum(margins, ()))
 
