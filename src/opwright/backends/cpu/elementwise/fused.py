@@ -5,34 +5,23 @@ that goes with the layout holds the producer's own inputs, as objects.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from opwright.backends import Step, cpu
 from opwright.backends.cpu.elementwise.map_layout import map_layout, operands_of
 from opwright.backends.cpu.groups import scatter
 from opwright.backends.cpu.indexing import sort
-from opwright.backends.cpu.jit.variants import Variant
-from opwright.backends.cpu.layout.strided import Computed, held, layout_of
+from opwright.backends.cpu.indexing.gather import gathered_layout
+from opwright.backends.cpu.layout.strided import Computed, held
 from opwright.backends.cpu.planner import Planner
-from opwright.backends.cpu.runtime.words import Address, Words
 from opwright.backends.meta import Meta
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.loops import Gather, Loop, Map
 from opwright.loops.fused import Fused
 
-_FIXED_PIECES = (1, 2, 4, 8, 12, 16, 32, 64)
-
 Take = Callable[[Iterator[Array]], Array]
 """Makes one of a loop's arrays from as many of the fused loop's inputs as it needs."""
-
-
-class GatherWords(NamedTuple):
-    code: Address
-    source_layout: Address
-    slots: int
-    indices: int
-    piece: int
 
 
 def prepare(loop: Fused, inputs: Sequence[Any], out: Any) -> Step:
@@ -69,11 +58,7 @@ def _input(spec: Spec, producer: Loop | None, given: Iterator[Any]) -> tuple[Any
 
 
 def _gathered(loop: Gather, spec: Spec, source: Meta, indices: Meta) -> tuple[Computed, Take]:
-    _, slots, inner = loop.source.around(loop.axis)
-    index, piece = sort.index_dtype(loop.indices), inner * loop.source.dtype.size
-    fixed_piece = int(piece) if piece <= max(_FIXED_PIECES) and piece in _FIXED_PIECES else 0
-    code = Variant("indexing.take_spans_kernel.gathered", (index, fixed_piece))
-    words = GatherWords(code=code, source_layout=layout_of(source), slots=slots, indices=indices.size, piece=piece)
+    index, slots = sort.index_dtype(loop.indices), source.shape[loop.axis]
     dense, check = sort.densifier(indices, index), sort.range_check(index, indices.size, slots)
 
     def take(arrays: Iterator[Array]) -> Array:
@@ -82,7 +67,7 @@ def _gathered(loop: Gather, spec: Spec, source: Meta, indices: Meta) -> tuple[Co
             loop.check_indices(indices)
         return held([source, native])
 
-    return Computed(spec, Words(words)), take
+    return Computed(spec, gathered_layout(loop, source)), take
 
 
 LOOPS = {Fused: Planner(prepare)}

@@ -42,7 +42,7 @@ LONG_PIECE = 2 * CACHE_LINE
 _TILE_BYTES = 32 << 10
 _CACHED_BYTES = L2_BYTES // 2
 _COSTLY_PIECE = 32
-_STREAMS_PREFETCHED_BY_HARDWARE = 64
+_FUSED_PIECES = (1, 2, 4, 8, 12, 16, 32, 64)
 
 
 class Axis(NamedTuple):
@@ -111,6 +111,14 @@ class InverseSizes(NamedTuple):
     indices: int
     slots: int
     lists_positions: int
+
+
+class GatheredWords(NamedTuple):
+    code: Address
+    source_layout: Address
+    slots: int
+    indices: int
+    piece: int
 
 
 class Mover(NamedTuple):
@@ -223,15 +231,13 @@ def _work(pieces: _Pieces) -> int:
 
 def _job(walk: _Walk, pieces: _Pieces, tiling: _Tiling, blocks: Blocks, *, puts: bool, layout: Address = None) -> Job:
     """`layout` is the indexed array's, if the pieces' strides are not those of its memory."""
-    piece, slots, innermost = pieces.size, walk.indexed.shape[walk.axis], tiling.inside[0]
+    piece, slots = pieces.size, walk.indexed.shape[walk.axis]
     unit = 1 << int(piece.bit_length()) - 1 if piece < LONG_PIECE else 0
     skips = walk.skips or (puts and blocks.shares > 1)
     successive, shifted = _are_successive(tiling.inside), any(axis.indexed for axis in tiling.inside)
     if unit:
-        reads_runs = not puts and len(tiling.inside) == 1 and innermost.indexed == piece
-        is_foreseen = reads_runs and slots <= _STREAMS_PREFETCHED_BY_HARDWARE
         has_costly_misses = piece >= _COSTLY_PIECE and walk.indexed.nbytes > _CACHED_BYTES
-        ahead = AHEAD * (has_costly_misses or (_is_spread(walk, pieces) and not is_foreseen))
+        ahead = AHEAD * (has_costly_misses or _is_spread(walk, pieces))
     else:
         ahead = greater(1, lesser(AHEAD // 2, PREFETCH_BYTES // piece)) if layout is None else 0
     sizes = Sizes(
@@ -340,6 +346,17 @@ def write_back(lookup: Gather, out: Meta) -> Job:
     invert, new_named, named_spec = _inverter(lookup, lists_positions=False)
     put = _putter(_walk_of_slices(replace(lookup, indices=named_spec), out, skips=True))
     return lambda out, indices, result: invert(indices, named := new_named()) or put(out, named, result)
+
+
+def gathered_layout(loop: Gather, source: Meta) -> Words:
+    """For a loop that reads a gather's result without its being stored. The indices must be dense and checked."""
+    _, slots, inner = loop.source.around(loop.axis)
+    piece = inner * source.itemsize
+    fixed_piece = int(piece) if piece <= max(_FUSED_PIECES) and piece in _FUSED_PIECES else 0
+    code = Variant("indexing.gather_kernel.gathered", (sort.index_dtype(loop.indices), fixed_piece))
+    return Words(
+        GatheredWords(code=code, source_layout=layout_of(source), slots=slots, indices=loop.indices.size, piece=piece)
+    )
 
 
 def _checking_first(lookup: Gather, indices: Meta, run: Job = lambda *arrays: 0) -> Step:

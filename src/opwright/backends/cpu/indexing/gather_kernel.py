@@ -6,11 +6,21 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from opwright.backends.cpu.indexing.gather import AHEAD, LONG_PIECE, TILE, Axes, Axis, InverseSizes, Mover, Sizes
+from opwright.backends.cpu.indexing.gather import (
+    AHEAD,
+    LONG_PIECE,
+    TILE,
+    Axes,
+    Axis,
+    GatheredWords,
+    InverseSizes,
+    Mover,
+    Sizes,
+)
 from opwright.backends.cpu.indexing.indexed_kernel import checked, require_below
 from opwright.backends.cpu.jit.control import both_ways, chosen, in_vectors
 from opwright.backends.cpu.jit.convert import convert
-from opwright.backends.cpu.jit.frame import read, record, scratch, sizes, tensor, words_in
+from opwright.backends.cpu.jit.frame import held_array, read, record, scratch, sizes, tensor, words_in
 from opwright.backends.cpu.jit.outlining import outlined
 from opwright.backends.cpu.jit.simd import (
     address_of,
@@ -29,6 +39,7 @@ from opwright.backends.cpu.jit.simd import (
 )
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Vector, Word, call_intrinsic, select, stack_array
+from opwright.backends.cpu.layout.bytes_kernel import copy_bytes
 from opwright.backends.cpu.machine import CACHE_LINE, PREFETCH_BYTES
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int64, uint8, uint64
 
@@ -263,5 +274,42 @@ def invert(index: DType) -> Callable[..., None]:
         for place in range(size.indices):
             (slot,) = checked(indices, [place], size.slots)
             inverse[slot] = place if size.lists_positions else slot
+
+    return kernel
+
+
+def gathered(index: DType, fixed: int) -> Callable[..., None]:
+    """Spans of a gather's result, as `frame.read_rows` asks for them. `fixed` is the bytes in a slice, or 0 for any.
+
+    An index that changed since it was checked is skipped.
+    """
+
+    @staged
+    def kernel(layout: int, objects: int, start: int, rows: int, pitch: int, length: int, buffer: int) -> None:
+        words, target = record(layout, GatheredWords), pointer(buffer, uint8)
+        source, indices, piece = held_array(objects, 0, uint8), held_array(objects, 1, index), words.piece
+        for row in range(rows):
+            rest, byte = divide(start + row * pitch, piece)
+            outer, place = divide(rest, words.indices)
+            left = length
+            while left:
+                origin = outer * words.slots * piece
+                while fixed and not words.source_layout and not byte and left >= fixed and place < words.indices:
+                    if within(indices[place], words.slots):
+                        store(target, load(source + (origin + indices[place] * fixed), fixed))
+                    target, left, place = target + fixed, left - fixed, place + 1
+                if left and place < words.indices:
+                    slot, count = indices[place], least(left, piece - byte)
+                    if length > piece:
+                        later = source + (origin + indices[least(place + AHEAD // 4, words.indices - 1)] * piece)
+                        for line in range(0, least(piece + CACHE_LINE - 1, 8 * CACHE_LINE), CACHE_LINE):
+                            prefetch(later, line)
+                    if within(slot, words.slots):
+                        values = read(source, words.source_layout, origin + slot * piece + byte, count, target)
+                        if address_of(values) != address_of(target):
+                            copy_bytes(target, values, count, 0)
+                    target, left, place, byte = target + count, left - count, place + 1, 0
+                if place == words.indices:
+                    outer, place = outer + 1, 0
 
     return kernel

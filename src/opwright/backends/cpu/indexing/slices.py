@@ -68,7 +68,7 @@ def placement(model: Meta, axis: int, *, packed: bool = False, stacked: bool = F
     """
     axis, item = axis % model.ndim, model.itemsize
     rows, inner = model.shape[axis], math.prod(model.shape[axis + 1 :])
-    if not Meta.of(model).is_dense and model.dtype.isnative and not is_computed(model):
+    if not model.is_dense and model.dtype.isnative and not is_computed(model):
         pitch = model.strides[axis] if rows > 1 else inner * item
         outer_pitch = _one_stride(model, range(axis), 0)
         are_dense = _one_stride(model, range(axis + 1, model.ndim), item) == item

@@ -86,7 +86,7 @@ def densifier(model: Meta, dtype: DType) -> Callable[[Array], Array]:
     """What makes arrays like this one dense and of this dtype. A uint64 past int64 turns negative, so out of range."""
     if model.dtype != dtype.numpy:
         return lambda array: in_python(_converted, array, dtype.numpy)
-    return (lambda array: array) if Meta.of(model).is_dense else copier(model, Spec(model.shape, dtype))
+    return (lambda array: array) if model.is_dense else copier(model, Spec(model.shape, dtype))
 
 
 def with_native_indices(loop: Gather | Scatter, indices: Meta, run: Callable[..., int]) -> Step:
@@ -101,26 +101,17 @@ def with_native_indices(loop: Gather | Scatter, indices: Meta, run: Callable[...
     return step
 
 
-def check_variant(index: DType) -> Variant:
-    return Variant("indexing.sort_kernel.check_range", (index,))
-
-
-def order_variants(index: DType, position: DType) -> list[Variant]:
-    return [Variant(f"indexing.sort_kernel.{name}", (index, position)) for name in ("by_shares", "by_owners")]
-
-
-def sparse_variant(index: DType, position: DType) -> Variant:
-    return Variant("indexing.sort_kernel.by_digits", (index, position))
-
-
 def range_check(index: DType, count: int, slots: int) -> Job:
-    blocks = ceil_div(count, CHECK_BLOCK)
-    return job(check_variant(index), CheckSizes(indices=count, slots=slots), blocks=blocks, work=count * index.size)
+    variant, blocks = Variant("indexing.sort_kernel.check_range", (index,)), ceil_div(count, CHECK_BLOCK)
+    return job(variant, CheckSizes(indices=count, slots=slots), blocks=blocks, work=count * index.size)
+
+
+def _variant(function: str, index: DType, position: DType) -> Variant:
+    return Variant(f"indexing.sort_kernel.{function}", (index, position))
 
 
 def sorter(index: DType, count: int, slots: int, position: DType) -> Job:
     """A function that takes indices, and fills their order and the slots' offsets. It returns 1 for a bad index."""
-    by_shares, by_owners = order_variants(index, position)
     sort = SortSizes(indices=count, slots=slots, prefetches=count * position.size > L2_BYTES)
     work = 64 * count
     threads = threads_for(work)
@@ -128,7 +119,7 @@ def sorter(index: DType, count: int, slots: int, position: DType) -> Job:
     if threads > 1 and count < _LONG_GROUP * slots:
         owned = ceil_div(slots, lesser(threads, _MOST_OWNERS))
         sizes = OwnerSizes(sort=sort, owned_slots=owned, set_places=SET_PLACES)
-        return job(by_owners, sizes, blocks=ceil_div(slots, owned), work=work)
+        return job(_variant("by_owners", index, position), sizes, blocks=ceil_div(slots, owned), work=work)
 
     mean_group = count // greater(slots, 1)
     shares = greater(1, lesser(threads_for(16 * count), mean_group))
@@ -137,7 +128,7 @@ def sorter(index: DType, count: int, slots: int, position: DType) -> Job:
     def planned(phases: int, blocks: int) -> Job:
         each = ceil_div(count, shares)
         sizes = ShareSizes(sort=sort, phases=phases, shares=shares, share_indices=each, counts_pitch=pitch)
-        return job(by_shares, sizes, blocks=blocks, work=work)
+        return job(_variant("by_shares", index, position), sizes, blocks=blocks, work=work)
 
     if shares == 1:
         return planned(COUNT | OFFSETS | PLACE, 1)
@@ -168,6 +159,6 @@ def sparse_sorter(index: DType, count: int, slots: int, position: DType) -> Call
         key_bits=position_bits + slot_bits,
         digit_bits=ceil_div(slot_bits, passes),
     )
-    sort = job(sparse_variant(index, position), sizes, blocks=1, work=64 * count, scratch=8 * count + 8)
+    sort = job(_variant("by_digits", index, position), sizes, blocks=1, work=64 * count, scratch=8 * count + 8)
     new_slots = allocator_for((count,), int64.numpy)
     return lambda indices, order, offsets: None if sort(indices, order, offsets, named := new_slots()) else named

@@ -69,12 +69,6 @@ def copy_listed(source: Source, fixed_bytes: int, given: Rows, places: Pointer, 
         _gather_each(source, size, given, places, count)
         return
     row = read(given.data, source.layout, (given.origin + low) * size, span, given.buffer) + -low * size
-    if count < 8 < given.rows:
-        for each in range(count):
-            to, at = target + each * size, row + places[each] * size
-            for number in range(given.rows):
-                _move(to + number * given.target_pitch * size, at + number * source.length * size, size)
-        return
     unrolled = count & -8 if fixed_bytes else 0
     for _ in range(given.rows):
         if fixed_bytes:
