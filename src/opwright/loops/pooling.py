@@ -6,6 +6,7 @@ from typing import Self
 
 from opwright.core.errors import ShapeError
 from opwright.core.spec import Spec
+from opwright.core.symbols import greater, lesser
 
 
 @dataclass(frozen=True)
@@ -65,15 +66,14 @@ class Windows:
         return (self.size - 1) * self.dilation + 1
 
     @property
-    def overlap(self) -> int:
-        """About how many windows share an element."""
-        common = math.gcd(self.stride, self.dilation)
-        return min(self.size * common // self.stride, self.count * common // self.dilation)
+    def grid(self) -> int:
+        """The distance between any two taps, of one window or of two, is a multiple of this."""
+        return 1 if self.dilation == 1 else math.gcd(self.stride, self.dilation)
 
     @property
-    def is_plain(self) -> bool:
-        """Whether taps are adjacent, and pads are as a whole axis could have them."""
-        return self.dilation == 1 and self.left >= 0 and self.start(self.count - 1) < self.width
+    def overlap(self) -> int:
+        """About how many windows share an element."""
+        return lesser(self.size * self.grid // self.stride, self.count * self.grid // self.dilation)
 
     def start(self, window: int) -> int:
         return window * self.stride - self.left
@@ -88,8 +88,8 @@ class Windows:
         low, high = self.counted
         # With no `range`, which would fix a width that `torch.compile` keeps symbolic.
         start = window * self.stride
-        skipped = max(0, -((start - low) // self.dilation))
-        return max(0, min(self.size, -((start - high) // self.dilation)) - skipped)
+        skipped = greater(0, -((start - low) // self.dilation))
+        return greater(0, lesser(self.size, -((start - high) // self.dilation)) - skipped)
 
     def first_empty(self) -> int | None:
         """A window with no tap to count, if there is one."""

@@ -8,7 +8,7 @@ from hypothesis import assume, given, settings
 from support.kernels import EXAMPLES, check, has_windows, names, pick, randoms, same_bits, seeded, size_up_to, values
 
 import opwright as ow
-from opwright.backends.cpu.pooling import channels_last, choices
+from opwright.backends.cpu.pooling import channels_last, separable
 
 # Most examples compile a kernel.
 fewer = settings(seeded, max_examples=max(1, EXAMPLES // 3))
@@ -74,7 +74,7 @@ def test_first_maxima(axes, rng):
     x, attributes = problem(rng, axes, "bfloat16")
     pooled = has_windows(ow.max_pool_indices, x, **attributes, axis=axes)
     assume(pooled)
-    with mock.patch.object(choices, "_NARROW_POSITIONS", 0 if rng.random() < 0.3 else choices._NARROW_POSITIONS):
+    with mock.patch.object(separable, "_NARROW_POSITIONS", 0 if rng.random() < 0.3 else separable._NARROW_POSITIONS):
         check(rng, ow.max_pool_backward, values(rng, pooled.sizes, x.dtype.name), x, **attributes, axis=axes)
         function, *inputs = pick(rng, [(ow.max_pool_indices,), (ow.max_pool_take, values(rng, x.shape, x.dtype.name))])
         check(rng, function, *inputs, x, **attributes, axis=axes)
@@ -124,7 +124,8 @@ def test_channels_last_in_memory_changes_no_bit(rng):
     dy = values(rng, ow.avg_pool2d(x, **attributes).shape, "float32")
     calls = [(ow.avg_pool2d, x), (ow.max_pool2d, x), (ow.avg_pool2d_backward, dy, x), (ow.max_pool_backward, dy, x)]
     function, *inputs = pick(rng, calls)
-    with mock.patch.object(channels_last, "_BUFFER_BYTES", pick(rng, [0, 200_000])):
+    limits = {"_PART_BYTES": pick(rng, [0, 200_000]), "_MOST_BUFFER_BYTES": pick(rng, [120_000, 1 << 23])}
+    with mock.patch.multiple(channels_last, **limits):
         result = function(*[pick(rng, [turned, turned, np.array])(each) for each in inputs], **attributes)
     assert same_bits(result, function(*inputs, **attributes))
 

@@ -72,3 +72,14 @@ SOFTMAX_PATCH, SOFTMAX_SEGMENT, SOFTMAX_READ_ONCE = 4 << 10, 16 << 10, 256 << 10
 
 
 # Pooling
+
+POOLING_CHAIN = 128
+"""The most terms that meet in one lane of float32. With the few roundings that follow, that keeps within 1e-5."""
+POOLING_LINE_CHAIN = 96
+"""How many of those a horizontal pass may add before it carries in float64."""
+POOLING_SCAN_RUN = 64
+"""The same, for a scan."""
+POOLING_TILE_BYTES = 12 << 10
+"""The lines of a tile. Scans start afresh in each tile."""
+POOLING_WINDOW_ELEMENTS = 4096
+"""About the most that one window's taps have in a tile, over all its columns."""

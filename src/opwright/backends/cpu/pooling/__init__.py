@@ -1,1 +1,16 @@
-"""Pooling over one or two axes, and its gradients."""
+"""Pooling and its gradients. `strategies.py` takes the first row that suits a loop, seen as `planes.py` describes.
+
+| Loops | Regime | Planner | Kernel |
+|---|---|---|---|
+| All | Many planes of a few elements | `small_planes.py` | `small_planes_kernel.pool` |
+| `WindowMean`, `WindowMax` | Small windows | `unrolled.py` | `unrolled_kernel.pool` |
+| `WindowMean`, `WindowMax` | Any | `separable.prepare_pool` | `separable_kernel.pool` |
+| `WindowSpread` | Any | `separable.prepare_spread` | `spread_kernel.spread` |
+| `WindowArgmax`, `WindowTake`, `WindowPut` | Any | `separable.prepare_argmax` | `argmax_kernel.argmax` |
+
+`avg_pool*` lower to `WindowMean`, their gradients to `WindowSpread`, and `max_pool1d` and `max_pool2d` to `WindowMax`.
+`max_pool_indices`, `max_pool_take` and `max_pool_backward` lower to the three loops of the last row.
+
+The last three kernels share a vertical pass, in `separable_kernel.py`, and a horizontal one, in `lines_kernel.py`.
+`terms_kernel.py` has the arithmetic of all five. `channels_last.py` first reorders or transposes a channels-last batch.
+"""

@@ -1,12 +1,11 @@
 """Planning windows over planes that lie side by side in memory, as those of a channels-last batch do.
 
-The kernels take a plane at a time, and would use one element of each cache line. So the work goes in parts, through a
-buffer that stays in the cache. Where no bit changes by it, a part is pooled as it lies, and its smaller result is then
-transposed, unless it may keep that order. Otherwise the part itself is transposed first.
+The kernels take a plane at a time, and would use one element of each cache line. Where no bit changes by it, the batch
+is pooled as it lies, for a result that lies the same way. Otherwise it is first transposed, in parts if it is large.
 """
 
-import math
 from collections.abc import Callable, Sequence
+from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,133 +13,119 @@ from typing import Any
 import numpy as np
 
 from opwright.backends import Step
-from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.layout import copy
-from opwright.backends.cpu.layout.strided import grain_of, memory_order, memory_strides
+from opwright.backends.cpu.layout.strided import grain_of, is_computed, memory_order
+from opwright.backends.cpu.machine import CACHE_LINE, L2_BYTES
 from opwright.backends.cpu.planner import Planner, Reordering
 from opwright.backends.cpu.pooling.small_planes import PLANES
 from opwright.backends.cpu.runtime.memory import allocator_for
+from opwright.backends.cpu.runtime.rehearsal import in_python
+from opwright.backends.meta import Meta
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
+from opwright.core.symbols import greater
 from opwright.loops.layout import Reshape
-from opwright.loops.pooling import WindowLoop
+from opwright.loops.pooling import WindowLoop, Windows
 
+Prepare = Callable[[WindowLoop, Sequence[Meta]], Step]
 Cut = tuple[int | slice, ...]
 
-_BUFFER_BYTES, _MOST_BUFFER_BYTES = 768 << 10, 4 << 20
 _LEAST_BYTES = 32 << 10
-_CACHE_LINE = 64
+_MOST_BUFFER_BYTES = 8 << 20
+_PART_BYTES = 3 * L2_BYTES // 4
 
 
-def _is_turned(loop: WindowLoop, x: Array) -> bool:
+def _has_channels_last(loop: WindowLoop, x: Meta) -> bool:
     grain = grain_of(x)
     return grain is not None and grain.pitch * loop.outer == x.size and grain.lines >= PLANES
 
 
-def _spans(length: int, step: int) -> list[slice]:
-    """The last one takes what is left over."""
-    starts = range(0, max(1, length - step + 1), step)
-    return list(map(slice, starts, [*starts[1:], length]))
-
-
-def _cuts(loop: WindowLoop) -> list[Cut]:
-    """Each has at least `PLANES` planes, and so gets the kernel, and the order of sums, that the whole would."""
-    *batch, channels = sizes = loop.source.sizes[: loop.axis]
-    plane_bytes = max(each.nbytes for each in loop.inputs) // loop.outer
-    least = max(PLANES, _CACHE_LINE // loop.source.dtype.size)
-    if channels < PLANES or least * plane_bytes > _MOST_BUFFER_BYTES:
-        return []
-    axis, step = len(batch), max(least, _BUFFER_BYTES // plane_bytes // least * least)
-    if batch and step >= channels:
-        axis, step = axis - 1, step // channels
-    return [(*index, span) for index in np.ndindex(sizes[:axis]) for span in _spans(sizes[axis], step)]
-
-
-def _transposing(x: Array) -> tuple[Step, Callable[[], Array]]:
-    """The step that copies arrays with this layout, and a function that makes a buffer of their size."""
-    spec = Spec(x.shape, x.dtype)
-    return copy.prepare(Reshape(spec, spec), [x], None), allocator_for(spec.sizes, spec.dtype.numpy)
-
-
-def _turning_first(planner: Planner, loop: WindowLoop, turned: Sequence[bool], parts: Sequence[Array]) -> Step:
-    moves = {place: _transposing(x) for place, x in enumerate(parts) if turned[place]}
-    models = [moves[place][1]() if place in moves else x for place, x in enumerate(parts)]
-    specs: dict[str, Any] = dict(zip(("source", "values"), (Spec(x.shape, x.dtype) for x in parts), strict=False))
-    axis = loop.axis + parts[0].ndim - len(loop.source.sizes)
-    pool = planner.prepare(replace(loop, axis=axis, **specs), models, None)
+def _transposing_first(prepare: Prepare, loop: WindowLoop, inputs: Sequence[Meta], marked: Sequence[bool]) -> Step:
+    """The step that makes dense copies of the marked inputs, and pools those."""
+    specs = [Spec(x.shape, loop.source.dtype) for x in inputs]
+    copies = {
+        place: (copy.prepare(Reshape(spec, spec), [inputs[place]], None), allocator_for(spec.sizes, spec.dtype.numpy))
+        for place, spec in enumerate(specs)
+        if marked[place]
+    }
+    models = [Meta(x.shape, loop.source.dtype.numpy) if place in copies else x for place, x in enumerate(inputs)]
+    axis = loop.axis + inputs[0].ndim - len(loop.source.sizes)
+    pool = prepare(replace(loop, axis=axis, **dict(zip(("source", "values"), specs, strict=False))), models)
 
     def step(*arrays: Array) -> None:
         dense = list(arrays)
-        for place, (move, new) in moves.items():
+        for place, (transpose, new) in copies.items():
             dense[place] = new()
-            move(arrays[place], dense[place])
+            transpose(arrays[place], dense[place])
         pool(*dense)
 
     return step
 
 
-def _as_it_lies(loop: WindowLoop, images: int) -> WindowLoop:
-    _, channels, *rest = loop.source.sizes
+def _fewest_planes(loop: WindowLoop) -> int:
+    """So many use whole cache lines, and get the kernel, and so the order of sums, that the whole batch would."""
+    return max(PLANES, CACHE_LINE // loop.source.dtype.size)
+
+
+def _cuts(loop: WindowLoop) -> list[Cut]:
+    *batch, channels = sizes = loop.source.sizes[: loop.axis]
+    least, plane_bytes = _fewest_planes(loop), max(each.nbytes for each in loop.inputs) // loop.outer
+    axis, step = len(batch), max(least, _PART_BYTES // plane_bytes // least * least)
+    if batch and step >= channels:
+        axis, step = axis - 1, step // channels
+    starts = range(0, max(1, sizes[axis] - step + 1), step)
+    spans = list(map(slice, starts, [*starts[1:], sizes[axis]]))  # The last takes what is left over.
+    return [(*index, span) for index in np.ndindex(sizes[:axis]) for span in spans]
+
+
+def _in_parts(prepare: Prepare, loop: WindowLoop, marked: Sequence[bool]) -> Step:
+    """The parts are many and long, so Python cuts and plans them in each call."""
+    kind, axis, dtype, context = type(loop), loop.axis, loop.source.dtype, copy_context()
+
+    def run(windows: Sequence[Any], *arrays: Array) -> None:
+        source, *values = (Spec(x.shape, dtype) for x in arrays[:-1])
+        whole = kind(source, axis, tuple(Windows(*each) for each in windows), *values)
+        tensors, steps = (*arrays[:-1], arrays[-1].reshape(*source.sizes[:axis], -1)), {}
+        for cut in _cuts(whole):
+            parts = [x[cut] for x in tensors]
+            if (length := len(parts[0])) not in steps:
+                models = list(map(Meta.of, parts[:-1]))
+                # The context says whose threads the jobs use.
+                steps[length] = context.copy().run(_transposing_first, prepare, whole, models, marked)
+            steps[length](*parts)
+
+    return partial(in_python, run, tuple(tuple(vars(each).values()) for each in loop.windows))
+
+
+def _as_it_lies(loop: WindowLoop) -> WindowLoop:
+    images, channels, *rest = loop.source.sizes
     return replace(loop, source=Spec((images, *rest, channels), loop.source.dtype), axis=1)
 
 
-def _turning_last(planner: Planner, loop: WindowLoop, parts: Sequence[Array]) -> Step:
-    (x,), counts = parts, [each.count for each in loop.windows]
-    pool = planner.prepare(_as_it_lies(loop, len(x)), [np.moveaxis(x, 1, -1)], None)
-    move, new = _transposing(np.moveaxis(np.empty((len(x), *counts, x.shape[1]), loop.source.dtype.numpy), -1, 1))
-
-    def step(part: Array, result: Array) -> None:
-        pool(part, buffer := new())
-        move(buffer, result)
-
-    return step
-
-
-def _in_parts(loop: WindowLoop, inputs: Sequence[Array], cuts: Sequence[Cut], plan: Callable[..., Step]) -> Step:
-    usual, final = (plan([x[cut] for x in inputs]) for cut in (cuts[0], cuts[-1]))
-    final_length = len(inputs[0][cuts[-1]])
-
-    def step(*arrays: Array) -> None:
-        tensors = *arrays[:-1], arrays[-1].reshape(*loop.source.sizes[: loop.axis], -1)
-        for cut in cuts:
-            parts = [x[cut] for x in tensors]
-            (final if len(parts[0]) == final_length else usual)(*parts)
-
-    return step
-
-
-def by_planes(planner: Planner, order_is_fixed: Callable[[WindowLoop], bool] = lambda loop: False) -> Planner:
+def with_channels_last(prepare: Prepare, order_is_fixed: Callable[[WindowLoop], bool]) -> Planner:
     """Loops for which `order_is_fixed` holds give the same bits, wherever they have their channels."""
 
-    def may_turn_last(loop: WindowLoop) -> bool:
-        is_batch = loop.axis == 2 and len(loop.source.sizes) == 2 + len(loop.windows)
-        return is_batch and order_is_fixed(loop) and order_is_fixed(_as_it_lies(loop, 1))
+    def prepare_any(loop: WindowLoop, inputs: Sequence[Meta], out: Meta | None) -> Step:
+        if all(x.is_dense for x in inputs) or any(map(is_computed, inputs)) or loop.source.nbytes < _LEAST_BYTES:
+            return prepare(loop, inputs)
+        marked = [bool(loop.axis) and _has_channels_last(loop, x) for x in inputs]
+        if not any(marked):
+            return prepare(loop, inputs)
+        if sum(x.nbytes for x in inputs) <= _MOST_BUFFER_BYTES:
+            return _transposing_first(prepare, loop, inputs, marked)
+        least_bytes = _fewest_planes(loop) * (greater(*(x.nbytes for x in inputs)) // loop.outer)
+        can_be_cut = loop.source.sizes[loop.axis - 1] >= PLANES and 2 * least_bytes <= _MOST_BUFFER_BYTES
+        return _in_parts(prepare, loop, marked) if can_be_cut else prepare(loop, inputs)
 
-    def prepare(loop: WindowLoop, inputs: Sequence[Array], out: Array | None) -> Step:
-        worthwhile = loop.axis and loop.source.nbytes >= _LEAST_BYTES and all(map(memory_strides, inputs))
-        turned = [_is_turned(loop, x) for x in inputs] if worthwhile else []
-        if any(turned) and may_turn_last(loop):
-            image_bytes = loop.source.sizes[1] * math.prod(each.count for each in loop.windows) * inputs[0].itemsize
-            if 0 < image_bytes <= _MOST_BUFFER_BYTES:
-                spans = _spans(len(inputs[0]), max(1, _BUFFER_BYTES // image_bytes))
-                return _in_parts(loop, inputs, [(span,) for span in spans], partial(_turning_last, planner, loop))
-        if any(turned) and (cuts := _cuts(loop)):
-            return _in_parts(loop, inputs, cuts, partial(_turning_first, planner, loop, turned))
-        step: Step = planner.prepare(loop, inputs, out)
-        return step
-
-    def variants(loop: WindowLoop) -> list[Variant]:
-        turned = planner.variants(_as_it_lies(loop, 1)) if may_turn_last(loop) else ()
-        return [*planner.variants(loop), *turned]
-
-    def reorder(loop: WindowLoop, inputs: Sequence[Array], models: Sequence[Array]) -> Reordering | None:
+    def reorder(loop: WindowLoop, inputs: Sequence[Meta], models: Sequence[Meta]) -> Reordering | None:
         x, plain = inputs[0], tuple(range(len(loop.source.sizes)))
-        if not (may_turn_last(loop) and x.size and x.shape == loop.source.sizes):
+        is_batch = loop.axis == 2 and len(plain) == 2 + len(loop.windows) and x.shape == loop.source.sizes
+        if not (is_batch and x.size and order_is_fixed(loop) and order_is_fixed(_as_it_lies(loop))):
             return None
         order = 0, *plain[2:], 1
         # Any other input might go in parts, whose step needs more of its arrays than their addresses.
         if all(all(a.strides) and memory_order(a.transpose(order)) == plain != memory_order(a) for a in (x, *models)):
-            return Reordering(_as_it_lies(loop, len(x)), [x.transpose(order)], order)
+            return Reordering(_as_it_lies(loop), [x.transpose(order)], order)
         return None
 
-    return Planner(prepare, variants, reorder)
+    return Planner(prepare_any, reorder=reorder, takes_metas=True)

@@ -1,117 +1,238 @@
-"""Work on the lines of a tile once they are in the scratch. All but `copy` may run up to a vector past their end."""
+"""The horizontal pass: the totals of the windows of a line that has its pads.
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+| Method | Serves | A vector's lanes are |
+|---|---|---|
+| "rows" | Several columns, or stride 1 | Columns, and at stride 1 the following windows too |
+| "shuffles" | One column, at a small stride | Windows |
+| "dots" | One column, at a large stride | The taps of one window, as in a dot product |
+| "scan_rows", "scan_lanes" | Much overlap, with several columns or with one | Columns, or successive positions |
 
-from opwright.backends.cpu.jit.flow import Word, chosen, each, either, when
-from opwright.backends.cpu.jit.simd import address_of, least, load, most, pointer, store, stream, view
-from opwright.backends.cpu.jit.values import Pointer, builder
-from opwright.backends.cpu.machine import CACHE_LINE
-from opwright.backends.cpu.pooling.scans_kernel import scan_lanes, scan_rows
-from opwright.backends.cpu.pooling.sums_kernel import Run, load_first, method_named
-from opwright.backends.cpu.pooling.terms_kernel import folded, merged, padding_at
-from opwright.core.dtypes import DType, uint8
+A scan finds the windows that start at successive positions. Each is the rest of a *head* from its own start, a
+*shared* middle, and a *tail* up to its own end. Nothing is subtracted, so an infinity, a NaN or a huge value reaches
+only the windows that hold it.
 
+A method may write a vector past the last total, and read `SLACK` elements, or a scan one window, past the line.
+"""
 
-def table_at(table: Any, window: Word, columns: Word, dtype: DType) -> Pointer:
-    """A window's place in a table of divisors, from which `cut` equal ones after the `head` are left out."""
-    address, head, cut = table
-    return pointer(address, dtype) + (window - least(most(window - head, 0), cut)) * columns
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
+from opwright.backends.cpu.jit.control import chosen
+from opwright.backends.cpu.jit.convert import convert
+from opwright.backends.cpu.jit.simd import counting, divide, join, least, load, most, prefetch, splat, store
+from opwright.backends.cpu.jit.staging import staged
+from opwright.backends.cpu.jit.values import Pointer, Vector, Word, select, stack_array
+from opwright.backends.cpu.machine import PREFETCH_BYTES
+from opwright.backends.cpu.pooling.planes import LANES
+from opwright.backends.cpu.pooling.separable import Method, Sizes
+from opwright.backends.cpu.pooling.terms_kernel import every, folded, merged, neutral, padding, total_of_each
+from opwright.backends.cpu.sum_order import POOLING_SCAN_RUN
+from opwright.core.dtypes import DType, float32, float64, int32
 
-def copy(target: Pointer, source: Pointer, length: Word, streaming: Word = 0) -> None:
-    size, target, source = length * target.dtype.size, view(target, uint8), view(source, uint8)
-
-    def move(done: Word, width: int) -> None:
-        store(target + done, load(source + done, width))
-
-    with either(size >= CACHE_LINE) as (long, short):
-        with long:
-            # Whole lines go in the loop; the ragged ends overlap them.
-            head = -address_of(target) & CACHE_LINE - 1
-            with when(head > 0):
-                move(0, CACHE_LINE)
-            with each(head, size - (CACHE_LINE - 1), CACHE_LINE) as done:
-                stream(target + done, load(source + done, CACHE_LINE), streaming)
-            with when(size - head & CACHE_LINE - 1 > 0):
-                move(size - CACHE_LINE, CACHE_LINE)
-        with short:
-            for width in (32, 16, 8, 4, 2, 1):
-                with when(size & width > 0):
-                    move(size & -2 * width, width)
+_SHARED_STRIDES = 64
 
 
-def fill(target: Pointer, length: Word) -> None:
-    with each(0, length, 16) as done:
-        store(target + done, padding_at(target, 16))
+class Rows(NamedTuple):
+    first: Pointer
+    pitch: Word
+
+    def at(self, row: Word) -> Pointer:
+        return self.first + row * self.pitch
 
 
-def merge_into(target: Pointer, source: Pointer, length: Word) -> None:
-    with each(0, length, 16) as done:
-        store(target + done, merged(load(target + done, 16), load(source + done, 16)))
-
-
-def stuff(target: Pointer, source: Pointer, weights: Pointer, size: Any, lines: Word, count: Word) -> None:
-    """Weigh `count` positions of each line, and set them `spacing` apart among the zeros."""
-    zeros, columns, spacing = padding_at(target, 8), size.tile_columns, size.spacing
-
-    def put(runs: Word, length: Word, gaps: bool) -> None:
-        with each(0, lines) as line, each(0, runs) as run:
-            place, first = target + (line * size.pitch + run * spacing * length), run * length
-            with each(0, length, 8) as done:
-                values = load_first(source + (line * size.pitch + first + done), least(length - done, 8), zeros)
-                shares = values * load(weights + (first + done), 8)
-                if gaps:
-                    shares = shares.shuffle([8 if lane % 2 else lane // 2 for lane in range(16)], zeros)
-                store(place + done * (1 + gaps), shares)
-
-    with either((spacing > 1) & (spacing * columns < 3)) as (alternately, otherwise):
-        with alternately:
-            put(1, count, True)
-        with otherwise:
-            put(chosen(spacing > 1, count, 1), chosen(spacing > 1, columns, count * columns), False)
-
-
-class Lines(NamedTuple):
-    """The horizontal pass."""
-
-    size: Any
-    scratch: Pointer
-    lines: Word
+class _Run(NamedTuple):
     windows: Word
+    columns: Word
+    taps: Word
+    stride: Word
+    dilation: Word
 
-    def pool(self, target: Pointer, source: Pointer, taps: Word, method: str, stride: int) -> None:
-        if not method.startswith("scan"):
-            self._directly(target, source, taps, method_named(method, stride))
-            return
-        # A scan finds the window at every position. Those at a larger stride are then picked as windows of one tap.
-        picks, scanned = self.size.run_stride > 1, self.scratch + self.size.scanned
-        scans = taps > (8 if method == "scan_lanes" else 1)
-        with when(scans):
-            self._scan(chosen_place(picks, scanned, target), source, taps, method == "scan_lanes")
-        with when(picks | ~scans):
-            rest = chosen(scans, 1, taps)
-            self._directly(target, chosen_place(scans, scanned, source), rest, method_named("rows", 0))
 
-    def _directly(self, target: Pointer, source: Pointer, taps: Word, pool: Callable[..., None]) -> None:
-        size, joined, columns = self.size, self.size.joins_lines > 0, self.size.tile_columns
-        count = chosen(joined, most(self.lines - 1, 0) * size.steps + self.windows, self.windows)
-        run = Run(count, columns, taps, size.run_stride, columns, columns, size.dilation)
-        with each(0, chosen(joined, 1, self.lines)) as line:
-            pool(target + line * size.totals_pitch, source + line * size.pitch, run, None)
+@staged
+def fill(target: Pointer, length: Word, value: Vector | None = None) -> None:
+    """With padding by default. It may run up to a vector past the end."""
+    for done in range(0, length, 16):
+        store(target + done, padding(target.dtype, 16) if value is None else value)
 
-    def _scan(self, target: Pointer, source: Pointer, taps: Word, in_lanes: bool) -> None:
-        size, shared = self.size, self.scratch + self.size.shared
-        step, rows = size.dilation * size.tile_columns, taps - 1 & (-8 if in_lanes else -1)
-        length = ((self.windows - 1) * size.run_stride + 1) * size.tile_columns
-        fill(shared, step + 32)
-        scan = scan_lanes if in_lanes else scan_rows
-        with each(0, self.lines * size.pitch, size.pitch) as line, each(line, line + length, rows * step) as done:
-            head, tail = source + done, source + (done + (taps - 1) * step)
+
+def load_first(source: Pointer, count: Word, otherwise: Vector) -> Vector:
+    """Eight lanes, of which those past `count` come from `otherwise`."""
+    return select(counting(8, int32) < splat(least(count, 8), int32, 8), load(source, 8), otherwise)
+
+
+def carry_type(totals: DType) -> DType:
+    return float64 if totals == float32 else totals
+
+
+def _prefetch(place: Pointer, length: int) -> None:
+    """A line may lie in the source."""
+    if place.dtype.kind == "float":
+        prefetch(place, PREFETCH_BYTES // 2, length * place.dtype.size)
+
+
+@staged
+def _by_rows(target: Pointer, source: Pointer, run: _Run) -> None:
+    step, is_flat = run.columns * run.dilation, run.stride < 2
+    length = chosen(is_flat, run.windows * run.columns, run.columns)
+
+    def pool(totals: Pointer, first: Pointer, lanes: int) -> None:
+        for start in range(0, length, lanes):
+            done = most(least(start, length - lanes), 0)  # The last vector overlaps the one before.
+            _prefetch(first + (done + run.taps * step), lanes)
+            total = folded(load(first + done, lanes), 1, run.taps, lambda tap: load(first + (done + tap * step), lanes))  # noqa: B023
+            store(totals + done, total)
+
+    for window in range(chosen(is_flat, 1, run.windows)):
+        places = target + window * run.columns, source + window * run.stride * run.columns
+        if length >= LANES:
+            pool(*places, LANES)
+        else:
+            pool(*places, 8)
+
+
+@staged
+def _by_shuffles(target: Pointer, source: Pointer, run: _Run, stride: int) -> None:
+    def groups(place: Pointer, reduced: Callable[[Vector], Vector]) -> Vector:
+        return join([reduced(load(place + lane * stride, 8 * stride)) for lane in range(0, LANES, 8)])
+
+    whole = chosen(run.dilation > 1, 0, divide(run.taps, stride)[0])
+    for done in range(0, run.windows, LANES):
+        first, total = source + done * stride, neutral(source.dtype, LANES)
+        _prefetch(first, LANES * stride)
+        for nth in range(whole):
+            total = merged(total, groups(first + nth * stride, total_of_each))
+        for tap in range(whole * stride, run.taps):
+            total = merged(total, groups(first + tap * run.dilation, lambda mixed: every(mixed, 0, stride)))
+        store(target + done, total)
+
+
+@staged
+def _in_eight_lanes(source: Pointer, count: Word) -> Vector:
+    total = folded(neutral(source.dtype, LANES), 0, count & -LANES, lambda done: load(source + done, LANES), LANES)
+    for half in (16, 8):
+        total = merged(total.shuffle(tuple(range(half))), total.shuffle(tuple(range(half, 2 * half))))
+    total = folded(total, count & -LANES, count & -8, lambda done: load(source + done, 8), 8)
+    if count & 7:
+        total = merged(total, load_first(source + (count & -8), count & 7, neutral(source.dtype, 8)))
+    return total
+
+
+@staged
+def _by_dots(target: Pointer, source: Pointer, run: _Run) -> None:
+    """A window is some whole strides, whose totals it shares with its neighbours, and the head of one more."""
+    whole = divide(run.taps, run.stride)[0]
+    whole = chosen((run.stride < 2 * LANES) | (whole >= _SHARED_STRIDES), 0, whole)
+    head, ring = run.taps - whole * run.stride, _SHARED_STRIDES - 1
+    shared, totals = stack_array(source.dtype, 8 * _SHARED_STRIDES), stack_array(source.dtype, 64)
+    store(totals, neutral(source.dtype, 64))
+    for step in range(run.windows + whole):
+        row, window = source + step * run.stride, step - whole
+        total = _in_eight_lanes(row, head)
+        if whole > 0 and window + 1 < run.windows:
+            store(shared + 8 * (step & ring), merged(total, _in_eight_lanes(row + head, run.stride - head)))
+        if window >= 0:
+            total = folded(total, window, step, lambda earlier: load(shared + 8 * (earlier & ring), 8))
+            store(totals + 8 * (window & 7), total)
+            if window & 7 == 7 or window + 1 == run.windows:
+                store(target + (window & -8), total_of_each(load(totals, 64)))
+
+
+@staged
+def _running_totals(first: Vector, steps: Word, term: Callable[[Word], Vector]) -> Iterator[tuple[Word, Vector]]:
+    """Each step, and `first` with the terms up to its own. float32 goes in short runs, which meet in float64."""
+    if first.dtype != float32:
+        for step in range(steps):
+            first = merged(first, term(step))
+            yield step, first
+        return
+    carried = convert(first, float64)
+    for start in range(0, steps, POOLING_SCAN_RUN):
+        before, running = convert(carried, float32), neutral(float32, first.lanes)
+        for step in range(start, least(start + POOLING_SCAN_RUN, steps)):
+            running += term(step)
+            yield step, before + running
+        carried += convert(running, float64)
+
+
+@staged
+def _scan_rows(totals: Rows, head: Pointer, shared: Pointer, tail: Pointer, count: Word, rests: Pointer) -> None:
+    pitch = totals.pitch
+
+    def scan(column: Word) -> None:
+        heads, tails = Rows(head + ((count - 1) * pitch + column), -pitch), Rows(tail + column, pitch)
+        for back, total in _running_totals(load(shared + column, LANES), count, lambda nth: load(heads.at(nth), LANES)):
+            store(rests + (count - 1 - back) * LANES, total)
+        for row, total in _running_totals(neutral(head.dtype, LANES), count, lambda nth: load(tails.at(nth), LANES)):
+            _prefetch(tails.at(row + count), LANES)
+            store(totals.at(row) + column, merged(total, load(rests + row * LANES, LANES)))
+
+    for start in range(0, pitch, LANES):
+        scan(most(0, least(start, pitch - LANES)))  # The last vector overlaps the one before.
+
+
+def _running_in_lanes(value: Vector, carried: Vector, backward: bool) -> tuple[Vector, Vector]:
+    """The running totals of eight lanes that follow `carried`, and what to carry past them."""
+    flip = 7 if backward else 0
+    for half in (1, 2, 4):
+        # The second half of each group gains the last lane of the first half.
+        picks = [(lane & -half) - 1 ^ flip if lane & half else 8 for lane in range(8)]
+        value = merged(value, value.shuffle([picks[lane ^ flip] for lane in range(8)], neutral(value.dtype, 8)))
+    last = convert(value.shuffle([7 ^ flip]), carried.dtype)
+    return merged(value, splat(carried, value.dtype, 8)), merged(carried, last)
+
+
+@staged
+def _scan_lanes(totals: Rows, head: Pointer, shared: Pointer, tail: Pointer, count: Word, rests: Pointer) -> None:
+    """For a multiple of 8 positions."""
+    carried = convert(load(shared, 1), carry_type(head.dtype))
+    for done in range(count - 8, -1, -8):
+        running, carried = _running_in_lanes(load(head + done, 8), carried, True)
+        store(rests + done, running)
+    carried = neutral(carried.dtype, 1)
+    for done in range(0, count, 8):
+        running, carried = _running_in_lanes(load(tail + done, 8), carried, False)
+        store(totals.first + done, merged(running, load(rests + done, 8)))
+
+
+@staged
+def _scan(target: Pointer, source: Rows, lines: Word, run: _Run, size: Sizes, space: Pointer, in_lanes: bool) -> None:
+    """The window at every position, in lines at the pitch of the scratch."""
+    shared, rests = space + size.buffers.shared, space + size.buffers.rests
+    step, count = run.dilation * run.columns, run.taps - 1 & (-8 if in_lanes else -1)
+    scan = _scan_lanes if in_lanes else _scan_rows
+    fill(shared, step + LANES)
+    for line in range(lines):
+        for done in range(0, ((run.windows - 1) * run.stride + 1) * run.columns, count * step):
+            head = source.at(line) + done
             if in_lanes:
-                store(shared, folded(padding_at(shared, 1), rows, taps - 1, lambda tap: load(head + tap, 1)))
-            scan(target + done, head, shared, tail, (step, step), rows, step, self.scratch + size.rests)
+                middle = padding(head.dtype, 1)
+                for tap in range(count, run.taps - 1):
+                    middle = merged(middle, load(head + tap, 1))
+                store(shared, middle)
+            totals = Rows(target + (line * size.lines.pitch + done), step)
+            scan(totals, head, shared, head + (run.taps - 1) * step, count, rests)
 
 
-def chosen_place(condition: Word, place: Pointer, otherwise: Pointer) -> Pointer:
-    return Pointer(place.dtype, builder().select(condition.ir, place.ir, otherwise.ir))
+@staged
+def pool_lines(
+    method: Method, size: Sizes, space: Pointer, source: Rows, lines: Word, windows: Word, taps: Word
+) -> None:
+    """Into the buffer for totals."""
+    totals = Rows(space + size.buffers.totals, size.lines.totals_pitch)
+    run = _Run(windows, size.tile.columns, taps, size.lines.stride, size.across.dilation)
+    if method.scans and taps > (8 if method.name == "scan_lanes" else 1):
+        scanned = space + size.buffers.scanned if run.stride > 1 else totals.first
+        _scan(scanned, source, lines, run, size, space, method.name == "scan_lanes")
+        if run.stride == 1:
+            return
+        # The windows at a larger stride are then picked, as windows of one tap.
+        source, run = Rows(scanned, size.lines.pitch), run._replace(taps=1)
+    if size.lines.joined:
+        lines, run = 1, run._replace(windows=most(lines - 1, 0) * size.lines.steps + windows)
+    for line in range(lines):
+        if method.name == "shuffles":
+            _by_shuffles(totals.at(line), source.at(line), run, method.stride)
+        elif method.name == "dots":
+            _by_dots(totals.at(line), source.at(line), run)
+        else:
+            _by_rows(totals.at(line), source.at(line), run)

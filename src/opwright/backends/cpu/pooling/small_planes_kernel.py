@@ -1,154 +1,201 @@
-"""The kernel for windows over small planes, as `plans/small_planes.py` describes it."""
+"""The kernel for windows over small planes, as `small_planes.py` describes it."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
+from opwright.backends.cpu.jit.control import chosen
 from opwright.backends.cpu.jit.convert import convert
 from opwright.backends.cpu.jit.frame import read, scratch, sizes, tensor
-from opwright.backends.cpu.jit.simd import finish_streams, least, load, pointer, prefetch, splat, store, view
+from opwright.backends.cpu.jit.simd import finish_streams, least, load, prefetch, splat, store, view
 from opwright.backends.cpu.jit.staging import staged
-from opwright.backends.cpu.jit.values import Pointer, Vector, apply_primitive, select
-from opwright.backends.cpu.layout.bytes_kernel import copy_bytes
-from opwright.backends.cpu.layout.shuffles_kernel import transposed as transposed
-from opwright.backends.cpu.pooling.planes import signed_like
-from opwright.backends.cpu.pooling.small_planes import PLANES, Sizes
-from opwright.backends.cpu.pooling.terms_kernel import load_keys, load_ranks, merged, reordered
+from opwright.backends.cpu.jit.values import Pointer, Vector, Word, select, stack_array
+from opwright.backends.cpu.layout.shuffles_kernel import transposed
+from opwright.backends.cpu.pooling.planes import Axis, signed_like
+from opwright.backends.cpu.pooling.small_planes import GROUP, MOST_TAPS_ON_AN_AXIS, PLANES, Input, Sizes, Tiling
+from opwright.backends.cpu.pooling.terms_kernel import (
+    copy,
+    divisor_of,
+    load_keys,
+    load_ranks,
+    merged,
+    padding,
+    reordered,
+    taps_on,
+)
 from opwright.core.dtypes import DType, int32, int64, uint8
 
 Loader = Callable[[Pointer, int], Vector]
 
 
 @staged
-def _padded(x: Pointer, layout: int, size: Sizes, plane: int, length: int, buffer: Pointer) -> Pointer:
-    """A tile's planes, somewhere that whole vectors of all the lanes can be read."""
-    count = least(size.tile_planes, size.outer - plane) * length
-    source = read(x, layout, plane * length, count, buffer)
-    if not layout and (size.outer - plane - size.tile_planes) * length < PLANES:
-        copy_bytes(view(buffer, uint8), view(source, uint8), count * x.dtype.size, 0)
+def _readable(x: Pointer, given: Input, tile: Tiling, plane: Word, buffer: Pointer) -> Pointer:
+    """A block's planes, somewhere that whole vectors of all the lanes can be read."""
+    count = least(tile.block_planes, tile.planes - plane) * given.length
+    source = read(x, given.layout, plane * given.length, count, buffer)
+    if not given.layout and (tile.planes - plane - tile.block_planes) * given.length < PLANES:
+        copy(buffer, source, count)
         return buffer
     return source
 
 
-def _square_in(tile: Pointer, source: Pointer, length: Any, loader: Loader) -> None:
-    rows = [loader(source + plane * length, 16 // tile.dtype.size) for plane in range(PLANES)]
-    for place, vector in enumerate(transposed([convert(row, tile.dtype) for row in rows])):
-        store(tile + place * PLANES, vector)
+@staged
+def _transpose_in(group: Pointer, source: Pointer, length: Word, loader: Loader) -> None:
+    side = 16 // group.dtype.size
+    for lane in range(0, GROUP, PLANES):
+        planes = source + lane * length
+        for place in range(0, length, side):
+            prefetch(planes + (2 * length + place) * PLANES, 512, side * PLANES * source.dtype.size)
+            rows = [convert(loader(planes + (plane * length + place), side), group.dtype) for plane in range(PLANES)]
+            for nth, vector in enumerate(transposed(rows)):
+                store(group + ((place + nth) * GROUP + lane), vector)
 
 
 @staged
-def _turn_in(tile: Pointer, source: Pointer, length: int, loader: Loader) -> None:
-    side = 16 // tile.dtype.size
-    for place in range(0, length, side):
-        prefetch(source + (2 * length + place) * PLANES, 512, side * PLANES * source.dtype.size)
-        _square_in(tile + place * PLANES, source + place, length, loader)
+def _transpose_out(target: Pointer, group: Pointer, length: Word, put: Callable[[Pointer, Vector], None]) -> None:
+    """Each plane goes from its end, so that what runs on into the next one is written over."""
+    side = 16 // group.dtype.size
+    for lane in range(0, GROUP, PLANES):
+        for place in range(length - 1 & -PLANES, -1, -PLANES):
+            for first in tuple(range(0, PLANES, side)):
+                rows = [load(group + ((place + nth) * GROUP + lane + first), side) for nth in range(PLANES)]
+                for plane, vector in enumerate(transposed(rows), first):
+                    put(target + ((lane + plane) * length + place), vector)
 
 
-def _square_out(target: Pointer, tile: Pointer, length: Any, put: Callable[[Pointer, Vector], None]) -> None:
-    side = 16 // tile.dtype.size
-    for first in range(0, PLANES, side):
-        rows = [load(tile + (place * PLANES + first), side) for place in range(PLANES)]
-        for plane, vector in enumerate(transposed(rows), first):
-            put(target + plane * length, vector)
+def _at(group: Pointer, place: Word) -> Vector:
+    return load(group + place * GROUP, GROUP)
+
+
+class _Clipped:
+    """For each window of an axis, the places of its first tap and past its last, and its divisor."""
+
+    def __init__(self, axis: Axis, counted: Axis, unit: Word, dtype: DType) -> None:
+        self.firsts, self.lengths = (stack_array(int32, MOST_TAPS_ON_AN_AXIS) for _ in range(2))
+        self.divisors, self.step = stack_array(dtype, MOST_TAPS_ON_AN_AXIS), least(axis.dilation, axis.width) * unit
+        self._fill(axis, counted, unit)
+
+    @staged
+    def _fill(self, axis: Axis, counted: Axis, unit: Word) -> None:
+        for window in range(axis.windows):
+            first, taps = taps_on(axis, window)
+            self.firsts[window], self.lengths[window] = chosen(taps > 0, first * unit, 0), taps * self.step
+            store(self.divisors + window, divisor_of(counted, window, self.divisors.dtype, 1))
+
+
+class _Window(NamedTuple):
+    number: Word
+    first: Word
+    """The place of its first tap in the plane."""
+    divisor: Vector
+    height: Word
+    width: Word
+
+
+class _Windows:
+    def __init__(self, size: Sizes, dtype: DType) -> None:
+        self.size, self.down = size, _Clipped(size.down, size.counted.down, size.across.width, dtype)
+        self.across = _Clipped(size.across, size.counted.across, 1, dtype)
+
+    @staged
+    def each(self) -> Iterator[_Window]:
+        down, across, columns = self.down, self.across, self.size.across.windows
+        for row in range(self.size.down.windows):
+            top, height, row_divisor = down.firsts[row], down.lengths[row], load(down.divisors + row, 1)
+            for column in range(columns):
+                divisor = splat(row_divisor * load(across.divisors + column, 1), row_divisor.dtype, GROUP)
+                yield _Window(
+                    row * columns + column, top + across.firsts[column], divisor, height, across.lengths[column]
+                )
+
+    @staged
+    def taps(self, window: _Window) -> Iterator[Word]:
+        for start in range(window.first, window.first + window.height, self.down.step):
+            for place in range(start, start + window.width, self.across.step):  # noqa: UP028
+                yield place
 
 
 @staged
-def _turn_out(target: Pointer, tile: Pointer, length: int, put: Callable[[Pointer, Vector], None]) -> None:
-    """From the end, so that what runs on into the next plane is written over."""
-    for place in range(length - 1 & -PLANES, -1, -PLANES):
-        _square_out(target + place, tile + place * PLANES, length, put)
-
-
-def _at(tile: Pointer, place: Any) -> Vector:
-    return load(tile + place * PLANES, PLANES)
-
-
-def _divisor(size: Sizes, window: Any, dtype: DType) -> Vector:
-    return splat(load(pointer(size.divisors, dtype) + window, 1), dtype, PLANES)
+def _pool(results: Pointer, source: Pointer, windows: _Windows, nothing: Vector) -> None:
+    for window in windows.each():
+        total = nothing
+        for place in windows.taps(window):
+            total = merged(total, _at(source, place))
+        store(results + window.number * GROUP, total / window.divisor if total.dtype.kind == "float" else total)
 
 
 @staged
-def _merge(results: Pointer, tile: Pointer, size: Sizes, task: str) -> None:
-    ends, terms, done = pointer(size.ends, int32), pointer(size.terms, int32), 0
-    if task == "spread":
-        for window in range(size.length):
-            store(tile + window * PLANES, _at(tile, window) / _divisor(size, window, tile.dtype))
-    for result in range(size.lists):
-        total = splat(0, tile.dtype, PLANES) if task == "spread" else _at(tile, terms[done])
-        for term in range(done + (task != "spread"), ends[result]):
-            total = merged(total, _at(tile, terms[term]))
-        store(results + result * PLANES, total / _divisor(size, result, tile.dtype) if task == "mean" else total)
-        done = ends[result]
+def _spread(results: Pointer, source: Pointer, windows: _Windows) -> None:
+    for window in windows.each():
+        share = _at(source, window.number) / window.divisor
+        for place in windows.taps(window):
+            store(results + place * GROUP, _at(results, place) + share)
 
 
 @staged
-def _choose(results: Pointer, ranks: Pointer, values: Pointer, size: Sizes, task: str) -> None:
-    ends, terms, done = pointer(size.ends, int32), pointer(size.terms, int32), 0
-    if task == "put":
-        for place in range(size.length):
-            store(results + place * PLANES, splat(0, results.dtype, PLANES))
-    for window in range(size.lists):
-        best = _at(ranks, terms[done])
-        found = _at(values, terms[done]) if task == "take" else splat(terms[done], ranks.dtype, PLANES)
-        for term in range(done + 1, ends[window]):
-            rank = _at(ranks, terms[term])
-            offered = _at(values, terms[term]) if task == "take" else splat(terms[term], ranks.dtype, PLANES)
-            best, found = merged(best, rank), select(rank > best, offered, found)
+def _choose(results: Pointer, ranks: Pointer, values: Pointer, windows: _Windows, task: str) -> None:
+    def offered(place: Word) -> Vector:
+        return _at(values, place) if task == "take" else splat(place, ranks.dtype, GROUP)
+
+    for window in windows.each():
+        best, found = _at(ranks, window.first), offered(window.first)
+        for place in windows.taps(window):
+            rank = _at(ranks, place)
+            best, found = merged(best, rank), select(rank > best, offered(place), found)
         if task == "put":
-            value = _at(values, window)
-            for term in range(done, ends[window]):
-                chosen = apply_primitive("equal", found, splat(terms[term], ranks.dtype, PLANES))
-                total = _at(results, terms[term]) + select(chosen, value, value.like(0))
-                store(results + terms[term] * PLANES, total)
+            value = _at(values, window.number)
+            for place in windows.taps(window):
+                share = select(found == offered(place), value, value.like(0))
+                store(results + place * GROUP, _at(results, place) + share)
         else:
-            store(results + window * PLANES, found)
-        done = ends[window]
+            store(results + window.number * GROUP, found)
 
 
 def pool(task: str, dtype: DType) -> Callable[..., int]:
     bits, key = signed_like(dtype), int64 if dtype.size == 8 else int32
-    sums, chooses = task in ("mean", "spread"), task in ("locate", "take", "put")
+    sums, has_values = task in ("mean", "spread"), task in ("take", "put")
     value_type = bits if task == "take" else dtype
     total_type = dtype.compute if sums or task == "put" else key
     result_type = {"locate": int64, "take": bits, "max": bits}.get(task, dtype)
-    inputs = 2 if task in ("take", "put") else 1
-
-    def loader(code: int) -> Loader:
-        return load if sums else lambda place, lanes: (load_ranks if chooses else load_keys)(place, lanes, code)
-
-    def putter(code: int) -> Callable[[Pointer, Vector], None]:
-        def put(place: Pointer, totals: Vector) -> None:
-            results = convert(totals, result_type.compute)
-            store(place, reordered(results, dtype, code) if task == "max" else results)
-
-        return put
 
     @staged
-    def kernel(call: int, first: int, last: int, worker: int) -> int:
+    def kernel(call: Word, first: Word, last: Word, worker: Word) -> int:
         size, space = sizes(call, Sizes), scratch(call, worker, uint8)
-        tile, totals = view(space, total_type if sums else key), view(space + size.buffer, total_type)
-        values, collected = view(space + 2 * size.buffer, total_type), view(space + 3 * size.buffer, result_type)
+        tile, windows = size.tile, _Windows(size, total_type)
+        kinds = total_type if sums else key, total_type, total_type, result_type, dtype, value_type
+        terms, totals, values, collected, x_copy, values_copy = [
+            view(space + place * tile.buffer, kind) for place, kind in enumerate(kinds)
+        ]
+
+        def load_terms(place: Pointer, lanes: int) -> Vector:
+            return load(place, lanes) if sums else (load_keys if task == "max" else load_ranks)(place, lanes, size.code)
+
+        def put(place: Pointer, found: Vector) -> None:
+            results = convert(found, result_type.compute)
+            store(place, reordered(results, dtype, size.code) if task == "max" else results)
+
         for block in range(first, last):
-            plane = block * size.tile_planes
-            planes = least(size.tile_planes, size.outer - plane)
-            x = _padded(
-                tensor(call, 0, dtype), size.layout, size, plane, size.length, view(space + 4 * size.buffer, dtype)
-            )
-            if inputs == 2:
-                given, buffer = tensor(call, 1, value_type), view(space + 5 * size.buffer, value_type)
-                given = _padded(given, size.values_layout, size, plane, size.values_length, buffer)
-            for done in range(0, planes, PLANES):
-                _turn_in(tile, x + done * size.length, size.length, loader(size.code))
-                if inputs == 2:
-                    _turn_in(values, given + done * size.values_length, size.values_length, load)
-                if chooses:
-                    _choose(totals, tile, values, size, task)
+            plane = block * tile.block_planes
+            planes = least(tile.block_planes, tile.planes - plane)
+            x = _readable(tensor(call, 0, dtype), size.source, tile, plane, x_copy)
+            if has_values:
+                given = _readable(tensor(call, 1, value_type), size.values, tile, plane, values_copy)
+            for done in range(0, planes, GROUP):
+                _transpose_in(terms, x + done * size.source.length, size.source.length, load_terms)
+                if has_values:
+                    _transpose_in(values, given + done * size.values.length, size.values.length, load)
+                if task in ("spread", "put"):
+                    for place in range(tile.result_length):
+                        store(totals + place * GROUP, splat(0, total_type, GROUP))
+                if task in ("mean", "max"):
+                    _pool(totals, terms, windows, convert(padding(total_type if sums else bits, GROUP), total_type))
+                elif task == "spread":
+                    _spread(totals, terms, windows)
                 else:
-                    _merge(totals, tile, size, task)
-                _turn_out(collected + done * size.result_length, totals, size.result_length, putter(size.code))
-            target = tensor(call, inputs, result_type) + plane * size.result_length
-            count = planes * size.result_length * result_type.size
-            copy_bytes(view(target, uint8), view(collected, uint8), count, size.streaming)
-        finish_streams(size.streaming)
+                    _choose(totals, terms, values, windows, task)
+                _transpose_out(collected + done * tile.result_length, totals, tile.result_length, put)
+            results = tensor(call, 1 + has_values, result_type) + plane * tile.result_length
+            copy(results, collected, planes * tile.result_length, tile.streaming)
+        finish_streams(tile.streaming)
         return 0
 
     return kernel

@@ -3,18 +3,32 @@
 A line is a row of results, or a part of a long one. A block is some whole lines, or one such part.
 """
 
-from typing import Any, NamedTuple
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from opwright.backends import Step
 from opwright.backends.cpu.jit.variants import Variant
-from opwright.backends.cpu.layout.strided import layout_of
-from opwright.backends.cpu.pooling.planes import Planes, code_of, divisor_tables, evened, signed_like, totals_type
+from opwright.backends.cpu.machine import PREFETCH_BYTES
+from opwright.backends.cpu.pooling.planes import (
+    Axis,
+    Counted,
+    Planes,
+    Source,
+    axis_of,
+    counted_of,
+    evened,
+    kernel_type,
+    source_of,
+)
 from opwright.backends.cpu.runtime.jobs import ceil_div, job, round_up, should_stream
+from opwright.backends.cpu.runtime.words import Address
+from opwright.backends.meta import Meta
 from opwright.core.dtypes import DType
 from opwright.core.parameters import Array
-from opwright.loops.pooling import Windows
+from opwright.core.symbols import greater, lesser
+from opwright.loops.pooling import WindowMax, WindowMean, Windows
 
 PIXELS = 4
 """How many windows of few columns go together."""
@@ -24,6 +38,8 @@ _MOST_ALONG_AN_AXIS = 8
 _LONGEST_DOT = 256
 _LINE_ELEMENTS = 8 << 10
 _BLOCK_ELEMENTS = 16 << 10
+_LONGEST_EXTENT = 8 * _LINE_ELEMENTS - 1
+"""Two lines at most, a window's span, and what `PIXELS` strides or a vector overrun. Offsets then fit 16 bits."""
 
 
 class Form(NamedTuple):
@@ -47,112 +63,113 @@ class Form(NamedTuple):
     pads: bool
 
 
-class Sizes(NamedTuple):
-    """Distances are in elements."""
+class Tiling(NamedTuple):
+    """What a block has."""
 
-    layout: Any
-    elements: int
-    height: int
-    row_length: int
-    rows: int
-    row_stride: int
-    row_dilation: int
-    top: int
     lines: int
     windows: int
-    inner: int
-    size: int
-    stride: int
-    left: int
-    advance: int
-    """From one window to the next."""
-    step: int
-    """From one tap to the next."""
-    tile_lines: int
-    tile_windows: int
     window_tiles: int
     extent: int
-    """How much of a row a line may read."""
+    """How many elements of a row a line may read."""
     ahead: int
-    code: int
-    streaming: int
-    padding: Any = 0
+    """How many bytes ahead to prefetch."""
+
+
+class Sizes(NamedTuple):
+    source: Source
+    down: Axis
+    across: Axis
+    counted: Counted
+    tile: Tiling
+    padding: Address
     """A row that changes no result."""
-    mask: Any = 0
-    """Negative for `extent` elements on either side of a row, whose middle is left out if it is longer than that."""
-    row_table: Any = 0
-    row_head: int = 0
-    row_cut: int = 0
-    table: Any = 0
-    head: int = 0
-    cut: int = 0
+    streaming: int
 
 
 def _has_pads(windows: Windows) -> bool:
     return windows.left > 0 or windows.start(windows.count - 1) + windows.span > windows.width
 
 
-def form_for(task: str, dtype: DType, planes: Planes) -> Form | None:
+def _lanes(run: int, most: int) -> int:
+    """For runs of this many results."""
+    lanes = most
+    while lanes > 1 and run <= lanes // 2:
+        lanes //= 2
+    wastes_much = run > lanes > 1 and 8 * round_up(run, lanes) > 9 * round_up(run, lanes // 2)
+    return lanes // 2 if wastes_much else lanes
+
+
+def form_for(loop: WindowMean | WindowMax, planes: Planes) -> Form | None:
     """None if the windows are too large."""
-    _, down, across, inner = planes
-    widest = 64 // totals_type(task, dtype).size
+    (_, down, across, inner), dtype = planes, loop.source.dtype
+    widest = 64 // (dtype.compute if isinstance(loop, WindowMean) else dtype).size
 
-    def form(method: str, run: int, most: int = widest, taps: int = across.size, stride: int = 1) -> Form:
-        lanes, fresh = min(most, 1 << (run - 1).bit_length()), min(down.size, down.stride)
-        if 8 * round_up(run, lanes) > 9 * round_up(run, max(1, lanes // 2)) and run > lanes:
-            lanes //= 2  # Too much of the last vector would be wasted.
-        return Form(method, down.size, fresh, taps, stride, lanes, _has_pads(down), _has_pads(across))
+    def form(method: str, lanes: int, taps: int = across.size, stride: int = 1) -> Form:
+        return Form(
+            method=method,
+            rows=int(down.size),
+            fresh_rows=int(lesser(down.size, down.stride)),
+            taps=int(taps),
+            stride=int(stride),
+            lanes=lanes,
+            pads_rows=_has_pads(down),
+            pads=_has_pads(across),
+        )
 
-    if down.size == inner == across.dilation == 1 and 8 < across.size <= _LONGEST_DOT and not _has_pads(across):
-        return form("dots", 8, 8, ceil_div(across.size, 8)) if 8 < across.stride <= _LONGEST_DOT else None
-    if max(down.size, across.size) > _MOST_ALONG_AN_AXIS or down.size * across.size > _MOST_TAPS:
+    if not loop.source.size:
         return None
-    if max(across.span, across.stride) * inner > _LINE_ELEMENTS:
+    if down.size == inner == across.dilation == 1 and 8 < across.size <= _LONGEST_DOT and not _has_pads(across):
+        return form("dots", 8, ceil_div(across.size, 8)) if 8 < across.stride <= _LONGEST_DOT else None
+    if greater(down.size, across.size) > _MOST_ALONG_AN_AXIS or down.size * across.size > _MOST_TAPS:
+        return None
+    if greater(across.span, across.stride) > _LINE_ELEMENTS // inner:
         return None
     if across.stride == 1:
-        return form("runs", max(8, across.count * inner))
+        return form("runs", _lanes(greater(8, across.count * inner), widest))
     if inner == 1 and across.stride <= _MOST_ALONG_AN_AXIS:
-        method, most = "shuffles" if across.dilation == 1 else "spaced", widest if across.stride == 2 else widest // 2
-        return form(method, max(4, across.count), most, stride=across.stride)
-    return form("pixels" if inner <= widest else "columns", inner)
+        lanes = _lanes(greater(4, across.count), widest if across.stride == 2 else widest // 2)
+        return form("shuffles" if across.dilation == 1 else "spaced", lanes, stride=across.stride)
+    return form("pixels" if inner <= widest else "columns", _lanes(inner, widest))
 
 
-def _with_padding(sizes: Sizes, task: str, dtype: DType, planes: Planes) -> Sizes:
-    parts = sizes.extent, min(sizes.row_length, sizes.extent), sizes.extent
-    if task == "max":
-        keys, lowest = signed_like(dtype), dtype.limits[0] if dtype.kind != "float" else -np.inf
-        mask = np.array([*keys.limits, keys.limits[0]], keys.numpy).repeat(parts)
-        return sizes._replace(padding=np.full(sizes.extent, lowest, dtype.numpy), mask=mask)
-    sizes = sizes._replace(**divisor_tables(planes, sizes.tile_windows, planes.inner, dtype.compute))
-    return sizes._replace(
-        padding=np.zeros(sizes.extent, dtype.numpy), mask=np.array([-1, 0, -1], dtype.numpy).repeat(parts)
-    )
+@cache
+def _padding_row(dtype: DType, means: bool) -> Array:
+    if means:
+        return np.zeros(_LONGEST_EXTENT, dtype.numpy)
+    return np.full(_LONGEST_EXTENT, -np.inf if dtype.kind == "float" else dtype.limits[0], dtype.numpy)
 
 
-def prepare(variant: Variant, dtype: DType, planes: Planes, source: Array) -> Step:
-    (outer, down, across, inner), (task, _, form) = planes, variant.constants
-    advance, step, row_length = across.stride * inner, across.dilation * inner, across.width * inner
+def prepare(loop: WindowMean | WindowMax, planes: Planes, form: Form, x: Meta) -> Step:
+    (outer, down, across, inner), dtype, means = planes, loop.source.dtype, isinstance(loop, WindowMean)
+    source = source_of(x, dtype, planes=outer, height=down.width, width=across.width, inner=inner)
+    advance, lines = across.stride * inner, outer * down.count
     windows = evened(across.count, _LINE_ELEMENTS // advance, 64 if inner < 8 else 1)
-    overrun = {"dots": 8 * advance, "pixels": PIXELS * advance}.get(form.method, 0) + form.lanes * form.stride
-    extent = windows * advance + (across.size - 1) * step + overrun
-    whole, lines = windows == across.count, outer * down.count
-    tile_lines = min(lines, ceil_div(_BLOCK_ELEMENTS, windows * advance * form.fresh_rows)) if whole else 1
+    overrun = {"dots": 8, "pixels": PIXELS}.get(form.method, 0) * advance + form.lanes * form.stride
+    tile_lines, ahead = 1, PREFETCH_BYTES // 2
+    if windows == across.count:
+        tile_lines = lesser(lines, ceil_div(_BLOCK_ELEMENTS, windows * advance * form.fresh_rows))
+        ahead = greater(ahead, source.row_length * (form.fresh_rows * dtype.size))
+    tile = Tiling(
+        lines=tile_lines,
+        windows=windows,
+        window_tiles=ceil_div(across.count, windows),
+        extent=windows * advance + (across.span - 1) * inner + overrun,
+        ahead=ahead,
+    )
     result_bytes = lines * across.count * inner * dtype.size
     streaming = should_stream(result_bytes)
-    sizes = Sizes(
-        *(layout_of(source), outer * down.width * row_length, down.width, row_length),
-        *(down.count, down.stride, down.dilation, down.left, lines),
-        *(across.count, inner, across.size, across.stride, across.left, advance, step),
-        *(tile_lines, windows, ceil_div(across.count, windows), extent),
-        max(2048, whole * form.fresh_rows * row_length * dtype.size),
-        *(code_of(dtype), streaming),
-    )
-    if form.pads_rows or form.pads:
-        sizes = _with_padding(sizes, task, dtype, planes)
     return job(
-        variant,
-        sizes,
-        blocks=ceil_div(lines, tile_lines) * sizes.window_tiles,
-        work=2 * (sizes.elements * dtype.size + result_bytes),
-        scratch=(form.rows * extent + streaming * tile_lines * windows * inner) * dtype.size,
+        Variant("pooling.unrolled_kernel.pool", (means, kernel_type(loop), form)),
+        Sizes(
+            source=source,
+            down=axis_of(down),
+            across=axis_of(across),
+            counted=counted_of(down, across),
+            tile=tile,
+            padding=_padding_row(dtype, means) if form.pads_rows else None,
+            streaming=streaming,
+        ),
+        blocks=ceil_div(lines, tile_lines) * tile.window_tiles,
+        work=2 * (x.nbytes + result_bytes),
+        scratch=(form.rows * tile.extent + streaming * tile_lines * windows * inner) * dtype.size,
     )
