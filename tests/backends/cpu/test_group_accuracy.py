@@ -42,8 +42,8 @@ SHAPES = {
     "few updates into many slots": (1, 60_000, 4000, 6),
     "one table of rows": (1, 2000, 5000, 6),
     "partial tables, counted": (1, 3000, 60_000, 6),
-    "partial tables, screened": (1, 50_000, 400_000, 3),
-    "partial tables, screened, in runs": (1, 50_000, 400_000, 3, "sorted"),
+    "narrow partial tables": (1, 50_000, 400_000, 3),
+    "narrow partial tables, in runs": (1, 50_000, 400_000, 3, "sorted"),
     "bands": (9, 500, 5000, 1),
     "sorted rows": (1, 1500, 5000, 70),
     "sorted rows, from ids in order": (1, 1500, 9000, 70, "sorted"),
@@ -51,7 +51,7 @@ SHAPES = {
 
 
 @pytest.mark.exhaustive(
-    name=["bands", "a sparse table", "partial tables, screened, in runs", "sorted rows, from ids in order"]
+    name=["bands", "a sparse table", "narrow partial tables, in runs", "sorted rows, from ids in order"]
 )
 @pytest.mark.parametrize("name", SHAPES)
 def test_a_long_group_among_short_ones(name):
@@ -83,7 +83,7 @@ def test_groups_just_long_enough_to_drift(length, size, inner):
 
 
 @pytest.mark.parametrize(("size", "inner"), [(200_000, 1), (50_000, 3)])
-def test_lossy_additions_are_counted_wherever_they_lie_in_a_batch(size, inner):
+def test_a_long_group_in_narrow_partial_tables_wherever_it_lies_in_a_batch(size, inner):
     for place in range(8):
         ids, values = 1 + np.arange(8 * size) % (size - 1), np.zeros((8 * size, inner), np.float32)
         ids[place:8000:8], values[place:8000:8, place % inner], values[place, place % inner] = 0, 1, LARGE

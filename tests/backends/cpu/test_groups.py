@@ -160,6 +160,19 @@ def test_index_add_and_gather_take_groups(inner, ordered):
         assert same_bits(ow.index_add(target, groups, updates, out=target), expected)
 
 
+@pytest.mark.parametrize(("outer", "size", "inner"), [(1, 8203, 1), (3, 21, 1), (2, 900, 11), (1, 5, 9000)])
+@pytest.mark.parametrize(("dtype", "fill"), [("int64", None), ("int32", -7)])
+def test_counts_fill_each_slice(outer, size, inner, dtype, fill):
+    ids = np.random.default_rng(size).integers(size, size=size + 2)
+    x, counts = np.zeros((outer, len(ids), inner), np.int8), np.bincount(ids, minlength=size)
+    expected = np.broadcast_to(np.where(counts, counts, fill or 0)[:, None], (outer, size, inner)).astype(dtype)
+    for groups in (ids, ow.Groups(ids, size=size)):
+        with fenced() as fences:
+            out = fences.copy(np.ones(expected.shape, dtype))
+            ow.group_reduce(x, groups, size=size, axis=1, reduce="count", dtype=dtype, fill=fill, out=out)
+            assert same_bits(out, expected)
+
+
 @pytest.mark.parametrize("inner", [1, 70, 3000])
 def test_garbage_in_place_of_a_sort_stays_within_bounds(inner):
     rng, count, size = np.random.default_rng(0), 300, 40

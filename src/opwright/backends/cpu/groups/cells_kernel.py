@@ -24,7 +24,7 @@ from opwright.backends.cpu.jit.simd import (
     view,
 )
 from opwright.backends.cpu.jit.staging import staged
-from opwright.backends.cpu.jit.values import Pointer, Vector, Word, any_lane, literal, stack_array, word
+from opwright.backends.cpu.jit.values import Pointer, Vector, Word, any_lane, literal, stack_array
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, uint8
 from opwright.scalar.folds import MOST_FLOAT32_TERMS, Fold
 
@@ -49,9 +49,6 @@ class Sums:
         self.inner: Word = form.lanes if form.one_strip else size.common.inner
         self.pitch: Word = size.common.result.pitch if form.spaced else self.inner
         self.cells = view(base, fold.dtype) + low * self.pitch
-        # NumPy aligns its arrays to only half a vector, and stores that straddle two are slow.
-        straddles = (address_of(self.cells) & 31 == 16) & (word(self.pitch) * fold.dtype.size & 31 == 0)
-        self.skew = chosen(straddles & (word(self.inner) * fold.dtype.size >= 16), 16 // fold.dtype.size, 0)
 
     @staged
     def clear(self, slots: Word) -> None:
@@ -72,18 +69,16 @@ class Sums:
     @staged
     def _pieces(self) -> Iterator[tuple[Word, int]]:
         """Starts and lanes in powers of two. None overlap, so a later load finds whole stores to forward from."""
-        lanes, rest = self.lanes, self.inner - self.skew
+        lanes, inner = self.lanes, self.inner
         if self.one_strip:
             yield from [(lanes & -2 * piece, piece) for piece in (16, 8, 4, 2, 1) if lanes & piece]
             return
-        if self.skew:
-            yield 0, 16 // self.fold.dtype.size
-        for column in range(self.skew, self.skew + (rest & -lanes), lanes):
+        for column in range(0, inner & -lanes, lanes):
             yield column, lanes
-        if rest & lanes - 1:
+        if inner & lanes - 1:
             for piece in [lanes >> n for n in range(1, lanes.bit_length())]:
-                if rest & piece:
-                    yield self.skew + (rest & -2 * piece), piece
+                if inner & piece:
+                    yield inner & -2 * piece, piece
 
     @staged
     def add(self, entries: Sequence[Entry]) -> None:

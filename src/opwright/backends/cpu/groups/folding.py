@@ -154,7 +154,7 @@ class Folding(GroupReduce):
         if self.heads != 1:
             weights, width = "head", self.shape[2] // self.heads
             widest_strip = lane_choices(self.fold(knows_counts=True), REGISTER_BYTES)[0]
-            head_width = int(width) if 2 * width <= widest_strip and width & width - 1 == 0 else 0
+            head_width = int(width) if width <= widest_strip // 2 and width & width - 1 == 0 else 0
         sources = sort.index_dtype(self.sources) if self.sources else None
         return Entries(self.values.dtype, self.result.dtype, self.adds, sources, weights, head_width, self.absorbing)
 

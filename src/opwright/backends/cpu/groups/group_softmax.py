@@ -65,7 +65,7 @@ def _sharer(loop: GroupSoftmax, values: Meta) -> Job:
 def prepare(loop: GroupSoftmax, inputs: Sequence[Meta], out: Meta | None) -> Step:
     normalisers = loop.normalisers
     normalise = group_reduce.prepare(normalisers, inputs, None)
-    share = _sharer(loop, inputs[0]) if loop.values.size else lambda *arrays: 0
+    share: Job = _sharer(loop, inputs[0]) if loop.values.size else lambda *arrays: 0
     dense = sort.densifier(inputs[1], sort.index_dtype(loop.ids))
     new_states = allocator_for(normalisers.result.sizes, normalisers.result.dtype.numpy)
 

@@ -136,7 +136,8 @@ def _add_to_named_slices(axis: int, scale: float, target: Array, ids: Array, upd
     """By way of a dense copy of those slices alone."""
     if not ids.size:
         return
-    sums = _sums(Scatter(*(Spec(each.shape, each.dtype) for each in (target, ids, updates)), axis, scale))
+    target_spec, ids_spec, updates_spec = (Spec(each.shape, each.dtype) for each in (target, ids, updates))
+    sums = _sums(Scatter(target_spec, ids_spec, updates_spec, axis, scale))
     # Segments add as one table does, but must do so in the type that the whole target would have had.
     may_widen = _tables_for(sums) > 0 and sums.may_drift
     wide = may_widen and (folding.is_always_wide(sums, 1) or folding.long_group_finder(sums)(ids) != 0)
