@@ -1,25 +1,25 @@
 """Checking that a copy's boxes stay within their tensors, and cover each result once."""
 
+import math
+from typing import Any
+
 from opwright.core.errors import ShapeError
 from opwright.core.spec import Spec
+from opwright.core.symbols import is_symbol
 from opwright.loops.layout import NOWHERE, Box, Copy, Line, dense_strides, whole_tracks
-
-Moments = tuple[int, int, int]
-"""Of some positions in C order: their number, twice their sum, and twelve times the sum of their squares."""
 
 
 def check_boxes(loop: Copy) -> None:
-    covered = [(0, 0, 0)] * len(loop.results)
-    strides = [dense_strides(result.sizes, 1) for result in loop.results]
+    counts, covered = [0] * len(loop.results), [(0, 0)] * len(loop.results)
     for box in loop.filled_boxes():
         _check_box(box, loop)
-        count, first, second = covered[box.target]
-        more = _moments(box, strides[box.target])
-        covered[box.target] = count + more[0], first + more[1], second + more[2]
+        counts[box.target] += math.prod(track.size for track in box.tracks)
+        (first, second), more = covered[box.target], _moments(box, loop.results[box.target])
+        covered[box.target] = first + more[0], second + more[1]
     # Listing the positions would take as long as the copy. A gap with an overlap to match still moves these sums.
-    for result, found, steps in zip(loop.results, covered, strides, strict=True):
-        if found != _moments(Box(whole_tracks(result.sizes)), steps):
-            got = f"hold {found[0]} elements" if found[0] != result.size else "overlap and leave a gap"
+    for result, count, found in zip(loop.results, counts, covered, strict=True):
+        if count != result.size or found != _moments(Box(whole_tracks(result.sizes)), result):
+            got = f"hold {count} elements" if count != result.size else "overlap and leave a gap"
             raise ShapeError("the boxes", got, f"each of the {result.size} elements of {result.name} once")
 
 
@@ -57,13 +57,22 @@ def _check_reach(lines: list[tuple[int, Line]], tensor: Spec) -> None:
             raise ShapeError("a box", got, f"positions in [0, {size})")
 
 
-def _moments(box: Box, strides: list[int]) -> Moments:
-    """A position is a sum of independent, evenly spaced terms, so their means and variances add up."""
+def _at_hand(size: Any) -> int:
+    """Unbounded, unlike NumPy's integers and symbols. Of a symbol, it is the value in this call alone."""
+    return int(size.example if is_symbol(size) else size)
+
+
+def _moments(box: Box, result: Spec) -> tuple[int, int]:
+    """Of the box's positions in C order: twice their sum, and twelve times the sum of their squares.
+
+    A position is a sum of independent, evenly spaced terms, so their means and variances add up.
+    """
+    strides = dense_strides([*map(_at_hand, result.sizes)], 1)
     count, twice_mean, twelve_variances = 1, 0, 0
-    for size, _, (axis, start, step) in box.tracks:
-        size, stride = int(size), int(strides[axis])  # NumPy's integers would overflow.
-        pitch = int(step) * stride
+    for track in box.tracks:
+        size, axis, start, step = map(_at_hand, (track.size, *track.target))
+        pitch = step * strides[axis]
         count *= size
-        twice_mean += 2 * int(start) * stride + (size - 1) * pitch
+        twice_mean += 2 * start * strides[axis] + (size - 1) * pitch
         twelve_variances += (size * size - 1) * pitch * pitch
-    return count, count * twice_mean, count * (twelve_variances + 3 * twice_mean * twice_mean)
+    return count * twice_mean, count * (twelve_variances + 3 * twice_mean * twice_mean)

@@ -183,7 +183,7 @@ def _join_or_split(loop: Concat | Split, _: Written) -> Written:
     whole, axis = _known(loop.whole), loop.axis
     length, total, last = whole.length(axis), 0, None
     for part in loop.parts:
-        if last is None or part.shape != last.shape or part.dtype != last.dtype:
+        if last is None or part.shape is not last.shape or part.dtype != last.dtype:
             last = _known(part)
             _same(part, whole.replacing(axis, part.length(axis)), whole.dtype, f"{whole.name}'s, but for axis {axis}")
         total += part.sizes[axis]

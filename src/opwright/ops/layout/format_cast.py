@@ -78,10 +78,10 @@ def _cast(x: Spec, source: str, target: str, shape: tuple[int, ...] | None, c0: 
     sizes = [(size := (known or ())[place.axis]) and size * place.block for place in held]
     if shape is not None:
         ordered = range(rank) if target in _BLOCKED else [place.axis for place in made]
-        if len(shape) != rank or min(shape) < -1:
+        if len(shape) != rank or any(size < -1 for size in shape):
             raise ShapeError("shape", f"is {shape}", f"{rank} sizes, or -1 for one to keep as it is")
         sizes = [size if shape[axis] == -1 else shape[axis] for size, axis in zip(sizes, ordered, strict=True)]
-        x.matching(_shape_in(held, sizes), f"what shape={shape} becomes in {source}")
+        x.matching(_shape_in(held, sizes), f"what the given shape becomes in {source}")
     return _Cast(sizes, held, made)
 
 

@@ -11,6 +11,7 @@ from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
 from opwright.core.spec import Shape, Spec
+from opwright.core.symbols import greater, lesser
 from opwright.core.transforms import Chosen, Widened
 from opwright.loops.layout import NOWHERE, Box, Copy, Line, Track, whole_tracks
 from opwright.ops.gradients import Zeros, counting
@@ -58,11 +59,11 @@ def _shape(x: Spec, pads: tuple[int, ...], mode: str, value: float, axes: tuple[
     margins = _margins(x, pads, axes)
     if x.shape is None:
         return None
-    if mode != "constant" and (count := sum(max(pair) > 0 for pair in margins)) > _MOST_MIRRORED_AXES:
+    if mode != "constant" and (count := sum(greater(*pair) > 0 for pair in margins)) > _MOST_MIRRORED_AXES:
         raise ShapeError("pads", f"widens {count} axes", f"at most {_MOST_MIRRORED_AXES} in mode {mode!r}")
     for axis, (size, pair) in enumerate(zip(x.shape, margins, strict=True)):
-        needed = int(mode != "constant" and max(pair) > 0)
-        if size is not None and size + sum(min(each, 0) for each in pair) < needed:
+        needed = int(mode != "constant" and greater(*pair) > 0)
+        if size is not None and size + sum(lesser(each, 0) for each in pair) < needed:
             expected = f"pads that leave {needed} or more of its {size} elements in mode {mode!r}"
             raise ShapeError("pads", f"is {pair} for axis {axis}", expected)
     return possible([None if n is None else n + sum(pair) for n, pair in zip(x.shape, margins, strict=True)], "pads")
@@ -70,7 +71,8 @@ def _shape(x: Spec, pads: tuple[int, ...], mode: str, value: float, axes: tuple[
 
 def _kept(axis: int, size: int, before: int, after: int) -> Track:
     """What negative pads leave of an axis, and where it goes."""
-    return Track(size + min(before, 0) + min(after, 0), Line(axis, max(-before, 0)), Line(axis, max(before, 0)))
+    kept = size + lesser(before, 0) + lesser(after, 0)
+    return Track(kept, Line(axis, greater(-before, 0)), Line(axis, greater(before, 0)))
 
 
 def _constant_boxes(y: Spec, kept: list[Track]) -> Iterator[Box]:
@@ -103,12 +105,12 @@ def _periodic(track: Track, period: int, length: int) -> Iterator[tuple[Track, .
     """Every copy of the track, a period apart, that meets [0, length): one cut short at either end, and the rest."""
     size, source, (axis, start, _) = track
     start %= period
-    whole = max(0, (length - start - size) // period + 1)
+    whole = greater(0, (length - start - size) // period + 1)
     yield Track(whole, NOWHERE, Line(axis, 0, period)), Track(size, source, Line(axis, start))
     for place in start - period, start + whole * period:
-        low, high = max(place, 0), min(place + size, length)
+        low, high = greater(place, 0), lesser(place + size, length)
         line = source._replace(start=source.start + (low - place) * source.step)
-        yield (Track(max(0, high - low), line, Line(axis, low)),)
+        yield (Track(greater(0, high - low), line, Line(axis, low)),)
 
 
 def _lower(x: Spec, y: Spec, pads: tuple[int, ...], mode: str, value: float, axes: tuple[int, ...] | None) -> Copy:

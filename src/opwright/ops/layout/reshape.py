@@ -14,7 +14,7 @@ T = DTypeVar("all")
 
 
 def _shape(x: Spec, shape: tuple[int, ...]) -> Shape:
-    if min(shape, default=0) < -1 or shape.count(-1) > 1 or (-1 in shape and 0 in shape):
+    if any(size < -1 for size in shape) or shape.count(-1) > 1 or (-1 in shape and 0 in shape):
         raise ShapeError("shape", f"is {shape}", "sizes of 0 or more, or one -1 among sizes of 1 or more")
     given, sizes = math.prod(size for size in shape if size != -1), (None,) if x.shape is None else x.shape
     known = math.prod(size for size in sizes if size is not None)

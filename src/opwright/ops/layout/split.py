@@ -14,7 +14,7 @@ from opwright.ops.layout.concat import concat
 
 T = DTypeVar("all")
 
-# Each output has a box of its own, which is planned in Python.
+# Each output is planned for in Python.
 _MOST_OUTPUTS = 1 << 20
 
 
@@ -28,9 +28,9 @@ def _lengths(length: int | None, num: int | None, sizes: tuple[int, ...] | None)
         if length is not None and length % count:
             raise ShapeError("num", f"is {num}", f"a divisor of the axis length, {length}; unequal parts need sizes")
         return [None if length is None else length // count] * count
-    if min(sizes) < -1 or sizes.count(-1) > 1:
+    if any(size < -1 for size in sizes) or sizes.count(-1) > 1:
         raise ShapeError("sizes", f"holds {min(sizes)}", "sizes of 0 or more, and at most one -1")
-    given = sum(size for size in sizes if size > 0)
+    given = sum(size for size in sizes if size >= 0)
     if length is not None and (given > length or (given < length and -1 not in sizes)):
         raise ShapeError("sizes", f"adds up to {given}", f"the axis length, {length}")
     return [size if size >= 0 else None if length is None else length - given for size in sizes]
