@@ -5,8 +5,8 @@ Map (every elementwise operator, adjacent_difference, compare_and_bitpack) is di
     with transposed operands, by tiles              map_kernel.tiles
     with each value stored many times               map_kernel.repeated
 Each of those asks the map's layout, from `map_layout.py`, for spans of the result:
-    operands contiguous or constant along rows      map_kernel.by_lines
-    any other, dense ones included                  map_kernel.by_spans
+    dense, broadcast or gathered operands           map_kernel.by_spans
+    rows that lie apart, read in place              map_kernel.by_lines
 Those find the operands, and call the one variant that depends on the expression: expression_kernel.vectors.
 
 Fused, in `fused.py`, hands a map's layout to another family's loop in place of an input.

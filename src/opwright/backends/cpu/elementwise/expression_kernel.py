@@ -1,11 +1,12 @@
 """A map's inner loop. Each expression is a variant, so it is kept small, and `map_kernel.py` does all else."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from opwright.backends.cpu.elementwise.map_layout import Cursor
+from opwright.backends.cpu.elementwise.map_layout import Cursor, Mode
 from opwright.backends.cpu.jit.control import chosen
 from opwright.backends.cpu.jit.convert import convert, narrow, widen
-from opwright.backends.cpu.jit.expressions import evaluate
+from opwright.backends.cpu.jit.expressions import evaluate, unless
 from opwright.backends.cpu.jit.frame import record, words_in
 from opwright.backends.cpu.jit.simd import (
     address_of,
@@ -20,22 +21,70 @@ from opwright.backends.cpu.jit.simd import (
     stream,
 )
 from opwright.backends.cpu.jit.staging import staged
-from opwright.backends.cpu.jit.values import Pointer, Vector, Word, builder, llvm_type, stack_array
+from opwright.backends.cpu.jit.values import Vector, Word, builder, llvm_type, select, stack_array, word
 from opwright.backends.cpu.machine import MEMORY_RUN_BYTES
-from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, bfloat16, bool_, float32, int64, uint8, uint16, uint32
+from opwright.core.dtypes import (
+    UNSIGNED_BY_SIZE,
+    DType,
+    as_dtype,
+    bfloat16,
+    bool_,
+    float32,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+)
 from opwright.scalar.expression import Expr, Row, bitcast, from_rows
 from opwright.scalar.functions import function
 
 _UPPER_HALF = 0xFFFF_0000
 
 
-def vectors(
-    rows: Sequence[Row], reads: Sequence[tuple[DType, bool]], dtype: DType, packed: bool, lanes: int
-) -> Callable[..., None]:
-    """In the rows, the payload of an element is its number among `reads`, and that of a constant its own number.
+class _Place(NamedTuple):
+    """In a run or a cycle: an element's number, and how many positions its run has left."""
 
-    Each read has a dtype, and tells whether it is constant along a line.
-    """
+    element: Word
+    left: Word
+
+
+class _Reader:
+    """Follows an operand along a line."""
+
+    def __init__(self, cursor: Cursor, line: Word, dtype: DType, mode: Mode, lanes: int) -> None:
+        self.mode, self.lanes, self.length = mode, lanes, cursor.length
+        self.base = pointer(cursor.address + line * cursor.pitch, UNSIGNED_BY_SIZE[dtype.size])
+        self.start = _Place(cursor.phase if mode == "cyclic" else word(0), cursor.length - cursor.phase)
+        self.single = self._repeated(0) if mode == "single" else None
+
+    def _repeated(self, element: Word) -> Vector:
+        return splat(load_bits(self.base + element, 1), self.base.dtype, self.lanes)
+
+    def read(self, done: Word, place: _Place) -> tuple[Vector, _Place]:
+        """A vector's bits, and the next place."""
+        lanes, width, (element, left) = self.lanes, self.base.dtype.size, place
+        if self.single is not None:
+            return self.single, place
+        if self.mode == "each":
+            prefetch(self.base + done, MEMORY_RUN_BYTES, lanes * width)
+            return load_bits(self.base + done, lanes), place
+        if self.mode == "cyclic":
+            ahead = element + lanes
+            following = chosen(ahead < self.length, ahead, ahead - self.length)
+            return load_bits(self.base + element, lanes), _Place(following, left)
+        signed, own, ends = as_dtype(f"int{8 * width}"), self._repeated(element), left <= lanes
+
+        def straddling() -> Vector:
+            return select(counting(lanes, signed) < splat(left, signed, lanes), own, self._repeated(element + 1))
+
+        bits = unless(left < lanes, own, straddling)
+        return bits, _Place(chosen(ends, element + 1, element), chosen(ends, left + self.length, left) - lanes)
+
+
+def vectors(
+    rows: Sequence[Row], reads: Sequence[tuple[DType, Mode]], dtype: DType, packed: bool, lanes: int
+) -> Callable[..., None]:
+    """In the rows, the payload of an element is its number among `reads`, and that of a constant its own number."""
     expression = _with_quick_roundings(from_rows(rows), [source for source, _ in reads])
     # With bfloat16 alone, the even lanes go before the odd ones, and so need no shuffles in or out.
     paired = all(kind == bfloat16 for kind, _ in [*reads, (dtype, "")]) and all(row[0] != "position" for row in rows)
@@ -46,13 +95,7 @@ def vectors(
     def size_of(positions: Word) -> Word:
         return positions >> 3 if packed else positions * dtype.size
 
-    def operand(cursor: Cursor, line: Word, source: DType, is_constant: bool) -> Pointer | Vector:
-        place = pointer(cursor.address + line * cursor.pitch, UNSIGNED_BY_SIZE[source.size])
-        return splat(load_bits(place, 1), place.dtype, lanes) if is_constant else place
-
-    def result(operands: Sequence[Pointer | Vector], numbers: dict[int, Vector], done: Word, position: Word) -> Vector:
-        found = [each if isinstance(each, Vector) else _loaded(each + done, lanes) for each in operands]
-
+    def result(found: Sequence[Vector], numbers: dict[int, Vector], position: Word) -> Vector:
         def leaf(node: Expr) -> Vector:
             if node.kind == "element":
                 return _value(found[node.payload], reads[node.payload][0], paired)
@@ -75,7 +118,10 @@ def vectors(
         pitch: Word,
         columns: Word,
     ) -> None:
-        """Compute `count` positions, at least a vector, of each line. Lines start `columns` positions apart."""
+        """Compute `count` positions, at least a vector, of each line. Lines start `columns` positions apart.
+
+        Where an operand is stepped or cyclic, the count is whole vectors.
+        """
         words = pointer(constants, int64)
         numbers = {node.payload: from_bits(words[node.payload], node.dtype, lanes) for node in constant_nodes}
         cursors = [record(table + 8 * words_in(Cursor) * number, Cursor) for number in range(len(reads))]
@@ -83,22 +129,20 @@ def vectors(
         spare, whole, last = stack_array(uint8, size_of(lanes)), count & -lanes, count - lanes
         for line in range(lines):
             own = target + line * pitch
-            operands = [operand(cursor, line, *read) for cursor, read in zip(cursors, reads, strict=True)]
+            readers = [_Reader(cursor, line, *read, lanes) for cursor, read in zip(cursors, reads, strict=True)]
             for part in range(chosen(whole < count, 0, 1), 2):
                 begin, end = chosen(part < 1, last, 0), chosen(part < 1, count, whole)
                 results = chosen(part < 1, address_of(spare) - size_of(last), own)
+                places = tuple(reader.start for reader in readers)
                 for done in range(begin, end, lanes):
-                    bits = result(operands, numbers, done, start + line * columns + done)
+                    found = [reader.read(done, place) for reader, place in zip(readers, places, strict=True)]
+                    places = tuple(place for _, place in found)
+                    bits = result([vector for vector, _ in found], numbers, start + line * columns + done)
                     stream(pointer(results + size_of(done), bits.dtype), bits, streaming)
             if whole < count:
                 store(pointer(own + size_of(last), uint8), load_bits(spare, size_of(lanes)))
 
     return kernel
-
-
-def _loaded(place: Pointer, lanes: int) -> Vector:
-    prefetch(place, MEMORY_RUN_BYTES, lanes * place.dtype.size)
-    return load_bits(place, lanes)
 
 
 def _value(bits: Vector, dtype: DType, paired: bool) -> Vector:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from opwright.backends import Step
-from opwright.backends.cpu.elementwise.map_layout import Operand, map_layout, operands_of, operations, tile_positions
+from opwright.backends.cpu.elementwise.map_layout import Operand, map_layout, operands_of, tile_positions
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.layout.microkernels import FEWEST_SHUFFLED
 from opwright.backends.cpu.layout.strided import Grain, Tiled, is_computed, memory_order
@@ -66,7 +66,7 @@ def prepare(loop: Map, inputs: Sequence[Meta | Array], out: Meta | Array | None)
     operands, repeats = operands_of(loop, [*map(Meta.of, inputs)]), loop.repeat != (1, 1)
     # In place, each line has just been read into the cache.
     streaming = not repeats and all(out is not x for x in inputs) and should_stream(loop.result.nbytes)
-    streaming = streaming and operations(loop) <= _MOST_STREAMED_OPERATIONS
+    streaming = streaming and _operations(loop) <= _MOST_STREAMED_OPERATIONS
     grains = [(each.view.itemsize, each.grain) for each in operands if each.grain]
     cuts_bytes = loop.pack_bits and any(grain.pitch % 8 for _, grain in grains)
     tiled = bool(grains) and not repeats and not cuts_bytes and loop.size >= FEWEST_SHUFFLED
@@ -118,6 +118,11 @@ def _work(loop: Map) -> int:
     slowest = sum(_LIBRARY_BYTES.get(node.kind, 0) * node.dtype.size for node in expanded(loop.value).walk())
     worst = loop.size * slowest // get_num_threads()
     return greater(usual, worst) if worst > BYTES_PER_LAUNCH else usual
+
+
+def _operations(loop: Map) -> int:
+    """For each position, leaving out those that only rare arguments need."""
+    return sum(bool(node.operands) for node in expanded(loop.value).walk(eager=False))
 
 
 def reorder(loop: Map, inputs: Sequence[Meta], models: Sequence[Meta]) -> Reordering | None:

@@ -9,7 +9,6 @@ from opwright.backends.cpu.elementwise.map_layout import (
     MOST_VECTOR_BYTES,
     Code,
     Cursor,
-    Kind,
     LineRead,
     Lines,
     SpanRead,
@@ -35,7 +34,6 @@ from opwright.backends.cpu.layout.bytes_kernel import copy_bytes, memcpy
 from opwright.backends.cpu.layout.strided_kernel import Band, bands, offset_in, split, tile_of
 from opwright.core.dtypes import DType, int64, uint8
 
-_, SINGLE, PERIODIC, TRANSPOSED = map(int, Kind)
 _NEVER = -1 << 62
 
 
@@ -106,8 +104,8 @@ def _stack_space(size: int) -> Pointer:
     return Pointer(uint8, space)
 
 
-def _set_cursor(area: Pointer, number: int, place: Pointer, pitch: int = 0) -> None:
-    for field, value in enumerate(Cursor(address=address_of(place), pitch=pitch)):
+def _set_cursor(area: Pointer, number: int, cursor: Cursor) -> None:
+    for field, value in enumerate(cursor):
         view(area, int64)[words_in(Cursor) * number + field] = value
 
 
@@ -121,23 +119,23 @@ def _compute_few(code: Code, area: Pointer, spare: Pointer, start: int, count: i
 def _compute_band(layout: int, objects: int, area: Pointer, band: Band) -> None:
     words = record(layout, Lines)
     code, line, left, target = words.code, band.line, band.lines, band.target
-    few, buffers = band.columns < code.lanes, area + MOST_VECTOR_BYTES * words.count
+    few, buffers = band.columns < code.lanes, area + MOST_VECTOR_BYTES * words.read_count
     while left:
         lines = 1 if few else least(left, words.lines - split(line, words.lines)[1])
-        for number in range(words.count):
+        for number in range(words.read_count):
             read = record(words.reads + 8 * words_in(LineRead) * number, LineRead)
             place = held_array(objects, read.place, uint8) + (offset_in(read.axes, line) + band.column * read.step)
             if few and read.step:
                 copy_bytes(buffers + MOST_VECTOR_BYTES * number, place, band.columns * read.step, 0)
                 place = buffers + MOST_VECTOR_BYTES * number
-            _set_cursor(area, number, place, read.pitch)
+            _set_cursor(area, number, Cursor(address=address_of(place), pitch=read.pitch))
         start = line * words.columns + band.column
         if few:
-            spare = buffers + MOST_VECTOR_BYTES * words.count
+            spare = buffers + MOST_VECTOR_BYTES * words.read_count
             _compute_few(code, area, spare, start, band.columns, pointer(target, uint8))
         else:
             rows = lines, band.pitch, words.columns
-            call_function(code.loop, area, code.constants, target, start, band.columns, code.streaming, *rows)
+            call_function(code.loop, area, code.constants, target, start, band.columns, 0, *rows)
         line, left, target = line + lines, left - lines, target + lines * band.pitch
 
 
@@ -146,10 +144,9 @@ def by_lines() -> Callable[..., None]:
     def kernel(layout: int, objects: int, start: int, rows: int, pitch: int, length: int, buffer: int) -> None:
         """Like a gather, this writes `rows` spans of `length` bytes, here of the result that `layout` describes."""
         words = record(layout, Lines)
-        area = _stack_space(MOST_VECTOR_BYTES * (2 * words.count + 1))
+        area = _stack_space(MOST_VECTOR_BYTES * (2 * words.read_count + 1))
         for band in bands(words.columns, words.code.log_bits, start, rows, pitch, length, buffer):
             _compute_band(layout, objects, area, band)
-        finish_streams(words.code.streaming)
 
     return kernel
 
@@ -169,22 +166,26 @@ def _find_operands(
 ) -> None:
     """Set the cursors for a span of a tile with `tile` positions. Unless `in_tile` is negative, it is so far in."""
     words = record(layout, Spans)
-    for number in range(words.count):
+    for number in range(words.read_count):
         read = _span_read(words, number)
-        place, first, wanted = area + read.buffer, position - read.lag, count
-        if read.kind == SINGLE:
+        single, run, cycle = read.repeats
+        place, first, wanted, phase = area + read.buffer, position - read.lag, count, 0
+        if single:
             first, wanted = 0, 1
-        if read.kind == TRANSPOSED and in_tile >= 0:
+        elif run > 1:
+            first, phase = split(first, run)
+            wanted = split(phase + count - 1, run)[0] + 1
+        if read.transposed and in_tile >= 0:
             place = place + in_tile * read.width
-        elif read.kind == PERIODIC and tile > read.capacity:
-            place = place + split(first, read.period)[1] * read.width
+        elif cycle and tile > cycle:
+            phase = split(first, cycle)[1]
         elif read.layout:
             _gather(read, objects, area, first, wanted)
-        elif count >= words.code.lanes:
+        elif count >= words.code.lanes or single:
             place = held_array(objects, read.place, uint8) + first * read.width
         else:
             memcpy(place, held_array(objects, read.place, uint8) + first * read.width, wanted * read.width)
-        _set_cursor(area, number, place)
+        _set_cursor(area, number, Cursor(address=address_of(place), phase=phase, length=cycle or run))
 
 
 @staged
@@ -194,19 +195,19 @@ def _compute_tile(
     """Here the sizes count positions."""
     words = record(layout, Spans)
     code, in_tile = words.code, 0 if start >= words.lag else _NEVER
-    for number in range(words.count):
+    for number in range(words.read_count):
         read = _span_read(words, number)
-        if read.kind == TRANSPOSED and not in_tile:
+        if read.transposed and not in_tile:
             _gather(read, objects, area, start - read.lag, length, rows, pitch)
-        elif read.kind == PERIODIC and rows * length > read.capacity:
-            _gather(read, objects, area, 0, read.capacity)
+        elif 0 < read.repeats.cycle < rows * length:
+            _gather(read, objects, area, 0, read.repeats.cycle + code.lanes)
     for row in range(rows):
         position, left = start + row * pitch, length
         while left:
-            # A span that is streamed is whole vectors, and starts at a multiple of one.
-            unaligned = -position & code.lanes - 1 & -code.streaming
+            # Spans are whole vectors. They start at a multiple of one too, where streaming needs that.
+            unaligned = -position & code.lanes - 1 & -words.streaming
             count = least(left, unaligned if unaligned else words.extents.span)
-            if code.streaming and count > code.lanes:
+            if count > code.lanes:
                 count &= -code.lanes
             if position < words.lag:
                 count = least(count, words.lag - position)
@@ -215,7 +216,7 @@ def _compute_tile(
             else:
                 _find_operands(layout, objects, area, position, count, in_tile, rows * length)
                 if count >= code.lanes:
-                    call_function(code.loop, area, code.constants, target, position, count, code.streaming, 1, 0, 0)
+                    call_function(code.loop, area, code.constants, target, position, count, words.streaming, 1, 0, 0)
                 else:
                     _compute_few(code, area, area + words.extents.spare, position, count, target)
             position, left, in_tile = position + count, left - count, in_tile + count
@@ -236,6 +237,6 @@ def by_spans() -> Callable[..., None]:
                 target = pointer(buffer + row * (pitch if words.spread else length) + _bytes(done, log_bits), uint8)
                 lines, count = least(together, rows - row), least(tile, positions - done)
                 _compute_tile(layout, objects, area, first + row * step + done, lines, step, count, target)
-        finish_streams(words.code.streaming)
+        finish_streams(words.streaming)
 
     return kernel

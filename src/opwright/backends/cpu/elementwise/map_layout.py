@@ -1,13 +1,12 @@
 """A map as a layout: words from which machine code computes any span of its result.
 
-The expression's loop takes each operand as contiguous or as constant. `Lines` finds rows along which they all are so.
-`Spans` serves any map, by gathering the other operands into buffers.
+`Spans` serves any map. It gathers into buffers the operands that the expression's loop cannot follow by a `Mode`.
+`Lines` saves those gathers, where every operand is contiguous or constant along the rows.
 """
 
 import math
 from collections.abc import Sequence
-from enum import IntEnum
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.layout.strided import Grain, axis_table, grain_of, is_computed, layout_of
@@ -19,31 +18,60 @@ from opwright.core.symbols import lesser
 from opwright.loops import Map
 from opwright.scalar import Expr, constant
 from opwright.scalar.expression import constant_word
-from opwright.scalar.functions import expanded
 
 MOST_LANES, MOST_VECTOR_BYTES = 64, 256
 
 _FEWEST_LANES, _LEAST_VECTOR_BYTES = 8, 32
-# The buffers of a span stay in the first-level cache while the dense operands stream through it.
-_SPAN_BYTES, _LONGEST_PERIOD_BYTES = L1_TILE_BYTES // 4, L1_TILE_BYTES // 2
+# Buffers stay in the first-level cache while the dense operands stream through it.
+_SPAN_BYTES, _LONGEST_CYCLE_BYTES = L1_TILE_BYTES // 4, L1_TILE_BYTES // 2
 _ANY_LENGTH = 1 << 40
 # The transposed operands are gathered onto the stack.
 _TILE_BYTES = 256 << 10
 # Fewer positions than this do not repay finding a plane's operands.
 _LEAST_PLANE = 512
-# So many operations cost about what gathering an operand does.
-_CHEAP_OPERATIONS = 10
+
+Mode = Literal["each", "single", "stepped", "cyclic"]
+"""The expression's loop finds an element for each position, one for all, one for each run, or a cycle of them."""
+
+
+class Cursor(NamedTuple):
+    """What the expression's loop gets for each element that it reads."""
+
+    address: int
+    pitch: int = 0
+    phase: int = 0
+    """How far into a run or a cycle the first position is."""
+    length: int = 0
+    """Of a run or a cycle, which is at least a vector."""
+
+
+class Code(NamedTuple):
+    loop: Address
+    constants: Address
+    lanes: int
+    log_bits: int
+    """A position takes 2 ** this bits of the result."""
 
 
 class Operand(NamedTuple):
     """An input as the map's positions meet it."""
 
     view: Meta
-    """With an element for each position, in C order; or if it `is_single`, the one that they all share."""
-    is_single: bool = False
-    period: int = 0
-    """If this is not 0, the operand starts again after so few positions."""
+    """With an element for each position, in C order; or with no axes, for the one that they all share."""
+    leading: int = 0
+    """It repeats along so many of the first axes."""
+    trailing: int = 0
+    """The same for the last axes."""
     grain: Grain | None = None
+
+    @property
+    def period(self) -> int:
+        return math.prod(self.view.shape[self.leading :])
+
+    @property
+    def run(self) -> int:
+        """How many positions in a row share each element."""
+        return math.prod(self.view.shape[self.view.ndim - self.trailing :])
 
 
 def operands_of(loop: Map, inputs: Sequence[Meta]) -> list[Operand]:
@@ -51,9 +79,11 @@ def operands_of(loop: Map, inputs: Sequence[Meta]) -> list[Operand]:
 
 
 def _operand(loop: Map, array: Meta) -> Operand:
-    single, is_whole = Operand(Meta((), array.dtype), is_single=True), array.size == loop.size
-    if is_whole and (array.is_dense or is_computed(array)):
+    single, is_whole = Operand(Meta((), array.dtype)), array.size == loop.size
+    if is_whole and is_computed(array):
         return Operand(array, grain=grain_of(array))
+    if is_whole and array.is_dense:
+        return Operand(Meta(loop.shape, array.dtype))
     if not is_whole and array.size == 1:
         return single
     view = array if is_whole else array.broadcast_to(loop.shape)
@@ -63,30 +93,7 @@ def _operand(loop: Map, array: Meta) -> Operand:
         return Operand(view, grain=grain_of(view))
     if not moving:
         return single
-    period = math.prod(view.shape[moving[0] :])
-    is_periodic = moving[0] != long[0] and period * view.itemsize <= _LONGEST_PERIOD_BYTES
-    return Operand(view, period=period if is_periodic else 0)
-
-
-def operations(loop: Map) -> int:
-    """For each position, leaving out those that only rare arguments need."""
-    return sum(bool(node.operands) for node in expanded(loop.value).walk(eager=False))
-
-
-class Cursor(NamedTuple):
-    """What the expression's loop gets for each element that it reads."""
-
-    address: int
-    pitch: int
-
-
-class Code(NamedTuple):
-    loop: Address
-    constants: Address
-    lanes: int
-    log_bits: int
-    """A position takes 2 ** this bits of the result."""
-    streaming: int
+    return Operand(view, leading=moving[0] if moving[0] > long[0] else 0, trailing=view.ndim - 1 - moving[-1])
 
 
 class _Expression:
@@ -113,18 +120,23 @@ class _Expression:
             return len(self._constants) - 1
         return node.payload
 
-    def code(self, is_constant: Sequence[bool], lanes: int, streaming: bool) -> Code:
-        """`is_constant` tells for each input whether it stays the same along a line."""
+    def code(self, modes: Sequence[Mode], lanes: int) -> Code:
+        """There is a mode for each input."""
         loop = self._loop
-        reads = tuple([(loop.inputs[place].dtype, is_constant[place]) for place, _ in self.reads])
+        reads = tuple([(loop.inputs[place].dtype, modes[place]) for place, _ in self.reads])
         constants = self._rows, reads, loop.result.dtype, loop.pack_bits, lanes
-        return Code(
-            loop=Variant("elementwise.expression_kernel.vectors", constants),
-            constants=Words(self._constants),
-            lanes=lanes,
-            log_bits=loop.log_bits,
-            streaming=streaming,
-        )
+        variant = Variant("elementwise.expression_kernel.vectors", constants)
+        return Code(loop=variant, constants=Words(self._constants), lanes=lanes, log_bits=loop.log_bits)
+
+
+class _Access(NamedTuple):
+    """How spans read an operand."""
+
+    mode: Mode
+    elements: Meta
+    """One for each position, or for each run."""
+    run: int = 1
+    cycle: int = 0
 
 
 def map_layout(loop: Map, operands: Sequence[Operand], *, streaming: bool = False, spread: bool = False) -> Words:
@@ -135,16 +147,120 @@ def map_layout(loop: Map, operands: Sequence[Operand], *, streaming: bool = Fals
     The map's `repeat` is left to the caller.
     """
     expression = _Expression(loop)
-    lines = None if spread else _lines(loop, expression, operands, streaming)
-    return Words(lines or _spans(loop, expression, operands, streaming, spread))
+    # A shorter vector is better than spelling out an operand's runs in a buffer.
+    runs = [each.run for each in operands if each.trailing and each.run >= expression.fewest_lanes]
+    lanes = 1 << int(lesser(expression.lanes, *runs).bit_length()) - 1
+    accesses = [_access(loop, each, lanes) for each in operands]
+    gathers = any(each.mode == "each" and not each.elements.is_dense for each in accesses)
+    if gathers and not (streaming or spread) and (lines := _lines(loop, expression, operands)):
+        return Words(lines)
+    return Words(_spans(loop, expression, operands, accesses, lanes)._replace(streaming=streaming, spread=spread))
+
+
+def _access(loop: Map, operand: Operand, lanes: int) -> _Access:
+    view = operand.view
+    if not view.ndim and not is_computed(view):
+        return _Access("single", view)
+    if operand.trailing and operand.run >= lanes:
+        return _Access("stepped", view.transpose(range(view.ndim - operand.trailing)), run=operand.run)
+    if operand.leading:
+        cycle = round_up(lanes, operand.period)
+        if cycle * view.itemsize <= _LONGEST_CYCLE_BYTES and cycle + lanes <= loop.size:
+            return _Access("cyclic", view, cycle=cycle)
+    return _Access("each", view)
+
+
+class Extents(NamedTuple):
+    span: int
+    """The most positions for one call of the expression's loop."""
+    tile: int
+    """The most for which the transposed operands are gathered at once."""
+    spare: int
+    """Where in the area a result of less than a vector goes."""
+    area_bytes: int
+    """The stack space for the cursors and the buffers."""
+
+
+class Spans(NamedTuple):
+    compute: Address
+    code: Code
+    read_count: int
+    reads: Address
+    extents: Extents
+    lag: int
+    streaming: int = 0
+    spread: int = 0
+
+
+class Repeats(NamedTuple):
+    single: int
+    run: int
+    cycle: int
+    """If this is not 0, one filling of the buffer serves every span."""
+
+
+class SpanRead(NamedTuple):
+    place: int
+    width: int
+    lag: int
+    layout: Address
+    repeats: Repeats
+    transposed: int
+    buffer: int
+    """An offset in the area."""
+
+
+def tile_positions(loop: Map, operands: Sequence[Operand]) -> int:
+    """The most that the buffers of the transposed operands hold."""
+    width = sum(operands[place].view.itemsize for place, _ in _Expression(loop).reads if operands[place].grain)
+    return lesser(max(1, _TILE_BYTES // width // MOST_LANES), ceil_div(loop.size, MOST_LANES)) * MOST_LANES
+
+
+def _spans(
+    loop: Map, expression: _Expression, operands: Sequence[Operand], accesses: Sequence[_Access], lanes: int
+) -> Spans:
+    layouts = [layout_of(each.elements) for each in accesses]
+    # These have their buffers filled for each span.
+    refilled = [
+        place
+        for place, _ in expression.reads
+        if layouts[place] and accesses[place].mode in ("each", "stepped") and not operands[place].grain
+    ]
+    width = sum(operands[place].view.itemsize for place in refilled)
+    elements = max(1, _SPAN_BYTES // max(width, 1) // MOST_LANES) * MOST_LANES
+    tile = tile_positions(loop, operands) if any(each.grain for each in operands) else _ANY_LENGTH
+    span = lesser(tile, *(elements * accesses[place].run for place in refilled))
+    spare = round_up(8 * len(Cursor._fields) * len(expression.reads), CACHE_LINE)
+    end, reads = spare + MOST_VECTOR_BYTES, []
+    for place, lag in expression.reads:
+        access, transposed = accesses[place], bool(operands[place].grain)
+        read = SpanRead(
+            place=place,
+            width=access.elements.itemsize,
+            lag=lesser(lag, loop.size),
+            layout=layouts[place],
+            repeats=Repeats(single=access.mode == "single", run=access.run, cycle=access.cycle),
+            transposed=transposed,
+            buffer=end,
+        )
+        reads.append(read)
+        held = tile if transposed else elements if place in refilled else access.cycle
+        end += round_up((held + lanes) * read.width, CACHE_LINE)
+    return Spans(
+        compute=Variant("elementwise.map_kernel.by_spans"),
+        code=expression.code([each.mode for each in accesses], lanes),
+        read_count=len(reads),
+        reads=Words(reads),
+        extents=Extents(span=span, tile=tile, spare=spare, area_bytes=end),
+        lag=lesser(loop.lag, loop.size),
+    )
 
 
 class Lines(NamedTuple):
     compute: Address
     code: Code
-    count: int
+    read_count: int
     reads: Address
-    """So many of `LineRead`."""
     columns: int
     lines: int
     """In a plane, through which each operand has one pitch."""
@@ -164,25 +280,17 @@ class _JointAxis(NamedTuple):
     """One for each operand."""
 
 
-def _lines(loop: Map, expression: _Expression, operands: Sequence[Operand], streaming: bool) -> Lines | None:
+def _lines(loop: Map, expression: _Expression, operands: Sequence[Operand]) -> Lines | None:
     """None where spans do better."""
-    if loop.lag or all(each.view.is_dense for each in operands) or not loop.size:
-        return None
-    axes = _joint_axes(loop.shape, operands)
-    if len(axes) < 2 or (len(axes) > 2 and axes[0].size * axes[1].size < _LEAST_PLANE):
+    axes = [] if loop.lag or not loop.size else _joint_axes(loop.shape, operands)
+    if len(axes) < 2 or axes[0].size < expression.lanes or axes[0].size * axes[1].size < _LEAST_PLANE:
         return None
     (columns, steps), lines = axes[:2]
     if any(step not in (0, each.view.itemsize) for step, each in zip(steps, operands, strict=True)):
         return None
-    lanes = expression.lanes
-    # A line's last vector overlaps the one before. That is worth more than a little only to save a cheap map a gather.
-    gathers = any(not (each.view.is_dense or each.period) for each in operands)
-    if gathers and operations(loop) <= _CHEAP_OPERATIONS:
-        while lanes > expression.fewest_lanes and columns < lanes:
-            lanes //= 2
-    elif 8 * round_up(columns, lanes) > 9 * columns:
-        return None
-    if columns < lanes or (streaming and (columns % lanes or lanes << loop.log_bits < 8 * CACHE_LINE)):
+    # A line's last vector overlaps the one before. Only a cheap map may repeat much work to save a gather.
+    is_costly = any(node.kind == "function" for node in loop.value.walk())
+    if is_costly and 8 * round_up(columns, expression.lanes) > 9 * columns:
         return None
     reads = [
         LineRead(
@@ -195,8 +303,8 @@ def _lines(loop: Map, expression: _Expression, operands: Sequence[Operand], stre
     ]
     return Lines(
         compute=Variant("elementwise.map_kernel.by_lines"),
-        code=expression.code([not step for step in steps], lanes, streaming),
-        count=len(reads),
+        code=expression.code(["each" if step else "single" for step in steps], expression.lanes),
+        read_count=len(reads),
         reads=Words(reads),
         columns=columns,
         lines=lines.size,
@@ -209,8 +317,6 @@ def _strides_over(shape: tuple[int, ...], view: Meta) -> Sequence[int] | None:
         return None
     if not view.ndim:
         return [0] * len(shape)
-    if view.is_dense:
-        return Meta(shape, view.dtype).strides
     return view.strides if view.shape == shape else None
 
 
@@ -226,96 +332,3 @@ def _joint_axes(shape: tuple[int, ...], operands: Sequence[Operand]) -> list[_Jo
         else:
             axes.append(_JointAxis(size, steps))
     return axes
-
-
-class Extents(NamedTuple):
-    span: int
-    """The most positions for one call of the expression's loop."""
-    tile: int
-    """The most for which the transposed operands are gathered at once."""
-    spare: int
-    """Where in the area a result of less than a vector goes."""
-    area_bytes: int
-    """The stack space for the cursors and the buffers."""
-
-
-class Spans(NamedTuple):
-    compute: Address
-    code: Code
-    count: int
-    reads: Address
-    """So many of `SpanRead`."""
-    extents: Extents
-    lag: int
-    spread: int
-
-
-class Kind(IntEnum):
-    PLAIN = 0
-    SINGLE = 1
-    PERIODIC = 2
-    """One filling of the buffer, with a period and a span, serves every span of a long request."""
-    TRANSPOSED = 3
-
-
-class SpanRead(NamedTuple):
-    place: int
-    width: int
-    lag: int
-    layout: Address
-    kind: int
-    period: int
-    buffer: int
-    """An offset in the area."""
-    capacity: int
-
-
-def tile_positions(loop: Map, operands: Sequence[Operand]) -> int:
-    """The most that the buffers of the transposed operands hold."""
-    width = sum(operands[place].view.itemsize for place, _ in _Expression(loop).reads if operands[place].grain)
-    return lesser(max(1, _TILE_BYTES // width // MOST_LANES), ceil_div(loop.size, MOST_LANES)) * MOST_LANES
-
-
-def _spans(loop: Map, expression: _Expression, operands: Sequence[Operand], streaming: bool, spread: bool) -> Spans:
-    layouts = [layout_of(each.view) for each in operands]
-    kinds = [_kind(each) for each in operands]
-    by_span = [
-        bool(layout) and kind in (Kind.PLAIN, Kind.PERIODIC) for layout, kind in zip(layouts, kinds, strict=True)
-    ]
-    width = sum(operands[place].view.itemsize for place, _ in expression.reads if by_span[place])
-    tile = tile_positions(loop, operands) if Kind.TRANSPOSED in kinds else _ANY_LENGTH
-    span = lesser(tile, max(1, _SPAN_BYTES // width // MOST_LANES) * MOST_LANES) if width else tile
-    spare = round_up(8 * len(Cursor._fields) * len(expression.reads), CACHE_LINE)
-    end, reads = spare + MOST_VECTOR_BYTES, []
-    for place, lag in expression.reads:
-        operand, kind = operands[place], kinds[place]
-        capacity = (
-            tile if kind == Kind.TRANSPOSED else lesser(operand.period + span, loop.size) if by_span[place] else 0
-        )
-        read = SpanRead(
-            place=place,
-            width=operand.view.itemsize,
-            lag=lesser(lag, loop.size),
-            layout=layouts[place],
-            kind=kind,
-            period=operand.period,
-            buffer=end,
-            capacity=capacity,
-        )
-        reads.append(read)
-        end += round_up((capacity + expression.lanes) * read.width, CACHE_LINE)
-    return Spans(
-        compute=Variant("elementwise.map_kernel.by_spans"),
-        code=expression.code([each.is_single for each in operands], expression.lanes, streaming),
-        count=len(reads),
-        reads=Words(reads),
-        extents=Extents(span=span, tile=tile, spare=spare, area_bytes=end),
-        lag=lesser(loop.lag, loop.size),
-        spread=spread,
-    )
-
-
-def _kind(operand: Operand) -> Kind:
-    if operand.is_single:
-        return Kind.SINGLE
-    return Kind.TRANSPOSED if operand.grain else Kind.PERIODIC if operand.period else Kind.PLAIN

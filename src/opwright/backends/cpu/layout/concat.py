@@ -24,12 +24,12 @@ from opwright.core.spec import Spec
 from opwright.core.symbols import greater, lesser
 from opwright.loops.layout import NOWHERE, Box, Concat, Copy, Line, Split, Stack, Track, Unstack
 
-MOST_STREAMS = 128
-"""More parts than this, each followed a few bytes at a time, would not stay in the first cache."""
+MOST_STREAMS = 512
+"""More parts than this, each followed a few bytes at a time, would not stay in the caches."""
 MOST_TILE_PARTS = 4096
 
 _MOST_SHUFFLED_PARTS = 8
-_FEW_PARTS, _MOVES_FOR_FEW, _MOVES = 4, (4, 16, 32), (16, 32, 64, 96, 128)
+_FEW_PARTS, _MOVES_FOR_FEW, _MOVES = 8, (4, 16, 32), (4, 8, 16, 32, 64, 96, 128)
 _FEWEST_ROWS = 64
 _LEAST_BOXED_PIECE = 32
 
@@ -127,7 +127,7 @@ def _by_tiles(loop: Stack | Unstack, whole: Spec, inputs: Sequence[Meta], *, shu
     if parts == 1:
         rows, piece = 1, rows * piece
     tile_bytes = lesser(piece, round_up(L1_TILE_BYTES, width))
-    most_parts = MOST_TILE_PARTS if shuffled else lesser(MOST_TILE_PARTS // 8, greater(1, L1_TILE_BYTES // piece))
+    most_parts = MOST_TILE_PARTS if shuffled else lesser(MOST_STREAMS, greater(1, L1_TILE_BYTES // piece))
     tile_parts = lesser(parts, most_parts)
     # A tile fills whole cache lines of each part, and uses whole ones of a transposed part.
     tile_rows = round_up(ceil_div(L1_TILE_BYTES, tile_parts * tile_bytes), ceil_div(2 * CACHE_LINE, piece))

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from opwright.backends.cpu.jit.control import bisected, chosen
-from opwright.backends.cpu.jit.frame import read, read_rows, record, scratch, sizes, tensor
+from opwright.backends.cpu.jit.control import bisected, both_ways, chosen
+from opwright.backends.cpu.jit.frame import held_array, objects_of, read, read_rows, record, scratch, sizes, tensor
 from opwright.backends.cpu.jit.simd import (
     address_of,
     divide,
@@ -82,14 +82,15 @@ def _copy_exactly(call: int, size: RowSizes, start: int, left: int) -> None:
     row, column = split(start, starts[size.parts])
     part = bisected(0, size.parts, lambda part: starts[part + 1] <= column)
     skipped = column - starts[part]
-    while left:
-        own = tensor(call, part + 1 - size.joins, uint8)
-        piece, whole = starts[part + 1] - starts[part], tensor(call, size.joins * size.parts, uint8) + start
-        count, own = least(left, piece - skipped), own + (row * piece + skipped)
-        copy_bytes(whole if size.joins else own, own if size.joins else whole, count, size.streaming)
-        start, left, skipped, part = start + count, left - count, 0, part + 1
-        if part == size.parts:
-            row, part = row + 1, 0
+    objects, whole = objects_of(call) + 8 * (1 - size.joins), tensor(call, size.joins * size.parts, uint8) + start
+    for joins in both_ways(size.joins > 0):
+        while left:
+            piece = starts[part + 1] - starts[part]
+            count, own = least(left, piece - skipped), held_array(objects, part, uint8) + (row * piece + skipped)
+            copy_bytes(whole if joins else own, own if joins else whole, count, size.streaming)
+            whole, left, skipped, part = whole + count, left - count, 0, part + 1
+            if part == size.parts:
+                row, part = row + 1, 0
 
 
 def rows(unrolled: int, move: int) -> Callable[..., int]:
