@@ -156,7 +156,7 @@ def test_a_transpose_that_writes_its_own_padding(dtype):
         check(rng, ow.format_cast, values(rng, (2, channels, 7, 23), dtype), source="NCHW", target="NC1HWC0", c0=c0)
 
 
-@pytest.mark.parametrize("widths", [(3, 1), (1, 0, 2, 1), (13, 1, 5), (5, 16, 9, 7, 12), (40, 90, 61)])
+@pytest.mark.parametrize("widths", [(3, 1), (1, 0, 2, 1), (13, 1, 5), (5, 16, 9, 7, 12), (40, 90, 61), (3,) * 9, (5, 8) * 9])
 def test_narrow_parts(widths):
     rng = np.random.default_rng(0)
     x = values(rng, (700_001 // sum(widths), sum(widths)), "uint8")
@@ -181,3 +181,12 @@ def test_more_parts_than_a_tile_holds():
     parts = ow.unpack(x, axis=1)
     assert np.array_equal(parts, x.T)
     assert np.array_equal(ow.pack(parts, axis=1), x)
+
+
+@pytest.mark.parametrize("widths", [(64, 192), (9000, 0, 70, 20_001), (300, 41), (1, 2) * 300])
+def test_parts_of_a_streamed_result(widths, monkeypatch):
+    monkeypatch.setattr("opwright.backends.cpu.runtime.jobs.STREAMING_BYTES", 0)
+    rng = np.random.default_rng(0)
+    x = values(rng, (500_001 // sum(widths), sum(widths)), "uint8")
+    check(rng, ow.concat, tuple(np.split(x, np.cumsum(widths[:-1]), 1)), axis=1)
+    check(rng, ow.split, x, sizes=widths, axis=1)

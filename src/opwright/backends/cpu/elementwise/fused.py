@@ -24,8 +24,8 @@ Take = Callable[[Iterator[Array]], Array]
 """Makes one of a loop's arrays from as many of the fused loop's inputs as it needs."""
 
 
-def prepare(loop: Fused, inputs: Sequence[Any], out: Any) -> Step:
-    if (step := scatter.prepare_gathered(loop, [*map(Meta.of, inputs)])) is not None:
+def prepare(loop: Fused, inputs: Sequence[Meta], out: Meta | None) -> Step:
+    if (step := scatter.prepare_gathered(loop, inputs)) is not None:
         return step
     models, takes = _inputs(loop, iter(inputs))
     step = cpu.prepare(loop.loop, models, out)
@@ -37,22 +37,22 @@ def prepare(loop: Fused, inputs: Sequence[Any], out: Any) -> Step:
     return fused
 
 
-def _inputs(loop: Loop, given: Iterator[Any]) -> tuple[list[Any], list[Take]]:
+def _inputs(loop: Loop, given: Iterator[Meta]) -> tuple[list[Meta], list[Take]]:
     """What to plan a loop for, and how to make the arrays that it runs on."""
     inner, producers = (loop.loop, loop.producers) if isinstance(loop, Fused) else (loop, [None] * len(loop.inputs))
     pairs = [_input(spec, producer, given) for spec, producer in zip(inner.inputs, producers, strict=True)]
     return [model for model, _ in pairs], [take for _, take in pairs]
 
 
-def _input(spec: Spec, producer: Loop | None, given: Iterator[Any]) -> tuple[Any, Take]:
+def _input(spec: Spec, producer: Loop | None, given: Iterator[Meta]) -> tuple[Meta, Take]:
     if producer is None:
         return next(given), next
     if isinstance(producer, Gather):
-        return _gathered(producer, spec, Meta.of(next(given)), Meta.of(next(given)))
+        return _gathered(producer, spec, next(given), next(given))
     models, takes = _inputs(producer, given)
     inner = producer.loop if isinstance(producer, Fused) else producer
     assert isinstance(inner, Map)
-    operands = operands_of(inner, [*map(Meta.of, models)])
+    operands = operands_of(inner, models)
     grain = None if inner.pack_bits else next((each.grain for each in operands if each.grain), None)
     return Computed(spec, map_layout(inner, operands), grain), lambda arrays: held([take(arrays) for take in takes])
 
@@ -70,4 +70,4 @@ def _gathered(loop: Gather, spec: Spec, source: Meta, indices: Meta) -> tuple[Co
     return Computed(spec, gathered_layout(loop, source)), take
 
 
-LOOPS = {Fused: Planner(prepare)}
+LOOPS = {Fused: Planner(prepare, takes_metas=True)}
