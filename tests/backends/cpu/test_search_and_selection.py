@@ -96,7 +96,7 @@ def test_run_length_decode(rng):
     if outer > 1 and (outer > 3 or rng.random() < 0.5):
         lengths = lengths[: 30_000 // outer] % 4
     if rng.random() < 0.1:
-        lengths, inner = lengths[:9] % 5, 9000
+        lengths, outer, inner = lengths[:9] % 5, min(outer, 3), 9000
     dtype = pick(rng, names("integers"))
     lengths = np.minimum(lengths, min(np.iinfo(dtype).max, 2**20)).astype(dtype)
     x, size = values(rng, (outer, len(lengths), inner), pick(rng, names("all"))), pick(rng, [None, int(lengths.sum())])
