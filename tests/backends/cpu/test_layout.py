@@ -156,7 +156,9 @@ def test_a_transpose_that_writes_its_own_padding(dtype):
         check(rng, ow.format_cast, values(rng, (2, channels, 7, 23), dtype), source="NCHW", target="NC1HWC0", c0=c0)
 
 
-@pytest.mark.parametrize("widths", [(3, 1), (1, 0, 2, 1), (13, 1, 5), (5, 16, 9, 7, 12), (40, 90, 61), (3,) * 9, (5, 8) * 9])
+@pytest.mark.parametrize(
+    "widths", [(3, 1), (1, 0, 2, 1), (13, 1, 5), (5, 16, 9, 7, 12), (40, 90, 61), (3,) * 9, (5, 8) * 9]
+)
 def test_narrow_parts(widths):
     rng = np.random.default_rng(0)
     x = values(rng, (700_001 // sum(widths), sum(widths)), "uint8")

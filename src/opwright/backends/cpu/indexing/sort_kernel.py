@@ -151,7 +151,7 @@ def by_owners(index: DType, position: DType) -> Callable[..., None]:
             return
         below = 0
         for start, length, mine, count in chunks():
-            for done, lanes in in_vectors(chosen(low > 0, length, 0), 32):
+            for done, lanes in in_vectors(length if low else 0, 32):
                 below += set_bits(lane_mask(is_below(load(indices + (start + done), lanes), low)))
             for done, lanes in in_vectors(count, 4):
                 for slot in checked(indices + start, [mine[done + turn] for turn in range(lanes)], size.slots):

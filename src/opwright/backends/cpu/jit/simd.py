@@ -24,11 +24,11 @@ from opwright.backends.cpu.machine import CACHE_LINE
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, bool_, int64, uint8
 
 
-def least(a: int, b: int) -> Any:
+def least(a: Any, b: Any) -> Any:
     return apply_primitive("minimum", word(a), word(b))
 
 
-def most(a: int, b: int) -> Any:
+def most(a: Any, b: Any) -> Any:
     return apply_primitive("maximum", word(a), word(b))
 
 
