@@ -5,7 +5,6 @@ that goes with the layout holds the producer's own inputs, as objects.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from opwright.backends import Step, cpu
 from opwright.backends.cpu.elementwise.map_layout import map_layout, operands_of

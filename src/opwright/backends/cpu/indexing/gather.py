@@ -390,8 +390,9 @@ def _prepare_put(loop: PutAlong, inputs: Sequence[Meta], out: Meta | None) -> St
     (target, indices, updates), (_, count, inner) = inputs, loop.updates.around(loop.axis)
     has_updates = loop.updates.nbytes and loop.target.nbytes
     has_long_slices = loop.indices.size == count and inner * target.itemsize >= LONG_PIECE
-    # A transposed target is quicker to copy as a whole.
-    if has_updates and has_long_slices and not grain_of(target):
+    # A transposed target is quicker to copy as a whole, but only a take reads transposed updates in panels.
+    needs_panels = grain_of(updates) and inner * CACHE_LINE > _CACHED_BYTES and 2 * count > target.shape[loop.axis]
+    if has_updates and has_long_slices and (needs_panels or not grain_of(target)):
         return sort.with_native_indices(loop.lookup, indices, _replacer(loop, target, updates))
     fill = copy.prepare(Reshape(loop.target, loop.target), [target], out)
     walk = _Walk(loop.lookup, _dense(loop.target), loop.updates.sizes, loop.index_sizes, layout_of(updates))
