@@ -208,7 +208,7 @@ def varies(value: object) -> bool:
 
 def symbols_in(value: Any) -> list[Symbol]:
     """Through tuples and lists."""
-    if isinstance(value, tuple | list):
+    if issubclass(type(value), tuple | list):
         return [symbol for item in value for symbol in symbols_in(item)]
     return [value] if type(value) is Symbol else []
 

@@ -2,20 +2,22 @@
 
 import difflib
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from os import PathLike
 from typing import Any, overload
 
 import numpy as np
 
+from opwright.backends.cpu.runtime.replay import Replayer
 from opwright.core.errors import DTypeError, ShapeError
-from opwright.core.handlers import keep_plan, settings
+from opwright.core.handlers import keep_plan
 from opwright.core.registry import GRAPH_WRITERS
 from opwright.graph import drawing, pickling
 from opwright.graph.building import gradients
 from opwright.graph.building.builder import Builder
 from opwright.graph.building.value import Value
+from opwright.graph.running.engines import on_numpy
 from opwright.graph.running.feeds import checked_feeds
-from opwright.graph.running.replays import Replays
 from opwright.graph.running.runner import Runner
 
 
@@ -27,7 +29,6 @@ class Graph(Builder):
         self.outputs: dict[str, Value] = {}
         """What a run returns by default, and what a saved model gives."""
         self._runners: dict[Any, Any] = {}
-        self._replays = Replays()
 
     def output(self, value: Value, name: str) -> Value:
         """Name a value, and make it one of the graph's outputs."""
@@ -61,17 +62,30 @@ class Graph(Builder):
         if type(feeds) is not dict and not isinstance(feeds, Mapping | None):
             raise DTypeError("feeds", f"is a {type(feeds).__name__}", "a dict from names or values to arrays")
         asked, keys, arrays = self._asked(outputs), tuple(feeds or ()), tuple(feeds.values() if feeds else ())
-        if results := self._replays.replay(None, arrays, keys, asked, fuse, backend, settings()):
-            return dict(zip(asked, results))  # noqa: B905 (it would take 0.2 us)
-        fed = {self.find(key, "feeds"): array for key, array in (feeds or {}).items()}
-        if len(fed) < len(feeds or {}):
-            raise ShapeError("feeds", f"has two names for one value among {list(feeds or {})}", "one array for each")
-        runner = self._runner([self.find(key, "outputs") for key in asked], list(fed), fuse, backend)
-        run = runner.run_for(checked := checked_feeds(fed))
-        found = dict(zip(asked, run(checked), strict=True))
-        if backend == "cpu" and all(type(each) is np.ndarray for each in arrays):
-            self._replays.learn(run, lambda _, arrays: tuple(run(arrays)), arrays, keys, asked, fuse, backend)
-        return found
+        results = self._replayer.replay(None, arrays, keys, asked, fuse, backend)
+        if results is None and backend == "cpu" and all(type(each) is np.ndarray for each in arrays):
+            results = self._replayer.run(self._rehearse, None, arrays, keys, asked, fuse, backend)
+        elif results is None:
+            runner, checked = self._prepared(arrays, keys, asked, fuse, backend)
+            results = runner(checked)
+        return dict(zip(asked, results))  # noqa: B905 (it would take 0.2 us)
+
+    @cached_property
+    def _replayer(self) -> Replayer:
+        """For runs on NumPy arrays, whose scripts check the feeds too."""
+        return Replayer()
+
+    def _rehearse(self, _: None, *arguments: Any) -> Sequence[Any]:
+        runner, checked = self._prepared(*arguments)
+        return runner.rehearse_on(on_numpy("cpu"), checked, ())
+
+    def _prepared(
+        self, arrays: Sequence[Any], keys: Sequence[Any], asked: Sequence[Any], fuse: bool, backend: str
+    ) -> tuple[Runner, list[Any]]:
+        fed = {self.find(key, "feeds"): array for key, array in zip(keys, arrays, strict=True)}
+        if len(fed) < len(keys):
+            raise ShapeError("feeds", f"has two names for one value among {list(keys)}", "one array for each")
+        return self._runner([self.find(key, "outputs") for key in asked], list(fed), fuse, backend), checked_feeds(fed)
 
     def explain(self, outputs: Sequence[str | Value] | None = None) -> str:
         """The kernels that a run launches, with the nodes that each fuses. The inputs' sizes must be known."""

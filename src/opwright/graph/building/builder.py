@@ -17,7 +17,7 @@ from opwright.core.operator import Operator
 from opwright.core.parameters import Array
 from opwright.core.registry import FUNCTIONS
 from opwright.core.spec import Spec
-from opwright.core.symbols import fixed, substituted, symbols_in, varies
+from opwright.core.symbols import Symbol, fixed, substituted, symbols_in, varies
 from opwright.graph.building.constants import interned
 from opwright.graph.building.node import (
     DEFAULT,
@@ -83,7 +83,7 @@ class Builder:
     def from_sizes(self, maker: Callable[..., Array], shape: Sequence[int], dtype: DType, sizes: Any) -> Value:
         """The constant `maker(sizes, dtype)`, which is dense and has this shape. The sizes may be symbols."""
         if not any(map(varies, symbols_in(sizes))):
-            return self.shared_constant(maker(fixed(sizes), dtype.numpy))
+            return self.shared_constant(interned(maker(fixed(sizes), dtype.numpy)))
         node = Node(None, attributes={"shape": tuple(shape), "sizes": sizes}, label=self._label, maker=maker)
         node.is_constant = node.varies_with_sizes = True
         return self.append(node, [Spec(tuple(shape), dtype)]).outputs[0]
@@ -193,7 +193,7 @@ class Builder:
         computed: dict[Node, Sequence[Array]] = {}
         for node in nodes:
             arrays = [(each.node.contents or computed[each.node])[each.index] for each in node.inputs]
-            chosen = "reference" if _is_shape_arithmetic(node) else backend or self._backend
+            chosen = "reference" if is_shape_arithmetic(node) else backend or self._backend
             with within(None):
                 computed[node] = evaluate(node, arrays, chosen)
             for each in node.inputs:
@@ -208,7 +208,7 @@ class Builder:
     def append(self, node: Node, outputs: Sequence[Spec]) -> Node:
         """The node, or else an equal call that the graph has already."""
         # Attributes go by their text, since 0.0 equals -0.0, and 1 equals 1.0.
-        attributes = substituted([*node.attributes.items()], lambda x: f"symbol {id(x)}" if varies(x) else int(x))
+        attributes = substituted([*node.attributes.items()], lambda x: f"symbol {id(x)}")
         identity = node.op, tuple(map(id, node.inputs)), node.counts, repr(attributes)
         earlier = node if node.op is None else self._by_identity.setdefault(identity, node)
         if earlier is not node and (self.merges or node.is_constant):
@@ -270,9 +270,9 @@ def _casts_nothing(node: Node) -> bool:
     )
 
 
-def _is_shape_arithmetic(node: Node) -> bool:
+def is_shape_arithmetic(node: Node) -> bool:
     """On a few integers every backend gives the same bits, and the reference compiles nothing."""
-    return all(x.has_sizes and x.size <= 64 and x.dtype.part.kind != "float" for x in (*node.inputs, *node.outputs))
+    return all(x.has_sizes and x.dtype.part.kind != "float" and x.size <= 64 for x in (*node.inputs, *node.outputs))
 
 
 def numbered(value: Value) -> str:
@@ -280,4 +280,4 @@ def numbered(value: Value) -> str:
 
 
 def _is_size(size: Any) -> bool:
-    return size is None or (is_integer(size) and 0 <= size <= INTEGER_LIMIT)
+    return size is None or type(size) is Symbol or (is_integer(size) and 0 <= size <= INTEGER_LIMIT)

@@ -2,19 +2,22 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from opwright.core.attributes import INTEGER_LIMIT, is_integer
 from opwright.core.errors import DTypeError, IndexRangeError, ShapeError
+from opwright.core.function import declaration
 from opwright.core.registry import FUNCTIONS
 from opwright.core.spec import Spec
+from opwright.core.symbols import Symbol
 from opwright.graph.building.node import Macro
 from opwright.graph.building.value import Value
 
 # A macro's attributes are plain, so each item of a key is its kind, and a start, a stop and a step.
 _INTEGER, _SLICE, _NEW_AXIS, _ELLIPSIS = range(4)
+_WHOLE = slice(0, INTEGER_LIMIT, 1)
 
 
 def indexed(x: Value, key: Any) -> Any:
@@ -42,6 +45,8 @@ def _encoded(item: Any) -> tuple[int, int, int, int]:
 
 
 def _clamped(number: Any) -> int:
+    if type(number) is Symbol and -INTEGER_LIMIT <= number <= INTEGER_LIMIT:
+        return cast(int, number)
     return max(-INTEGER_LIMIT, min(operator.index(number), INTEGER_LIMIT))
 
 
@@ -62,16 +67,25 @@ def _resolved(shape: Sequence[int | None], key: Sequence[int]) -> list[tuple[Any
                 raise IndexRangeError("the index", f"holds {start}", f"{-size} to {size - 1}")
             resolved.append(((), slice(start, start + 1 or INTEGER_LIMIT, 1)))
         elif kind == _SLICE:
-            resolved.append((size and len(range(size)[start:stop:step]), slice(start, stop, step)))
+            resolved.append((_length(size, slice(start, stop, step)), slice(start, stop, step)))
         else:
             resolved.append((1, None))
     return resolved
 
 
+def _length(size: int | None, part: slice) -> Any:
+    if part == _WHOLE:
+        return size
+    cut = {"starts": (part.start,), "stops": (part.stop,), "steps": (part.step,)}
+    return declaration(FUNCTIONS["slice"]).infer(Spec((size,), "uint8"), **cut).shape[0]
+
+
 def _expand(x: Value, key: Sequence[int]) -> list[Value]:
     resolved = _resolved(x.sizes, key)
     parts = [part for _, part in resolved if part is not None]
-    if any(range(size)[part] != range(size) for size, part in zip(x.sizes, parts, strict=True)):
+    if any(
+        _length(size, part) != size or (part.step < 0 and size > 1) for size, part in zip(x.sizes, parts, strict=True)
+    ):
         starts, stops, steps = zip(*((part.start, part.stop, part.step) for part in parts), strict=True)
         x = FUNCTIONS["slice"](x, starts=starts, stops=stops, steps=steps)
     shape = tuple(size for size, _ in resolved if size != ())

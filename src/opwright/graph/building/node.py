@@ -35,8 +35,12 @@ class NotYetKnownError(Exception):
     """What a macro asked of a value is known only when the graph runs."""
 
     def __init__(self, value: "Value", what: str) -> None:
-        super().__init__(f"the {what} of {value!r} will be known only when the graph runs")
+        super().__init__(value, what)
         self.value, self.what = value, what
+
+    def __str__(self) -> str:
+        """Only on demand, since to write out a symbol fixes it."""
+        return f"the {self.what} of {self.value!r} will be known only when the graph runs"
 
 
 def _stay(value: "Value", **_: str) -> Sequence["Value"]:

@@ -41,8 +41,7 @@ class Device:
 
 def launcher(device: Device, loop: Loop, results: Sequence[Spec], keeps_order: bool, inputs: Sequence[Any]) -> Launch:
     """For inputs with the layouts of these."""
-    models = views_of(inputs, Meta.of) if keeps_order and cpu.takes_metas(loop) else inputs
-    reordered = in_memory_order(loop, models, None, results) if keeps_order else None
+    reordered = in_memory_order(loop, views_of(inputs, Meta.of), None, results) if keeps_order else None
     step: Any = device.prepare(reordered.loop, reordered.inputs) if reordered else device.prepare(loop, inputs)
     if any(size is None for each in results for size in each.sizes):
         return step  # type: ignore[no-any-return]

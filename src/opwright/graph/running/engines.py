@@ -3,10 +3,13 @@
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from importlib import import_module
-from typing import Any, Protocol
+from operator import getitem
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from opwright.backends.cpu.runtime.rehearsal import in_python
+from opwright.backends.cpu.runtime.replay import Replayer
 from opwright.core import handlers, transforms
 from opwright.core.errors import ShapeError
 from opwright.core.parameters import Array
@@ -16,16 +19,44 @@ from opwright.graph.building.value import Value
 from opwright.graph.running.devices import host
 from opwright.graph.running.program import Program
 
+if TYPE_CHECKING:
+    from opwright.graph.running.runner import Runner
+
 Run = Callable[[Sequence[Any]], list[Any]]
 
 
-class Engine(Protocol):
+class Engine:
+    def run(self, runner: "Runner", arrays: Sequence[Any], sizes: Sequence[int]) -> list[Any]:
+        return runner.run_on(self, arrays, sizes)
+
+    def rehearser(self, arrays: Sequence[Any]) -> Callable[["Runner", Sequence[Any], Sequence[int]], list[Any]]:
+        """`run` as part of another script, for the stand-ins of such arrays."""
+        if self.runs_directly(arrays):
+            return lambda runner, arrays, sizes: runner.rehearse_on(self, arrays, sizes)
+        return lambda runner, *given: items_of(in_python(self.run, runner, *given), len(runner.outputs))
+
+    def runs_directly(self, arrays: Sequence[Any]) -> bool:
+        """Whether `run` would do no more than replay the program."""
+        return False
+
+    def new_replayer(self) -> Replayer | None:
+        """None if its runs cannot be rehearsed. They are then planned for each layout."""
+        return None
+
     def layout(self, array: Any) -> Hashable:
-        """All about an array that a run depends on."""
+        """All about an array that a plan depends on."""
+        raise NotImplementedError
 
-    def on_host(self, array: Any) -> Array: ...
+    def on_host(self, array: Any) -> Array:
+        raise NotImplementedError
 
-    def compile(self, inputs: Sequence[Value], outputs: Sequence[Value], *, fuse: bool, fresh: bool) -> Run: ...
+    def compile(self, inputs: Sequence[Value], outputs: Sequence[Value], *, fuse: bool, fresh: bool) -> Run:
+        raise NotImplementedError
+
+
+def items_of(results: Any, count: int) -> list[Any]:
+    """Of a list, or of its stand-in."""
+    return [in_python(getitem, results, place) for place in range(count)]
 
 
 def engine_for(arrays: Sequence[Any], backend: str) -> Engine:
@@ -40,9 +71,15 @@ def engine_for(arrays: Sequence[Any], backend: str) -> Engine:
     return on_numpy(backend)
 
 
-class OnNumPy:
+class OnNumPy(Engine):
     def __init__(self, name: str) -> None:
-        self.device = host(name)
+        self.name, self.device = name, host(name)
+
+    def runs_directly(self, arrays: Sequence[Any]) -> bool:
+        return self.name == "cpu"
+
+    def new_replayer(self) -> Replayer | None:
+        return Replayer() if self.name == "cpu" else None
 
     def layout(self, array: Array) -> Hashable:
         return array.dtype, array.shape, array.strides
@@ -59,7 +96,7 @@ on_numpy = cache(OnNumPy)
 transforms.GRADIENT_FUSERS["torch"] = lambda: import_module("opwright.graph.running.torch_gradients").fused
 
 
-class NodeByNode:
+class NodeByNode(Engine):
     """Ordinary calls, for arrays whose framework must see each one."""
 
     def __init__(

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from opwright.arrays.coercion import adopted, as_array
+from opwright.backends.cpu.runtime.rehearsal import StandIn
 from opwright.core import handlers
 from opwright.core.dtypes import as_dtype
 from opwright.core.errors import DTypeError
@@ -14,12 +15,12 @@ from opwright.graph.building.value import Value
 
 
 def spec_of(array: Any, name: str = "") -> Spec:
-    """Of an array of any framework."""
+    """Of an array of any framework. Dask has NaN for an unknown size."""
     if type(array).__module__.startswith("torch"):
         from opwright.arrays import torch_dtypes
 
         return torch_dtypes.spec_of(array, name)
-    return Spec(tuple(size if size == size else None for size in array.shape), array.dtype, name)
+    return Spec(tuple(None if type(size) is float else size for size in array.shape), array.dtype, name)
 
 
 def checked_feeds(feeds: Mapping[Value, Any]) -> list[Any]:
@@ -29,7 +30,7 @@ def checked_feeds(feeds: Mapping[Value, Any]) -> list[Any]:
         array = given
         if type(given).__module__.startswith("opwright.graph"):
             raise DTypeError(value.graph.name_of(value), "is fed a graph value", "an array, outside any fused function")
-        if type(given) is not np.ndarray and not handlers.is_foreign(given):
+        if type(given) not in (np.ndarray, StandIn) and not handlers.is_foreign(given):
             array = as_array(value.graph.name_of(value), given)
             if not isinstance(given, np.ndarray | np.generic) and array.dtype.kind in "biufc":
                 array = adopted(array, value.dtype)

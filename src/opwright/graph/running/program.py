@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from opwright.backends import cpu
 from opwright.backends.cpu.runtime.rehearsal import StandIn, asking, made
 from opwright.backends.meta import Meta
 from opwright.core.errors import OpError
@@ -70,7 +69,7 @@ class Program:
         if kernel.loop is None:
             (source,), (result,) = kernel.reads, kernel.writes
             launch = _viewer(device.reshape if result.size == source.size else device.broadcast, result.sizes)
-        elif asking() and (self.is_long or not all(map(_has_known_layout, inputs)) or not cpu.takes_metas(kernel.loop)):
+        elif asking() and (self.is_long or not all(map(_has_known_layout, inputs))):
             launch = as_subroutine(device, kernel, keeps_order)
         else:
             launch = launcher(device, kernel.loop, [each.spec for each in kernel.writes], keeps_order, inputs)

@@ -10,8 +10,7 @@ from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
-from opwright.backends import cpu
-from opwright.backends.cpu.runtime.rehearsal import for_exact_sizes, in_python, made
+from opwright.backends.cpu.runtime.rehearsal import in_python, made
 from opwright.backends.cpu.runtime.replay import Replayer
 from opwright.backends.meta import Meta
 from opwright.core.dtypes import DType
@@ -69,14 +68,8 @@ class _Subroutine:
             raise
 
     def _run(self, _: None, arrays: Sequence[Any], sizes: Sequence[int]) -> Any:
-        def plan(arrays: Sequence[Any], sizes: Sequence[int]) -> Any:
-            loop, results, keeps_order = _Filling(self._text, self._objects, sizes).load()
-            launch = launcher(self._device, loop, results, keeps_order, arrays)
-            return lambda arrays, _: tuple(launch(*arrays))
-
-        if not cpu.takes_metas(_Filling(self._text, self._objects, sizes).load()[0]):
-            return for_exact_sizes(plan, arrays, sizes)
-        return plan(arrays, sizes)(arrays, sizes)
+        loop, results, keeps_order = _Filling(self._text, self._objects, sizes).load()
+        return tuple(launcher(self._device, loop, results, keeps_order, arrays)(*arrays))
 
 
 def as_subroutine(device: Device, kernel: Kernel, keeps_order: bool) -> Launch:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from opwright.core.symbols import fixed, symbols_in
 from opwright.graph.tracing.guards import BOUND, MISSING, Guards
 from opwright.graph.tracing.kinds import (
     impurity,
@@ -38,6 +39,7 @@ from opwright.graph.tracing.reads import (
     is_key,
     returned_by,
 )
+from opwright.graph.tracing.sizes import as_integers
 from opwright.graph.tracing.tracer import Tracer, UntraceableError
 
 _ITERATING = enumerate, zip, reversed, iter, list, tuple
@@ -54,6 +56,8 @@ class Effects(Reads):
         """The outside containers that the function changes, with their labels and what they held before."""
         self.in_doubt: Sequence[Any] = ()
         """The operands of the call under way, if only its result can show that a tracer was among them."""
+        self.tells_symbols_apart = False
+        """Whether it has done something that a plain integer would answer in another way."""
 
     # Writes
 
@@ -89,35 +93,33 @@ class Effects(Reads):
 
     def changes(self, holder: Any, label: str, earlier: Any = MISSING, value: Any = MISSING) -> None:
         """A write can be left out of later calls only if it leaves all as it was."""
-        if value is MISSING or not (value is earlier or (is_immutable(earlier) and same(value, earlier))):
+        if value is MISSING or not (value is earlier or (is_immutable(earlier) and same(fixed(value), earlier))):
             self.give_up(f"changes {label}")
-            self._keep_earlier(holder, label)
+        self._keep_earlier(holder, label)
 
     def _keep_earlier(self, holder: Any, label: str) -> None:
         if id(holder) not in self.written and is_a(holder, list | dict | deque | set | CellType):
-            earlier = (
-                dict(holder)
-                if is_a(holder, dict)
-                else gc.get_referents(holder)
-                if type(holder) is CellType
-                else list(holder)
-            )
-            self.written[id(holder)] = holder, label, earlier
+            self.written[id(holder)] = holder, label, dict(holder) if is_a(holder, dict) else _held_by(holder)
 
     def undo_leaks(self) -> list[str]:
         """Put back the outside values that tracers have taken the place of, and say which they are."""
         leaks = [each for each in self.written.values() if _holds_tracer(each[0], each[2], self.guards)]
         for holder, _, earlier in leaks:
-            if type(holder) is CellType:
-                holder.cell_contents = earlier[0] if earlier else None
-            elif is_a(holder, dict):
-                for key in holder.keys() - earlier.keys():
-                    del holder[key]
-                holder.update(earlier)
-            else:
-                holder.clear()
-                (holder.update if is_a(holder, set) else holder.extend)(earlier)
+            _refill(holder, earlier)
         return [label for _, label, _ in leaks]
+
+    def undo_writes(self) -> None:
+        for holder, _, earlier in self.written.values():
+            _refill(holder, earlier)
+
+    def replace_symbols(self) -> None:
+        """Those that the function has stored outside."""
+        for holder, _, earlier in self.written.values():
+            items = [*holder.items()] if is_a(holder, dict) else _held_by(holder)
+            start = len(earlier) if id(holder) in self._logs else 0
+            if symbols_in(items[start:]):
+                items[start:] = map(as_integers, items[start:])
+                _refill(holder, dict(items) if is_a(holder, dict) else items)
 
     # Operators and calls
 
@@ -213,6 +215,7 @@ class Effects(Reads):
         if function is len:
             return self.length(first)
         if function is type and not rest:
+            self.tells_symbols_apart |= type(first) not in (tuple, list) and bool(symbols_in(first))
             return type(first)
         if function is isinstance or function is callable:
             self.look_through(rest)
@@ -259,6 +262,22 @@ class Effects(Reads):
         if name in _VIEW_METHODS and is_immutable(given := tuple(arguments)):
             return self._view(array, f".{name}(*{self.guards.constant(given)})", method(*given))
         return MISSING
+
+
+def _held_by(holder: Any) -> list[Any]:
+    return gc.get_referents(holder) if type(holder) is CellType else list(holder)
+
+
+def _refill(holder: Any, items: Any) -> None:
+    if type(holder) is CellType:
+        holder.cell_contents = items[0] if items else None
+    elif is_a(holder, dict):
+        for key in [key for key in holder if key not in items or symbols_in(key)]:
+            del holder[key]
+        holder.update(items)
+    else:
+        holder.clear()
+        (holder.update if is_a(holder, set) else holder.extend)(items)
 
 
 def _may_be_tracer(value: Any) -> bool:

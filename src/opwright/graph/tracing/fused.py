@@ -10,21 +10,22 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
 from opwright.arrays.coercion import plain_array
+from opwright.backends.cpu.runtime.replay import Replayer
 from opwright.core import handlers
 from opwright.core.errors import DTypeError
 from opwright.graph.graph import Graph
-from opwright.graph.running.engines import Run
-from opwright.graph.running.replays import Replays
-from opwright.graph.tracing.guards import Check, are_alike
+from opwright.graph.running.engines import engine_for
+from opwright.graph.running.runner import Runner
+from opwright.graph.tracing.guards import Check, are_alike, share_contents
 from opwright.graph.tracing.kinds import is_tensor
 from opwright.graph.tracing.reads import Wrapper
-from opwright.graph.tracing.trace import Trace, Traced
-from opwright.graph.tracing.trees import form_of
+from opwright.graph.tracing.trace import Arguments, Trace, Traced
+from opwright.graph.tracing.trees import is_size
 from opwright.graph.tracing.watcher import CAN_WATCH, watching
 
 Parameters = ParamSpec("Parameters")
@@ -34,6 +35,9 @@ Result = TypeVar("Result")
 _REPLAYED = frozenset((int, float, bool, str, types.NoneType))
 _NUMPY, _PLAIN_NUMPY = (np.ndarray, np.generic), (np.memmap, np.generic)
 _STATES_KEPT = 8
+"""For any one set of sizes."""
+_TRACES_KEPT = 256
+"""For one signature. A function that fixes a size has a trace for each."""
 _NEW_PYTHON = "runs on a Python whose instructions are not known"
 
 
@@ -42,16 +46,17 @@ class _State:
     """One set of the values that the function reads from outside. Traces for any signatures may share it."""
 
     check: Check
-    replays: Replays
+    replayer: Replayer | None
+    """For calls whose arguments can all be told in machine code. It takes them, their names and the settings."""
+    settings: Callable[[], tuple[Any, ...]]
 
-    def learn(self, traced: Traced, run: Run, given: tuple[Any, ...], names: tuple[str, ...]) -> bool:
-        """Have the run serve such arguments and outside arrays from now on, if they can be told in machine code."""
-        kinds = self.replays.array_types
-        if not all(type(each) in kinds or type(each) in _REPLAYED for each in given):
-            return False
-        places = [place for place, each in enumerate(given) if type(each) in kinds]
-        self.replays.learn(run, lambda _, given: traced.results(run([given[at] for at in places])), given, names)
-        return True
+
+class _Entry(NamedTuple):
+    state: _State
+    traced: Traced
+    is_repeatable: bool
+    """If not, such calls go to the plain function."""
+    on_symbols: bool
 
 
 @dataclass(eq=False)
@@ -59,10 +64,10 @@ class _Cache:
     """For the calls that have the same objects among their arguments, such as one `self`. The newest come first."""
 
     traces: dict[Any, Any] = field(default_factory=dict)
-    """For each signature, pairs of a state and its trace. In place of a trace, None says to call the function."""
+    """For each signature, its entries."""
     replayed: tuple[_State, ...] = ()
-    unrepeatable: set[Any] = field(default_factory=set)
-    """The signatures whose last trace could not be kept."""
+    unrepeatable: dict[Any, Any] = field(default_factory=dict)
+    """For each signature whose last trace could not be kept, the sizes that it admitted."""
     watchers: list[Any] = field(default_factory=list)
     """Weak references to the objects, which drop the cache when one dies."""
 
@@ -88,9 +93,8 @@ class Fused(Wrapper, Generic[Parameters, Result]):
         for state in () if watching else cache.replayed:
             if (outside := state.check(objects)) is not None:
                 names = tuple(kwargs) if kwargs else ()
-                result: Result | None = state.replays.replay(None, given + outside, names, state.replays.settings())
-                if result is not None:
-                    return result
+                if found := state.replayer.replay(None, given + outside, names, state.settings()):  # type: ignore[union-attr]
+                    return found[0]  # type: ignore[no-any-return]
         return self._call(args, kwargs)  # type: ignore[no-any-return]
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -129,9 +133,7 @@ class Fused(Wrapper, Generic[Parameters, Result]):
         """The graph for arguments like these, to print or to save. It has copies of the outside arrays."""
         if not CAN_WATCH:
             raise DTypeError("the function", _NEW_PYTHON, "an earlier Python, or opwright.Graph")
-        arrays, objects = list[Any](), list[Any]()
-        form = form_of((args, kwargs), arrays, objects)
-        with closing(Trace(objects, form, arrays, by_reference=False)) as trace:
+        with closing(Trace(Arguments.of(args, kwargs), by_reference=False, on_symbols=False)) as trace:
             trace.run(self._function)
             if trace.reads.unrepeatable:
                 raise DTypeError("the function", trace.reads.unrepeatable, "one that does the same at every call")
@@ -141,32 +143,44 @@ class Fused(Wrapper, Generic[Parameters, Result]):
         # Inside another trace, that one must see what this function reads.
         if _is_compiling() or threading.get_ident() in watching:
             return self._function(*args, **kwargs)
-        arrays, objects = list[Any](), list[Any]()
-        form = form_of((args, kwargs), arrays, objects)
+        form, arrays, objects, integers = arguments = Arguments.of(args, kwargs)
         if (signature := _signature(arrays)) is None:
             return self._function(*args, **kwargs)
         if not CAN_WATCH:
             self._warn_unfused(_NEW_PYTHON)
             return self._function(*args, **kwargs)
-        cache, key = self._cache_for(objects), (form, *signature)
-        for entry in cache.traces.get(key, ()):
-            if (outside := entry[0].check(objects)) is not None:
-                state, traced = entry
+        cache, key, given_sizes = self._cache_for(objects), (form, *signature), _sizes_of(integers, arrays)
+        for state, traced, is_repeatable, _ in cache.traces.get(key, ()):
+            if (sizes := traced.admission(*given_sizes)) is not None and (outside := state.check(objects)) is not None:
+                if not is_repeatable:
+                    return self._function(*args, **kwargs)
                 break
         else:
-            with closing(Trace(objects, form, arrays, by_reference=True)) as trace:
-                traced, outside = trace.run(self._function), tuple(trace.outside)
-                state = self._keep(cache, key, trace, traced)
-        if traced is None:
-            return self._function(*args, **kwargs)
+            state, traced, outside = self._trace(cache, key, arguments, given_sizes)
+            sizes = traced.admission(*given_sizes)
         inputs = [np.asarray(each) if isinstance(each, _NUMPY) else each for each in (*arrays, *outside)]
-        run = traced.runner.run_for(inputs)
-        result = traced.results(run(inputs))
-        if state and (not objects or (len(objects) == 1 and args and args[0] is objects[0])):
+        if state and state.replayer and (not objects or (len(objects) == 1 and args and args[0] is objects[0])):
             given = (*args, *kwargs.values())[len(objects) :] + outside
-            if state.learn(traced, run, given, tuple(kwargs)):
+            if all(type(each) in _REPLAYED or type(each) in state.replayer.array_types for each in given):
                 cache.replayed = (state, *[each for each in cache.replayed if each is not state])[:_STATES_KEPT]
-        return result
+                # The oldest come first, so that a new trace leaves the guards of the earlier ones in their places.
+                traces = [x.traced for x in reversed(cache.traces.get(key, ())) if x.state is state and x.is_repeatable]
+                rehearse = _rehearser(
+                    [*traces, traced], engine_for(inputs, "cpu").rehearser(inputs), given, len(arrays)
+                )
+                return state.replayer.run(rehearse, None, given, tuple(kwargs), state.settings())[0]
+        return traced.results(Runner.__call__, inputs, sizes)
+
+    def _trace(
+        self, cache: _Cache, key: Any, arguments: Arguments, sizes: Sequence[int]
+    ) -> tuple[_State | None, Traced, tuple[Any, ...]]:
+        """The state is None unless the trace serves later calls. The outside arrays come last."""
+        on_symbols = all(entry.on_symbols for entry in cache.traces.get(key, ()))
+        while True:
+            with closing(Trace(arguments, by_reference=True, on_symbols=on_symbols)) as trace:
+                if traced := trace.run(self._function):
+                    return self._keep(cache, key, trace, traced, sizes), traced, tuple(trace.outside)
+            on_symbols = False
 
     def _cache_for(self, objects: Sequence[Any]) -> _Cache:
         if not objects:
@@ -182,19 +196,23 @@ class Fused(Wrapper, Generic[Parameters, Result]):
                         cache.watchers.append(weakref.ref(each, lambda _: caches.pop(key, None)))
         return cache
 
-    def _keep(self, cache: _Cache, key: Any, trace: Trace, traced: Traced) -> _State | None:
-        reason = trace.reads.unrepeatable
-        if reason and key not in cache.unrepeatable:
-            cache.unrepeatable.add(key)  # It may only have set something up.
-            return None
-        if not reason:
-            cache.unrepeatable.discard(key)
-        check = trace.check()
-        replays = trace.torch_rules.replays() if trace.torch_rules else Replays()
-        alike = (x for x in cache.replayed if x.replays.settings is replays.settings and are_alike(x.check, check))
-        state = next(alike, None) or _State(check, replays)
-        entries = (state, None if reason else traced), *cache.traces.get(key, ())
-        handlers.keep_plan(cache.traces, key, entries[:_STATES_KEPT])
+    def _keep(self, cache: _Cache, key: Any, trace: Trace, traced: Traced, sizes: Sequence[int]) -> _State | None:
+        reason, failed_before = trace.reads.unrepeatable, cache.unrepeatable.pop(key, None)
+        if reason:
+            handlers.keep_plan(cache.unrepeatable, key, traced.admission)
+            if failed_before is None or failed_before(*sizes) is None:
+                return None  # It may only have set something up.
+        entries, check, rules = cache.traces.get(key, ()), trace.check(), trace.torch_rules
+        settings = rules.replay_settings if rules else tuple
+        states = [*cache.replayed, *(entry.state for entry in entries)]
+        state = next((each for each in states if each.settings is settings and are_alike(each.check, check)), None)
+        if state is None:
+            share_contents(check, [each.check for each in states])
+            state = _State(check, rules.new_replayer() if rules else Replayer(), settings)
+        outdated = [entry for entry in entries if entry.traced.admission(*sizes) is not None][_STATES_KEPT - 1 :]
+        others = [entry for entry in entries if not any(entry is each for each in outdated)]
+        entries = _Entry(state, traced, not reason, trace.sizes.are_symbols), *others
+        handlers.keep_plan(cache.traces, key, entries[:_TRACES_KEPT])
         if reason:
             self._warn_unfused(reason)
         return None if reason else state
@@ -204,6 +222,24 @@ class Fused(Wrapper, Generic[Parameters, Result]):
         while sys._getframe(level - 1).f_globals is globals():
             level += 1
         warnings.warn(f"{name} runs unfused, since it {reason}", stacklevel=level)
+
+
+def _sizes_of(integers: Sequence[int], arrays: Sequence[Any]) -> list[int]:
+    return [*integers, *[size for array in arrays for size in array.shape]]
+
+
+def _rehearser(traces: Sequence[Traced], run: Callable[..., Any], models: Sequence[Any], count: int) -> Any:
+    """A replayer's function, for values like `models`. The first `count` of their arrays are arguments."""
+    array_places = [place for place, each in enumerate(models) if type(each) not in _REPLAYED]
+    integer_places = [place for place, each in enumerate(models) if is_size(each)]
+
+    def rehearse(_: None, given: Sequence[Any], *__: object) -> tuple[Any]:
+        arrays = [given[place] for place in array_places]
+        sizes = _sizes_of([given[place] for place in integer_places], arrays[:count])
+        traced, found = next((each, found) for each in traces if (found := each.admission(*sizes)) is not None)
+        return (traced.results(run, arrays, found),)  # In a tuple, since a replay's None is a miss.
+
+    return rehearse
 
 
 def _identity(value: Any) -> Any:
@@ -218,9 +254,9 @@ def _signature(arrays: list[Any]) -> list[Any] | None:
     signature, tensors = list[Any](), []
     for each in arrays:
         if type(each) is np.ndarray or isinstance(each, _PLAIN_NUMPY):
-            signature.append((type(each), each.dtype, each.shape))
+            signature.append((type(each), each.dtype, each.ndim))
         elif is_tensor(each):
-            signature.append((each.device, each.dtype, each.shape))
+            signature.append((each.device, each.dtype, each.ndim))
             tensors.append(each)
         else:
             if isinstance(each, np.ndarray):
@@ -259,7 +295,8 @@ def _is_compiling() -> bool:
 def fuse(function: Callable[Parameters, Result]) -> Fused[Parameters, Result]:
     """The function, run as a graph with its operators fused. See docs/graphs.md.
 
-    It is traced once for each set of its arrays' dtypes and shapes, its other arguments' values, and the values that
-    it reads from outside. It gives the plain function's answer, or refuses with the reason.
+    It is traced once for each set of its arrays' dtypes and ranks, its other arguments' values, and the values that it
+    reads from outside. One trace serves all sizes and integer arguments that take the same branches. It gives the plain
+    function's answer, or refuses with the reason.
     """
     return Fused(function)

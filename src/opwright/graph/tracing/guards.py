@@ -178,6 +178,14 @@ class Guards:
         return {"__name__": __name__, "same": same, "same_items": same_items, "contents": contents, **self._constants}
 
 
+def share_contents(check: Check, others: Sequence[Check]) -> None:
+    """Have it compare arrays' contents with the copies that those hold already."""
+    ours = check.__globals__
+    for name in [name for name, each in ours.items() if type(each) is bytes]:
+        theirs = (each for other in others for each in other.__globals__.values() if type(each) is bytes)
+        ours[name] = next((each for each in theirs if each == ours[name]), ours[name])
+
+
 def are_alike(a: Check, b: Check) -> bool:
     """Whether one can serve for both."""
     ours, theirs = a.__globals__, b.__globals__

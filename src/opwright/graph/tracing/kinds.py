@@ -18,8 +18,9 @@ import numpy as np
 
 from opwright.core.dtypes import DType
 from opwright.core.groups import SortedIds
+from opwright.core.symbols import Symbol
 
-_IMMUTABLE = {NoneType, EllipsisType, NotImplementedType, bool, int, float, complex, str, bytes, range, DType}
+_IMMUTABLE = {NoneType, EllipsisType, NotImplementedType, bool, int, float, complex, str, bytes, range, DType, Symbol}
 _IMMUTABLE_BY_NAME = {
     *("decimal.Decimal", "fractions.Fraction", "datetime.date", "datetime.datetime", "datetime.timedelta"),
     *("re.Pattern", "torch.dtype", "torch.device", "torch.Size"),

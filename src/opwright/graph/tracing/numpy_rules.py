@@ -8,9 +8,19 @@ import numpy as np
 
 from opwright.core.dtypes import as_dtype
 from opwright.core.registry import FUNCTIONS
+from opwright.core.symbols import Symbol, fixed
 from opwright.graph.building.value import Value, operator_for
 from opwright.graph.tracing.kinds import is_a, is_tensor
-from opwright.graph.tracing.tracer import ARITHMETIC, COMPARISONS, UNARY, Tracer, UntraceableError, asked_by_us, cast
+from opwright.graph.tracing.tracer import (
+    ARITHMETIC,
+    COMPARISONS,
+    UNARY,
+    Tracer,
+    UntraceableError,
+    asked_by_us,
+    cast,
+    is_ordinary_for,
+)
 
 
 def _sample(operand: Any) -> Any:
@@ -24,8 +34,10 @@ def computed(tracer: Tracer, name: str, function: Callable[..., Any], operands: 
     """What NumPy's `function` gives, by our operator `name`."""
     operands = [tracer.tracing.array_of(each) if is_a(each, list | tuple | range) else each for each in operands]
     inputs = [tracer.tracing.operand(each) for each in operands]
+    dtypes = [each.dtype for each in inputs if is_a(each, Value)]
+    samples = [1 if all(is_ordinary_for(x, dtype) for dtype in dtypes) else fixed(_sample(x)) for x in operands]
     with np.errstate(all="ignore"):
-        dtype = as_dtype(function(*map(_sample, operands)).dtype)
+        dtype = as_dtype(function(*samples).dtype)
     if name == "positive":
         return cast(inputs[0], dtype)
     is_root = function is operator.pow and is_a(operands[1], float) and operands[1] == 0.5
@@ -117,7 +129,8 @@ class ArrayTracer(Tracer):
         if is_tensor(a) or is_tensor(b):
             raise UntraceableError("from NumPy meets a PyTorch tensor", "tensors alone; use torch.as_tensor beforehand")
         if not all(
-            is_a(x, Tracer | np.ndarray | np.generic | int | float | complex | list | tuple | range) for x in (a, b)
+            is_a(x, Tracer | np.ndarray | np.generic | Symbol | int | float | complex | list | tuple | range)
+            for x in (a, b)
         ):
             if symbol in COMPARISONS:
                 raise UntraceableError(f"is compared with a {type(b).__name__}", "an array or a number")

@@ -27,6 +27,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opwright.core.groups import SortedIds
+from opwright.core.symbols import Symbol
 from opwright.graph.tracing.guards import BOUND, MISSING, Guards
 from opwright.graph.tracing.kinds import (
     impurity,
@@ -112,7 +113,7 @@ def is_key(key: Any) -> bool:
 def _is_basic_index(key: Any) -> bool:
     items = key if type(key) is tuple else (key,)
     return is_immutable(key) and all(
-        type(each) in (int, slice) or is_a(each, np.integer) or each is None or each is ... for each in items
+        type(each) in (int, Symbol, slice) or is_a(each, np.integer) or each is None or each is ... for each in items
     )
 
 
@@ -294,7 +295,7 @@ class Reads:
         if is_a(owner, MAPPINGS) and is_key(key):
             value = self._entry(owner, key)
             return self.escape(owner) if value is MISSING and hasattr(type(owner), "__missing__") else _seen(value)
-        if is_a(owner, list | tuple | deque) and type(key) is int and -len(owner) <= key < len(owner):
+        if is_a(owner, list | tuple | deque) and type(key) in (int, Symbol) and -len(owner) <= key < len(owner):
             self._consult(owner)
             if variable:
                 self.guards.read(f"{variable}[{key}]", owner[key], f"{self.guards.label(owner)}[{key}]")

@@ -1,6 +1,7 @@
 """The tracer for PyTorch's tensors. PyTorch itself, run on samples, says which dtype each operation gives."""
 
 import dis
+import math
 import operator
 import sys
 from collections.abc import Callable
@@ -11,14 +12,23 @@ import torch
 
 from opwright.arrays.torch.state import TENSORS, is_ordinary, mode
 from opwright.arrays.torch_dtypes import dtype_of, torch_dtype
-from opwright.core import handlers
+from opwright.backends.cpu.runtime.replay import Replayer
 from opwright.core.dtypes import DType, float32
 from opwright.core.registry import FUNCTIONS
+from opwright.core.symbols import Symbol, fixed
 from opwright.graph.building.value import Value, operator_for
-from opwright.graph.running.replays import Replays
 from opwright.graph.tracing.kinds import is_a, is_tensor
 from opwright.graph.tracing.numpy_rules import ArrayTracer, computed
-from opwright.graph.tracing.tracer import ARITHMETIC, COMPARISONS, UNARY, Tracer, UntraceableError, asked_by_us, cast
+from opwright.graph.tracing.tracer import (
+    ARITHMETIC,
+    COMPARISONS,
+    UNARY,
+    Tracer,
+    UntraceableError,
+    asked_by_us,
+    cast,
+    is_ordinary_for,
+)
 
 # By these names PyTorch passes on `tensor + tracer`.
 _SYMBOLS = {"div": "truediv", "remainder": "mod", "floor_divide": "floordiv"}
@@ -30,12 +40,12 @@ def settings() -> tuple[Any, ...]:
     return torch.is_grad_enabled(), torch.get_default_dtype(), torch._C._is_fwd_grad_enabled(), _autocasts()
 
 
-def replays() -> Replays:
-    return Replays(TENSORS, _all_settings)
+def new_replayer() -> Replayer | None:
+    return TENSORS and Replayer(TENSORS)
 
 
-def _all_settings() -> tuple[Any, ...]:
-    return handlers.settings(), mode(), *settings()
+def replay_settings() -> tuple[Any, ...]:
+    return mode(), *settings()
 
 
 def _autocasts() -> bool:
@@ -53,15 +63,48 @@ def _sample(operand: Any) -> Any:
     return operand.dtype.type(1).item() if is_a(operand, Tracer) else operand  # A NumPy scalar counts as a number.
 
 
+def _samples(a: Any, b: Any) -> list[Any]:
+    dtypes = [dtype_of(each.dtype) for each in (a, b) if is_tensor(each)]
+    return [1 if dtypes and all(is_ordinary_for(x, each) for each in dtypes) else fixed(_sample(x)) for x in (a, b)]
+
+
+class _Shape(tuple[Any, ...]):
+    """A `torch.Size` that can hold symbols."""
+
+    __slots__ = ()
+    _make = torch.Size
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # type: ignore[override]
+        return torch.Size
+
+    def __getitem__(self, key: Any) -> Any:
+        return _Shape(super().__getitem__(key)) if isinstance(key, slice) else super().__getitem__(key)
+
+    def __add__(self, other: Any) -> Any:
+        return _Shape((*self, *other)) if isinstance(other, tuple) else NotImplemented
+
+    def __radd__(self, other: Any) -> Any:
+        return _Shape((*other, *self)) if isinstance(other, tuple) else NotImplemented
+
+    def __repr__(self) -> str:
+        return repr(torch.Size(self))
+
+    def numel(self) -> Any:
+        return math.prod(self)
+
+
 def _number_in(number: Any, dtype: DType) -> Any:
     """PyTorch casts a number to the operation's dtype, and so wraps an integer."""
+    if is_ordinary_for(number, dtype):
+        return number
     wide = torch.float64 if isinstance(number, float) else torch.int64
-    return torch.tensor(number, dtype=wide, device="cpu").to(torch_dtype(dtype)).item()
+    return torch.tensor(fixed(number), dtype=wide, device="cpu").to(torch_dtype(dtype)).item()
 
 
 def _reduction(name: str) -> Callable[..., Any]:
     def method(self: "TensorTracer", dim: Any = None, keepdim: bool = False, **others: Any) -> Any:
-        dim, keepdim = others.pop("axis", dim), others.pop("keepdims", keepdim)
+        dim, keepdim = fixed((others.pop("axis", dim), others.pop("keepdims", keepdim)))
         if is_tensor(dim) and name in ("min", "max"):
             return self._elementwise(f"{name}imum", getattr(torch, name), self, dim)
         if unknown := others.keys() - {"dtype"}:
@@ -148,11 +191,15 @@ class TensorTracer(Tracer, torch.Tensor):  # type: ignore[misc]
     @property
     def shape(self) -> Any:
         sizes = self._sizes(ours=asked_by_us())
-        return torch.Size(sizes) if self.graph_value.has_sizes else sizes
+        return self._as_shape(sizes)
 
     @property
     def device(self) -> Any:
         return self.tracing.device
+
+    @property
+    def is_cpu(self) -> bool:
+        return bool(self.device.type == "cpu")
 
     @property
     def T(self) -> Any:
@@ -160,7 +207,10 @@ class TensorTracer(Tracer, torch.Tensor):  # type: ignore[misc]
 
     def size(self, dim: int | None = None) -> Any:
         sizes = self._sizes(ours=False)
-        return sizes[dim] if dim is not None else torch.Size(sizes) if self.graph_value.has_sizes else sizes
+        return self._as_shape(sizes) if dim is None else sizes[dim]
+
+    def _as_shape(self, sizes: tuple[Any, ...]) -> Any:
+        return torch.Size(sizes) if all(type(size) is int for size in sizes) else _Shape(sizes)
 
     def dim(self) -> int:
         return self.ndim
@@ -194,15 +244,15 @@ class TensorTracer(Tracer, torch.Tensor):  # type: ignore[misc]
         a, b = (each.item() if is_a(each, np.generic) else each for each in (a, b))
         if is_a(a, complex) or is_a(b, complex):
             raise UntraceableError("meets a complex number", "a tensor or a real number")
-        if not all(is_tensor(each) or is_a(each, int | float | Tracer) for each in (a, b)):
+        if not all(is_tensor(each) or is_a(each, Symbol | int | float | Tracer) for each in (a, b)):
             return NotImplemented
         if symbol == "truediv" and not is_tensor(a):
-            dtype = dtype_of((_sample(a) / _sample(b)).dtype)
+            dtype = dtype_of(operator.truediv(*_samples(a, b)).dtype)
             return self.fresh(FUNCTIONS["reciprocal"](cast(self.tracing.value_of(b), dtype))) * a
         return self._elementwise(name, function, *((b, a) if symbol == "mul" and not is_tensor(a) else (a, b)))
 
     def _elementwise(self, name: str, function: Any, a: Any, b: Any) -> Any:
-        samples = [_sample(a), _sample(b)]
+        samples = _samples(a, b)
         if name == "matmul":
             samples = [each.reshape(1) for each in samples]
         result = dtype_of(function(*samples).dtype)
@@ -211,7 +261,7 @@ class TensorTracer(Tracer, torch.Tensor):  # type: ignore[misc]
         scales = name in ("multiply", "divide", "floor_divide") and not (is_tensor(b) and b.ndim)
         dtypes = [common, float32 if scales and common.compute is not common else common]
         inputs = [
-            _number_in(each, dtype) if is_a(each, int | float) else cast(self.tracing.value_of(each), dtype)
+            _number_in(each, dtype) if is_a(each, Symbol | int | float) else cast(self.tracing.value_of(each), dtype)
             for each, dtype in zip((a, b), dtypes, strict=True)
         ]
         if dtypes[1] is not common and is_tensor(a):

@@ -3,12 +3,13 @@
 import weakref
 from collections.abc import Callable, Sequence
 from importlib import import_module
+from operator import itemgetter
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from opwright.arrays.coercion import plain_array
-from opwright.backends.cpu.runtime.rehearsal import StandIn, in_python
+from opwright.backends.cpu.runtime.rehearsal import in_python
 from opwright.core import handlers
 from opwright.core.errors import DTypeError, OpError
 from opwright.core.operator import Operator
@@ -21,31 +22,45 @@ from opwright.graph.tracing.effects import Effects
 from opwright.graph.tracing.guards import Check, contents
 from opwright.graph.tracing.kinds import is_a, is_array, is_tensor, may_share, random_states
 from opwright.graph.tracing.numpy_rules import ArrayTracer
+from opwright.graph.tracing.sizes import Admission, Sizes
 from opwright.graph.tracing.tracer import Memory, Tracer, UntraceableError
 from opwright.graph.tracing.trees import filled, form_of
 from opwright.graph.tracing.watcher import Watcher
 
 
-def _scalar(array: Any) -> Any:
-    return in_python(_scalar, array) if type(array) is StandIn else array[()]
-
-
 class Traced(NamedTuple):
     runner: Runner
     """It takes the arguments' arrays, and then the outside ones."""
+    admission: Admission
+    """Takes the integer arguments and the arguments' sizes. It gives the runner's sizes, and then the results'."""
     form: Any
     conversions: list[tuple[int, Callable[[Any], Any]]]
     """For the results that the plain function gives as another kind than the run does."""
 
-    def results(self, arrays: list[Any]) -> Any:
+    def results(self, run: Callable[..., list[Any]], arrays: Sequence[Any], sizes: Sequence[int]) -> Any:
+        count = len(self.runner.symbols)
+        found = run(self.runner, arrays, sizes[:count])
         for place, convert in self.conversions:
-            arrays[place] = convert(arrays[place])
-        return filled(self.form, iter(arrays))
+            found[place] = in_python(convert, found[place])
+        return filled(self.form, iter(found), None, iter(sizes[count:]))
+
+
+class Arguments(NamedTuple):
+    form: Any
+    arrays: list[Any]
+    objects: list[Any]
+    integers: list[int]
+
+    @classmethod
+    def of(cls, args: Any, kwargs: Any) -> "Arguments":
+        arrays, objects, integers = list[Any](), list[Any](), list[int]()
+        return cls(form_of((args, kwargs), arrays, objects, integers), arrays, objects, integers)
 
 
 class Trace:
-    def __init__(self, objects: Sequence[Any], form: Any, arrays: Sequence[Any], *, by_reference: bool) -> None:
-        self.graph, self.reads = Graph(), Effects(objects)
+    def __init__(self, arguments: Arguments, *, by_reference: bool, on_symbols: bool) -> None:
+        form, arrays, objects, integers = arguments
+        self.graph, self.reads, self.sizes = Graph(), Effects(objects), Sizes(are_symbols=on_symbols)
         self.is_over = False
         self.outside: list[Any] = []
         """The arrays that the graph reads where they lie."""
@@ -57,20 +72,39 @@ class Trace:
         self.device = next((each.device for each in arrays if is_tensor(each)), None)
         self.torch_rules: Any = self.device and import_module("opwright.graph.tracing.torch_rules")
         self.torch_settings: Any = self.torch_rules and self.torch_rules.settings()
-        self._arguments = filled(form, map(self._argument, arrays), iter(objects))
+        self.sizes.were_read = bool(integers)
+        numbers = [self.sizes.given(each, signed=True) for each in integers]
+        self._arguments = filled(form, map(self._argument, arrays), iter(objects), iter(numbers))
 
     def _argument(self, array: Any) -> Tracer:
         spec, kind = spec_of(array), self.torch_rules.TensorTracer if is_tensor(array) else ArrayTracer
-        value = self.graph.input(f"x{len(self.graph.inputs)}", spec.shape, spec.dtype)
+        shape = [size if size is None else self.sizes.given(size) for size in spec.sizes]
+        value = self.graph.input(f"x{len(self.graph.inputs)}", shape, spec.dtype)
         tracer: Tracer = kind.over(self, Memory(value, "an argument", array.dtype))
         vars(tracer)["is_scalar"] = is_a(array, np.generic)
         return tracer
 
-    def run(self, function: Callable[..., Any]) -> Traced:
-        states, found, (args, kwargs) = random_states(), list[Any](), self._arguments
+    def run(self, function: Callable[..., Any]) -> Traced | None:
+        """None, with its writes undone, if the function may need plain integers in place of symbols."""
+        has_symbols = self.sizes.are_symbols
+        try:
+            traced = self._run(function)
+            if not (has_symbols and self.reads.tells_symbols_apart):
+                return traced
+        except Exception:
+            if not (has_symbols and self.sizes.were_read):
+                raise
+        finally:
+            self.sizes.close()
+            self.reads.replace_symbols()
+        self.reads.undo_writes()
+        return None
+
+    def _run(self, function: Callable[..., Any]) -> Traced:
+        states, found, sizes, (args, kwargs) = random_states(), list[Any](), list[Any](), self._arguments
         containers = _containers_in(self._arguments)
         try:
-            form = form_of(self._watcher.run(function, args, kwargs), found, None)
+            form = form_of(self._watcher.run(function, args, kwargs), found, None, sizes)
             outputs = [self.value_of(each) for each in found]
         except ValueError as error:
             # NumPy words the refusal in `array[0] = tracer` as its own error.
@@ -94,7 +128,8 @@ class Trace:
         self.reads.finish()
         for place, value in enumerate(outputs):
             self.graph.output(value, f"y{place}")
-        return Traced(Runner(list(self.graph.inputs.values()), outputs), form, conversions)
+        runner = Runner(list(self.graph.inputs.values()), outputs)
+        return Traced(runner, self.sizes.admission([*runner.symbols, *sizes]), form, conversions)
 
     def check(self) -> Check:
         return self.reads.guards.compiled([] if self.reads.unrepeatable else list(self._inputs))
@@ -199,7 +234,7 @@ class Trace:
         if self.torch_rules and not is_tensor(result):
             on_host = import_module("opwright.graph.running.on_torch").on_host
             return (lambda tensor: on_host(tensor)[()]) if is_scalar else on_host
-        return _scalar if is_scalar else None
+        return itemgetter(()) if is_scalar else None
 
 
 def _base_of(array: Any) -> Any:

@@ -11,14 +11,15 @@ import numpy as np
 from opwright.core.attributes import is_integer
 from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.registry import FUNCTIONS
+from opwright.core.symbols import Symbol
+from opwright.graph.building.shape_arithmetic import counting
 from opwright.graph.building.value import Value, describe
 from opwright.graph.tracing.kinds import is_a, is_array, is_ours
 
 if TYPE_CHECKING:
     from opwright.graph.tracing.trace import Trace
 
-View = Callable[[Any], Any]
-"""Takes a graph value or a NumPy array."""
+View = Callable[[Value], Value]
 
 ARITHMETIC = {
     "add": "add",
@@ -93,6 +94,7 @@ class Tracer:
     """The way from the memory to this array."""
     is_scalar = False
     """A NumPy scalar is never changed in place."""
+    takes_symbols = True
 
     @classmethod
     def over(cls, trace: "Trace", memory: Memory, views: tuple[View, ...] = ()) -> Self:
@@ -119,7 +121,9 @@ class Tracer:
         return value
 
     def _sizes(self, *, ours: bool) -> tuple[Any, ...]:
-        return tuple(_UnknownSize() if size is None and not ours else size for size in self.graph_value.shape or ())
+        shape = self.graph_value.shape or ()
+        self.tracing.sizes.were_read |= not ours
+        return tuple(_UnknownSize() if size is None and not ours else size for size in shape)
 
     @property
     def ndim(self) -> int:
@@ -131,7 +135,7 @@ class Tracer:
         return int(self._sizes(ours=False)[0])
 
     def _count(self) -> int:
-        return math.prod(map(int, self._sizes(ours=False)))
+        return math.prod(self._sizes(ours=False))  # type: ignore[no-any-return]
 
     def __iter__(self) -> Iterator[Any]:
         return (self[place] for place in range(len(self)))
@@ -222,7 +226,7 @@ class Tracer:
             raise ShapeError("an update in place", f"has shape {value.shape}", f"the array's, {self.graph_value.shape}")
         if self.views:
             whole = memory.value
-            places = _through(self.views, np.arange(whole.size).reshape(whole.sizes)).ravel()
+            places = _through(self.views, counting(whole.graph, whole.size).reshape(whole.sizes)).reshape(-1)
             value = FUNCTIONS["index_copy"](whole.reshape(-1), places, value.reshape(-1)).reshape(whole.sizes)
         memory.value = value
         for other in memory.may_share:
@@ -260,6 +264,13 @@ def _through(views: tuple[View, ...], array: Any) -> Any:
     for view in views:
         array = view(array)
     return array
+
+
+def is_ordinary_for(number: Any, dtype: Any) -> bool:
+    """Whether it is a symbol that a framework treats as it does 1, beside a tensor of this dtype."""
+    if type(number) is not Symbol:
+        return False
+    return bool(0 <= number <= dtype.limits[1] if dtype.is_integer else dtype.kind == "float" and dtype.size >= 4)
 
 
 def cast(value: Value, dtype: Any) -> Value:

@@ -5,14 +5,17 @@ import types
 from collections import OrderedDict
 from collections.abc import Iterator
 from enum import Enum
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from opwright.backends.cpu.runtime.rehearsal import in_python
 from opwright.core import handlers
 from opwright.core.dtypes import DType
 from opwright.core.errors import DTypeError
 from opwright.core.groups import SortedIds
+from opwright.core.symbols import LIMIT, Symbol
 from opwright.graph.tracing.kinds import is_a, is_immutable
 from opwright.graph.tracing.tracer import AS_TEXT, Tracer, UntraceableError
 
@@ -28,22 +31,37 @@ class _Object:
     """The place of an argument that may change, and is read through guards."""
 
 
-def form_of(tree: Any, arrays: list[Any], objects: list[Any] | None) -> Any:
-    """A hashable account of the tree, whose arrays and objects move to those lists. A result may have no objects."""
+class _Integer:
+    """The place of an integer argument, or of a result that follows from sizes."""
+
+
+def is_size(argument: Any) -> bool:
+    """Whether one trace may serve for other values of it."""
+    return type(argument) is int and -LIMIT < argument < LIMIT
+
+
+def form_of(tree: Any, arrays: list[Any], objects: list[Any] | None, integers: list[int] | None) -> Any:
+    """A hashable account of the tree, whose arrays, objects and sizes move to those lists. A result has no objects."""
     kind = type(tree)
     if issubclass(kind, np.ndarray | np.generic) and not issubclass(kind, str | bytes):
         arrays.append(tree)
         return _Array
     if kind in (tuple, list) or (issubclass(kind, tuple) and not hasattr(tree, "__dict__")):
-        return kind, *[form_of(item, arrays, objects) for item in tree]
+        return kind, *[form_of(item, arrays, objects, integers) for item in tree]
     if issubclass(kind, SortedIds):
-        return SortedIds, form_of(tree._tensors, arrays, objects), tree.size
+        return SortedIds, form_of((*tree._tensors, tree.size), arrays, objects, integers)
     if kind in (dict, OrderedDict):
-        return kind, *[(form_of(key, arrays, objects), form_of(item, arrays, objects)) for key, item in tree.items()]
+        inner = partial(form_of, arrays=arrays, objects=objects, integers=integers)
+        return kind, *[
+            (inner(key) if objects is None else inner(key, integers=None), inner(x)) for key, x in tree.items()
+        ]
+    if integers is not None and (kind is Symbol if objects is None else is_size(tree)):
+        integers.append(tree)
+        return _Integer
     if kind is float or kind is complex:
         return float, kind, repr(tree)  # 0.0 equals -0.0, and NaN does not equal itself.
     if kind is slice:
-        return slice, form_of((tree.start, tree.stop, tree.step), arrays, objects)
+        return slice, form_of((tree.start, tree.stop, tree.step), arrays, objects, integers)
     if is_a(tree, Tracer) or (handlers.is_foreign(tree) and hasattr(tree, "dtype")):
         arrays.append(tree)
         return _Array
@@ -60,19 +78,18 @@ def form_of(tree: Any, arrays: list[Any], objects: list[Any] | None) -> Any:
     return _Object
 
 
-def filled(form: Any, arrays: Iterator[Any], objects: Any = None) -> Any:
-    if form is _Array or form is _Object:
-        return next(arrays if form is _Array else objects)
+def filled(form: Any, arrays: Iterator[Any], objects: Any, integers: Iterator[int]) -> Any:
+    """In a rehearsal, a script makes the tuples and lists by itself, and calls Python for the rest."""
+    if type(form) is not tuple:
+        return next(arrays if form is _Array else objects if form is _Object else integers)
     kind, *items = form
     if kind is None:
         return items[1]
     if kind is float:
         return items[0](items[1])
-    if kind is slice:
-        return slice(*filled(items[0], arrays, objects))
-    if kind is SortedIds:
-        ids, order, offsets = filled(items[0], arrays)
-        return SortedIds(ids, order, offsets, items[1])
+    if kind in (slice, SortedIds):
+        return in_python(kind, *filled(items[0], arrays, objects, integers))
     if kind in (dict, OrderedDict):
-        return kind([(filled(key, arrays, objects), filled(item, arrays, objects)) for key, item in items])
-    return getattr(kind, "_make", kind)([filled(item, arrays, objects) for item in items])
+        return in_python(kind, [filled((tuple, *pair), arrays, objects, integers) for pair in items])
+    parts = [filled(item, arrays, objects, integers) for item in items]
+    return parts if kind is list else tuple(parts) if kind is tuple else in_python(getattr(kind, "_make", kind), parts)

@@ -15,6 +15,7 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from opwright.core.errors import OpError
+from opwright.core.symbols import Symbol
 from opwright.graph.building.node import NotYetKnownError
 from opwright.graph.tracing.effects import Effects
 from opwright.graph.tracing.guards import MISSING
@@ -197,7 +198,7 @@ class _Shadow:
     def operation(self, symbol: str, operands: list[Any]) -> Any:
         if symbol == "[]":
             return self.reads.item(*operands)
-        if symbol in _INDEX_ARITHMETIC and all(type(each) is int for each in operands):
+        if symbol in _INDEX_ARITHMETIC and all(type(each) in (int, Symbol) for each in operands):
             return _INDEX_ARITHMETIC[symbol](*operands)
         return self.reads.operation(operands, in_place=symbol.endswith("=") and symbol not in ("==", "!=", "<=", ">="))
 

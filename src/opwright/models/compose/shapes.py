@@ -8,13 +8,18 @@ from typing import Any
 import numpy as np
 
 from opwright.core.attributes import INTEGER_LIMIT
-from opwright.core.dtypes import DType, bool_, float32, int64
+from opwright.core.dtypes import DType, bool_, float32, float64, int64
 from opwright.core.errors import ShapeError
 from opwright.core.parameters import Array
 from opwright.core.registry import FUNCTIONS
+from opwright.core.spec import Spec
+from opwright.core.symbols import LIMIT, fixed, greater, is_symbol, symbols_in
+from opwright.graph.building import shape_arithmetic
 from opwright.graph.building.node import NotYetKnownError, leaves
+from opwright.graph.building.shape_arithmetic import from_numbers, numbers_in
 from opwright.graph.building.value import Value
 from opwright.models.limits import MOST_RESULTS, checked_shape
+from opwright.ops.elementwise.declaring import broadcast_shape
 
 Sizes = Sequence[int | None]
 Integers = Value | Sequence[int]
@@ -42,7 +47,7 @@ def numbers(given: Value | Sequence[Any]) -> tuple[Any, ...]:
         return tuple(given)
     if given.has_sizes and given.size > MOST_RESULTS:
         raise ShapeError("a list of sizes or axes", f"has {given.size} elements", f"at most {MOST_RESULTS}")
-    return tuple(known(given).reshape(-1).tolist())
+    return tuple(numbers_in(given))
 
 
 def scalar(given: Value | float) -> Any:
@@ -121,6 +126,12 @@ def broadcast(x: Value, shape: Sequence[int]) -> Value:
     return x if x.shape == tuple(shape) else ow.broadcast_to(x, shape=checked_shape(shape, x.dtype, "the result"))
 
 
+def broadcast_sizes(own: Sequence[int], other: Sequence[int]) -> tuple[int, ...]:
+    if any(size < 0 for size in (*own, *other)):
+        raise ShapeError("the shapes", f"are {tuple(own)} and {tuple(other)}", "sizes of 0 or more")
+    return Spec(broadcast_shape(Spec(tuple(own), bool_), Spec(tuple(other), bool_, "the shape")), bool_).sizes
+
+
 def sliced(x: Value, slices: dict[int, slice]) -> Value:
     """By axis, with Python's meaning."""
 
@@ -138,7 +149,7 @@ def sliced(x: Value, slices: dict[int, slice]) -> Value:
 
 def padded(x: Value, pairs: Sequence[Sequence[int]], mode: str = "constant", value: Value | float = 0) -> Value:
     """By a (before, after) pair for each axis."""
-    pads = tuple(int(size) for pair in pairs for size in pair)
+    pads = tuple(size if is_symbol(size) else int(size) for pair in pairs for size in pair)
     if len(pads) != 2 * x.ndim:
         raise ShapeError("pads", f"are {pads}", f"two for each of {x.ndim} axes")
     if isinstance(value, Value) and not value.node.is_constant:
@@ -156,28 +167,38 @@ def without_gradient(x: Value) -> Value:
 
 
 def constant(model: Value, contents: Any, dtype: DType | None = None) -> Value:
-    """In the graph of `model`, and by default with its dtype."""
-    return model.graph.constant(contents, dtype or model.dtype)
+    """In the graph of `model`, and by default with its dtype. A number, or a flat sequence, may hold symbols."""
+    if symbols_in(contents):
+        is_number = is_symbol(contents)
+        items, shape = ([contents], ()) if is_number else (contents, [len(contents)])
+        low, high = dtype.limits if (dtype := dtype or model.dtype).is_integer else (-LIMIT, LIMIT)
+        if (dtype.is_integer or dtype is float64) and all(low <= each <= high for each in items):
+            return from_numbers(model.graph, items, shape, dtype)
+        if dtype is float32:
+            return cast(from_numbers(model.graph, items, shape, int64), dtype)
+    return model.graph.constant(fixed(contents), dtype or model.dtype)
 
 
 def filled(model: Value, shape: Sequence[int], number: Any, dtype: DType | None = None) -> Value:
     dtype = dtype or model.dtype
-    return constant(model, np.broadcast_to(np.array(number, dtype.numpy), checked_shape(shape, dtype)), dtype)
+    if is_symbol(number):
+        return broadcast(constant(model, number, dtype), shape)
+    return model.graph.filled(checked_shape(shape, dtype), np.array(number, dtype.numpy))
 
 
 def counting(model: Value, count: int) -> Value:
-    return model.graph.shared_constant(np.arange(*checked_shape([count], int64), dtype=np.int64))
+    return shape_arithmetic.counting(model.graph, *checked_shape([count], int64))
 
 
 def arange(start: Value, limit: Value, delta: Value, counted_in: DType) -> Value:
     """The number of elements is worked out in `counted_in`, whose rounding may change it."""
     first, last, step = map(scalar, (start, limit, delta))
-    if step == 0 or not math.isfinite((last - first) / step):
+    if step == 0 or not (start.dtype.is_integer or math.isfinite((last - first) / step)):
         raise ShapeError("the range", f"is from {first} to {last} by {step}", "finite bounds, and a step other than 0")
     number = counted_in.numpy.type
     with np.errstate(over="ignore"):
         count = -((first - last) // step) if start.dtype.is_integer else np.ceil(number(last - first) / number(step))
-    steps = cast(counting(start, max(int(count), 0)), start.dtype.compute)
+    steps = cast(counting(start, greater(count if start.dtype.is_integer else int(count), 0)), start.dtype.compute)
     start_, delta_ = (constant(steps, each) for each in (first, step))
     return cast(steps * delta_ + start_, start.dtype)
 

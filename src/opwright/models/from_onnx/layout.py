@@ -18,6 +18,7 @@ from opwright.models.compose.shapes import (
     axes_of,
     axis_of,
     broadcast,
+    broadcast_sizes,
     cast,
     constant,
     dims,
@@ -132,7 +133,7 @@ def _center_crop_pad(x: Value, shape: Value, /, *, axes: Sequence[int] = ()) -> 
 
 
 def _gather(x: Value, indices: Value, /, *, axis: int) -> Value:
-    if not indices.node.is_constant or (known(indices) < 0).any():
+    if not indices.node.is_folded or (known(indices) < 0).any():
         indices = indexing.from_the_end(indices, length(x, axis))
     return ow.gather(x, indices, axis=axis)
 
@@ -203,7 +204,7 @@ TABLE: Table = {
             "Compress": _compress,
             "Concat": lambda *xs, axis: ow.concat(xs, axis=axis),
             "DepthToSpace": _in_blocks(blocks.depth_to_space),
-            "Expand": lambda x, shape, /: broadcast(x, np.broadcast_shapes(x.sizes, numbers(shape))),
+            "Expand": lambda x, shape, /: broadcast(x, broadcast_sizes(x.sizes, numbers(shape))),
             "Flatten": _flatten,
             "Gather": _gather,
             "GatherElements": _gather_elements,

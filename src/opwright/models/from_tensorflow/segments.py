@@ -54,7 +54,7 @@ def _unsorted(reduce: str, data: Value, ids: Value, count: Value) -> Value:
     checked_shape([size], data.dtype, "the result")
     if ids.ndim != 1:
         data, ids = reshaped(data, [ids.size, *data.sizes[ids.ndim :]]), reshaped(ids, [ids.size])
-    drops = not ids.node.is_constant or bool((known(ids) < 0).any())
+    drops = not ids.node.is_folded or bool((known(ids) < 0).any())
     if drops:
         # One more segment takes them, and an id that named that one must still be refused.
         ids = cast(ids, int64)

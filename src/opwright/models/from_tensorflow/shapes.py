@@ -1,13 +1,12 @@
 """TensorFlow's operators that tell a shape, make a tensor, or pass one on."""
 
-import numpy as np
-
 from opwright.core.dtypes import DType, int32
 from opwright.core.errors import ShapeError
 from opwright.graph.building.value import Value
 from opwright.models.compose.shapes import (
     arange,
     broadcast,
+    broadcast_sizes,
     cast,
     constant,
     counting,
@@ -62,7 +61,7 @@ TABLE: Table = {
             "ZerosLike": lambda x, /: filled(x, x.sizes, 0),
         }
     ),
-    "BroadcastArgs": lambda a, b, /: constant(a, np.broadcast_shapes(numbers(a), numbers(b))),
+    "BroadcastArgs": lambda a, b, /: constant(a, broadcast_sizes(numbers(a), numbers(b))),
     "Empty": Translation(_empty, moves=True, gives=("dtype",)),
     "Fill": Translation(lambda sizes, value, /: broadcast(reshaped(value, ()), numbers(sizes)), True, (1,)),
     "IdentityN": Translation(lambda *xs: xs, moves=True, gives=()),

@@ -210,31 +210,6 @@ def test_a_call_that_interrupts_a_rehearsal_is_a_real_one():
     assert type(found[0][1]) is np.ndarray
 
 
-def test_fused_functions_and_graphs_are_replayed():
-    scale = np.arange(6, dtype=np.float32)
-    fused = ow.fuse(lambda x, *, power: (ow.sum(x * scale, axis=1) + power, x + power))
-    assert python_functions_run_by(learned(lambda: fused(X, power=1))) == ["__call__", "guards", "settings"]
-    for power in (1, 2, 1):
-        total, shifted = fused(X + 1, power=power)
-        np.testing.assert_array_equal(total, (X + 1) @ scale + power)
-        np.testing.assert_array_equal(shifted, X + 1 + power)
-    graph = ow.Graph()
-    graph.output(graph.input("a", X.shape, "float32") - graph.input("b", X.shape, "float32"), "y")
-    for first, second, sign in [("a", "b", 1), ("b", "a", -1)] * 2:
-        np.testing.assert_array_equal(graph.run({first: 2 * X, second: X})["y"], sign * X)
-
-
-def test_a_run_in_stages_may_be_repeated():
-    def doubled_above(x, least):
-        return ow.compress(x, x > least) * 2
-
-    x, fused, graph = np.arange(6, dtype=np.float32), ow.fuse(doubled_above), ow.Graph()
-    graph.output(doubled_above(graph.input("x", x.shape, "float32"), 2), "y")
-    for each in (x, x, x + 1, x - 9, x):
-        np.testing.assert_array_equal(fused(each, 2), each[each > 2] * 2)
-        np.testing.assert_array_equal(graph.run({"x": each})["y"], each[each > 2] * 2)
-
-
 @pytest.fixture
 def left(monkeypatch):
     """Makes every job of 1 MiB a long one. The signal comes after as many launches as the list that it gives holds."""

@@ -91,6 +91,7 @@ class Replayer:
 
     def __init__(self, tensors: Tensors | None = None) -> None:
         self._tensors, self._trees = tensors, new_plan_cache()
+        self.array_types = (np.ndarray, *(tensors.types if tensors else ()))
         self.replay: Callable[..., Any] = _never
         """A built-in function of the arguments. It gives None for a call that needs `run`."""
         self._explained: Callable[..., Any] = _never
