@@ -15,7 +15,7 @@ def rarely(condition: Any) -> Any:
     return test.having(call_intrinsic("llvm.expect.i1", test.ir.type, test.ir, test.ir.type(0)))
 
 
-def chosen(condition: Vector, a: Word, b: Word) -> Word:
+def chosen(condition: Any, a: Word, b: Word) -> Word:
     """`a if condition else b`, without a branch."""
     return select(condition, word(a), word(b))
 

@@ -176,7 +176,7 @@ def _in_memory_order(loop: Unstack, array: Meta) -> tuple[Unstack, list[Meta]]:
     return Unstack(Spec(array.shape, loop.source.dtype, loop.source.name), place), [array]
 
 
-LOOPS = {
+LOOPS: dict[type, Planner] = {
     **dict.fromkeys((Concat, Split), Planner(prepare_parts, takes_metas=True)),
     **dict.fromkeys((Stack, Unstack), Planner(prepare_stack, takes_metas=True)),
 }
