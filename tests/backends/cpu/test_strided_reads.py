@@ -10,6 +10,7 @@ from support.kernels import pick, size_up_to
 
 from opwright.backends.cpu.jit import bounds
 from opwright.backends.cpu.layout.strided import grain_of, layout_of
+from opwright.backends.meta import Meta
 
 
 @pytest.mark.exhaustive(dtype=["uint8", "uint16", "uint64", ">c8", "V3", "V16"])
@@ -22,9 +23,9 @@ def test_any_rows_of_any_layout(dtype):
         x = scrambled(rng, np.frombuffer(rng.bytes(np.prod(shape) * width), dtype).reshape(shape), fences)
         if rng.random() < 0.2:
             x = np.broadcast_to(x[tuple(slice(pick(rng, [1, None])) for _ in shape)], shape)
-        if (layout := layout_of(x)) is None:
+        if (layout := layout_of(Meta.of(x))) is None:
             continue
-        pitch = pick(rng, [(grain_of(x) or [x.size])[0], shape[-1], x.size, size_up_to(rng, x.size)])
+        pitch = pick(rng, [(grain_of(Meta.of(x)) or [x.size])[0], shape[-1], x.size, size_up_to(rng, x.size)])
         length = pick(rng, [pitch, int(rng.integers(pitch)) + 1])
         start = pick(rng, [0, int(rng.integers(x.size - length + 1))])
         rows = (x.size - length - start) // pitch + 1
@@ -41,6 +42,6 @@ def test_any_rows_of_any_layout(dtype):
 
 def test_the_grain_is_the_axis_along_which_an_array_lies():
     images = np.empty((2, 5, 7, 3)).transpose(0, 3, 1, 2)
-    assert grain_of(images) == (35, 3)
-    assert grain_of(np.empty((9, 4)).T) == (9, 4)
-    assert grain_of(np.empty((9, 4))[::-1, ::2]) is None
+    assert grain_of(Meta.of(images)) == (35, 3)
+    assert grain_of(Meta.of(np.empty((9, 4)).T)) == (9, 4)
+    assert grain_of(Meta.of(np.empty((9, 4))[::-1, ::2])) is None

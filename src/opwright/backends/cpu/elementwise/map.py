@@ -16,7 +16,6 @@ from opwright.backends.cpu.runtime.threads import get_num_threads
 from opwright.backends.cpu.runtime.words import Address
 from opwright.backends.meta import Meta
 from opwright.core.dtypes import UNSIGNED_BY_SIZE
-from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.core.symbols import greater, lesser
 from opwright.loops import Map
@@ -60,10 +59,10 @@ class TileSizes(NamedTuple):
     columns: Tiled
 
 
-def prepare(loop: Map, inputs: Sequence[Meta | Array], out: Meta | Array | None) -> Step:
+def prepare(loop: Map, inputs: Sequence[Meta], out: Meta | None) -> Step:
     if not loop.result.size:
         return lambda *arrays: None
-    operands, repeats = operands_of(loop, [*map(Meta.of, inputs)]), loop.repeat != (1, 1)
+    operands, repeats = operands_of(loop, inputs), loop.repeat != (1, 1)
     # In place, each line has just been read into the cache.
     streaming = not repeats and all(out is not x for x in inputs) and should_stream(loop.result.nbytes)
     streaming = streaming and _operations(loop) <= _MOST_STREAMED_OPERATIONS

@@ -53,13 +53,13 @@ def _route(call: int, size: RowSizes, part: int) -> _Route:
 
 @staged
 def _move_wide(call: int, size: RowSizes, first: int, end: int, unrolled: int, move: int) -> None:
-    """Each piece of these rows is moved as `move` bytes, and what comes later overwrites the excess."""
+    """Each piece of an even number of rows is moved as `move` bytes, and what comes later overwrites the excess."""
     if unrolled:
         routes = tuple(_route(call, size, part).after(first) for part in range(unrolled))
-        for _ in range(first, end):
-            for route in routes:
+        for _ in range(first, end, 2):
+            for route in (*routes, *(route.after(1) for route in routes)):
                 route.move(move)
-            routes = tuple(route.after(1) for route in routes)
+            routes = tuple(route.after(2) for route in routes)
         return
     words = len(_Route._fields)
     table = stack_array(int64, words * MOST_STREAMS)
@@ -102,10 +102,11 @@ def rows(unrolled: int, move: int) -> Callable[..., int]:
         start, end = first * size.block_bytes, least(last * size.block_bytes, size.total)
         if move:
             pitch = pointer(size.starts, int64)[size.parts]
-            row, margin = divide(start, pitch)[0], divide(end, pitch)[0] - size.margin
-            if row < margin:
-                _move_wide(call, size, row, margin, unrolled, move)
-                start = margin * pitch
+            row = divide(start, pitch)[0]
+            wide = divide(end, pitch)[0] - size.margin - row & -2
+            if wide > 0:
+                _move_wide(call, size, row, row + wide, unrolled, move)
+                start += wide * pitch
         _copy_exactly(call, size, start, end - start)
         finish_streams(size.streaming)
         return 0

@@ -144,11 +144,11 @@ class _Tiling(NamedTuple):
     scratch: int = 0
 
 
-def prepare(loop: CopyLoop, inputs: Sequence[Meta | Array], out: Meta | Array | None) -> Step:
+def prepare(loop: CopyLoop, inputs: Sequence[Meta], out: Meta | None) -> Step:
     copy = loop.as_copy()
     if not (total := sum(result.nbytes for result in copy.results)):
         return lambda *arrays: None
-    boxes, streaming = list(_placed(copy, [*map(Meta.of, inputs)])), should_stream(total)
+    boxes, streaming = list(_placed(copy, inputs)), should_stream(total)
     if len(boxes) == len(inputs) == len(copy.results) == 1 and (step := _gathered(boxes[0], total)):
         return step
     interleaved = len(boxes) > 1 and any(map(_has_short_runs, boxes))

@@ -49,7 +49,7 @@ class Computed(Meta):
         self.layout, self.grain, self.is_dense = layout, grain, False
 
 
-def is_computed(array: Meta | Array) -> bool:
+def is_computed(array: Meta) -> bool:
     return isinstance(array, Computed)
 
 
@@ -58,30 +58,30 @@ def held(arrays: Sequence[Array]) -> Array:
     return np.fromiter(arrays, object, len(arrays))
 
 
-def memory_strides(array: Meta | Array) -> tuple[int, ...] | None:
+def memory_strides(array: Meta) -> tuple[int, ...] | None:
     """None for a computed input."""
     return None if isinstance(array, Computed) else array.strides
 
 
-def memory_order(array: Meta | Array) -> tuple[int, ...]:
+def memory_order(array: Meta) -> tuple[int, ...]:
     """The axes from the outermost in memory. Those of one element stay where they are."""
     long = [axis for axis, size in enumerate(array.shape) if size > 1]
     ranked = iter(sorted(long, key=lambda axis: -abs(array.strides[axis])))
     return tuple(next(ranked) if axis in long else axis for axis in range(array.ndim))
 
 
-def grain_of(array: Meta | Array) -> Grain | None:
+def grain_of(array: Meta) -> Grain | None:
     """None unless the input is transposed. One that is should be read at least a cache line's worth of lines at once.
 
     `frame.read_rows` does that for rows at the grain's pitch, and `frame.read` for a span of several pitches.
     """
     if isinstance(array, Computed):
         return array.grain
-    if (meta := Meta.of(array)).is_dense:
+    if array.is_dense:
         return None
-    axes = _axes(meta, meta.itemsize)
+    axes = _axes(array, array.itemsize)
     place = source_innermost(axes)
-    return Grain(axes[place].target // meta.itemsize, axes[place].size) if place else None
+    return Grain(axes[place].target // array.itemsize, axes[place].size) if place else None
 
 
 def swapped_unit_of(array: Meta) -> int:
@@ -91,16 +91,15 @@ def swapped_unit_of(array: Meta) -> int:
     return dtype.size // 2 if dtype.kind == "complex" else dtype.size
 
 
-def layout_of(array: Meta | Array) -> Words | None:
+def layout_of(array: Meta) -> Words | None:
     """None for a dense array."""
     if isinstance(array, Computed):
         return array.layout
-    meta = Meta.of(array)
-    width, swapped_unit = meta.itemsize, swapped_unit_of(meta)
-    if (meta.is_dense and not swapped_unit) or not meta.size:
+    width, swapped_unit = array.itemsize, swapped_unit_of(array)
+    if (array.is_dense and not swapped_unit) or not array.size:
         return None
-    by_cells = None if swapped_unit else cells_layout(_axes(meta, width), width)
-    return by_cells or _planes_layout(meta, swapped_unit)
+    by_cells = None if swapped_unit else cells_layout(_axes(array, width), width)
+    return by_cells or _planes_layout(array, swapped_unit)
 
 
 def axis_table(axes: Sequence[Sequence[int]]) -> Words:
