@@ -9,6 +9,7 @@ from support.processes import run_python
 from torch.autograd import forward_ad
 
 import opwright as ow
+from opwright.backends.cpu.runtime import replay
 from opwright.loops import Map
 from opwright.scalar import element
 
@@ -354,7 +355,7 @@ def test_pytorchs_threads_are_used_and_data_loader_workers_run():
 AS_IF_ON_CUDA = """
 import sys, torch, opwright as ow
 from opwright.arrays.torch import kernels
-kernels._on_cpu = lambda call, inputs, *_: kernels._on_cuda(call, inputs, torch.device("cpu"))
+kernels.takes_cuda_path = lambda tensor: True
 x, ids = torch.ones(3, 4, requires_grad=True), torch.tensor([2, 0, 2])
 """
 
@@ -365,9 +366,9 @@ def test_the_way_to_the_cuda_backend_in_tritons_interpreter():
 y = x * 1
 ow.index_add(y, ids, ow.gather(x, ids), out=y)
 ow.avg_pool1d(ow.pack(ow.unpack(y), axis=1), ksize=2, axis=0).sum().backward()
-print(y[:, 0].tolist(), x.grad[:, 0].tolist(), y._version > 0, "llvmlite" in sys.modules)
+print(y[:, 0].tolist(), x.grad[:, 0].tolist(), y._version > 0, "opwright.arrays.cuda" in sys.modules)
 """
-    assert run_python(AS_IF_ON_CUDA + source, TRITON_INTERPRET=1) == "[2.0, 1.0, 3.0] [1.0, 0.5, 1.5] True False"
+    assert run_python(AS_IF_ON_CUDA + source, TRITON_INTERPRET=1) == "[2.0, 1.0, 3.0] [1.0, 0.5, 1.5] True True"
 
 
 def test_freed_storage_never_reaches_a_cuda_kernel():
@@ -393,9 +394,10 @@ except ow.OpError as error:
     assert 'install the extra "cuda"' in run_python(AS_IF_ON_CUDA + source)
 
 
+@pytest.mark.skipif(not replay.IS_ON, reason="every call is planned")
 def test_a_number_that_keeps_changing_is_not_planned_each_time(monkeypatch):
     x = torch.arange(40, dtype=torch.bfloat16)
     for step in range(40):
         if step == 30:
-            monkeypatch.setattr("opwright.arrays.torch.plans.plan_for", None)
+            monkeypatch.setattr("opwright.arrays.ndarray.plan_for", None)
         assert ow.multiply(x, 0.1 * step).equal(x * torch.tensor(0.1 * step, dtype=x.dtype))

@@ -6,7 +6,7 @@ import torch
 from support.declared import cases, drawn, each_array
 
 import opwright as ow
-from opwright.arrays.torch import autograd
+from opwright.arrays.torch import backward
 from opwright.arrays.torch.calls import tensors_in
 from opwright.arrays.torch_dtypes import from_numpy
 from opwright.core.handlers import forget_plans
@@ -16,7 +16,7 @@ USUAL = ("tanh", "index_add", "pack", "transpose", "floor")
 
 @pytest.fixture(autouse=True)
 def _fusing_everything(monkeypatch):
-    monkeypatch.setattr(autograd, "_FEWEST_FUSED", 0)
+    monkeypatch.setattr(backward, "_FEWEST_FUSED", 0)
     forget_plans()
     yield
     forget_plans()

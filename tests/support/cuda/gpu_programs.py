@@ -21,12 +21,8 @@ from opwright.core.handlers import forget_plans
 @contextmanager
 def on_the_backend():
     """Without a card, CPU tensors take the way of CUDA ones."""
-
-    def in_interpreter(call, inputs, *_):
-        return kernels._on_cuda(call, inputs, torch.device("cpu"))
-
     forget_plans()
-    with nullcontext() if has_card() else mock.patch.object(kernels, "_on_cpu", in_interpreter):
+    with nullcontext() if has_card() else mock.patch.object(kernels, "takes_cuda_path", lambda tensor: True):
         yield
     forget_plans()
 

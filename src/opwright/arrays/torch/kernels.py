@@ -5,15 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
-from operator import call as apply
+from operator import attrgetter
 from typing import Any, cast
 
 import numpy as np
 import torch
 
 from opwright.arrays import ndarray
-from opwright.arrays.ndarray import Plan
-from opwright.arrays.torch.calls import filler, tensors_in
+from opwright.arrays.torch.calls import tensors_in
 from opwright.arrays.torch.state import TENSORS, has_storage
 from opwright.arrays.torch_dtypes import dtype_of, from_numpy, torch_dtype
 from opwright.backends.cpu.products.matmul import other_blas
@@ -25,10 +24,12 @@ from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.operator import Call, Operator
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
-from opwright.loops.layout import dense_strides
 
 Kernel = Callable[[Any, Sequence[Any]], Sequence[Any]]
 """From `out` and a call's input tensors, flat, to its output tensors, flat."""
+
+takes_cuda_path: Callable[[Any], bool] = attrgetter("is_cuda")
+"""Tests replace it, to run CPU tensors in Triton's interpreter."""
 
 _bump_version = torch.autograd.graph.increment_version
 
@@ -72,31 +73,6 @@ def _check_storage(tensor: Any) -> None:
         raise DTypeError("a tensor", "has no storage", "one whose data is in memory")
 
 
-def kernel_for(call: Call, inputs: Sequence[Any], out: Any, *, keeps_order: bool) -> Kernel:
-    """The kernel for tensors with the device and the layouts of these."""
-    device = device_of(tensors_in([*inputs, out]))
-    if out is not None:
-        check_out(out, call.outputs[0].sizes, torch_dtype(call.outputs[0].dtype))
-        if _overlaps_itself(out):
-            raise _overlapping_out()
-    return _on_cuda(call, inputs, device) if device.type == "cuda" else _on_cpu(call, inputs, out, keeps_order)
-
-
-def viewer(model: Any) -> Callable[[Any], Array]:
-    shape, dtype, ndarray_at = tuple(model.shape), dtype_of(model.dtype).numpy, np.ndarray
-    if not model.numel():
-        return lambda _: np.empty(shape, dtype)
-    dense, width = model.is_contiguous(), dtype.itemsize
-    strides = tuple(dense_strides(shape, width) if dense else [width * stride for stride in model.stride()])
-
-    def view(tensor: Any) -> Any:
-        if (address := tensor.data_ptr()) < PAST_ANY_OFFSET:
-            _check_storage(tensor)
-        return ndarray_at(shape, dtype, _MEMORY, address - _ORIGIN, strides)
-
-    return view
-
-
 @cache
 def _openmp() -> ctypes.CDLL | None:
     library = ctypes.CDLL(torch._C.__file__)
@@ -125,7 +101,12 @@ def as_array(tensor: Any) -> Any:
     """A CPU tensor's memory, for the length of a call. For a stand-in, the stand-in for that."""
     if type(tensor) is StandIn and TENSORS and tensor.meta:
         return tensor.viewed(tensor.meta, TENSORS.viewer(tensor.dtype))
-    return viewer(tensor)(tensor)
+    shape, dtype = tuple(tensor.shape), dtype_of(tensor.dtype).numpy
+    if not tensor.numel():
+        return np.empty(shape, dtype)
+    _check_storage(tensor)
+    strides = None if tensor.is_contiguous() else [dtype.itemsize * stride for stride in tensor.stride()]
+    return np.ndarray(shape, dtype, _MEMORY, tensor.data_ptr() - _ORIGIN, strides)
 
 
 def as_tensor(array: Any) -> Any:
@@ -164,49 +145,6 @@ def run_on_cpu(operator: Operator, keeps_order: bool, out: Any, *given: Any) -> 
     return out
 
 
-def _on_cpu(call: Call, inputs: Sequence[Any], out: Any, keeps_order: bool) -> Kernel:
-    tensors, fill = tensors_in(inputs), filler(inputs)
-    models = fill([viewer(tensor)(tensor) for tensor in tensors])
-    with on_its_threads():
-        plan = ndarray.plan_for(call, models, None if out is None else viewer(out)(out), keeps_order=keeps_order)
-    several = len(call.operator.outputs) > 1
-
-    def flat(out: Array | None, arrays: Sequence[Array]) -> tuple[Array, ...]:
-        result = plan(out, *fill(arrays))
-        return _leaves(result) if several else result if type(result) is tuple else (result,)
-
-    return through_arrays(flat, tensors, out, call.outputs)
-
-
-def through_arrays(plan: Plan, models: Sequence[Any], out: Any, results: Sequence[Spec]) -> Kernel:
-    """The kernel for a function from `out` and a list of arrays to a tuple of arrays, for tensors like these."""
-    viewers = [*map(viewer, models)]
-    if out is not None:
-        return _writing(plan, viewers, viewer(out))
-    by_spec = {spec: _wrapper(spec) for spec in set(results)}
-    wrappers = [by_spec[spec] for spec in results]
-
-    def kernel(_: None, tensors: Sequence[Any]) -> tuple[Any, ...]:
-        arrays = plan(None, [*map(apply, viewers, tensors)])
-        return tuple(map(apply, wrappers, arrays))
-
-    return kernel
-
-
-def _writing(plan: Plan, viewers: Sequence[Callable[[Any], Array]], view_out: Callable[[Any], Array]) -> Kernel:
-    def kernel(out: Any, tensors: Sequence[Any]) -> tuple[Any, ...]:
-        arrays = [*map(apply, viewers, tensors)]
-        try:
-            plan(arrays[0] if tensors and out is tensors[0] else view_out(out), arrays)
-        except KeyboardInterrupt:
-            _bump_version(out)  # It may have been written to.
-            raise
-        _bump_version(out)
-        return (out,)
-
-    return kernel
-
-
 def _wrapper(spec: Spec) -> Callable[[Array], Any]:
     """A quicker `from_numpy` for results like this."""
     if not all(spec.sizes):
@@ -217,11 +155,13 @@ def _wrapper(spec: Spec) -> Callable[[Array], Any]:
     return lambda array: torch.from_numpy(array.view(bits)).view(dtype)
 
 
-def _leaves(results: tuple[Any, ...]) -> tuple[Array, ...]:
-    return tuple(leaf for result in results for leaf in (result if isinstance(result, tuple) else (result,)))
-
-
-def _on_cuda(call: Call, inputs: Sequence[Any], device: Any) -> Kernel:
+def cuda_kernel(call: Call, inputs: Sequence[Any], out: Any) -> Kernel:
+    """For tensors with the device and the layouts of these."""
+    device = device_of(tensors_in([*inputs, out]))
+    if out is not None:
+        check_out(out, call.outputs[0].sizes, torch_dtype(call.outputs[0].dtype))
+        if _overlaps_itself(out):
+            raise _overlapping_out()
     if find_spec("triton") is None:
         raise DTypeError("a tensor", "is on a CUDA device", 'one on the CPU, or Triton: install the extra "cuda"')
     from opwright.arrays import cuda

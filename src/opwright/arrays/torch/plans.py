@@ -4,16 +4,16 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
-from opwright.arrays.ndarray import Plan
-from opwright.arrays.torch import autograd
-from opwright.arrays.torch.calls import checked, flattener, tensors_in
-from opwright.arrays.torch.kernels import concrete_dtype, kernel_for, run_on_cpu
+from opwright.arrays.ndarray import Plan, checked_call
+from opwright.arrays.torch import autograd, kernels
+from opwright.arrays.torch.calls import flattener, map_tensors, tensors_in
 from opwright.arrays.torch.state import TENSORS
-from opwright.backends.cpu.runtime.rehearsal import for_exact_sizes
+from opwright.arrays.torch_dtypes import spec_of
+from opwright.backends.cpu.runtime.rehearsal import StandIn, for_exact_sizes
 from opwright.backends.cpu.runtime.replay import Replayer
 from opwright.core.dispatch import Replay, build_function
 from opwright.core.errors import OpError
-from opwright.core.operator import Operator
+from opwright.core.operator import Call, Operator
 
 
 @cache
@@ -26,30 +26,35 @@ BELOW_AUTOGRAD = "below autograd"
 
 
 def run(operator: Operator, inputs: Sequence[Any], attributes: Sequence[Any], out: Any, state: object) -> Any:
+    """If it is differentiated, it has no `out`."""
     tensors = tensors_in([*inputs, out])
     differentiated = state is True and any(each.requires_grad for each in tensors)
     # The fake kernel must foretell the result's strides, and cannot compare those that depend on data.
     keeps_order = state != BELOW_AUTOGRAD
-    directly = not differentiated and all(each.is_cpu for each in tensors)
+    on_card = any(map(kernels.takes_cuda_path, tensors))
 
     def function(out: Any, *given: Any) -> Any:
-        if directly:
-            return run_on_cpu(operator, keeps_order, out, *given[:-1])
-        return for_exact_sizes(partial(_plan, operator, differentiated, keeps_order), out, *given[:-1])
+        given = given[:-1]
+        if on_card:
+            result = for_exact_sizes(partial(_plan_on_card, operator), out, *given)
+        else:
+            result = kernels.run_on_cpu(operator, keeps_order, out, *given)
+        return autograd.recorded(_checked(operator, given), given[: len(inputs)], result) if differentiated else result
 
-    # Whether autograd can follow a write depends on more than the signature.
-    if differentiated and out is not None:
-        return function(out, *inputs, *attributes, state)
     return replayer_of(operator).run(function, out, *inputs, *attributes, state)
 
 
-def _plan(operator: Operator, differentiated: bool, keeps_order: bool, out: Any, *given: Any) -> Plan:
+def _checked(operator: Operator, given: Sequence[Any]) -> Call:
+    """For the inputs, which are tensors or their stand-ins, and then the attributes."""
     count = len(operator.inputs)
+    inputs = map_tensors(lambda each: each if type(each) is StandIn else spec_of(each), given[:count])
+    return checked_call(operator, [*inputs, *map(kernels.concrete_dtype, given[count:])])
+
+
+def _plan_on_card(operator: Operator, out: Any, *given: Any) -> Plan:
+    count, call = len(operator.inputs), _checked(operator, given)
     inputs = [tuple(each) if type(each) is list else each for each in given[:count]]
-    call = checked(operator, inputs, dict(zip(operator.attributes, map(concrete_dtype, given[count:]), strict=True)))
-    kernel, flat = kernel_for(call, inputs, out, keeps_order=keeps_order), flattener(inputs)
-    if differentiated:
-        kernel = autograd.recording(call, kernel)
+    kernel, flat = kernels.cuda_kernel(call, inputs, out), flattener(inputs)
     several = len(operator.outputs) > 1
     single = not several and next(iter(operator.outputs.values())).presence != "dynamic"
 

@@ -26,14 +26,13 @@ def route(operator: Operator, arguments: dict[str, Any], remember: Callable[[Rep
     everything = tensors_in([*tensors, out])
     differentiated = torch.is_grad_enabled() and any(each.requires_grad for each in everything)
     records_write = differentiated and out is not None
-    if (
-        mode() is not None
-        and all(map(is_ordinary, everything))
-        and (not records_write or autograd.can_overwrite(checked(operator, inputs, attributes), inputs, out))
-    ):
-        if out is not None:
-            result = checked(operator, inputs, attributes).outputs[0]
-            kernels.check_out(out, result.sizes, torch_dtype(result.dtype))
+    is_direct, overwrites = mode() is not None and all(map(is_ordinary, everything)), False
+    if records_write or (is_direct and out is not None):
+        call = checked(operator, inputs, attributes)
+        kernels.check_out(out, call.outputs[0].sizes, torch_dtype(call.outputs[0].dtype))
+        overwrites = is_direct and (not records_write or autograd.can_overwrite(call, inputs, out))
+        inputs = inputs if overwrites else autograd.apart_from(out, call, inputs)
+    if is_direct:
         # Later calls come with no coercion, so they find this one's script only if they need none.
         given = [
             list(value) if type(arguments[name]) is list and type(value) is tuple else value
@@ -41,10 +40,11 @@ def route(operator: Operator, arguments: dict[str, Any], remember: Callable[[Rep
         ]
         plain = [arguments[name] if is_plain(arguments[name]) else value for name, value in attributes.items()]
         remember(plans.replayer_of(operator).replay)
-        return plans.run(operator, given, plain, out, mode())
-    if records_write:
-        inputs = autograd.apart_from(out, checked(operator, inputs, attributes), inputs)
-    if _transform_differentiates():
+        if overwrites and records_write:
+            # Whether autograd can follow a write depends on more than the signature, so no script records one.
+            return autograd.recorded(call, inputs, plans.run(operator, given, plain, out, False))
+        result = plans.run(operator, given, plain, out if overwrites else None, mode())
+    elif _transform_differentiates():
         fill = filler(inputs)
         result = autograd.run_transformed(
             checked(operator, inputs, attributes),
@@ -53,7 +53,7 @@ def route(operator: Operator, arguments: dict[str, Any], remember: Callable[[Rep
         )
     else:
         result = library.dispatch(operator, inputs, attributes)
-    if out is None:
+    if out is None or overwrites:
         return result
     kernels.check_out(out, result.shape, result.dtype)
     if out.requires_grad and out.is_leaf and torch.is_grad_enabled():

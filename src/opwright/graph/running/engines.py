@@ -93,7 +93,7 @@ class OnNumPy(Engine):
 
 on_numpy = cache(OnNumPy)
 
-transforms.GRADIENT_FUSERS["torch"] = lambda: import_module("opwright.graph.running.torch_gradients").fused
+transforms.GRADIENT_FUSERS["torch"] = lambda: import_module("opwright.graph.running.torch_gradients").gradients
 
 
 class NodeByNode(Engine):
