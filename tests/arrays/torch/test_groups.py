@@ -2,12 +2,14 @@
 
 import pickle
 import runpy
+import tracemalloc
 from pathlib import Path
 
 import pytest
 import torch
 
 import opwright as ow
+from opwright.backends.cpu.runtime.memory import forget_blocks
 
 SMOOTH = ["sum", "mean", "min", "max", "prod", "var", "logsumexp"]
 IDS, SOURCES, NAN = torch.tensor([3, 0, 3, 3, 0, 1, 3]), torch.tensor([2, 0, 0, 4, 1, 1, 3]), float("nan")
@@ -65,14 +67,16 @@ def test_gather_reduce_derivatives(reduce, weights):
 
 
 @pytest.mark.parametrize("reduce", ["sum", "mean", "max"])
-def test_the_backward_pass_makes_no_row_for_each_edge(reduce, monkeypatch):
-    from opwright.backends import cpu
-
-    sizes, allocator = [], cpu.allocator
-    monkeypatch.setattr(cpu, "allocator", lambda spec: sizes.append(spec.size) or allocator(spec))
-    x, weights, (sources, ids) = leaf(3, 17), leaf(101), torch.arange(202).reshape(2, 101) % 3
-    ow.gather_reduce(x, sources, ids, weights, size=3, reduce=reduce).sum().backward()
-    assert max(sizes) == 101
+def test_the_backward_pass_makes_no_row_for_each_edge(reduce):
+    x, weights, (sources, ids) = leaf(3, 170), leaf(1001), torch.arange(2002).reshape(2, 1001) % 3
+    for is_measured in (False, True):
+        forget_blocks()
+        if is_measured:
+            tracemalloc.start()
+        ow.gather_reduce(x, sources, ids, weights, size=3, reduce=reduce).sum().backward()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert weights.nbytes <= peak < len(weights) * x[0].nbytes // 8
 
 
 def attend(x, scores, sources, groups):
