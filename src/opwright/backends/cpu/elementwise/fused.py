@@ -53,7 +53,8 @@ def _input(spec: Spec, producer: Loop | None, given: Iterator[Meta]) -> tuple[Me
     assert isinstance(inner, Map)
     operands = operands_of(inner, models)
     grain = None if inner.pack_bits else next((each.grain for each in operands if each.grain), None)
-    return Computed(spec, map_layout(inner, operands), grain), lambda arrays: held([take(arrays) for take in takes])
+    layout = map_layout(inner, operands, piecemeal=True)
+    return Computed(spec, layout, grain), lambda arrays: held([take(arrays) for take in takes])
 
 
 def _gathered(loop: Gather, spec: Spec, source: Meta, indices: Meta) -> tuple[Computed, Take]:

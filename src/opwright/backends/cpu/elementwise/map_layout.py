@@ -139,11 +139,14 @@ class _Access(NamedTuple):
     cycle: int = 0
 
 
-def map_layout(loop: Map, operands: Sequence[Operand], *, streaming: bool = False, spread: bool = False) -> Words:
+def map_layout(
+    loop: Map, operands: Sequence[Operand], *, streaming: bool = False, spread: bool = False, piecemeal: bool = False
+) -> Words:
     """A layout like `layout_of`'s, through which `frame.read` computes a map's result where it would gather.
 
     The source that goes with it is the data of a NumPy array of objects that holds `loop.inputs` in order, or the
     items of such a tuple. With `spread`, the rows of a request go to their places in the result, and not end to end.
+    A `piecemeal` reader asks for too little at a time to repay gathering a cycle.
     The map's `repeat` is left to the caller.
     """
     expression = _Expression(loop)
@@ -151,7 +154,8 @@ def map_layout(loop: Map, operands: Sequence[Operand], *, streaming: bool = Fals
     runs = [each.run for each in operands if each.trailing and each.run >= expression.fewest_lanes]
     lanes = 1 << int(lesser(expression.lanes, *runs).bit_length()) - 1
     accesses = [_access(loop, each, lanes) for each in operands]
-    gathers = any(each.mode == "each" and not each.elements.is_dense for each in accesses)
+    gathered_modes = ("each", "cyclic") if piecemeal else ("each",)
+    gathers = any(each.mode in gathered_modes and not each.elements.is_dense for each in accesses)
     if gathers and not (streaming or spread) and (lines := _lines(loop, expression, operands)):
         return Words(lines)
     return Words(_spans(loop, expression, operands, accesses, lanes)._replace(streaming=streaming, spread=spread))
