@@ -55,7 +55,7 @@ class Form(NamedTuple):
     fresh_rows: int
     """Those that the line before did not read."""
     taps: int
-    """For dots, the number of vectors of them."""
+    """0 for dots, which loop over theirs: the window may be a whole plane, whose size varies."""
     stride: int
     """That of shuffles, and otherwise 1."""
     lanes: int
@@ -119,7 +119,7 @@ def form_for(loop: WindowMean | WindowMax, planes: Planes) -> Form | None:
     if not loop.source.size:
         return None
     if down.size == inner == across.dilation == 1 and 8 < across.size <= _LONGEST_DOT and not _has_pads(across):
-        return form("dots", 8, ceil_div(across.size, 8)) if 8 < across.stride <= _LONGEST_DOT else None
+        return form("dots", 8, taps=0) if 8 < across.stride <= _LONGEST_DOT else None
     if greater(down.size, across.size) > _MOST_ALONG_AN_AXIS or down.size * across.size > _MOST_TAPS:
         return None
     if greater(across.span, across.stride) > _LINE_ELEMENTS // inner:

@@ -135,17 +135,20 @@ class _Taps:
 
         return [column(tap) for tap in range(form.taps)]
 
+    @staged
     def _dots(self, row: Pointer) -> Vector:
-        taps, vectors = self.size.across.size, self.form.taps
-        fresh = counting(8, int32) >= splat(8 * vectors - taps, int32, 8)
-
-        def dot(start: Pointer) -> Vector:
-            """The last vector overlaps the one before."""
-            last = self._terms(start + (taps - 8), 8)
-            last = select(fresh, last, neutral(self.kind, 8)) if self.means else last
-            return reduce(merged, [*(self._terms(start + 8 * each, 8) for each in range(vectors - 1)), last])
-
-        return total_of_each(join([dot(row + window * self.advance) for window in range(8)]))
+        taps, starts = self.size.across.size, [row + window * self.advance for window in range(8)]
+        totals, whole = [self._terms(start, 8) for start in starts], taps - 1 & -8
+        prefetch(row, self.size.tile.ahead, 128 * self.dtype.size)
+        for done in range(8, whole, 8):
+            prefetch(row + (done + 8) * 8, self.size.tile.ahead, 64 * self.dtype.size)
+            totals = [merged(total, self._terms(start + done, 8)) for total, start in zip(totals, starts, strict=True)]
+        # The last vector overlaps the one before.
+        lasts = [self._terms(start + (taps - 8), 8) for start in starts]
+        if self.means:
+            fresh = counting(8, int32) >= splat(whole + 8 - taps, int32, 8)
+            lasts = [select(fresh, last, neutral(self.kind, 8)) for last in lasts]
+        return total_of_each(join(list(map(merged, totals, lasts))))
 
 
 class _Block:
@@ -231,8 +234,8 @@ class _Block:
         """A vector may run on into the results that follow, but not past `end`."""
         size, form, taps, item = self.size, self.form, self.taps, self.dtype.size
         group = PIXELS if form.method == "pixels" else 1
-        consumed = 64 * form.taps if form.method == "dots" else form.lanes * (2 * group if group > 1 else form.stride)
-        for row in rows[-form.fresh_rows :]:
+        consumed = form.lanes * (2 * group if form.method == "pixels" else form.stride)
+        for row in () if form.method == "dots" else rows[-form.fresh_rows :]:
             prefetch(row + offset, size.tile.ahead, consumed * item)
 
         def put(place: Pointer, at_edge: bool) -> None:
