@@ -130,6 +130,17 @@ def test_channels_last_in_memory_changes_no_bit(rng):
     assert same_bits(result, function(*inputs, **attributes))
 
 
+@pytest.mark.parametrize("function", [ow.max_pool2d, ow.avg_pool2d])
+@pytest.mark.parametrize("most_bytes", [120_000, 1 << 23])
+def test_channels_last_into_a_result_in_c_order(function, most_bytes, monkeypatch):
+    monkeypatch.setattr(channels_last, "_MOST_BUFFER_BYTES", most_bytes)
+    attributes = {"ksize": 3, "strides": 2, "pads": 1}
+    for images in (5, 6, 7):
+        x = np.moveaxis(np.random.default_rng(images).standard_normal((images, 21, 28, 48), np.float32), -1, 1)
+        expected = function(x.copy(), **attributes)
+        assert same_bits(function(x, **attributes, out=np.empty_like(expected)), expected)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @fewer
 @given(randoms)

@@ -1,7 +1,8 @@
 """Planning windows over planes that lie side by side in memory, as those of a channels-last batch do.
 
 The kernels take a plane at a time, and would use one element of each cache line. Where no bit changes by it, the batch
-is pooled as it lies, for a result that lies the same way. Otherwise it is first transposed, in parts if it is large.
+is pooled as it lies, and the smaller result is transposed unless it may keep that order. Otherwise the batch is first
+transposed, in parts if it is large.
 """
 
 from collections.abc import Callable, Sequence
@@ -50,7 +51,7 @@ def _transposing_first(prepare: Prepare, loop: WindowLoop, inputs: Sequence[Meta
     }
     models = [Meta(x.shape, loop.source.dtype.numpy) if place in copies else x for place, x in enumerate(inputs)]
     axis = loop.axis + inputs[0].ndim - len(loop.source.sizes)
-    pool = prepare(replace(loop, axis=axis, **dict(zip(("source", "values"), specs, strict=False))), models)
+    pool = prepare(type(loop)(specs[0], axis, loop.windows, *specs[1:]), models)
 
     def step(*arrays: Array) -> None:
         dense = list(arrays)
@@ -97,13 +98,35 @@ def _in_parts(prepare: Prepare, loop: WindowLoop, marked: Sequence[bool]) -> Ste
     return partial(in_python, run, tuple(tuple(vars(each).values()) for each in loop.windows))
 
 
+def _channels_last(x: Meta) -> tuple[int, ...]:
+    return 0, *range(2, x.ndim), 1
+
+
 def _as_it_lies(loop: WindowLoop) -> WindowLoop:
     images, channels, *rest = loop.source.sizes
     return replace(loop, source=Spec((images, *rest, channels), loop.source.dtype), axis=1)
 
 
+def _transposing_last(prepare: Prepare, loop: WindowLoop, x: Meta, result: Spec) -> Step:
+    pool = prepare(_as_it_lies(loop), [x.transpose(_channels_last(x))])
+    images, channels, *counts = result.sizes
+    pooled = Meta((images, *counts, channels), result.dtype.numpy)
+    as_result = pooled.transpose((0, x.ndim - 1, *range(1, x.ndim - 1)))
+    transpose, new = copy.prepare(Reshape(result, result), [as_result], None), allocator_for(pooled.shape, pooled.dtype)
+
+    def step(batch: Array, y: Array) -> None:
+        pool(batch, buffer := new())
+        transpose(buffer, y)
+
+    return step
+
+
 def with_channels_last(prepare: Prepare, order_is_fixed: Callable[[WindowLoop], bool]) -> Planner:
     """Loops for which `order_is_fixed` holds give the same bits, wherever they have their channels."""
+
+    def may_stay(loop: WindowLoop, x: Meta) -> bool:
+        is_batch = loop.axis == 2 and x.ndim == 2 + len(loop.windows) and x.shape == loop.source.sizes
+        return is_batch and x.size > 0 and order_is_fixed(loop) and order_is_fixed(_as_it_lies(loop))
 
     def prepare_any(loop: WindowLoop, inputs: Sequence[Meta], out: Meta | None) -> Step:
         if all(x.is_dense for x in inputs) or any(map(is_computed, inputs)) or loop.source.nbytes < _LEAST_BYTES:
@@ -111,6 +134,10 @@ def with_channels_last(prepare: Prepare, order_is_fixed: Callable[[WindowLoop], 
         marked = [bool(loop.axis) and _has_channels_last(loop, x) for x in inputs]
         if not any(marked):
             return prepare(loop, inputs)
+        if may_stay(loop, inputs[0]):
+            result = Spec((*loop.source.sizes[:2], *(each.count for each in loop.windows)), loop.source.dtype)
+            if result.nbytes <= _MOST_BUFFER_BYTES:
+                return _transposing_last(prepare, loop, inputs[0], result)
         if sum(x.nbytes for x in inputs) <= _MOST_BUFFER_BYTES:
             return _transposing_first(prepare, loop, inputs, marked)
         least_bytes = _fewest_planes(loop) * (greater(*(x.nbytes for x in inputs)) // loop.outer)
@@ -118,11 +145,9 @@ def with_channels_last(prepare: Prepare, order_is_fixed: Callable[[WindowLoop], 
         return _in_parts(prepare, loop, marked) if can_be_cut else prepare(loop, inputs)
 
     def reorder(loop: WindowLoop, inputs: Sequence[Meta], models: Sequence[Meta]) -> Reordering | None:
-        x, plain = inputs[0], tuple(range(len(loop.source.sizes)))
-        is_batch = loop.axis == 2 and len(plain) == 2 + len(loop.windows) and x.shape == loop.source.sizes
-        if not (is_batch and x.size and order_is_fixed(loop) and order_is_fixed(_as_it_lies(loop))):
+        if not may_stay(loop, x := inputs[0]):
             return None
-        order = 0, *plain[2:], 1
+        order, plain = _channels_last(x), tuple(range(x.ndim))
         # Any other input might go in parts, whose step needs more of its arrays than their addresses.
         if all(all(a.strides) and memory_order(a.transpose(order)) == plain != memory_order(a) for a in (x, *models)):
             return Reordering(_as_it_lies(loop), [x.transpose(order)], order)

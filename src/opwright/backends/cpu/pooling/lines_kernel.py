@@ -108,7 +108,10 @@ def _by_shuffles(target: Pointer, source: Pointer, run: _Run, stride: int) -> No
 
 @staged
 def _in_eight_lanes(source: Pointer, count: Word) -> Vector:
-    total = folded(neutral(source.dtype, LANES), 0, count & -LANES, lambda done: load(source + done, LANES), LANES)
+    total = neutral(source.dtype, LANES)
+    for done in range(0, count & -LANES, LANES):
+        _prefetch(source + done, LANES)
+        total = merged(total, load(source + done, LANES))
     for half in (16, 8):
         total = merged(total.shuffle(tuple(range(half))), total.shuffle(tuple(range(half, 2 * half))))
     total = folded(total, count & -LANES, count & -8, lambda done: load(source + done, 8), 8)

@@ -5,6 +5,7 @@ Offsets are in elements, and count from the first tap of a block's first window,
 
 from collections.abc import Callable
 from functools import cache, reduce
+from operator import add
 from typing import NamedTuple
 
 from opwright.backends.cpu.jit.control import chosen, rarely
@@ -92,7 +93,9 @@ class _Taps:
             if at_edge:
                 pads = padding(self.kind, form.lanes)
                 terms = [select(*each, pads) for each in zip(self._within(self.in_row, offset), terms, strict=True)]
-                count = sum(convert(each, signed_like(self.kind)) for each in self._within(self.counted, offset))
+                count = reduce(
+                    add, (convert(each, signed_like(self.kind)) for each in self._within(self.counted, offset))
+                )
                 divisor = convert(merged(count, count.like(1)), self.kind)
             total = reduce(merged, terms)
         if self.means:
