@@ -17,7 +17,6 @@ from opwright.backends.cpu.memory_order import in_memory_order
 from opwright.backends.cpu.runtime.rehearsal import StandIn, behind, for_exact_sizes, in_python, may_overlap, viewed
 from opwright.backends.cpu.runtime.replay import Replayer
 from opwright.backends.meta import Meta
-from opwright.backends.parts import views_of
 from opwright.core.dispatch import Replay, build_function
 from opwright.core.dtypes import as_dtype
 from opwright.core.errors import DTypeError, OpError, ShapeError
@@ -25,7 +24,7 @@ from opwright.core.function import Function, declaration
 from opwright.core.operator import Call, Operator, specs_in
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
-from opwright.core.symbols import fixed, greater
+from opwright.core.symbols import fixed
 from opwright.loops import Loop, Map, Scatter
 from opwright.loops.layout import dense_strides
 
@@ -114,7 +113,7 @@ def planned(
         return lambda out, *given: plan(out, *given[:count])
 
     arrays = len(checked.outputs) + sum(len(specs_in(checked.arguments[name])) for name in operator.inputs)
-    if behind(given) and (arrays > _MOST_REHEARSED or not cpu.takes_metas(checked.lower())):
+    if behind(given) and arrays > _MOST_REHEARSED:
         return functools.partial(for_exact_sizes, exact_plan, out, *given)
     plan = plan_for(checked, given[:count], out, backend, keeps_order=keeps_order)
     return functools.partial(plan, out, *given[:count])
@@ -166,12 +165,11 @@ def plan_for(
     loop: Loop = checked.lower()
     select = _selector(checked, loop)
     models: Sequence[Any] = select(tuple(inputs))
-    if backend is cpu and cpu.takes_metas(loop):
-        *models, out = views_of([*models, out], lambda each: None if each is None else Meta.of(each))
+    target: Any = out
     reordered = in_memory_order(loop, models, out, checked.outputs) if keeps_order and backend is cpu else None
     if reordered:
-        loop, models, out, _ = reordered
-    step = backend.prepare(loop, models, out)
+        loop, models, target, _ = reordered
+    step = backend.prepare(loop, models, target)
     name = checked.operator.name
     if checked.sized_by_data:
         return _plan_sized_by_data(name, select, step, len(checked.results) == 1)
@@ -187,7 +185,7 @@ def plan_for(
         return result
 
     if out is not None:
-        return _plan_with_out(name, loop, select, step, allocate, Meta.of(out).is_dense and out.dtype.isnative)
+        return _plan_with_out(name, loop, select, step, allocate, Meta.of(target).is_dense and out.dtype.isnative)
     results = list(checked.results.values())
     if len(results) == 1 and isinstance(results[0], Spec):
         return into_one_new_array
@@ -292,14 +290,18 @@ def _allocator(checked: Call, backend: ModuleType) -> Callable[[], Any]:
     outputs = checked.outputs
     if [type(result) for result in checked.results.values()] == [Spec]:
         return cast(Callable[[], Array], backend.allocator(outputs[0]))
-    makers = {spec: backend.allocator(spec) for spec in {id(spec): spec for spec in outputs}.values()}
+    # Specs are not compared, since that would leave a guard on each pair of sizes.
+    distinct = {id(spec): spec for spec in outputs}
+    makers = {key: backend.allocator(spec) for key, spec in distinct.items()}
     if len(makers) != 1:
-        in_order = [makers[spec] for spec in outputs]
+        in_order = [makers[id(spec)] for spec in outputs]
         return lambda: tuple([make() for make in in_order])
-    (spec,), count = makers, len(outputs)
-    share = 1 if count < _FEWEST_SHARED else int(min(count, greater(1, _SHARED_BYTES // greater(1, spec.nbytes))))
+    spec, count = outputs[0], len(outputs)
+    share = count if count >= _FEWEST_SHARED else 1
+    while share > 1 and share * spec.nbytes > _SHARED_BYTES:
+        share //= 2
     if share == 1 or not spec.sizes:
-        make = makers[spec]
+        make = makers[id(spec)]
         return lambda: tuple([make() for _ in range(count)])
     # Many small outputs are cut from shared blocks, which costs less than allocating each.
     counts = [share] * (count // share) + [count % share] * bool(count % share)

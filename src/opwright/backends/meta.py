@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from types import SimpleNamespace
 from typing import Any, cast
 
 import numpy as np
@@ -40,11 +39,6 @@ class Meta:
         axes = zip(self.shape, self.strides, dense_strides(self.shape, self.itemsize), strict=True)
         return not self.size or all(size == 1 or stride == dense for size, stride, dense in axes)
 
-    @property
-    def flags(self) -> Any:
-        """Only until every planner asks `is_dense`."""
-        return SimpleNamespace(c_contiguous=self.is_dense)
-
     @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
@@ -60,3 +54,9 @@ class Meta:
     def broadcast_to(self, shape: Sequence[int]) -> "Meta":
         own = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True)]
         return Meta(shape, self.dtype, [0] * (len(shape) - self.ndim) + own)
+
+
+def metas_of(inputs: Sequence[Any], out: Any) -> tuple[list[Meta], Meta | None]:
+    """An array that is given twice has one `Meta`, since a planner tells by identity whether it works in place."""
+    metas = {id(each): Meta.of(each) for each in (*inputs, out) if each is not None}
+    return [metas[id(each)] for each in inputs], metas.get(id(out))

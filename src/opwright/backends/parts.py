@@ -6,7 +6,6 @@ from typing import Any
 from opwright.backends import Step
 from opwright.backends.meta import Meta
 from opwright.core.dtypes import as_dtype
-from opwright.core.parameters import Array
 from opwright.loops import Loop
 
 
@@ -33,7 +32,7 @@ def on_views(step: Step, view: Callable[[Any], Any] = paired) -> Step:
     return lambda *tensors: step(*views_of(tensors, view))
 
 
-def prepared_in_parts(prepare: Callable[..., Step], real: Loop, inputs: Sequence[Array], out: Array | None) -> Step:
+def prepared_in_parts(prepare: Callable[..., Step], real: Loop, inputs: Sequence[Any], out: Any) -> Step:
     """For a backend on NumPy arrays."""
     arrays = views_of([*inputs, *([] if out is None else [out])])
     return on_views(prepare(real, arrays[: len(inputs)], None if out is None else arrays[-1]))

@@ -12,8 +12,8 @@ from opwright.backends.cpu.runtime import pool
 from opwright.backends.cpu.runtime.dlpack import VIEW
 from opwright.backends.cpu.runtime.memory import allocator_for
 from opwright.backends.cpu.runtime.replay import REPLAY
-from opwright.backends.meta import Meta
-from opwright.backends.parts import prepared_in_parts, views_of
+from opwright.backends.meta import Meta, metas_of
+from opwright.backends.parts import prepared_in_parts
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.loops import Loop
@@ -28,18 +28,11 @@ def allocator(spec: Spec) -> Callable[[], Array]:
     return allocator_for(spec.sizes, spec.dtype.numpy)
 
 
-def prepare(loop: Loop, inputs: Sequence[Array], out: Array | None) -> Step:
+def prepare(loop: Loop, inputs: Sequence[Array | Meta], out: Array | Meta | None) -> Step:
     if real := in_parts(loop):
         return prepared_in_parts(prepare, real, inputs, out)
-    planner = implementation(__name__, loop)
-    if planner.takes_metas:
-        *inputs, out = views_of([*inputs, out], lambda each: None if each is None else Meta.of(each))
-    step: Step = planner.prepare(loop, inputs, out)
+    step: Step = implementation(__name__, loop).prepare(loop, *metas_of(inputs, out))
     return step
-
-
-def takes_metas(loop: Loop) -> bool:
-    return bool(implementation(__name__, in_parts(loop) or loop).takes_metas)
 
 
 def variants(loop: Loop) -> list[Variant]:

@@ -4,11 +4,10 @@ A job reads only the addresses of its arrays, so the job for the reordered loop 
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from opwright.backends.cpu.runtime.memory import allocator_for
-from opwright.backends.meta import Meta
-from opwright.backends.parts import views_of
+from opwright.backends.meta import Meta, metas_of
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.loops import Loop
@@ -20,20 +19,17 @@ class Reordered(NamedTuple):
     """What to plan for, and a function that makes a result of the original shape for it."""
 
     loop: Loop
-    inputs: list[Array]
-    out: Array | None
+    inputs: list[Meta]
+    out: Meta | None
     allocate: Callable[[], Array]
 
 
-def in_memory_order(
-    loop: Loop, inputs: Sequence[Array], out: Array | None, results: Sequence[Spec]
-) -> Reordered | None:
+def in_memory_order(loop: Loop, inputs: Sequence[Any], out: Any, results: Sequence[Spec]) -> Reordered | None:
     """The loop in the order of `out`, or else of its inputs. None if the result is to be in C order."""
-    if all(Meta.of(x).is_dense for x in (inputs if out is None else [out])):
+    inputs, out = metas_of(inputs, out)
+    if all(x.is_dense for x in (inputs if out is None else [out])):
         return None
     planner = implementation("opwright.backends.cpu", loop)
-    if planner.takes_metas:
-        *inputs, out = views_of([*inputs, out], lambda each: None if each is None else Meta.of(each))
     if planner.reorder is None or (found := planner.reorder(loop, inputs, inputs if out is None else [out])) is None:
         return None
     (loop, arrays, order), (result,) = found, results

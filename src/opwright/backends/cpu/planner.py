@@ -26,5 +26,3 @@ class Planner(NamedTuple):
     """Lists every variant that a loop with these dtypes and scalar functions can get, at any size."""
     reorder: Callable[..., Reordering | None] | None = None
     """Takes the loop, its inputs, and the arrays whose order in memory the result should have."""
-    takes_metas: bool = False
-    """Only until every planner does."""

@@ -70,4 +70,4 @@ def _gathered(loop: Gather, spec: Spec, source: Meta, indices: Meta) -> tuple[Co
     return Computed(spec, gathered_layout(loop, source)), take
 
 
-LOOPS = {Fused: Planner(prepare, takes_metas=True)}
+LOOPS = {Fused: Planner(prepare)}

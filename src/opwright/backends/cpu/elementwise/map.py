@@ -156,4 +156,4 @@ def _depends_on_order(loop: Map, inputs: Sequence[Meta]) -> bool:
     return any(node.kind == "position" for node in loop.value.walk())
 
 
-LOOPS = {Map: Planner(prepare, reorder=reorder, takes_metas=True)}
+LOOPS = {Map: Planner(prepare, reorder=reorder)}

@@ -38,4 +38,4 @@ def prepare(loop: UnpackBits, inputs: Sequence[Meta], out: Meta | None) -> Step:
     )
 
 
-LOOPS = {UnpackBits: Planner(prepare, takes_metas=True)}
+LOOPS = {UnpackBits: Planner(prepare)}

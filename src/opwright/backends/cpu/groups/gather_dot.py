@@ -92,4 +92,4 @@ def prepare(loop: GatherDot, inputs: Sequence[Meta], out: Meta | None) -> Step:
     return step
 
 
-LOOPS = {GatherDot: Planner(prepare, takes_metas=True)}
+LOOPS = {GatherDot: Planner(prepare)}

@@ -138,4 +138,4 @@ def _prepare_order(loop: GroupOrder, inputs: Sequence[Meta], out: Meta | None) -
     return step
 
 
-LOOPS = {GroupOrder: Planner(_prepare_order, takes_metas=True), GroupReduce: Planner(prepare, takes_metas=True)}
+LOOPS = {GroupOrder: Planner(_prepare_order), GroupReduce: Planner(prepare)}

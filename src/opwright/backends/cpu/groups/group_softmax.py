@@ -78,4 +78,4 @@ def prepare(loop: GroupSoftmax, inputs: Sequence[Meta], out: Meta | None) -> Ste
     return step
 
 
-LOOPS = {GroupSoftmax: Planner(prepare, takes_metas=True)}
+LOOPS = {GroupSoftmax: Planner(prepare)}

@@ -226,4 +226,4 @@ def prepare_gathered(loop: Fused, inputs: Sequence[Meta]) -> Step | None:
     return step
 
 
-LOOPS = {Scatter: Planner(prepare, takes_metas=True)}
+LOOPS = {Scatter: Planner(prepare)}

@@ -16,10 +16,9 @@ from opwright.backends.cpu.indexing.indexed_kernel import (
     prefetch_slice,
     require_below,
 )
-from opwright.backends.cpu.jit.control import both_ways, chosen, in_vectors, require
+from opwright.backends.cpu.jit.control import both_ways, chosen, in_vectors, outlined, require
 from opwright.backends.cpu.jit.convert import convert
 from opwright.backends.cpu.jit.frame import read, sizes, tensor
-from opwright.backends.cpu.jit.outlining import outlined
 from opwright.backends.cpu.jit.simd import (
     address_of,
     divide,

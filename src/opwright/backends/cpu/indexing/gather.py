@@ -405,8 +405,4 @@ def _prepare_put(loop: PutAlong, inputs: Sequence[Meta], out: Meta | None) -> St
     return _step(loop.lookup, indices, run, out) if put else _checking_first(loop.lookup, indices, run)
 
 
-LOOPS = {
-    Gather: Planner(_prepare_gather, takes_metas=True),
-    TakeAlong: Planner(_prepare_take, takes_metas=True),
-    PutAlong: Planner(_prepare_put, takes_metas=True),
-}
+LOOPS = {Gather: Planner(_prepare_gather), TakeAlong: Planner(_prepare_take), PutAlong: Planner(_prepare_put)}

@@ -18,10 +18,9 @@ from opwright.backends.cpu.indexing.gather import (
     Sizes,
 )
 from opwright.backends.cpu.indexing.indexed_kernel import checked, require_below
-from opwright.backends.cpu.jit.control import both_ways, chosen, in_vectors
+from opwright.backends.cpu.jit.control import both_ways, chosen, in_vectors, outlined
 from opwright.backends.cpu.jit.convert import convert
 from opwright.backends.cpu.jit.frame import held_array, read, record, scratch, sizes, tensor, words_in
-from opwright.backends.cpu.jit.outlining import outlined
 from opwright.backends.cpu.jit.simd import (
     address_of,
     divide,

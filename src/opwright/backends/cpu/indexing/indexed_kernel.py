@@ -5,9 +5,20 @@ from collections.abc import Callable, Sequence
 from llvmlite import ir
 
 from opwright.backends.cpu.indexing.sort import CHUNK, MOST_AHEAD
-from opwright.backends.cpu.jit.bit_counts import set_bits
 from opwright.backends.cpu.jit.control import chosen, in_vectors, require
-from opwright.backends.cpu.jit.simd import join, lane_mask, least, load, pointer, prefetch, splat, store, view, within
+from opwright.backends.cpu.jit.simd import (
+    join,
+    lane_mask,
+    least,
+    load,
+    pointer,
+    prefetch,
+    set_bits,
+    splat,
+    store,
+    view,
+    within,
+)
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Vector, Word, any_lane, call_intrinsic, stack_array, word
 from opwright.backends.cpu.machine import CACHE_LINE, PREFETCH_BYTES

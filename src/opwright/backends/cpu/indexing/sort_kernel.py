@@ -16,10 +16,20 @@ from opwright.backends.cpu.indexing.sort import (
     ShareSizes,
     SortSizes,
 )
-from opwright.backends.cpu.jit.bit_counts import set_bits
 from opwright.backends.cpu.jit.control import bisected, chosen, in_vectors, require
 from opwright.backends.cpu.jit.frame import scratch, sizes, tensor
-from opwright.backends.cpu.jit.simd import counting, lane_mask, least, load, most, prefetch, splat, store, within
+from opwright.backends.cpu.jit.simd import (
+    counting,
+    lane_mask,
+    least,
+    load,
+    most,
+    prefetch,
+    set_bits,
+    splat,
+    store,
+    within,
+)
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Word, any_lane, literal, stack_array
 from opwright.backends.cpu.machine import PREFETCH_BYTES

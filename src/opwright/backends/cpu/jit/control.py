@@ -1,11 +1,13 @@
-"""The loops and checks that many kernels share."""
+"""The loops, branch hints and checks that many kernels share."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from llvmlite import ir
+
 from opwright.backends.cpu.jit.staged_operators import truth
 from opwright.backends.cpu.jit.staging import staged
-from opwright.backends.cpu.jit.values import WORD, Vector, Word, builder, call_intrinsic, select, word
+from opwright.backends.cpu.jit.values import WORD, Vector, Word, builder, call_intrinsic, emitting_to, select, word
 
 
 def rarely(condition: Any) -> Any:
@@ -55,3 +57,22 @@ def bisected(start: Word, stop: Word, is_before: Callable[[Word], Any]) -> Word:
         before = is_before(middle)
         low, high = chosen(before, middle + 1, low), chosen(before, high, middle)
     return low
+
+
+def outlined(body: Callable[..., None], *words: Word) -> None:
+    """Run `body` on the words, as a function of its own, so that a hot loop shares no registers with its surroundings.
+
+    It may use no other value of the caller's, and its bad data is the caller's too.
+    """
+    if type(builder()) is not ir.IRBuilder:  # One that checks bounds serves a single function.
+        body(*map(word, words))
+        return
+    module = builder().module
+    function = ir.Function(module, ir.FunctionType(WORD, [WORD] * len(words)), module.get_unique_name("outlined"))
+    function.linkage = "internal"
+    function.attributes.add("noinline")
+    function.attributes.add("nounwind")
+    with emitting_to(ir.IRBuilder(function.append_basic_block())):
+        body(*map(word(0).having, function.args))
+        builder().ret(WORD(0))
+    require(word(0).having(builder().call(function, [word(each).ir for each in words])) == word(0))

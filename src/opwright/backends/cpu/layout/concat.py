@@ -177,6 +177,6 @@ def _in_memory_order(loop: Unstack, array: Meta) -> tuple[Unstack, list[Meta]]:
 
 
 LOOPS: dict[type, Planner] = {
-    **dict.fromkeys((Concat, Split), Planner(prepare_parts, takes_metas=True)),
-    **dict.fromkeys((Stack, Unstack), Planner(prepare_stack, takes_metas=True)),
+    **dict.fromkeys((Concat, Split), Planner(prepare_parts)),
+    **dict.fromkeys((Stack, Unstack), Planner(prepare_stack)),
 }

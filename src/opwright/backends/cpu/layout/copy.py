@@ -386,4 +386,4 @@ def _staged(direct: _Tiling, plane: Plane, piece: int, columns: BoxAxis, rows: B
     return direct._replace(tile=tile, scratch=pitch * rows.longest)
 
 
-LOOPS = dict.fromkeys((Copy, Reshape), Planner(prepare, takes_metas=True))
+LOOPS = dict.fromkeys((Copy, Reshape), Planner(prepare))

@@ -153,4 +153,4 @@ def with_channels_last(prepare: Prepare, order_is_fixed: Callable[[WindowLoop], 
             return Reordering(_as_it_lies(loop), [x.transpose(order)], order)
         return None
 
-    return Planner(prepare_any, reorder=reorder, takes_metas=True)
+    return Planner(prepare_any, reorder=reorder)

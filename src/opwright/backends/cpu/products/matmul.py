@@ -152,4 +152,4 @@ def _in_parts(multiply: Multiply, most_terms: int, a: Array, b: Array, out: Arra
         _in_parts(multiply, most_terms, left, right, out[cut])
 
 
-LOOPS = {MatrixProduct: Planner(prepare, takes_metas=True)}
+LOOPS = {MatrixProduct: Planner(prepare)}

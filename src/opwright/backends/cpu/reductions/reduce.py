@@ -244,6 +244,9 @@ def _jobs(folding: Folding, source: Source, dense: View) -> Job:
     else:
         tiling = _segmented(folding, source)
 
+    if source.layout is not None and source.grain is None and view.inner == 1:
+        tiling = tiling.with_half_patches()
+
     cost = folding.near.size * folding.parts
     if strategy.endswith("across"):
         gathered = 0 if source.layout is None else ACROSS_DEPTH * GATHERED_COLUMNS
@@ -303,4 +306,4 @@ def _across(folding: Folding, source: Source, segments: Segments, rows: str) -> 
     return tiling, Across(states=lanes * width + MOST_LANES, ahead=line_bytes if skips_to_next_line else 4 * CACHE_LINE)
 
 
-LOOPS = dict.fromkeys((Reduce, Locate), Planner(prepare, takes_metas=True))
+LOOPS = dict.fromkeys((Reduce, Locate), Planner(prepare))

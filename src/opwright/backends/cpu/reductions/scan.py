@@ -61,4 +61,4 @@ def prepare(loop: Scan, inputs: Sequence[Meta], out: Meta | None) -> Step:
     return in_phases(tiling, [measure, scan])
 
 
-LOOPS = {Scan: Planner(prepare, takes_metas=True)}
+LOOPS = {Scan: Planner(prepare)}

@@ -64,4 +64,4 @@ def prepare(loop: Softmax, inputs: Sequence[Meta], out: Meta | None) -> Step:
     return in_phases(tiling, [in_phase(Phase.MEASURE), in_phase(Phase.MERGE), in_phase(Phase.APPLY)])
 
 
-LOOPS = {Softmax: Planner(prepare, takes_metas=True)}
+LOOPS = {Softmax: Planner(prepare)}

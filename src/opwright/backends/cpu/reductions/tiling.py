@@ -125,6 +125,15 @@ class Tiling(NamedTuple):
         wanted = ceil_div(sum_order.SEGMENTED_BLOCKS, self.tiles.total)
         return lesser(wanted, tile_bytes // sum_order.TILE_BYTES, terms // least_terms)
 
+    def with_half_patches(self) -> "Tiling":
+        """For rows that are gathered or computed, whose buffer shares the first cache with what it is filled from."""
+        patches = self.patches
+        if patches.length < self.view.length:
+            patches = patches._replace(length=patches.length // 2)
+        else:
+            patches = patches._replace(rows=lesser(patches.rows, round_up(ceil_div(patches.rows, 2), ROWS_AT_ONCE)))
+        return self._replace(patches=patches, reading=self.reading._replace(ahead=0))
+
     def in_segments(self, count: int) -> "Tiling":
         """With about this many segments for each tile."""
         if count <= 1:

@@ -10,7 +10,7 @@ from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.runtime import cpython
 from opwright.core.parameters import Array
 
-VIEW = Variant("runtime.dlpack_kernel.view")
+VIEW = Variant("runtime.signature_kernel.view")
 
 PAST_ANY_OFFSET = 1 << 40
 """A view of a tensor whose storage was freed has only its offset for an address, which is less than this."""

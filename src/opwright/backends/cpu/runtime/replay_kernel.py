@@ -5,10 +5,9 @@ from typing import Any
 
 from llvmlite import ir
 
-from opwright.backends.cpu.jit.bit_counts import bit_length
 from opwright.backends.cpu.jit.control import chosen, rarely
 from opwright.backends.cpu.jit.frame import call_function, record, words_in
-from opwright.backends.cpu.jit.simd import address_of, least, most, pointer
+from opwright.backends.cpu.jit.simd import address_of, bit_length, least, most, pointer
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import WORD, Pointer, Vector, Word, builder, stack_array
 from opwright.backends.cpu.runtime import cpython_kernel as objects

@@ -6,9 +6,19 @@ p + bits - (z + 2s). If instead s counts its ones where the query has zeros, the
 a query adds up only the planes of its rarer bit, on top of z.
 """
 
-from opwright.backends.cpu.jit.bit_counts import lowest_bit, set_bits
 from opwright.backends.cpu.jit.control import chosen
-from opwright.backends.cpu.jit.simd import lane_mask, least, load, most, prefetch, splat, store, view
+from opwright.backends.cpu.jit.simd import (
+    lane_mask,
+    least,
+    load,
+    lowest_bit,
+    most,
+    prefetch,
+    set_bits,
+    splat,
+    store,
+    view,
+)
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Vector, Word, select
 from opwright.backends.cpu.search.hamming import PLANES_AT_ONCE, VECTOR_BYTES

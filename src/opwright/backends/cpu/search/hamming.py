@@ -142,4 +142,4 @@ def prepare(loop: NearestCodes, inputs: Sequence[Meta], out: Meta | None) -> Ste
     return step
 
 
-LOOPS = {NearestCodes: Planner(prepare, takes_metas=True)}
+LOOPS = {NearestCodes: Planner(prepare)}

@@ -6,11 +6,23 @@ Codes are read in whole vectors and eight at a time, so the last of them are fir
 from collections.abc import Callable
 from typing import NamedTuple
 
-from opwright.backends.cpu.jit.bit_counts import lowest_bit, reduced, set_bits
 from opwright.backends.cpu.jit.control import chosen
 from opwright.backends.cpu.jit.convert import convert
 from opwright.backends.cpu.jit.frame import read, scratch, sizes, tensor
-from opwright.backends.cpu.jit.simd import counting, divide, join, least, load, prefetch, splat, store, view
+from opwright.backends.cpu.jit.simd import (
+    counting,
+    divide,
+    join,
+    least,
+    load,
+    lowest_bit,
+    prefetch,
+    reduced,
+    set_bits,
+    splat,
+    store,
+    view,
+)
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Vector, Word, select, stack_array
 from opwright.backends.cpu.layout.bytes_kernel import copy_bytes

@@ -180,4 +180,4 @@ def prepare(loop: TopK, inputs: Sequence[Meta], out: Meta | None) -> Step:
     return strategy(loop, inputs[0], KeyBits(flip=loop.key_flip, infinity=loop.infinity_bits))
 
 
-LOOPS = {TopK: Planner(prepare, takes_metas=True)}
+LOOPS = {TopK: Planner(prepare)}

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from opwright.backends.cpu.jit.bit_counts import lowest_bit, reduced, set_bits
 from opwright.backends.cpu.jit.control import chosen
 from opwright.backends.cpu.jit.convert import convert
 from opwright.backends.cpu.jit.frame import read, read_rows, scratch, sizes, tensor
@@ -15,8 +14,11 @@ from opwright.backends.cpu.jit.simd import (
     least,
     load,
     load_bits,
+    lowest_bit,
     most,
     prefetch,
+    reduced,
+    set_bits,
     splat,
     store,
     view,

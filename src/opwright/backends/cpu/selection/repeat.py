@@ -79,4 +79,4 @@ def prepare(loop: Repeat, inputs: Sequence[Meta], out: Meta | None) -> Step:
     return step
 
 
-LOOPS = {Repeat: Planner(prepare, takes_metas=True)}
+LOOPS = {Repeat: Planner(prepare)}

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from opwright.backends.cpu.jit.bit_counts import reduced
 from opwright.backends.cpu.jit.control import bisected, require
 from opwright.backends.cpu.jit.convert import convert
 from opwright.backends.cpu.jit.frame import read, scratch, sizes, tensor
@@ -16,6 +15,7 @@ from opwright.backends.cpu.jit.simd import (
     most,
     pointer,
     prefetch,
+    reduced,
     splat,
     store,
     view,

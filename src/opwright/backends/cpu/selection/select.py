@@ -110,7 +110,7 @@ def _prepare_coordinates(loop: Coordinates, inputs: Sequence[Meta], out: Meta | 
 
 
 LOOPS = {
-    FindRuns: Planner(_prepare_runs, takes_metas=True),
-    Compress: Planner(_prepare_compress, takes_metas=True),
-    Coordinates: Planner(_prepare_coordinates, takes_metas=True),
+    FindRuns: Planner(_prepare_runs),
+    Compress: Planner(_prepare_compress),
+    Coordinates: Planner(_prepare_coordinates),
 }

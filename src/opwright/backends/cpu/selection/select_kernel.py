@@ -2,11 +2,22 @@
 
 from collections.abc import Callable
 
-from opwright.backends.cpu.jit.bit_counts import lowest_bit, set_bits
 from opwright.backends.cpu.jit.control import in_vectors
 from opwright.backends.cpu.jit.convert import convert
 from opwright.backends.cpu.jit.frame import read, scratch, sizes, tensor
-from opwright.backends.cpu.jit.simd import divide, lane_mask, least, load, pointer, prefetch, splat, store, view
+from opwright.backends.cpu.jit.simd import (
+    divide,
+    lane_mask,
+    least,
+    load,
+    lowest_bit,
+    pointer,
+    prefetch,
+    set_bits,
+    splat,
+    store,
+    view,
+)
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Word, stack_array
 from opwright.backends.cpu.machine import PREFETCH_BYTES
