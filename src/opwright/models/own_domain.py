@@ -157,7 +157,8 @@ def _check_numbers(operator: Operator, parameters: Sequence[str], attributes: Ma
 
 
 def _unknown(name: str, parameters: Sequence[str] | None, attributes: Mapping[str, Any]) -> list[str]:
-    import_module("opwright.models.from_tensorflow.table")  # It declares macros.
+    for module in ("opwright.graph.building.indexing", "opwright.models.from_tensorflow.table"):
+        import_module(module)  # It declares macros.
     # A gradient that waits for the run names what it is the gradient of.
     needed = [name, *(each for key, each in attributes.items() if name == "gradient" and {*key.split(".")} == {"of"})]
     if missing := [each for each in needed if each not in FUNCTIONS and each not in MACROS]:
