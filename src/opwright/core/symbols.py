@@ -323,7 +323,7 @@ _COMMUTATIVE = ("add", "multiply", "minimum", "maximum", "bitwise_and", "bitwise
 def _apply(operation: str, left: Any, right: Any) -> Any:
     if not (isinstance(left, int) and isinstance(right, int)):
         return NotImplemented if _takes_symbols(right) else OPERATIONS[operation](fixed(left), fixed(right))
-    if operation in _COMMUTATIVE and type(left) is not Symbol:
+    if operation in _COMMUTATIVE and not is_symbol(left):
         left, right = right, left
     # Machine code then need not check a divisor or a shift.
     if operation in ("floor_divide", "remainder") and right <= 0:

@@ -6,12 +6,13 @@ from typing import Any
 from opwright.backends.cpu.runtime.rehearsal import StandIn, asking, made
 from opwright.backends.meta import Meta
 from opwright.core.errors import OpError
+from opwright.core.symbols import varies
 from opwright.graph.building.value import Value
 from opwright.graph.running.devices import Device, Launch, launcher
 from opwright.graph.running.schedule import Kernel, schedule
 from opwright.graph.running.subroutines import as_subroutine
 
-# A guard that fails has its whole script rehearsed again. So a longer program's kernels have scripts of their own.
+# A guard that fails has its whole script rehearsed again. So a longer program's kernels get scripts of their own.
 _MOST_KERNELS_IN_A_SCRIPT = 8
 
 
@@ -69,7 +70,7 @@ class Program:
         if kernel.loop is None:
             (source,), (result,) = kernel.reads, kernel.writes
             launch = _viewer(device.reshape if result.size == source.size else device.broadcast, result.sizes)
-        elif asking() and (self.is_long or not all(map(_has_known_layout, inputs))):
+        elif asking() and ((self.is_long and _has_regimes(kernel)) or not all(map(_has_known_layout, inputs))):
             launch = as_subroutine(device, kernel, keeps_order)
         else:
             launch = launcher(device, kernel.loop, [each.spec for each in kernel.writes], keeps_order, inputs)
@@ -79,6 +80,11 @@ class Program:
 
 def _viewer(view: Callable[[Any, tuple[int, ...]], Any], shape: tuple[int, ...]) -> Launch:
     return lambda array: (view(array, shape),)
+
+
+def _has_regimes(kernel: Kernel) -> bool:
+    """Whether a later call may need another plan for it."""
+    return any(size is None or varies(size) for each in (*kernel.reads, *kernel.writes) for size in each.spec.sizes)
 
 
 def _has_known_layout(array: Any) -> bool:

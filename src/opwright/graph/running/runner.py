@@ -53,7 +53,8 @@ class Runner:
         self.nodes = [node for node in nodes if node.op or node.maker]
         if missing := [node.label for node in nodes if node.is_input]:
             raise ShapeError("feeds", f"lacks {', '.join(map(repr, missing))}", "an array for each input needed")
-        self.symbols = [*{id(x): x for node in self.nodes for x in symbols_in([*node.attributes.values()])}.values()]
+        found = symbols_in([[*node.attributes.values()] for node in self.nodes])
+        self.symbols: list[Any] = [*{id(symbol): symbol for symbol in found}.values()]
         """Those that the nodes were built with. Each run is given `sizes` to take their places."""
         self.backward: Any = None
         """What a framework keeps to differentiate it."""

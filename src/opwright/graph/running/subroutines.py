@@ -48,7 +48,7 @@ class _Template(pickle.Pickler):
 class _Filling(pickle.Unpickler):
     def __init__(self, text: bytes, objects: dict[int, Any], sizes: Sequence[int]) -> None:
         super().__init__(io.BytesIO(text))
-        self._tables = {"symbol": sizes, "object": objects}
+        self._tables: dict[str, Any] = {"symbol": sizes, "object": objects}
 
     def persistent_load(self, key: tuple[str, int]) -> Any:
         return self._tables[key[0]][key[1]]

@@ -115,11 +115,11 @@ class Effects(Reads):
     def replace_symbols(self) -> None:
         """Those that the function has stored outside."""
         for holder, _, earlier in self.written.values():
-            items = [*holder.items()] if is_a(holder, dict) else _held_by(holder)
-            start = len(earlier) if id(holder) in self._logs else 0
-            if symbols_in(items[start:]):
-                items[start:] = map(as_integers, items[start:])
-                _refill(holder, dict(items) if is_a(holder, dict) else items)
+            old = {*map(id, _parts_of(earlier))}
+            parts = _parts_of(holder if is_a(holder, dict) else _held_by(holder))
+            if symbols_in([each for each in parts if id(each) not in old]):
+                parts = [each if id(each) in old else as_integers(each) for each in parts]
+                _refill(holder, dict(zip(parts[::2], parts[1::2], strict=True)) if is_a(holder, dict) else parts)
 
     # Operators and calls
 
@@ -266,6 +266,11 @@ class Effects(Reads):
 
 def _held_by(holder: Any) -> list[Any]:
     return gc.get_referents(holder) if type(holder) is CellType else list(holder)
+
+
+def _parts_of(items: Any) -> list[Any]:
+    """Of a dict, its keys and values in turn."""
+    return [part for item in items.items() for part in item] if is_a(items, dict) else [*items]
 
 
 def _refill(holder: Any, items: Any) -> None:

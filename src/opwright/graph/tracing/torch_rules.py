@@ -75,7 +75,7 @@ class _Shape(tuple[Any, ...]):
     _make = torch.Size
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> Any:
         return torch.Size
 
     def __getitem__(self, key: Any) -> Any:

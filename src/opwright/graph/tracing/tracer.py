@@ -135,7 +135,7 @@ class Tracer:
         return int(self._sizes(ours=False)[0])
 
     def _count(self) -> int:
-        return math.prod(self._sizes(ours=False))  # type: ignore[no-any-return]
+        return math.prod(self._sizes(ours=False))
 
     def __iter__(self) -> Iterator[Any]:
         return (self[place] for place in range(len(self)))

@@ -92,4 +92,5 @@ def filled(form: Any, arrays: Iterator[Any], objects: Any, integers: Iterator[in
     if kind in (dict, OrderedDict):
         return in_python(kind, [filled((tuple, *pair), arrays, objects, integers) for pair in items])
     parts = [filled(item, arrays, objects, integers) for item in items]
-    return parts if kind is list else tuple(parts) if kind is tuple else in_python(getattr(kind, "_make", kind), parts)
+    maker: Any = getattr(kind, "_make", kind)
+    return maker(parts) if kind in (list, tuple) else in_python(maker, parts)

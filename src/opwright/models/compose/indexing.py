@@ -123,7 +123,9 @@ def reverse_sequences(x: Value, lengths: Value, batch_axis: int, time_axis: int)
     steps, time = length(x, time_axis), positions(x, time_axis)
     lengths.spec.matching((length(x, batch_axis),), "one for each sequence")
     lengths = cast(lengths, int64)
-    lengths = checked(lengths, ow.all((lengths >= 0) & (lengths <= steps)), f"each length is from 0 to {steps}")
+    lengths = checked(
+        lengths, ow.all((lengths >= 0) & (lengths <= steps)), "each length is from 0 to the number of steps"
+    )
     last = along(lengths, batch_axis, x.ndim) - 1
     return ow.take_along_axis(x, ow.where(time <= last, last - time, time), axis=time_axis)
 

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from opwright.core.dtypes import int64
 from opwright.core.errors import ShapeError
+from opwright.core.parameters import Array
 from opwright.graph.building.value import Value
-from opwright.models.compose.shapes import cast, constant, dims, filled, length, ow, padded, permuted, product, reshaped
+from opwright.models.compose.shapes import cast, dims, filled, length, ow, padded, permuted, product, reshaped
 from opwright.models.limits import checked_shape
 
 
@@ -82,13 +84,19 @@ def window_sums(x: Value, windows: Sequence[Window]) -> Value:
 
 def _taps(model: Value, windows: Sequence[Window], counts: Sequence[int], widths: Sequence[int]) -> Value:
     """For each window and each of its elements, the place in C order in an image of these widths."""
-    rank, shape = len(windows), [math.prod(counts), math.prod(each.size for each in windows)]
-    checked_shape(shape, int64, "the windows")
-    places = np.zeros((), np.int64)
-    grid = np.ix_(*map(np.arange, counts), *(np.arange(each.size) for each in windows))
-    for axis, (window, width) in enumerate(zip(windows, widths, strict=True)):
-        places = places * width + grid[axis] * window.stride + grid[rank + axis] * window.dilation
-    return constant(model, places.reshape(shape), int64)
+    shape = checked_shape([math.prod(counts), math.prod(each.size for each in windows)], int64, "the windows")
+    axes = [
+        (x.size, x.stride, x.dilation, count, width) for x, count, width in zip(windows, counts, widths, strict=True)
+    ]
+    return model.graph.from_sizes(_places, shape, int64, tuple(axes))
+
+
+def _places(axes: Sequence[tuple[int, ...]], dtype: np.dtype[Any]) -> Array:
+    places = np.zeros((1, 1), dtype)
+    for size, stride, dilation, count, width in axes:
+        along = np.arange(count)[:, None, None] * stride + np.arange(size) * dilation
+        places = (places[:, None, :, None] * width + along).reshape(len(places) * count, places.shape[1] * size)
+    return places
 
 
 def contents(x: Value, windows: Sequence[Window]) -> Value:
