@@ -83,11 +83,23 @@ def from_tensorflow(folder):
     return ow.load(tf_file(folder, *nodes))
 
 
+def convolution(folder):
+    model = onnx_model("""
+    filtered (float[batch, length, 8] x, float[batch, length] mask) => (float[batch, 2, ?] y, int64[3] shape) {
+        channels = Transpose<perm = [0, 2, 1]>(x)
+        y = Conv<strides = [2], auto_pad = "SAME_UPPER">(channels, filters)
+        shape = Shape(y)
+    }""")
+    filters = np.random.default_rng(0).standard_normal((2, 8, 3)).astype(np.float32)
+    model.graph.initializer.append(numpy_helper.from_array(filters, "filters"))
+    return ow.load(onnx_file(folder, model))
+
+
 def bits(graph, feeds):
     return [(each.shape, each.tobytes()) for each in graph.run(feeds, ["y", "shape"]).values()]
 
 
-@pytest.mark.parametrize("load", [attention, from_tensorflow])
+@pytest.mark.parametrize("load", [attention, convolution, from_tensorflow])
 def test_a_model_gives_the_bits_of_fresh_plans(load, tmp_path):
     rng, graph = np.random.default_rng(0), load(tmp_path)
     feeds = [feeds_for(int(rng.integers(1, 4)), int(np.exp(rng.uniform(0, 5.7)))) for _ in range(25)]
@@ -98,10 +110,10 @@ def test_a_model_gives_the_bits_of_fresh_plans(load, tmp_path):
 
 
 @pytest.mark.skipif(not replay.IS_ON, reason="nothing is replayed")
-@pytest.mark.parametrize("load", [attention, from_tensorflow])
+@pytest.mark.parametrize("load", [attention, convolution, from_tensorflow])
 def test_sizes_pass_through_shape_arithmetic_as_symbols(load, tmp_path):
     graph = load(tmp_path)
-    for length in range(33, 48, 2):
+    for length in (*range(33, 48, 2), 32, 48):
         bits(graph, feeds_for(2, length))
     with rehearsals() as found:
         for length in range(34, 47, 2):

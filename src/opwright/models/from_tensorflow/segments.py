@@ -10,7 +10,7 @@ from opwright.graph.building.node import Macro
 from opwright.graph.building.value import Value
 from opwright.models.compose import maths
 from opwright.models.compose.indexing import group_mean, group_sizes, positions
-from opwright.models.compose.shapes import along, cast, dims, filled, known, ow, reshaped, scalar, sliced
+from opwright.models.compose.shapes import along, cast, constant, dims, filled, known, ow, reshaped, scalar, sliced
 from opwright.models.limits import checked_shape
 from opwright.models.translation import Table, Translation
 
@@ -83,7 +83,7 @@ def _count(ids: Value, size: Value, weights: Value, lines: Value | None, line_co
         raise ShapeError("size", f"is {bins}", "0 or more")
     places = ow.where((ids >= 0) & (ids < bins), ids if lines is None else lines * bins + ids, -1)
     terms = weights if weights.size else filled(weights, ids.sizes, 1)
-    return _unsorted("sum", terms, places, ids.graph.constant(line_count * bins))
+    return _unsorted("sum", terms, places, constant(ids, line_count * bins))
 
 
 def _dense_bincount(ids: Value, size: Value, weights: Value, /, *, binary_output: bool = False) -> Value:
