@@ -9,9 +9,10 @@ from opwright.core.errors import ShapeError
 from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
+from opwright.core.registry import ow
 from opwright.core.spec import Spec
+from opwright.core.symbols import greater
 from opwright.loops.reductions import Reduce
-from opwright.ops.gradients import scaled
 from opwright.ops.layout.broadcast_to import broadcast_to
 from opwright.ops.reductions.shared import REAL, Axes, axes_of, reduced_shape, summing_error, terms_of, with_axes_kept
 
@@ -34,7 +35,10 @@ def _error_scale(x: Array, axis: Axes, keepdims: bool, call: Call) -> Any:
 
 def _gradient(grad: Any, axis: Axes, call: Call) -> Any:
     x = call.arguments["x"]
-    return broadcast_to(scaled(with_axes_kept(grad, call), 1 / max(terms_of(x, axis), 1), x.dtype), shape=x.sizes)
+    kept, terms = with_axes_kept(grad, call), greater(terms_of(x, axis), 1)
+    wide = kept if x.dtype == x.dtype.compute else ow.astype(kept, dtype=x.dtype.compute.name)
+    # A compiler's open size would be a constant to an operator.
+    return broadcast_to(ow.divide(wide, terms) if isinstance(terms, int) else wide / terms, shape=x.sizes)
 
 
 @operator(
