@@ -6,8 +6,13 @@ import pytest
 from support.processes import run_python
 from typer.testing import CliRunner
 
+from opwright import adjacent_difference
+from opwright.backends.cpu import SHARED_VARIANTS
+from opwright.cann import variants_to_compile
 from opwright.cli.main import app
+from opwright.core.function import declaration
 from opwright.ops import builtin_functions
+from opwright.testing.coverage import variants_of
 
 HEAVY = "{'numba', 'llvmlite', 'numpy', 'ml_dtypes', 'torch', 'jax', 'triton'}"
 
@@ -32,7 +37,7 @@ def test_ops_lists_every_operator_and_shows_one():
     shown = run("ops", "IndexAdd").stdout
     assert "index_add(x, indices, updates, *, axis=0, alpha=1, out=None)" in shown
     assert "bfloat16" in shown
-    assert "group_tables.tables" in shown
+    assert "groups.tables_kernel.tables" in shown
 
 
 @pytest.mark.parametrize("command", ["ops", "compile", "bench"])
@@ -44,6 +49,7 @@ def test_a_misspelt_operator_gets_a_suggestion(command):
 
 def test_bad_settings_get_a_message(monkeypatch):
     assert run("--import", ".x", "ops").exit_code == 2
+    assert run("compile", "add", "--dtype", "float33").exit_code == 2
     monkeypatch.setenv("OPWRIGHT_NUM_THREADS", "many")
     assert [run(command).exit_code for command in ("compile", "bench")] == [2, 2]
 
@@ -69,13 +75,16 @@ def test_compile_takes_exactly_the_variants_of_a_config(tmp_path, monkeypatch):
     config = json.loads(path.read_text())
     path.write_text(json.dumps(config | {"op_list": config["op_list"][:2]}))
     assert run("compile", path).exit_code == 0
-    assert len(list((tmp_path / "cache").glob("map.*"))) == 2
+    combinations = [each for _, listed in variants_to_compile(path) for each in listed]
+    wanted = {*variants_of(declaration(adjacent_difference), combinations), *SHARED_VARIANTS}
+    assert len(combinations) == 2 and all(variant.is_cached() for variant in wanted)
+    assert len(list((tmp_path / "cache").glob("*_kernel.*"))) == len(wanted)
     assert run("compile", tmp_path / "absent.json").exit_code == 2
 
 
 def test_compile_says_when_the_cache_cannot_be_written(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("OPWRIGHT_CACHE_DIR", str(tmp_path / "file"))
-    result = run("compile", "adjacent_difference")
+    result = run("compile", "adjacent_difference", "--dtype", "int8")
     assert result.exit_code == 1
     assert "cannot write" in result.output

@@ -12,8 +12,10 @@ from support.fences import Fences
 
 import opwright as ow
 from opwright.arrays.ndarray import BACKENDS
+from opwright.backends.cpu import SHARED_VARIANTS
+from opwright.backends.cpu.jit.variants import Variant
 from opwright.core.dtypes import BY_NAME
-from opwright.testing.coverage import variants_of
+from opwright.core.handlers import forget_plans
 
 bfloat16 = ml_dtypes.bfloat16
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -144,11 +146,15 @@ class TestUnpack:
         x = np.arange(600).reshape(100, 6).astype(dtype)[:, ::2]
         assert all(np.array_equal(y, x[:, place]) for place, y in enumerate(op.unpack(x, axis=1)))
 
-    def test_one_variant_serves_every_dtype_of_a_width(self):
-        operator = ow.declaration(ow.unpack)
-        lists = [variants_of(operator, [each]) for each in operator.dtype_combinations() if each["x"].size == 4]
-        assert len(lists) == 4
-        assert all(variants == lists[0] for variants in lists)
+    def test_one_variant_serves_every_dtype_of_a_width(self, monkeypatch):
+        used, address = {}, Variant.address
+        monkeypatch.setattr(Variant, "address", lambda variant: used[name].add(variant) or address(variant))
+        forget_plans()
+        for name in ("int32", "uint32", "float32", "complex32"):
+            used[name] = set(SHARED_VARIANTS)
+            for shape in ((500, 3), (40, 30), (50, 3, 40)):
+                ow.unpack(np.zeros(shape, BY_NAME[name].numpy), axis=1)
+        assert all(variants == used["int32"] != set(SHARED_VARIANTS) for variants in used.values())
 
 
 class TestIndexAdd:

@@ -1,11 +1,14 @@
 """`opwright compile`: fill the kernel cache ahead of time."""
 
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
 if TYPE_CHECKING:
     from opwright.backends.cpu.jit.variants import Variant
+
+Item = TypeVar("Item")
 
 
 def compile_variants(
@@ -17,7 +20,11 @@ def compile_variants(
         list[str] | None, typer.Option(help="Only for a first input of this dtype; may be repeated.")
     ] = None,
 ) -> None:
-    """Compile every kernel variant that the operators can need, so that no call has to."""
+    """Compile the CPU kernel variants that the operators' calls need, so that few calls have to.
+
+    They are found by planning thousands of calls with varied sizes, attributes and layouts. A variant that only rare
+    calls get may be missed, and so are those for mixed dtypes, fused graphs, and most small pooling windows.
+    """
     from opwright.backends.cpu import SHARED_VARIANTS
     from opwright.backends.cpu.jit import cache
     from opwright.cli.ops import check_settings
@@ -47,14 +54,15 @@ def _wanted(names: list[str], dtypes: list[str]) -> list["Variant"]:
         raise typer.BadParameter(str(error), param_hint="--dtype") from None
     files = [name for name in names if not name.isidentifier()]
     functions = [function_named(name) for name in names if name not in files] if names else all_functions()
-    targets = [(function, list(declaration(function).dtype_combinations())) for function in functions]
+    targets = {function: list(declaration(function).dtype_combinations()) for function in functions}
     try:
-        targets += [target for file in files for target in variants_to_compile(file)]
+        for function, combinations in (target for file in files for target in variants_to_compile(file)):
+            targets.setdefault(function, []).extend(combinations)
     except CannError as error:
         typer.echo(f"error: {error}", err=True)
         raise typer.Exit(2) from None
     variants = []
-    for function, combinations in targets:
+    for function, combinations in _tracked(targets.items(), "Planning", len(targets)):
         first = next(iter(declaration(function).tensors))
         variants += variants_of(declaration(function), (each for each in combinations if each[first] in allowed))
     if not variants:
@@ -66,9 +74,6 @@ def _compile(variants: list["Variant"]) -> None:
     from concurrent.futures import ProcessPoolExecutor
     from multiprocessing import get_context
 
-    from rich.console import Console
-    from rich.progress import track
-
     from opwright.backends.cpu.jit.variants import Variant
     from opwright.backends.cpu.runtime.threads import get_num_threads
 
@@ -77,10 +82,16 @@ def _compile(variants: list["Variant"]) -> None:
     pool = ProcessPoolExecutor(max(workers, 1), get_context("spawn"))
     try:
         done = (pool.map if workers > 1 else map)(Variant.machine_code, variants)
-        console = Console(stderr=True)
-        for _ in track(
-            done, "Compiling", len(variants), console=console, transient=True, disable=not console.is_terminal
-        ):
+        for _ in _tracked(done, "Compiling", len(variants)):
             pass
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _tracked(items: Iterable[Item], label: str, count: int) -> Iterable[Item]:
+    """With a progress bar on a terminal."""
+    from rich.console import Console
+    from rich.progress import track
+
+    console = Console(stderr=True)
+    return track(items, label, count, console=console, transient=True, disable=not console.is_terminal)

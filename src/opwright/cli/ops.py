@@ -7,6 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
+# About a second's worth. The whole search can take a minute.
+_MOST_PLANS = 4000
+
 
 def check_settings() -> None:
     from opwright.backends.cpu.runtime.threads import get_num_threads
@@ -38,7 +41,7 @@ def function_named(name: str) -> Callable[..., Any]:
 
 
 def ops(name: Annotated[str | None, typer.Argument(help="An operator, by our name or CANN's.")] = None) -> None:
-    """List the operators, or show one with its dtypes and kernel variants."""
+    """List the operators, or show one with its dtypes and its commonest kernel variants."""
     from opwright.core.describe import call_form, parameter_rows
     from opwright.core.function import declaration
     from opwright.testing.coverage import variants_of
@@ -52,8 +55,8 @@ def ops(name: Annotated[str | None, typer.Argument(help="An operator, by our nam
     typer.echo(f"{call_form(operator)}\n\n{operator.doc}\n")
     for parameter, role, takes in parameter_rows(operator):
         typer.echo(f"  {parameter:<19}{role:<16}{takes}")
-    variants = variants_of(operator, operator.dtype_combinations())
+    variants = variants_of(operator, operator.dtype_combinations(), _MOST_PLANS)
     cached = Counter(variant.builder for variant in variants if variant.is_cached())
-    typer.echo("\nCPU variants")
-    for builder, count in Counter(variant.builder for variant in variants).items():
-        typer.echo(f"  {builder:<26}{count:>4}, of which {cached[builder]} cached")
+    typer.echo("\nCommon CPU variants")
+    for builder, count in sorted(Counter(variant.builder for variant in variants).items()):
+        typer.echo(f"  {builder:<46}{count:>4}, of which {cached[builder]} cached")

@@ -1,11 +1,13 @@
 """Random data for the inputs of a call."""
 
+import re
 from typing import Any
 
 import numpy as np
 
 from opwright.core.cases import Case
 from opwright.core.dtypes import DType
+from opwright.core.errors import OpError
 from opwright.core.operator import Call, Operator, apply_rule
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
@@ -65,3 +67,9 @@ def call_for(operator: Operator, case: Case, dtypes: dict[str, DType]) -> Call:
     inputs = {name: spec(shape, name) for name, shape in zip(operator.inputs, case.inputs, strict=False)}
     chosen = {name: dtype for name, dtype in dtypes.items() if name in operator.attributes}
     return operator.check(inputs | chosen | case.attributes)
+
+
+def shape_asked_by(error: OpError) -> tuple[int, ...] | None:
+    """The shape that a tensor should have had, if the error is that of `Spec.matching`."""
+    match = re.match(r"\(([0-9, ]*)\): ", error.expected)
+    return None if match is None else tuple(map(int, re.findall("[0-9]+", match[1])))

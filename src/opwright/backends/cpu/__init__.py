@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 
 from opwright.backends import Step
 from opwright.backends.cpu.jit import bounds
-from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.runtime import pool
 from opwright.backends.cpu.runtime.dlpack import VIEW
 from opwright.backends.cpu.runtime.memory import allocator_for
@@ -21,7 +20,7 @@ from opwright.loops.loop import implementation
 from opwright.loops.parts import in_parts
 
 SHARED_VARIANTS = [pool.ENTER, pool.SERVE, pool.JOIN_TEAM, REPLAY, VIEW, *bounds.HELPERS.values()]
-"""The variants that serve every family."""
+"""The runtime's own variants, which no planner chooses."""
 
 
 def allocator(spec: Spec) -> Callable[[], Array]:
@@ -33,9 +32,3 @@ def prepare(loop: Loop, inputs: Sequence[Array | Meta], out: Array | Meta | None
         return prepared_in_parts(prepare, real, inputs, out)
     step: Step = implementation(__name__, loop).prepare(loop, *metas_of(inputs, out))
     return step
-
-
-def variants(loop: Loop) -> list[Variant]:
-    """Every variant that a loop with these dtypes and scalar functions can get, whatever its sizes."""
-    loop = in_parts(loop) or loop
-    return list(implementation(__name__, loop).variants(loop))

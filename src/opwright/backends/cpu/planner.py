@@ -3,11 +3,10 @@
 A module's `LOOPS` has a `Planner` for each kind of loop that it serves.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from opwright.backends import Step
-from opwright.backends.cpu.jit.variants import Variant
 from opwright.loops import Loop
 
 
@@ -22,7 +21,5 @@ class Reordering(NamedTuple):
 class Planner(NamedTuple):
     prepare: Callable[..., Step]
     """Takes the loop, its inputs and `out`."""
-    variants: Callable[[Any], Iterable[Variant]] = lambda loop: ()
-    """Lists every variant that a loop with these dtypes and scalar functions can get, at any size."""
     reorder: Callable[..., Reordering | None] | None = None
     """Takes the loop, its inputs, and the arrays whose order in memory the result should have."""

@@ -1,6 +1,5 @@
 """Small changes to a row, which know nothing of its operator. The operator's own checks say which are valid."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,6 +14,7 @@ from opwright.tables.errors import RowError
 from opwright.tables.inputs import draw_inputs
 from opwright.tables.mapping import find_binder
 from opwright.tables.row import Row
+from opwright.testing.data import shape_asked_by
 
 Sizes = tuple[int, ...]
 _MOST_REPAIRS = 8
@@ -101,9 +101,8 @@ def repaired(row: Row) -> tuple[Row, Binding] | None:
 
 
 def _mended(row: Row, error: ShapeError) -> Iterator[Row]:
-    # The error is that of Spec.matching, which names both shapes.
-    if match := re.match(r"\(([0-9, ]*)\): ", error.expected):
-        wanted, shapes = tuple(map(int, re.findall("[0-9]+", match[1]))), shapes_of(row)
+    if (wanted := shape_asked_by(error)) is not None:
+        shapes = shapes_of(row)
         rows = [
             with_shapes(row, [*shapes[:position], wanted, *shapes[position + 1 :]])
             for position, shape in enumerate(shapes)

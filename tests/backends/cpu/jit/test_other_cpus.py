@@ -18,6 +18,8 @@ import opwright as ow
 from opwright.backends import cpu
 from opwright.backends.cpu.jit.compiler import compile_kernel
 from opwright.core.dtypes import as_dtype
+from opwright.core.operator import specs_in
+from opwright.testing.coverage import variants_of
 from opwright.testing.judge import flatten
 
 AVX2 = "+avx2,+fma,+f16c,+bmi,+bmi2,+lzcnt,+popcnt"
@@ -51,19 +53,26 @@ def undefined_symbols(code):
     return {sections[b".strtab"][name:].split(b"\0")[0].decode() for name, section in symbols if name and not section}
 
 
+def variants_like(call):
+    """Those of the operator, for the call's dtypes."""
+    operator = call.operator
+    dtypes = {(name, spec.dtype) for name in operator.inputs for spec in specs_in(call.arguments[name])}
+    return variants_of(operator, (each for each in operator.dtype_combinations() if dtypes <= each.items()), 1000)
+
+
 def check_compiles(triple, exhaustive):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.get_process_triple = lambda: triple
     kinds = defaultdict(dict)
-    needed_by_calls = (variant for _, call, *_ in calls(exhaustive) for variant in cpu.variants(call.lower()))
+    needed_by_calls = (variant for _, call, *_ in calls(exhaustive) for variant in variants_like(call))
     for variant in (*cpu.SHARED_VARIANTS, *needed_by_calls):
         kinds[variant.builder][variant] = None
     # Maps have the arithmetic. The variants of any other kernel differ little.
     for builder, variants in kinds.items():
         listed = list(variants)
-        few = listed[:: -(-len(listed) // (6 if exhaustive else 1))]
-        for variant in listed[:: 1 + 2 * exhaustive] if builder == "elementwise.map_kernel.each_vector" else few:
+        most = len(listed) // 16 if builder == "elementwise.expression_kernel.vectors" else 0
+        for variant in listed[:: -(-len(listed) // max(most, 6 if exhaustive else 1))]:
             needed = undefined_symbols(compile_kernel(*variant, "kernel"))
             # LLVM ends the process at a symbol that it cannot find, and only the C library is sure to be there.
             library = ctypes.CDLL(ctypes.util.find_library("m")) if needed else None

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
 from opwright.backends.cpu.jit.variants import Variant
@@ -18,14 +17,19 @@ class DryRun(Rehearsal):
         """The functions say what each job returns, and what it has counted."""
         self._threads, self._status, self._count = threads, status, count
         self._variants: list[Variant] = []
+        self._any_failed = False
         self.arguments, self.is_open = 0, False
 
     def variants_of(self, function: Callable[[], object]) -> list[Variant]:
         """Those of the jobs that it launches, up to its end or to its refusal of the data."""
         self.frame, token = sys._getframe(), dry_run_threads.set(self._threads)
         try:
-            with within(self), suppress(NeedsDataError, OpError):
+            with within(self):
                 function()
+        except Exception as error:
+            # A step need not be ready for a status that its job never gives.
+            if not (self._any_failed or isinstance(error, NeedsDataError | OpError)):
+                raise
         finally:
             self.frame = None
             dry_run_threads.reset(token)
@@ -39,7 +43,9 @@ class DryRun(Rehearsal):
 
     def job(self, words: Words, arrays: Sequence[Any]) -> int:
         self._variants += _variants_in(words)
-        return self._status()
+        status = self._status()
+        self._any_failed |= bool(status)
+        return status
 
     def first_word(self, table: StandIn) -> int:
         return self._count()
