@@ -140,18 +140,26 @@ class _Taps:
 
     @staged
     def _dots(self, row: Pointer) -> Vector:
-        taps, starts = self.size.across.size, [row + window * self.advance for window in range(8)]
-        totals, whole = [self._terms(start, 8) for start in starts], taps - 1 & -8
-        prefetch(row, self.size.tile.ahead, 128 * self.dtype.size)
-        for done in range(8, whole, 8):
-            prefetch(row + (done + 8) * 8, self.size.tile.ahead, 64 * self.dtype.size)
-            totals = [merged(total, self._terms(start + done, 8)) for total, start in zip(totals, starts, strict=True)]
-        # The last vector overlaps the one before.
-        lasts = [self._terms(start + (taps - 8), 8) for start in starts]
+        """Eight windows, each with eight lanes."""
+
+        def terms(tap: Word) -> Vector:
+            places = [
+                view(row, self.dtype if self.means else self.kind) + (nth * self.advance + tap) for nth in range(8)
+            ]
+            loaded = join([load(place, 8) for place in places])
+            return loaded if self.means else reordered(loaded, self.dtype, self.size.source.code)
+
+        taps, ahead, item = self.size.across.size, self.size.tile.ahead, self.dtype.size
+        totals, whole = terms(0), taps - 1 & -8
+        prefetch(row, ahead, 128 * item)
+        for tap in range(8, whole, 8):
+            prefetch(row + (tap + 8) * 8, ahead, 64 * item)
+            totals = merged(totals, terms(tap))
+        last = terms(taps - 8)  # It overlaps the vector before.
         if self.means:
-            fresh = counting(8, int32) >= splat(whole + 8 - taps, int32, 8)
-            lasts = [select(fresh, last, neutral(self.kind, 8)) for last in lasts]
-        return total_of_each(join(list(map(merged, totals, lasts))))
+            fresh = counting(64, int32) & 7 >= splat(whole + 8 - taps, int32, 64)
+            last = select(fresh, last, neutral(self.kind, 64))
+        return total_of_each(merged(totals, last))
 
 
 class _Block:
