@@ -106,7 +106,7 @@ def planned(
     """Check and plan a call on arrays or their stand-ins. The inputs are followed by the attributes."""
     count, checked, context = len(operator.inputs), checked_call(operator, given), copy_context()
     if out is not None:
-        _check_out(out, checked.outputs[0])
+        check_out(out, checked.outputs[0])
 
     def exact_plan(out: Any, *given: Any) -> Plan:
         plan = context.copy().run(plan_for, checked_call(operator, given), given[:count], out, keeps_order=keeps_order)
@@ -125,7 +125,7 @@ def _unchanged(given: Any, coerced: Any) -> bool:
     return given is coerced
 
 
-def _check_out(out: Array, result: Spec) -> None:
+def check_out(out: Array | Meta, result: Spec) -> None:
     if as_dtype(out.dtype) != result.dtype:
         raise DTypeError("out", f"has dtype {out.dtype}", f"the result's, {result.dtype}")
     if out.shape != result.shape:

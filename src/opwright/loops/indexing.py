@@ -1,6 +1,7 @@
 """The indexing family: copies of slices or of single elements by index, and the range check of all indices."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,20 +10,34 @@ from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 
 
+class Bound(NamedTuple):
+    """What indices must stay below, and why."""
+
+    size: int
+    reason: str
+
+    @classmethod
+    def along(cls, indexed: Spec, axis: int) -> "Bound":
+        return cls(indexed.sizes[axis], f"the length of {indexed.name} along axis {axis}")
+
+    @classmethod
+    def of_ids(cls, size: int) -> "Bound":
+        return cls(size, "since that is `size`")
+
+    def check(self, values: Array, indices: Spec) -> None:
+        outside = (values < 0) | (values >= self.size)
+        if outside.any():
+            place = int(np.argmax(outside))
+            got = f"holds {values.flat[place]} at position {place}"
+            raise IndexRangeError(indices.name, got, f"values in [0, {self.size}), {self.reason}")
+
+
 def check_indices(values: Array, indices: Spec, indexed: Spec, axis: int) -> None:
-    _check_range(values, indices, indexed.sizes[axis], f"the length of {indexed.name} along axis {axis}")
+    Bound.along(indexed, axis).check(values, indices)
 
 
 def check_ids(values: Array, ids: Spec, size: int) -> None:
-    _check_range(values, ids, size, "since that is `size`")
-
-
-def _check_range(values: Array, indices: Spec, bound: int, reason: str) -> None:
-    outside = (values < 0) | (values >= bound)
-    if outside.any():
-        place = int(np.argmax(outside))
-        got = f"holds {values.flat[place]} at position {place}"
-        raise IndexRangeError(indices.name, got, f"values in [0, {bound}), {reason}")
+    Bound.of_ids(size).check(values, ids)
 
 
 def changed(indices: Spec) -> IndexRangeError:

@@ -42,6 +42,10 @@ def test_strategy(device, chosen):
     device("scenario", chosen)
 
 
+def test_a_few_hundred_long_rows_get_a_tile_that_compiles(compiler):
+    assert compiler("variants", scenario("sum", "float32", (150, 1 << 18), axis=0))
+
+
 @pytest.mark.parametrize("chosen", COMPILED, ids=str)
 def test_machine_code(compiler, chosen):
     kernels = compiler("compiled", chosen)

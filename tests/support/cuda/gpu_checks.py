@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from gpu_calls import DEVICE, dense, run, strided
+from gpu_calls import DEVICE, dense, on_the_backend, run, strided
 from gpu_memory import guarded_allocations, watch_accesses, wide_offsets
 from gpu_scenarios import Scenario
 
@@ -152,8 +152,9 @@ def lazy_views():
     """Broadcast, conjugated and negated views."""
     x = np.arange(6) * (1 + 2j)
     expanded = np.broadcast_to(x.conj(), (2, 6))
-    judged(call_of(ow.unpack, expanded), [expanded], (dense(x).conj().expand(2, 6),))
-    judged(call_of(ow.avg_pool1d, -x.imag, ksize=2), [-x.imag], (dense(x).conj().imag,))
+    with on_the_backend():
+        np.testing.assert_array_equal(host(ow.unpack(dense(x).conj().expand(2, 6))), expanded)
+        np.testing.assert_array_equal(host([ow.avg_pool1d(dense(x).conj().imag, ksize=2)]), [[-1, -5, -9]])
     arrays = np.zeros((3, 6)), np.broadcast_to(np.array(1), 70), np.broadcast_to(x.real, (70, 6))
     tensors = dense(arrays[0]), dense(np.array(1)).expand(70), dense(x.real).expand(70, 6)
     judged(call_of(ow.index_add, *arrays), arrays, tensors)
@@ -174,13 +175,13 @@ def loads_per_output(function, ksize):
     """The kernels' work at stride 1, as elements loaded for each output."""
     width, loads = 1 << 22, []
 
-    def count(self, *tensors):
-        taps, options = self.arguments[-3], self.constants
-        loads.append(self.grid[0] * options["BLOCK"] * (taps + 2 * options["GROUP"]))
+    def count(self, _, programs, arguments, *tensors):
+        taps, options = arguments[-3], self.constants
+        loads.append(programs * options["BLOCK"] * (taps + 2 * options["GROUP"]))
 
     attributes = {"ksize": ksize, "strides": 1, "pads": (ksize - 1, 0)}
     call = Scenario(function, "float32", ((width,),) * (1 + function.endswith("backward")), attributes).call()
-    with mock.patch.object(launch.Launch, "__call__", count):
+    with mock.patch.object(launch.Launcher, "__call__", count):
         run(call, (torch.empty(width, device=DEVICE),) * 2)
     return sum(loads) / width
 

@@ -84,11 +84,11 @@ def launched(scenario, wide=False):
         inputs = dense(arrays)
     kernels = []
 
-    def compile_only(self, *leading):
-        kernels.append(self.compiled(*leading))
+    def compile_only(self, _, programs, arguments, *leading):
+        kernels.append(self.compiled(programs, arguments, *leading))
         _answer(self, leading, getattr(scenario, "ids", "") == "sorted")
 
-    with mock.patch.object(launch.Launch, "__call__", compile_only), wide_offsets() if wide else nullcontext():
+    with mock.patch.object(launch.Launcher, "__call__", compile_only), wide_offsets() if wide else nullcontext():
         run(call, inputs)
     return kernels
 
@@ -106,7 +106,7 @@ def launches(scenario):
     """The kernels' names, one for each launch. PyTorch's sort counts as one."""
     names, sort = [], torch.Tensor.sort
 
-    def note(self, *leading):
+    def note(self, _, programs, arguments, *leading):
         names.append(self.kernel.__name__)
         _answer(self, leading)
 
@@ -115,7 +115,7 @@ def launches(scenario):
         return sort(*arguments, **options)
 
     call = scenario.call()
-    with mock.patch.object(launch.Launch, "__call__", note), mock.patch.object(torch.Tensor, "sort", sorting):
+    with mock.patch.object(launch.Launcher, "__call__", note), mock.patch.object(torch.Tensor, "sort", sorting):
         run(call, tuple(_blank(call.arguments[name]) for name in call.operator.inputs))
     return names
 
@@ -146,13 +146,13 @@ def _translated(call, place=dense):
         modules.append(_modules[source.hash()])
         raise _Translated
 
-    def translate_only(self, *leading):
+    def translate_only(self, _, programs, arguments, *leading):
         with suppress(_Translated):
-            self.compiled(*leading)
+            self.compiled(programs, arguments, *leading)
         _answer(self, leading)
 
     with (
-        mock.patch.object(launch.Launch, "__call__", translate_only),
+        mock.patch.object(launch.Launcher, "__call__", translate_only),
         mock.patch.object(ASTSource, "make_ir", front_end),
     ):
         run(call, place(tuple(draw_input(rng, call, name) for name in call.operator.inputs)))

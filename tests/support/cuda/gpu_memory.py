@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from triton.runtime.interpreter import InterpreterBuilder, interpreter_builder
 
-from opwright.backends.cuda.runtime.launch import Launch
+from opwright.backends.cuda.runtime.launch import Launcher
 from opwright.backends.cuda.runtime.strides import span
+from opwright.core.handlers import forget_plans
 from opwright.testing.judge import flatten
 
 _GUARD_BYTES, _POISON = 512, 0x7B
@@ -36,15 +37,21 @@ def guarded_allocations():
     def new_empty(model, shape, *, dtype=None, device=None):
         return allocate(shape, dtype=dtype or model.dtype, device=device or model.device)
 
+    forget_plans()  # A script keeps the allocator that it was recorded with.
     with mock.patch.object(torch, "empty", allocate), mock.patch.object(torch.Tensor, "new_empty", new_empty):
         yield
+    forget_plans()
     for block in blocks:
         assert (block[:_GUARD_BYTES] == _POISON).all() and (block[-_GUARD_BYTES:] == _POISON).all(), "a stray write"
 
 
 def watch_accesses():
     """Make every interpreted launch fail on an access outside its tensors, or on one that would race on a card."""
-    launch, load, store = Launch.__call__, InterpreterBuilder.create_masked_load, InterpreterBuilder.create_masked_store
+    launch, load, store = (
+        Launcher.__call__,
+        InterpreterBuilder.create_masked_load,
+        InterpreterBuilder.create_masked_store,
+    )
     bounds, reads, writes = [], [], []
 
     def record(log, pointers, mask):
@@ -65,17 +72,17 @@ def watch_accesses():
         record(writes if pointers.data.size > 1 or pointers.data.ndim > 1 else [], pointers, mask)
         return store(builder, pointers, value, mask, *rest, **options)
 
-    def watched_launch(self, *leading):
+    def watched_launch(self, divisibility, programs, arguments, *leading):
         tensors = [each for each in flatten(leading) if isinstance(each, torch.Tensor)]
         starts = np.array([each.data_ptr() for each in tensors])
-        bounds[:] = starts, starts + [span(each) * each.element_size() for each in tensors]
+        bounds[:] = starts, starts + [span(x.shape, x.stride()) * x.element_size() * bool(x.numel()) for x in tensors]
         reads[:] = writes[:] = [np.zeros((2, 0), np.int64)]
-        launch(self, *leading)
+        launch(self, divisibility, programs, arguments, *leading)
         (written, writers), (read, readers) = np.hstack(writes), np.hstack(reads)
         places, first = np.unique(written, return_index=True)
         assert len(places) == len(written), "an element was written twice"
         shared = np.isin(read, places)
         assert (writers[first][np.searchsorted(places, read[shared])] == readers[shared]).all(), "programs race"
 
-    Launch.__call__ = watched_launch
+    Launcher.__call__ = watched_launch
     InterpreterBuilder.create_masked_load, InterpreterBuilder.create_masked_store = watched_load, watched_store

@@ -1,30 +1,20 @@
 """Whole programs through the public functions: autograd, `torch.compile`, streams, CUDA graphs and deferred checks."""
 
 import gc
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, nullcontext
 from unittest import mock
 
 import numpy as np
 import pytest
 import torch
+from gpu_calls import on_the_backend
 from gpu_checks import DEVICE, has_card
 from gpu_memory import guarded_allocations
 
 import opwright as ow
-from opwright.arrays.torch import kernels
 from opwright.backends.cuda.indexing import indices
 from opwright.backends.cuda.runtime import faults
-from opwright.backends.cuda.runtime.launch import Launch
-from opwright.core.handlers import forget_plans
-
-
-@contextmanager
-def on_the_backend():
-    """Without a card, CPU tensors take the way of CUDA ones."""
-    forget_plans()
-    with nullcontext() if has_card() else mock.patch.object(kernels, "takes_cuda_path", lambda tensor: True):
-        yield
-    forget_plans()
+from opwright.backends.cuda.runtime.launch import Launcher
 
 
 def graph_data(seed=0, nodes=12, edges=40):
@@ -63,6 +53,35 @@ def grouped(x, *edges):
 def gradients(with_groups):
     data = graph_data()
     assert_right(step(attention, *grouped(*data) if with_groups else data), *data)
+
+
+@on_the_backend()
+def new_sizes():
+    """The last sizes are replayed. Those that leave a script on the way must not add twice in place."""
+    for seed, (nodes, edges) in enumerate([(5, 9), (6, 11), (30, 3), (7, 13)]):
+        x, sources, targets = data = graph_data(seed, nodes, edges)
+        assert_right(step(attention, *data), *data)
+        sums, updates = x.detach().clone(), x.detach()[sources]
+        ow.index_add(sums, targets, updates, out=sums)
+        torch.testing.assert_close(sums, x.detach().index_add(0, targets, updates))
+        assert torch.equal(ow.compress(updates, targets > 2, axis=0), updates[targets > 2])
+
+
+@on_the_backend()
+def a_replay_names_its_own_bound():
+    for slots in (20, 21, 22, 23):
+        x, ids = torch.zeros(slots, device=DEVICE), torch.tensor([1] * slots + [slots], device=DEVICE)
+        message = rf"index_add: indices holds {slots} at position {slots}; expected values in \[0, {slots}\)"
+        with pytest.raises(ow.IndexRangeError, match=message):
+            ow.index_add(x, ids, ids.float(), out=x)
+        assert not x.any()
+
+
+@on_the_backend()
+def sizes_as_operands():
+    for size in (20, 21, 22, 1 << 40, 23):
+        for x in (torch.arange(5.0, device=DEVICE), torch.arange(5, device=DEVICE)):
+            assert torch.equal(ow.multiply(x, size), x * size)
 
 
 @on_the_backend()
@@ -127,14 +146,14 @@ def the_blocks_function_raises_sooner():
 @on_the_backend()
 def a_block_that_ends_during_a_launch_loses_no_error():
     """As when another thread ends it while this one compiles the kernel."""
-    launch, block = Launch.__call__, ExitStack()
+    launch, block = Launcher.__call__, ExitStack()
     block.enter_context(ow.deferred_index_checks())
 
     def late(*arguments):
         block.close()
         launch(*arguments)
 
-    with block, mock.patch.object(Launch, "__call__", late), pytest.raises(ow.IndexRangeError, match="held 3"):
+    with block, mock.patch.object(Launcher, "__call__", late), pytest.raises(ow.IndexRangeError, match="held 3"):
         ow.gather(torch.zeros(3, device=DEVICE), torch.tensor([3], device=DEVICE))
 
 

@@ -1,7 +1,6 @@
 """Walking the inputs and results of a call, in which an item is a tensor, a sequence of them, None or a number."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from operator import itemgetter
 from typing import Any
 
 import torch
@@ -26,17 +25,6 @@ def map_tensors(function: Callable[[Any], Any], items: Iterable[Any]) -> tuple[A
 
 def _tensors_come_first(inputs: Sequence[Any], count: int) -> bool:
     return count <= len(inputs) and all(isinstance(item, torch.Tensor) for item in inputs[:count])
-
-
-def flattener(inputs: Sequence[Any]) -> Callable[[Sequence[Any]], Sequence[Any]]:
-    """A quick `tensors_in` for inputs that are arranged like these."""
-    count = len(tensors_in(inputs))
-    if len(inputs) == 1 and isinstance(inputs[0], tuple):
-        return itemgetter(0)
-    if _tensors_come_first(inputs, count):
-        return itemgetter(slice(count))
-    places = [(place, isinstance(item, tuple)) for place, item in enumerate(inputs) if tensors_in([item])]
-    return lambda inputs: [each for place, many in places for each in (inputs[place] if many else (inputs[place],))]
 
 
 def filler(inputs: Sequence[Any]) -> Callable[[Sequence[Any]], Any]:

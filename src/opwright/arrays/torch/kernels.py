@@ -17,16 +17,11 @@ from opwright.arrays.torch.state import TENSORS, has_storage
 from opwright.arrays.torch_dtypes import dtype_of, from_numpy, torch_dtype
 from opwright.backends.cpu.products.matmul import other_blas
 from opwright.backends.cpu.runtime import pool
-from opwright.backends.cpu.runtime.dlpack import PAST_ANY_OFFSET
 from opwright.backends.cpu.runtime.rehearsal import StandIn, in_python
-from opwright.backends.meta import Meta
 from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.operator import Call, Operator
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
-
-Kernel = Callable[[Any, Sequence[Any]], Sequence[Any]]
-"""From `out` and a call's input tensors, flat, to its output tensors, flat."""
 
 takes_cuda_path: Callable[[Any], bool] = attrgetter("is_cuda")
 """Tests replace it, to run CPU tensors in Triton's interpreter."""
@@ -45,15 +40,7 @@ def check_out(out: Any, shape: Sequence[int], dtype: Any) -> None:
     if tuple(out.shape) != tuple(shape):
         raise ShapeError("out", f"has shape {tuple(out.shape)}", f"the result's, {tuple(shape)}")
     if any(size > 1 and stride == 0 for size, stride in zip(shape, out.stride(), strict=True)) and out.numel():
-        raise _overlapping_out()
-
-
-def _overlapping_out() -> ShapeError:
-    return ShapeError("out", "has elements that share memory", "a tensor with a place for each element")
-
-
-def _overlaps_itself(tensor: Any) -> bool:
-    return ndarray.overlaps_itself(Meta(tuple(tensor.shape), np.dtype(np.uint8), tensor.stride()))
+        raise ShapeError("out", "has elements that share memory", "a tensor with a place for each element")
 
 
 def device_of(tensors: Sequence[Any]) -> Any:
@@ -155,28 +142,15 @@ def _wrapper(spec: Spec) -> Callable[[Array], Any]:
     return lambda array: torch.from_numpy(array.view(bits)).view(dtype)
 
 
-def cuda_kernel(call: Call, inputs: Sequence[Any], out: Any) -> Kernel:
-    """For tensors with the device and the layouts of these."""
-    device = device_of(tensors_in([*inputs, out]))
-    if out is not None:
-        check_out(out, call.outputs[0].sizes, torch_dtype(call.outputs[0].dtype))
-        if _overlaps_itself(out):
-            raise _overlapping_out()
+def run_on_card(call: Call, inputs: Sequence[Any], out: Any, device: Any) -> Any:
+    """For tensors or their stand-ins. A tensor with no storage has no signature, and so never has a stand-in."""
     if find_spec("triton") is None:
         raise DTypeError("a tensor", "is on a CUDA device", 'one on the CPU, or Triton: install the extra "cuda"')
     from opwright.arrays import cuda
 
-    run = cuda.kernel_for(call, [tensor.detach() for tensor in tensors_in(inputs)], device)
-
-    def kernel(out: Any, tensors: Sequence[Any]) -> Sequence[Any]:
-        for tensor in tensors if out is None else (*tensors, out):
-            if tensor.data_ptr() < PAST_ANY_OFFSET:
-                _check_storage(tensor)
-        detached = [tensor.detach() if tensor.requires_grad else tensor for tensor in tensors]
-        if out is None:
-            return run(None, detached)
-        run(detached[0] if tensors and out is tensors[0] else out.detach(), detached)
-        _bump_version(out)
-        return (out,)
-
-    return kernel
+    for tensor in tensors_in([*inputs, out]):
+        _check_storage(tensor)
+    result = cuda.run(call, inputs, out, device)
+    if out is not None:
+        in_python(_bump_version, out)
+    return result

@@ -51,7 +51,7 @@ def _watched(device: Any) -> Engine:
 
 
 def card(device: Any) -> Device:
-    from opwright.backends import cuda
+    from opwright.arrays import cuda
 
     return Device(
         prepare=cuda.prepare,

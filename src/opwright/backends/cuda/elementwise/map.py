@@ -4,7 +4,6 @@ from functools import cache
 from itertools import accumulate
 from typing import Any
 
-import torch
 import triton
 import triton.language as tl
 
@@ -21,12 +20,16 @@ from opwright.backends.cuda.runtime.launch import (
     fitted,
     tiles_in,
     within,
+    word_of,
 )
-from opwright.backends.cuda.runtime.strides import Layout, Tensor, as_bits, layout_of, offset, reach_of
+from opwright.backends.cuda.runtime.strides import Layout, layout_of, offset, reach_of
+from opwright.backends.cuda.runtime.tensors import Tensor, as_bits
 from opwright.backends.cuda.runtime.tuning import tile
+from opwright.backends.meta import Meta
+from opwright.core.symbols import greater, lesser
 from opwright.loops import Map
 from opwright.scalar import Expr
-from opwright.scalar.expression import Row, constant_word, from_rows
+from opwright.scalar.expression import Row, from_rows
 
 _MOST_REPEATS, _MOST_OPERATIONS = 4, 200
 
@@ -122,12 +125,12 @@ def _kernel(loop: Map, layouts: list[Layout]) -> tuple[Any, int, list[int]]:
         if node.kind == "literal":
             return literal(node)
         if node.kind == "constant":
-            constants.append(constant_word(node))
+            constants.append(word_of(node))
             return f"numbers.from_word(operands[{starts[-1] + len(constants) - 1}], {type_name(node.dtype)})"
         spec, lag = node.payload
         place = places[spec.name]
         layout = f"operands[{starts[place]}:{starts[place + 1]}]"
-        text = f"read(operands[{place}], {layout}, position, inside, {min(lag, loop.size)})"
+        text = f"read(operands[{place}], {layout}, position, inside, {lesser(lag, loop.size)})"
         text = f"numbers.widened(tl.load(operands[{place}]))" if spec.size == 1 else text
         return f"{text} != 0" if spec.dtype.kind == "bool" else text
 
@@ -155,15 +158,11 @@ def _printed_kernel(rows: tuple[Row, ...], layout_lengths: tuple[int, ...], cons
     return defined(source, fill=_fill, read=_read)["each_position"], len(lines)
 
 
-def _loadable(tensor: Tensor) -> Tensor:
-    return as_bits(tensor) if tensor.dtype == torch.bool else tensor
-
-
-def prepare(loop: Map, *inputs: Tensor) -> Step:
+def prepare(loop: Map, *inputs: Meta) -> Step:
     if not loop.result.size:
         return do_nothing
     pairs = zip(loop.inputs, inputs, strict=True)
-    layouts = [layout_of(x.expand(loop.shape) if loop.broadcasts(spec) else x) for spec, x in pairs]
+    layouts = [layout_of(x.broadcast_to(loop.shape) if loop.broadcasts(spec) else x) for spec, x in pairs]
     kernel, operations, words = _kernel(loop, layouts)
     rows, inner = loop.repeat
     length, repeats = loop.size * inner, fitted(rows, _MOST_REPEATS)
@@ -176,13 +175,21 @@ def prepare(loop: Map, *inputs: Tensor) -> Step:
         ceil_div(rows, repeats) * ceil_div(length, block),
         *layouts,
         (rows, length, compiled_in(inner)),
-        reach=max(reach_of(*inputs), loop.result.size, loop.size),
-        LAG=min(loop.lag, loop.size),
+        reach=greater(reach_of(*inputs), loop.result.size, loop.size),
+        LAG=lesser(loop.lag, loop.size),
         PACKED=loop.pack_bits,
         REPEATS=repeats,
         BLOCK=block,
     )
-    return lambda *tensors: launch(*map(_loadable, tensors[:-1]), *words, _loadable(tensors[-1]))
+    truths = [place for place, spec in enumerate((*loop.inputs, loop.result)) if spec.dtype.kind == "bool"]
+
+    def step(*given: Tensor) -> None:
+        tensors = [*given]
+        for place in truths:
+            tensors[place] = as_bits(tensors[place])
+        launch(*tensors[:-1], *words, tensors[-1])
+
+    return step
 
 
 LOOPS = {Map: prepare}

@@ -5,7 +5,10 @@ import triton.language as tl
 
 from opwright.backends import Step
 from opwright.backends.cuda.runtime.launch import Launch, ceil_div, do_nothing
-from opwright.backends.cuda.runtime.strides import Tensor, as_bits, layout_of, offset, reach_of
+from opwright.backends.cuda.runtime.strides import layout_of, offset, reach_of
+from opwright.backends.cuda.runtime.tensors import as_bits
+from opwright.backends.meta import Meta
+from opwright.core.symbols import greater
 from opwright.loops.elementwise import UnpackBits
 
 _BYTES = 512
@@ -26,12 +29,12 @@ def _unpack_bits(
     tl.store(out + 8 * place + bit, (byte >> 7 - bit & 1).to(out.dtype.element_ty) * ONE, place < count)
 
 
-def prepare_unpack_bits(loop: UnpackBits, source: Tensor) -> Step:
-    count, dtype = source.numel(), loop.result.dtype
+def prepare_unpack_bits(loop: UnpackBits, source: Meta) -> Step:
+    count, dtype = source.size, loop.result.dtype
     if not count:
         return do_nothing
     one = dtype.numpy.type(1).view(f"i{dtype.size}").item()
-    reach = max(reach_of(source), 8 * count)
+    reach = greater(reach_of(source), 8 * count)
     launch = Launch(_unpack_bits, ceil_div(count, _BYTES), layout_of(source), count, reach=reach, ONE=one, BLOCK=_BYTES)
     return lambda source, out: launch(source, as_bits(out))
 

@@ -1,7 +1,5 @@
 """The groups family. With ids that come sorted, nothing here waits for the card."""
 
-from functools import partial
-
 import torch
 import triton
 import triton.language as tl
@@ -20,34 +18,37 @@ from opwright.backends.cuda.runtime.launch import (
     fitted,
     row_tiles,
     rows_and_columns,
+    word_of,
 )
-from opwright.backends.cuda.runtime.strides import Tensor, layout_of, offset, reach_of
+from opwright.backends.cuda.runtime.strides import layout_of, offset, reach_of, strides_of
+from opwright.backends.cuda.runtime.tensors import Tensor, copy_into, new_tensor, replayed
+from opwright.backends.meta import Meta
 from opwright.core.dtypes import float16, float32, float64
 from opwright.core.groups import sorting_of
+from opwright.core.symbols import greater
 from opwright.loops.groups import GatherDot, GroupOrder, GroupReduce, GroupSoftmax
-from opwright.loops.indexing import check_indices
+from opwright.loops.indexing import Bound
 from opwright.scalar import constant
-from opwright.scalar.expression import constant_word
 from opwright.scalar.folds import MOST_FLOAT32_TERMS
 
 _TILE = 4 * THREADS
 
 
-def _prepare_reduce(loop: GroupReduce, values: Tensor, ids: Tensor, *rest: Tensor) -> Step:
-    axis, fold = loop.axis % values.dim(), loop.fold(knows_counts=True)
+def _prepare_reduce(loop: GroupReduce, values: Meta, ids: Meta, *rest: Meta) -> Step:
+    axis, fold = loop.axis % values.ndim, loop.fold(knows_counts=True)
     if fold.averages and loop.values.dtype != float16:
         fold = fold.wide  # A float32 sum may overflow where its mean does not.
     edges = len(rest) - len(sorting_of(loop.ids))
-    sort, check_sources = prepare_sort(loop.ids, loop.check_indices, ids, loop.size), None
+    sort, check_sources = prepare_sort(loop.ids, Bound.of_ids(loop.size), ids), None
     if loop.sources:
-        refuse = partial(check_indices, indices=loop.sources, indexed=loop.values, axis=axis)
-        check_sources = prepare_range_check(loop.sources, refuse, rest[0], values.size(axis))
+        check_sources = prepare_range_check(loop.sources, Bound.along(loop.values, axis), rest[0])
     ending = "raw" if loop.raw else "finished"
-    fill = constant_word(constant(loop.filler.payload, fold.output))
+    fill = word_of(constant(loop.filler.payload, fold.output))
     folding = Folding(fold, functions_of(fold), ending, fill, loop.ddof)
-    model = values.new_empty(loop.result.sizes, device="meta")
-    entries = Entries(axis, loop.absorbing, values, *rest[:edges])
-    reduce = prepare_fold(folding, entries, loop.count, loop.size, model.narrow(2, 0, 1) if loop.raw else model)
+    target = Meta(loop.result.sizes, values.dtype)
+    if loop.raw:
+        target = Meta((*target.shape[:2], 1, *target.shape[3:]), target.dtype, target.strides)
+    reduce = prepare_fold(folding, Entries(axis, loop.absorbing, values, *rest[:edges]), loop.count, loop.size, target)
 
     def step(values: Tensor, ids: Tensor, *rest: Tensor) -> None:
         if check_sources:
@@ -84,36 +85,41 @@ def _shares(
     tl.store(out + row * inner + column, narrowed(share, out.dtype.element_ty), inside)
 
 
-def _prepare_softmax(loop: GroupSoftmax, values: Tensor, ids: Tensor, *sorting: Tensor) -> Step:
+def _prepare_softmax(loop: GroupSoftmax, values: Meta, ids: Meta, *sorting: Meta) -> Step:
     (outer, count, inner), states = loop.values.around(loop.axis), loop.normalisers.result
     normalise = _prepare_reduce(loop.normalisers, values, ids, *sorting)
-    programs, shape = row_tiles(outer * count, inner, 2 * _TILE)
+    (programs, shape), is_empty = row_tiles(outer * count, inner, 2 * _TILE), not loop.values.size
     launch = Launch(
         _shares,
         programs,
-        *(layout_of(values), ids.stride(0), count, loop.size, compiled_in(inner), outer * count),
-        reach=max(reach_of(values, ids), states.size),
+        *(layout_of(values), *strides_of(ids), count, loop.size, compiled_in(inner), outer * count),
+        reach=greater(reach_of(values, ids), states.size),
         SHARE=share_function(states.dtype),
         OUTER=outer > 1,
         **shape,
     )
 
     def step(values: Tensor, ids: Tensor, *rest: Tensor) -> None:
-        found = values.new_empty(states.sizes, dtype=torch_compute_type(states.dtype))
+        found = new_tensor(values, states.sizes, torch_compute_type(states.dtype))
         normalise(values, ids, *rest[:-1], found)
-        if loop.values.size:
+        if not is_empty:
             launch(values, ids, found, rest[-1])
 
     return step
 
 
-def _prepare_order(loop: GroupOrder, ids: Tensor) -> Step:
-    sort = prepare_sort(loop.ids, loop.check_indices, ids, loop.size)
+@replayed
+def _write_order(order: Tensor, found: Tensor | None) -> None:
+    order.copy_(torch.arange(len(order), device=order.device) if found is None else found)
+
+
+def _prepare_order(loop: GroupOrder, ids: Meta) -> Step:
+    sort = prepare_sort(loop.ids, Bound.of_ids(loop.size), ids)
 
     def step(ids: Tensor, order: Tensor, offsets: Tensor) -> None:
         found = sort(ids)
-        order.copy_(torch.arange(len(ids), device=ids.device) if found.order is None else found.order)
-        offsets.copy_(found.offsets)
+        _write_order(order, found.order)
+        copy_into(offsets, found.offsets)
 
     return step
 
@@ -162,15 +168,13 @@ def _dots(
     tl.store(out + place, narrowed(in_pairs(total), out.dtype.element_ty), place < sums)
 
 
-def _prepare_dot(loop: GatherDot, *tensors: Tensor) -> Step:
+def _prepare_dot(loop: GatherDot, *tensors: Meta) -> Step:
     checks, sides = [], list[object]()
     for table, named, x, rows in zip(loop.inputs[::2], loop.inputs[1::2], tensors[::2], tensors[1::2], strict=True):
-        checks.append(
-            prepare_range_check(named, partial(check_indices, indices=named, indexed=table, axis=0), rows, len(x))
-        )
-        sides += (rows.stride(0), compiled_in(x.stride(0))), len(x), layout_of(x, range(1, x.dim()))
+        checks.append(prepare_range_check(named, Bound.along(table, 0), rows))
+        sides += (*strides_of(rows), compiled_in(strides_of(x)[0])), x.shape[0], layout_of(x, range(1, x.ndim))
     sums, columns = loop.rows1.size * loop.heads, fitted(loop.width, _TILE)
-    total = loop.x1.dtype.compute
+    total, is_empty = loop.x1.dtype.compute, not sums
     if total == float32 and loop.width > MOST_FLOAT32_TERMS * columns:
         total = float64
     launch = Launch(
@@ -187,7 +191,7 @@ def _prepare_dot(loop: GatherDot, *tensors: Tensor) -> Step:
     def step(*tensors: Tensor) -> None:
         for check, rows in zip(checks, tensors[1::2], strict=True):
             check(rows)
-        if sums:
+        if not is_empty:
             launch(*tensors)
 
     return step

@@ -16,8 +16,11 @@ from opwright.backends.cuda.indexing.indices import Segments
 from opwright.backends.cuda.jit.folds import Functions
 from opwright.backends.cuda.jit.numbers import bits_of, from_word, narrowed, product, torch_compute_type, widened
 from opwright.backends.cuda.runtime.launch import THREADS, VECTOR_BYTES, Launch, ceil_div, compiled_in, fitted, tiles_in
-from opwright.backends.cuda.runtime.strides import Tensor, offset, reach_of, slice_layout
+from opwright.backends.cuda.runtime.strides import offset, reach_of, slice_layout, strides_of
+from opwright.backends.cuda.runtime.tensors import Tensor, new_tensor
 from opwright.backends.cuda.runtime.tuning import tile
+from opwright.backends.meta import Meta
+from opwright.core.symbols import greater, lesser
 from opwright.scalar.folds import MOST_FLOAT32_TERMS, Fold
 
 _PER_LANE = MOST_FLOAT32_TERMS // 8 * 8
@@ -309,7 +312,7 @@ class Folding(NamedTuple):
     functions: Functions
     ending: str
     """What becomes of a segment's state: "added" to its slot, "finished" into it, or stored "raw"."""
-    word: int
+    word: Any
     ddof: int = 0
 
 
@@ -318,9 +321,9 @@ class Entries(NamedTuple):
 
     axis: int
     absorbing: bool
-    values: Tensor
-    sources: Tensor | None = None
-    weights: Tensor | None = None
+    values: Meta
+    sources: Meta | None = None
+    weights: Meta | None = None
 
 
 class _Tile(NamedTuple):
@@ -346,7 +349,7 @@ def _tile_for(columns: int, inner: int, item_bytes: int, fields: int, mean_lengt
 
 
 def prepare_fold(
-    folding: Folding, entries: Entries, count: int, segments: int, target: Tensor, base: Tensor | None = None
+    folding: Folding, entries: Entries, count: int, segments: int, target: Meta, base: Meta | None = None
 ) -> Callable[..., None]:
     """A function of the target, the base, the `Segments`, the values, and any sources and weights.
 
@@ -358,17 +361,18 @@ def prepare_fold(
     columns = math.prod(values.shape[:axis]) * inner
     if not columns * segments:
         return lambda *_: None
-    shape = _tile_for(columns, inner, values.element_size(), fields, count // segments)
+    shape = _tile_for(columns, inner, values.itemsize, fields, count // segments)
     chunk = _PER_LANE * shape.lanes
-    chunks = ceil_div(count, chunk) if count > chunk else 0
+    has_pieces = count > chunk
+    chunks = ceil_div(count, chunk) if has_pieces else 0
     slot_axis, added = 1 if folding.ending == "raw" else axis, target if base is None else base
     layouts = slice_layout(target, slot_axis), slice_layout(added, slot_axis)
-    slot_strides = tuple(map(compiled_in, (target.stride(slot_axis), added.stride(slot_axis), inner)))
+    slot_strides = tuple(map(compiled_in, (strides_of(target)[slot_axis], strides_of(added)[slot_axis], inner)))
     heads = 1 if weights is None else math.prod(weights.shape[1:])
-    strides = values.stride(axis), *(0 if each is None else each.stride(0) for each in (sources, weights))
+    strides = strides_of(values)[axis], *(0 if each is None else strides_of(each)[0] for each in (sources, weights))
     tensors = [each for each in (target, base, values, sources, weights) if each is not None]
     shared: dict[str, Any] = {
-        "reach": max(reach_of(*tensors), target.numel() * fields, 2 * chunks * fields * columns, count + 32 * chunk),
+        "reach": greater(reach_of(*tensors), target.size * fields, 2 * chunks * fields * columns, count + 32 * chunk),
         "START": functions.start,
         "FINISH": functions.finish,
         "COMPUTE": getattr(tl, fold.dtype.name),
@@ -381,8 +385,8 @@ def prepare_fold(
     fold_segments = Launch(
         _fold_segments,
         (ceil_div(2 * chunks, shape.segments) + ceil_div(segments, shape.segments)) * ceil_div(columns, shape.columns),
-        *(*sizes, values.size(axis), slice_layout(values, axis)),
-        tuple(map(compiled_in, (*strides, max(1, inner // heads)))),
+        *(*sizes, values.shape[axis], slice_layout(values, axis)),
+        tuple(map(compiled_in, (*strides, greater(1, inner // heads)))),
         slice_layout(weights, 0) if heads > 1 else None,
         threads=tile("groups.threads"),
         **shared,
@@ -395,7 +399,7 @@ def prepare_fold(
         ABSORBING=absorbing,
     )
     width = fitted(columns, _MERGED_COLUMNS)
-    tiles = max(ceil_div(chunks, 32), min(chunks, ceil_div(_MERGING_PROGRAMS, ceil_div(columns, width))))
+    tiles = greater(ceil_div(chunks, 32), lesser(chunks, ceil_div(_MERGING_PROGRAMS, ceil_div(columns, width))))
     merge_pieces = Launch(
         _merge_pieces,
         tiles * ceil_div(columns, width),
@@ -411,9 +415,9 @@ def prepare_fold(
     def run(
         target: Tensor, base: Tensor, sorting: Segments, values: Tensor, sources: Any = None, weights: Any = None
     ) -> None:
-        leading = target, base, tuple(sorting), values.new_empty(scratch, dtype=compute), *words
+        leading = target, base, tuple(sorting), new_tensor(values, scratch, compute), *words
         fold_segments(*leading, values, sources, weights)
-        if chunks:
+        if has_pieces:
             merge_pieces(*leading)
 
     return run

@@ -2,16 +2,19 @@
 
 import math
 
+import numpy as np
 import torch
 import triton
 import triton.language as tl
 
 from opwright.backends import Step
 from opwright.backends.cuda.indexing.indices import prepare_range_check
-from opwright.backends.cuda.runtime.launch import Launch, ceil_div
-from opwright.backends.cuda.runtime.strides import Layout, Tensor, as_bits, layout_of, offset, reach_of
+from opwright.backends.cuda.runtime.launch import Launch, ceil_div, do_nothing
+from opwright.backends.cuda.runtime.strides import Layout, bits_model, layout_of, offset, reach_of, strides_of
+from opwright.backends.cuda.runtime.tensors import Tensor, as_bits, copy_into, new_filled
+from opwright.backends.meta import Meta
 from opwright.core.spec import Spec
-from opwright.loops.indexing import PutAlong, TakeAlong
+from opwright.loops.indexing import Bound, PutAlong, TakeAlong
 
 _BLOCK = 1024
 
@@ -64,50 +67,49 @@ def _find_last(
     tl.atomic_max(last + (row // count * slots + index.to(INDEX)) * inner + places % inner, turns, known, sem="relaxed")
 
 
-def _spread(tensor: Tensor, sizes: tuple[int, ...]) -> Layout:
+def _spread(tensor: Meta, sizes: tuple[int, ...]) -> Layout:
     """The layout of a tensor that is repeated to this shape, which may have one more axis at its end."""
-    return layout_of((tensor if tensor.dim() == len(sizes) else tensor.unsqueeze(-1)).expand(sizes))
+    if tensor.ndim < len(sizes):
+        tensor = Meta((*tensor.shape, 1), tensor.dtype, (*tensor.strides, 0))
+    return layout_of(tensor.broadcast_to(sizes))
 
 
-def _taking(source: Tensor, indices: Tensor, fallback: Tensor | None, sizes: tuple[int, ...], axis: int) -> Launch:
-    bits, kept = as_bits(source), None if fallback is None else as_bits(fallback)
+def _taking(source: Meta, indices: Meta, fallback: Meta | None, sizes: tuple[int, ...], axis: int) -> Launch:
+    bits, kept = bits_model(source), [] if fallback is None else [bits_model(fallback)]
     sizes, size = (*sizes, *bits.shape[len(sizes) :]), math.prod(sizes) * math.prod(bits.shape[len(sizes) :])
-    strides = [0 if each == axis or bits.size(each) == 1 else bits.stride(each) for each in range(bits.dim())]
-    across = layout_of(torch.empty_strided(sizes, strides, device="meta"))
-    arguments = across, bits.stride(axis), _spread(indices, sizes), (0,) if kept is None else layout_of(kept)
-    reach = reach_of(bits, indices, *[kept] * (kept is not None))
-    return Launch(_take_along, ceil_div(size, _BLOCK), *arguments, source.size(axis), size, reach=reach, BLOCK=_BLOCK)
+    one_slot = Meta([1 if each == axis else length for each, length in enumerate(bits.shape)], bits.dtype, bits.strides)
+    layouts = _spread(one_slot, sizes), strides_of(bits)[axis], _spread(indices, sizes)
+    arguments = *layouts, layout_of(kept[0]) if kept else (0,), source.shape[axis], size
+    return Launch(_take_along, ceil_div(size, _BLOCK), *arguments, reach=reach_of(bits, indices, *kept), BLOCK=_BLOCK)
 
 
-def prepare_take(loop: TakeAlong, source: Tensor, indices: Tensor) -> Step:
-    check = prepare_range_check(loop.indices, loop.lookup.check_indices, indices, source.size(loop.axis))
-    take = _taking(source, indices, None, loop.result.sizes, loop.axis)
+def prepare_take(loop: TakeAlong, source: Meta, indices: Meta) -> Step:
+    check = prepare_range_check(loop.indices, Bound.along(loop.source, loop.axis), indices)
+    take = _taking(source, indices, None, loop.result.sizes, loop.axis) if loop.result.size else do_nothing
 
     def step(source: Tensor, indices: Tensor, out: Tensor) -> None:
         check(indices)
-        if loop.result.size:
-            take(as_bits(source), indices, None, as_bits(out))
+        take(as_bits(source), indices, None, as_bits(out))
 
     return step
 
 
-def prepare_put(loop: PutAlong, target: Tensor, indices: Tensor, updates: Tensor) -> Step:
-    slots, lines = target.size(loop.axis), Spec(loop.index_sizes, "int64")
-    check = prepare_range_check(loop.indices, loop.lookup.check_indices, indices, slots)
-    _, count, inner = lines.around(loop.axis)
-    model = torch.empty(
-        lines.replacing(loop.axis, slots), dtype=torch.int32 if count < 1 << 31 else torch.int64, device="meta"
-    )
+def prepare_put(loop: PutAlong, target: Meta, indices: Meta, updates: Meta) -> Step:
+    slots, lines = target.shape[loop.axis], Spec(loop.index_sizes, "int64")
+    check = prepare_range_check(loop.indices, Bound.along(loop.target, loop.axis), indices)
+    (_, count, inner), is_empty = lines.around(loop.axis), not loop.updates.size
+    turn_type = "int32" if count < 1 << 31 else "int64"
+    model = Meta(Spec(lines.replacing(loop.axis, slots), turn_type).sizes, np.dtype(turn_type))
     arguments = layout_of(indices), count, slots, inner, lines.size
     find = Launch(_find_last, ceil_div(lines.size, _BLOCK), *arguments, reach=reach_of(indices, model), BLOCK=_BLOCK)
     take = _taking(updates, model, target, loop.target.sizes, loop.axis)
 
     def step(target: Tensor, indices: Tensor, updates: Tensor, out: Tensor) -> None:
         check(indices)
-        if not loop.updates.size:
-            out.copy_(target)
+        if is_empty:
+            copy_into(out, target)
             return
-        last = indices.new_full(model.shape, -1, dtype=model.dtype)
+        last = new_filled(indices, model.shape, -1, getattr(torch, turn_type))
         find(indices, last)
         take(as_bits(updates), last, as_bits(target), as_bits(out))
 

@@ -1,17 +1,22 @@
 """Checking indices on the card, and sorting them into segments. A bad index belongs to no segment."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 
-from opwright.backends.cuda.runtime.faults import UNSORTED, Refuse, checking, report
+from opwright.backends.cuda.runtime.faults import UNSORTED, Verdict, checking, report
 from opwright.backends.cuda.runtime.launch import Launch, ceil_div, compiled_in, within
-from opwright.backends.cuda.runtime.strides import Tensor, layout_of, offset, reach_of
+from opwright.backends.cuda.runtime.strides import layout_of, offset, reach_of, strides_of
+from opwright.backends.cuda.runtime.tensors import Tensor, contiguous, new_filled, new_tensor, replayed
+from opwright.backends.meta import Meta
 from opwright.core.groups import SortedSpec
 from opwright.core.spec import Spec
+from opwright.core.symbols import greater
+from opwright.loops.indexing import Bound
 
 _BLOCK, _SEARCHES = 1024, 256
 _KEY_TYPES = torch.int8, torch.int16, torch.int32, torch.int64
@@ -153,63 +158,71 @@ def _rank(
     tl.store(offsets + place - count, rank, ~is_entry & (place - count <= slots))
 
 
-def _prepare_check(spec: Spec, refuse: Refuse, indices: Tensor, slots: int, *, sorts: bool) -> Callable[..., bool]:
-    count, layout, reach = indices.numel(), layout_of(indices), reach_of(indices)
-    launch = Launch(_check_indices, ceil_div(count, _BLOCK), layout, count, slots, reach=reach, BLOCK=_BLOCK)
-    return checking(spec, refuse, launch, sorts=sorts)
+def _prepare_check(spec: Spec, bound: Bound, indices: Meta, *, sorts: bool) -> Callable[..., Verdict]:
+    count, layout, reach = indices.size, layout_of(indices), reach_of(indices)
+    launch = Launch(_check_indices, ceil_div(count, _BLOCK), layout, count, bound.size, reach=reach, BLOCK=_BLOCK)
+    return checking(spec, bound, launch, sorts=sorts)
 
 
-def prepare_range_check(spec: Spec, refuse: Refuse, indices: Tensor, slots: int) -> Callable[[Tensor], object]:
+def prepare_range_check(spec: Spec, bound: Bound, indices: Meta) -> Callable[[Tensor], object]:
     """Kernels must mask bad indices all the same: the check may be deferred, and sorted ones were checked earlier."""
-    if isinstance(spec, SortedSpec) or not indices.numel():
+    if isinstance(spec, SortedSpec) or not indices.size:
         return lambda indices: None
-    check = _prepare_check(spec, refuse, indices, slots, sorts=False)
+    check = _prepare_check(spec, bound, indices, sorts=False)
     return lambda indices: check(indices, None)
 
 
 def ranks_by_counting(count: int, slots: int) -> bool:
     """Every slot takes a program's time, however few the entries."""
-    return max(count, 8 * _COMPARED) * (count + slots + 1) <= _MOST_PAIRS
+    return greater(count, 8 * _COMPARED) * (count + slots + 1) <= _MOST_PAIRS
 
 
-def prepare_sort(
-    spec: Spec, refuse: Refuse, indices: Tensor, slots: int, *, by_runs: bool = False
-) -> Callable[..., Segments]:
+def prepare_sort(spec: Spec, bound: Bound, indices: Meta, *, by_runs: bool = False) -> Callable[..., Segments]:
     """A function of the indices and of any sorting that comes with them.
 
     There is a segment for each slot. With `by_runs` there is one for each entry, of which only runs' first hold any.
     """
-    count = len(indices)
-    position = torch.int32 if max(count, slots) < 1 << 31 else torch.int64
+    (count,), slots = indices.shape, bound.size
     if isinstance(spec, SortedSpec):
         return _as_given
+    position = torch.int32 if greater(count, slots) < 1 << 31 else torch.int64
     if not count:
-        return lambda indices: Segments(indices, None, indices.new_zeros(slots + 1, dtype=position))
+        return lambda indices: Segments(indices, None, new_filled(indices, (slots + 1,), 0, position))
     if not by_runs and ranks_by_counting(count, slots):
-        arguments, programs = (compiled_in(indices.stride(0)), count, slots), ceil_div(count + slots + 1, _RANKED)
+        arguments, programs = (compiled_in(*strides_of(indices)), count, slots), ceil_div(count + slots + 1, _RANKED)
         launch = Launch(_rank, programs, *arguments, reach=reach_of(indices), RANKED=_RANKED, COMPARED=_COMPARED)
-        rank = checking(spec, refuse, launch)
+        rank = checking(spec, bound, launch)
 
         def by_counting(indices: Tensor) -> Segments:
-            order, offsets = indices.new_empty(count, dtype=position), indices.new_empty(slots + 1, dtype=position)
+            order, offsets = new_tensor(indices, count, position), new_tensor(indices, slots + 1, position)
             rank(indices, order, offsets)
-            return Segments(indices.contiguous(), order, offsets)
+            return Segments(contiguous(indices), order, offsets)
 
         return by_counting
     # A radix sort takes a pass for each byte of its keys.
     key_type, segments = next(each for each in _KEY_TYPES if slots < 256**each.itemsize), count if by_runs else slots
-    check = _prepare_check(spec, refuse, indices, slots, sorts=True)
+    check = _prepare_check(spec, bound, indices, sorts=True)
     search = Launch(_find_offsets, ceil_div(segments + 1, _SEARCHES), count, slots, reach=count, BLOCK=_SEARCHES)
 
     def by_radix(indices: Tensor) -> Segments:
-        keys, offsets = indices.new_empty(count, dtype=key_type), indices.new_empty(segments + 1, dtype=position)
-        keys, order = keys.sort(stable=True) if check(indices, keys) else (keys, None)
-        heads, named = (indices.new_empty(count, dtype=position) if by_runs else None for _ in range(2))
+        keys, offsets = new_tensor(indices, count, key_type), new_tensor(indices, segments + 1, position)
+        both = _sorted(keys, check(indices, keys))
+        keys, order = _first(both), _second(both)
+        heads, named = (new_tensor(indices, count, position) if by_runs else None for _ in range(2))
         search(keys, offsets, heads, named)
-        return Segments(heads if by_runs else indices.contiguous(), order, offsets, named)
+        return Segments(heads if by_runs else contiguous(indices), order, offsets, named)
 
     return by_radix
 
 
+_first, _second = replayed(itemgetter(0)), replayed(itemgetter(1))
+
+
+@replayed
+def _sorted(keys: Tensor, verdict: Verdict) -> Any:
+    """The keys in order, and that order or None."""
+    return keys.sort(stable=True) if verdict.may_be_unsorted else (keys, None)
+
+
 def _as_given(ids: Tensor, *sorting: Tensor) -> Segments:
-    return Segments(ids.contiguous(), sorting[0].contiguous() if len(sorting) > 1 else None, sorting[-1].contiguous())
+    return Segments(contiguous(ids), contiguous(sorting[0]) if len(sorting) > 1 else None, contiguous(sorting[-1]))

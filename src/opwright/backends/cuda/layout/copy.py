@@ -9,8 +9,11 @@ import triton.language as tl
 from opwright.backends import Step
 from opwright.backends.cuda.layout.stack import prepare_stack, prepare_unstack, tile_size
 from opwright.backends.cuda.runtime.launch import Launch, ceil_div, compiled_in, fitted, tiles_in, within
-from opwright.backends.cuda.runtime.strides import Tensor, as_bits, reach_of
+from opwright.backends.cuda.runtime.strides import bits_model, reach_of, strides_of
+from opwright.backends.cuda.runtime.tensors import Tensor, as_bits
 from opwright.backends.cuda.runtime.tuning import tile
+from opwright.backends.meta import Meta
+from opwright.core.symbols import greater
 from opwright.loops.layout import (
     NOWHERE,
     Box,
@@ -83,14 +86,14 @@ def _copy_tile(
     tl.store(target + starts[1] + (across * rows[2])[:, None] + written[None, :], values, inside)
 
 
-def _launch(copy: Copy, box: Box, sources: Sequence[Tensor]) -> Launch:
+def _launch(copy: Copy, box: Box, sources: Sequence[Meta]) -> Launch:
     """`sources` are bits, in which an element of 16 bytes is a last axis of two."""
     sizes, tracks = copy.results[box.target].sizes, box.tracks
     source = None if box.source is None else sources[box.source]
     if copy.results[0].dtype.size == 16:
-        halves = NOWHERE if source is None else Line(source.dim() - 1)
+        halves = NOWHERE if source is None else Line(source.ndim - 1)
         sizes, tracks = (*sizes, 2), (*tracks, Track(2, halves, Line(len(sizes))))
-    *starts, axes = in_memory(tracks, () if source is None else source.stride(), dense_strides(sizes, 1))
+    *starts, axes = in_memory(tracks, () if source is None else strides_of(source), dense_strides(sizes, 1))
     axes = axes or [Stride(1, 0, 0)]
     # Where the source runs along another axis than the target, a tile spans both, and Triton transposes it.
     nearest = min(axes, key=lambda axis: abs(axis.source) or math.inf) if axes[0].source else axes[0]
@@ -111,13 +114,13 @@ def _launch(copy: Copy, box: Box, sources: Sequence[Tensor]) -> Launch:
     )
     programs, reach = (
         ceil_div(rows.size, height) * ceil_div(size, block),
-        max(math.prod(sizes), reach_of(*sources[box.source or 0 :][:1])),
+        greater(math.prod(sizes), reach_of(*sources[box.source or 0 :][:1])),
     )
     return Launch(_copy_box, programs, *arguments, reach=reach, ROWS=height, BLOCK=block)
 
 
-def prepare_copy(loop: CopyLoop, *inputs: Tensor) -> Step:
-    copy, sources = loop.as_copy(), list(map(as_bits, inputs))
+def prepare_copy(loop: CopyLoop, *inputs: Meta) -> Step:
+    copy, sources = loop.as_copy(), list(map(bits_model, inputs))
     launches = [(box, _launch(copy, box, sources)) for box in copy.filled_boxes()]
     fill = [int.from_bytes(half, "little", signed=True) for half in (copy.fill[:8], copy.fill[-8:])]
 
@@ -129,16 +132,21 @@ def prepare_copy(loop: CopyLoop, *inputs: Tensor) -> Step:
     return step
 
 
-def prepare_concat(loop: Concat, *parts: Tensor) -> Step:
+def _has_equal_parts(loop: Concat | Split) -> bool:
+    return all(each == loop.parts[0] for each in loop.parts)
+
+
+def prepare_concat(loop: Concat, *parts: Meta) -> Step:
     """Equal parts share launches."""
-    return prepare_stack(loop.as_stack(), *parts) if len(set(loop.parts)) == 1 else prepare_copy(loop, *parts)
+    return prepare_stack(loop.as_stack(), *parts) if _has_equal_parts(loop) else prepare_copy(loop, *parts)
 
 
-def prepare_split(loop: Split, whole: Tensor) -> Step:
-    if len(set(loop.parts)) > 1:
+def prepare_split(loop: Split, whole: Meta) -> Step:
+    if not _has_equal_parts(loop):
         return prepare_copy(loop, whole)
-    stack = loop.as_stack()
-    return prepare_unstack(stack, whole.view(stack.source.sizes))
+    stack, strides = loop.as_stack(), [*whole.strides]
+    strides.insert(stack.axis, strides[stack.axis] * stack.source.sizes[stack.axis + 1])
+    return prepare_unstack(stack, Meta(stack.source.sizes, whole.dtype, None if whole.is_dense else strides))
 
 
 LOOPS = {Concat: prepare_concat, Copy: prepare_copy, Reshape: prepare_copy, Split: prepare_split}

@@ -19,15 +19,16 @@ from opwright.backends.cuda.runtime.launch import (
 )
 from opwright.backends.cuda.runtime.strides import (
     Layout,
-    Tensor,
-    as_bits,
+    bits_model,
     layout_of,
-    movable,
     offset,
     reach_of,
     slice_layout,
+    strides_of,
 )
+from opwright.backends.cuda.runtime.tensors import Tensor, movable, replayed
 from opwright.backends.cuda.runtime.tuning import tile
+from opwright.backends.meta import Meta
 from opwright.loops import Stack, Unstack
 
 # The parts' addresses are kernel arguments. A table of them would need a copy to the card for every call.
@@ -86,18 +87,18 @@ def _move_tile(
         tl.store(in_part, tl.load(in_whole, inside), inside)
 
 
-def tile_size(bits: Tensor, vectors: str = "copy.vectors") -> int:
-    return tile(vectors) * THREADS * VECTOR_BYTES // max(2, int(bits.element_size()))
+def tile_size(bits: Meta, vectors: str = "copy.vectors") -> int:
+    return tile(vectors) * THREADS * VECTOR_BYTES // max(2, bits.itemsize)
 
 
 def _launches(
-    whole: Tensor, axis: int, layouts: list[Layout], reach: int, *, stacks: bool
+    whole: Meta, axis: int, layouts: list[Layout], reach: int, *, stacks: bool
 ) -> Iterator[tuple[slice, Launch]]:
     """A launch for each run of parts that have the same layout."""
-    size, stride, end = whole.numel() // len(layouts), whole.stride(axis), 0
+    size, stride, end = whole.size // len(layouts), strides_of(whole)[axis], 0
     whole_layout = slice_layout(whole, axis)
     # Parts that share cache lines move together, as a tile that Triton transposes.
-    interleaved = stride * whole.element_size() < _LINE_BYTES
+    interleaved = stride * whole.itemsize < _LINE_BYTES
     for layout, run in groupby(layouts):
         start, end = end, end + len(list(run))
         for first in range(start, end, _MOST_PARTS):
@@ -110,25 +111,30 @@ def _launches(
             yield slice(first, first + count), Launch(_move_parts, programs, *arguments, reach=reach, **constants)
 
 
+@replayed
+def _are_aligned(parts: tuple[Tensor, ...]) -> bool:
+    return not any(part.data_ptr() % VECTOR_BYTES for part in parts)
+
+
 def _move(launches: list[tuple[slice, Launch]], whole: Tensor, parts: tuple[Tensor, ...]) -> None:
     whole = movable(whole)
     for chosen, launch in launches:
         group = tuple(map(movable, parts[chosen]))
-        launch(whole, group, not any(part.data_ptr() % VECTOR_BYTES for part in group))
+        launch(whole, group, _are_aligned(group))
 
 
-def prepare_unstack(loop: Unstack, source: Tensor) -> Step:
+def prepare_unstack(loop: Unstack, source: Meta) -> Step:
     if not loop.source.size:
         return do_nothing
-    axis, bits = loop.axis % source.dim(), as_bits(source)
-    launches = list(_launches(bits, axis, [(1,)] * source.size(axis), reach_of(bits), stacks=False))
+    axis, bits = loop.axis % source.ndim, bits_model(source)
+    launches = list(_launches(bits, axis, [(1,)] * int(source.shape[axis]), reach_of(bits), stacks=False))
     return lambda source, *outputs: _move(launches, source, outputs)
 
 
-def prepare_stack(loop: Stack, *sources: Tensor) -> Step:
+def prepare_stack(loop: Stack, *sources: Meta) -> Step:
     if not loop.result.size:
         return do_nothing
-    result, parts = as_bits(sources[0].new_empty(loop.result.sizes, device="meta")), list(map(as_bits, sources))
+    result, parts = bits_model(Meta(loop.result.sizes, sources[0].dtype)), list(map(bits_model, sources))
     axis, layouts = loop.axis % len(loop.result.sizes), list(map(layout_of, parts))
     launches = list(_launches(result, axis, layouts, reach_of(result, *parts), stacks=True))
     return lambda *tensors: _move(launches, tensors[-1], tensors[:-1])

@@ -13,14 +13,15 @@ Each level is at most an eighth of the one before it at stride 1, so the time pe
 from collections.abc import Callable
 from typing import NamedTuple
 
-import torch
-
 from opwright.backends import Step
 from opwright.backends.cuda.jit.numbers import torch_compute_type
 from opwright.backends.cuda.pooling.spans import spread_spans, total_spans
 from opwright.backends.cuda.runtime.launch import THREADS, Launch, ceil_div, compiled_in, do_nothing, fitted
-from opwright.backends.cuda.runtime.strides import Tensor, layouts_around, reach_of
+from opwright.backends.cuda.runtime.strides import layouts_around, reach_of
+from opwright.backends.cuda.runtime.tensors import Tensor, new_tensor, zero
 from opwright.backends.cuda.runtime.tuning import tile
+from opwright.backends.meta import Meta
+from opwright.core.symbols import greater, lesser
 from opwright.loops.pooling import WindowLoop, WindowMax, Windows
 
 _GROUP = 8
@@ -48,13 +49,13 @@ _Divisors = tuple[int, ...] | None
 class _Source(NamedTuple):
     """A tensor to plan for, and the divisors of its elements."""
 
-    model: Tensor
+    model: Meta
     axis: int
     shares: _Divisors = None
 
     @property
     def length(self) -> int:
-        return int(self.model.size(self.axis))
+        return self.model.shape[self.axis]
 
 
 _Stage = Callable[[Tensor, Tensor | None, Tensor], None]
@@ -65,18 +66,18 @@ class _Planner:
     def __init__(self, loop: WindowLoop) -> None:
         self.outer, _, self.inner = loop.source.around(loop.axis)
         self.maxima = isinstance(loop, WindowMax)
-        self.compute = torch_compute_type(loop.source.dtype)
+        self.compute = loop.source.dtype.compute
 
     def arguments(self, source: _Source) -> tuple[object, ...]:
         """Those that both kernels begin with."""
         return *layouts_around(source.model, source.axis), source.length, compiled_in(self.inner), self.outer
 
     def scratch(self, number: int) -> _Source:
-        return _Source(torch.empty((self.outer, number, self.inner), dtype=self.compute, device="meta"), 1)
+        return _Source(Meta((self.outer, number, self.inner), self.compute.numpy), 1)
 
     def into_scratch(self, stage: _Stage, number: int) -> Callable[[Tensor], Tensor]:
         def run(source: Tensor) -> Tensor:
-            sums = source.new_empty((self.outer, number, self.inner), dtype=self.compute)
+            sums = new_tensor(source, (self.outer, number, self.inner), torch_compute_type(self.compute))
             stage(source, None, sums)
             return sums
 
@@ -86,7 +87,7 @@ class _Planner:
         return self.into_scratch(self.stage(source, spans), spans.number)
 
     def stage(self, source: _Source, spans: _Spans, means: _Divisors = None) -> _Stage:
-        taps = min(spans.size, source.length)
+        taps = lesser(spans.size, source.length)
         slides = spans.stride == 1 and spans.number > 1 and taps >= _GROUP
         cores = _Spans(spans.start + _GROUP - 1, spans.size - _GROUP + 1, _GROUP, ceil_div(spans.number, _GROUP))
         cores = cores if slides else spans
@@ -105,8 +106,9 @@ class _Planner:
 
     def block_sums(self, source: _Source, spans: _Spans, whole: int) -> Callable[[Tensor], Tensor]:
         """The sum of each span's first `whole` strides. Blocks that lie in the pads are left out."""
-        first = max(0, -spans.start // spans.stride)
-        number = max(1, min(spans.number + whole - 1, ceil_div(source.length - spans.start, spans.stride)) - first)
+        first = greater(0, -spans.start // spans.stride)
+        end = lesser(spans.number + whole - 1, ceil_div(source.length - spans.start, spans.stride))
+        number = greater(1, end - first)
         totals = self.sums(source, _Spans(spans.start + first * spans.stride, spans.stride, spans.stride, number))
         slide = self.sums(self.scratch(number), _Spans(-first, whole, 1, spans.number))
         return lambda tensor: slide(totals(tensor))
@@ -115,11 +117,11 @@ class _Planner:
         self, source: _Source, spans: _Spans, means: _Divisors, *, around: _Spans | None = None, pieces: int = 1
     ) -> Launch:
         """The kernel on `spans`, which may be the cores of the spans `around` them."""
-        taps = min(spans.size, source.length) if pieces == 1 else _PIECE
+        taps = lesser(spans.size, source.length) if pieces == 1 else _PIECE
         # Lanes whose spans lie far apart would each read a cache line of their own.
-        apart = around is None and self.inner < _GROUP and (min(taps, spans.stride) >= _GROUP or pieces > 1)
+        apart = around is None and self.inner < _GROUP and (lesser(taps, spans.stride) >= _GROUP or pieces > 1)
         tap_block = fitted(taps, _WARP) if apart else 1
-        steps, group = max(1, ceil_div(taps, tap_block)), 1 if around is None else _GROUP
+        steps, group = greater(1, ceil_div(taps, tap_block)), 1 if around is None else _GROUP
         block = tile("window.elements") // tap_block if around is None else THREADS * (4 if self.inner % 4 == 0 else 1)
         number = spans.number * pieces
         count = number if around is None else around.number
@@ -130,7 +132,7 @@ class _Planner:
             ceil_div(self.outer * number * self.inner, block),
             *self.arguments(source),
             *(count, spans[:3], edges, pieces, taps, source.shares, means),
-            reach=max(reach_of(source.model), self.outer * count * self.inner, 2 * farthest),
+            reach=greater(reach_of(source.model), self.outer * count * self.inner, 2 * farthest),
             MAX=self.maxima,
             WIDE=not self.maxima and steps > MOST_NARROW_TAPS,
             UNROLLED=steps if steps <= _MOST_UNROLLED else 0,
@@ -144,9 +146,9 @@ def _divisors(windows: Windows) -> tuple[int, ...]:
     return compiled_in(windows.stride), compiled_in(windows.size), *windows.counted
 
 
-def prepare_totals(loop: WindowLoop, source: Tensor) -> Step:
+def prepare_totals(loop: WindowLoop, source: Meta) -> Step:
     if not loop.source.size:
-        return lambda source, out: out.zero_()  # Windows may lie in the pads of an empty axis.
+        return lambda source, out: zero(out)  # Windows may lie in the pads of an empty axis.
     (windows,) = loop.windows
     spans = _Spans(-windows.left, windows.size, windows.stride, windows.count)
     divisors = None if isinstance(loop, WindowMax) else _divisors(windows)
@@ -154,7 +156,7 @@ def prepare_totals(loop: WindowLoop, source: Tensor) -> Step:
     return lambda source, out: stage(source, None, out)
 
 
-def prepare_spread(loop: WindowLoop, source: Tensor) -> Step:
+def prepare_spread(loop: WindowLoop, source: Meta) -> Step:
     (windows,), planner = loop.windows, _Planner(loop)
     if not loop.source.size * windows.width:
         return do_nothing
@@ -172,7 +174,7 @@ def prepare_spread(loop: WindowLoop, source: Tensor) -> Step:
         ceil_div(lanes, _SPREAD_TILE),
         *planner.arguments(shares),
         *(windows.width, pad, blocks, shares.shares),
-        reach=max(reach_of(source), lanes, pad + windows.width + windows.size + windows.stride),
+        reach=greater(reach_of(source), lanes, pad + windows.width + windows.size + windows.stride),
         TAPS=most if later is None else 1,
         BLOCK=_SPREAD_TILE,
     )

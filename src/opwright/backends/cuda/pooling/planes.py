@@ -16,9 +16,12 @@ from opwright.backends.cuda.jit.numbers import torch_compute_type
 from opwright.backends.cuda.pooling import lines
 from opwright.backends.cuda.pooling import taps as window_taps
 from opwright.backends.cuda.runtime.launch import MOST_NARROW, Launch, ceil_div, compiled_in, do_nothing
-from opwright.backends.cuda.runtime.strides import Tensor, layout_of, reach_of
+from opwright.backends.cuda.runtime.strides import layout_of, reach_of, strides_of
+from opwright.backends.cuda.runtime.tensors import Tensor, new_tensor, zero
 from opwright.backends.cuda.runtime.tuning import tile
+from opwright.backends.meta import Meta
 from opwright.core.spec import Spec
+from opwright.core.symbols import greater, lesser
 from opwright.loops.pooling import (
     WindowArgmax,
     WindowLoop,
@@ -41,14 +44,16 @@ class _Planes:
             loop.outer * loop.inner * math.prod(getattr(each, name) for each in self.windows)
             for name in ("width", "count")
         )
-        self.farthest = max(each.count * each.stride + each.span + each.width + each.left for each in self.windows)
+        self.farthest = greater(
+            *(each.count * each.stride + each.span + each.width + each.left for each in self.windows)
+        )
 
-    def layout(self, tensor: Tensor) -> tuple[Any, ...]:
+    def layout(self, tensor: Meta) -> tuple[Any, ...]:
         first, end = self.loop.axis, self.loop.axis + len(self.loop.windows)
-        strides = (0, *(compiled_in(tensor.stride(axis)) for axis in range(first, end)))[-2:]
-        return layout_of(tensor, range(first)), *strides, layout_of(tensor, range(end, tensor.dim()))
+        strides = (0, *(compiled_in(strides_of(tensor)[axis]) for axis in range(first, end)))[-2:]
+        return layout_of(tensor, range(first)), *strides, layout_of(tensor, range(end, tensor.ndim))
 
-    def launch(self, kernel: Any, lanes: int, tensors: list[Tensor], turns: list[int], **constants: Any) -> Launch:
+    def launch(self, kernel: Any, lanes: int, tensors: list[Meta | None], turns: list[int], **constants: Any) -> Launch:
         axes = [
             (*map(compiled_in, (w.width, w.size, w.stride, w.dilation)), w.left, w.count, *w.counted)
             for w in self.windows
@@ -58,29 +63,29 @@ class _Planes:
             ceil_div(lanes, tile("planes.elements")),
             *(None if tensor is None else self.layout(tensor) for tensor in tensors),
             *(self.loop.outer, compiled_in(self.loop.inner), *axes, tuple(turns)),
-            reach=max(
+            reach=greater(
                 reach_of(*(each for each in tensors if each is not None)),
                 self.positions,
                 self.results,
                 4 * self.farthest,
             ),
             WIDE=sum(turns) > lines.MOST_NARROW_TAPS,
-            UNROLLED=max(1, min(turns[1], _MOST_UNROLLED)),
+            UNROLLED=greater(1, lesser(turns[1], _MOST_UNROLLED)),
             BLOCK=tile("planes.elements"),
             **constants,
         )
 
-    def pool(self, task: str, source: Tensor, values: Tensor | None = None) -> Launch:
-        turns = [min(each.size, ceil_div(each.width, each.dilation)) for each in self.windows]
+    def pool(self, task: str, source: Meta, values: Meta | None = None) -> Launch:
+        turns = [lesser(each.size, ceil_div(each.width, each.dilation)) for each in self.windows]
         return self.launch(window_taps.pool, self.results, [source, values], turns, TASK=task)
 
-    def unpool(self, source: Tensor) -> Launch:
-        turns = [min(each.size, ceil_div(each.span, each.stride), each.count) for each in self.windows]
+    def unpool(self, source: Meta) -> Launch:
+        turns = [lesser(each.size, ceil_div(each.span, each.stride), each.count) for each in self.windows]
         down, across = (turn == each.size for turn, each in zip(turns, self.windows, strict=True))
         return self.launch(window_taps.unpool, self.positions, [source], turns, ROWS_BY_TAPS=down, BY_TAPS=across)
 
 
-def _axis_by_axis(loop: WindowLoop, source: Tensor, prepare: Callable[[WindowLoop, Tensor], Step]) -> Step:
+def _axis_by_axis(loop: WindowLoop, source: Meta, prepare: Callable[[WindowLoop, Meta], Step]) -> Step:
     """Between the two, the totals stay in the compute type. A spread widens the last axis last."""
     if len(loop.windows) == 1:
         return prepare(loop, source)
@@ -92,10 +97,10 @@ def _axis_by_axis(loop: WindowLoop, source: Tensor, prepare: Callable[[WindowLoo
         loop, source=Spec(shape, loop.source.dtype.compute), axis=loop.axis + late, windows=(loop.windows[late],)
     )
     first = prepare(replace(loop, axis=loop.axis + early, windows=(windows,)), source)
-    second = prepare(between, torch.empty(between.source.sizes, dtype=compute, device="meta"))
+    second = prepare(between, Meta(between.source.sizes, between.source.dtype.numpy))
 
     def step(source: Tensor, out: Tensor) -> None:
-        totals = source.new_empty(between.source.sizes, dtype=compute)
+        totals = new_tensor(source, between.source.sizes, compute)
         first(source, totals)
         second(totals, out)
 
@@ -106,16 +111,16 @@ def _is_direct(loop: WindowLoop, taps: int) -> bool:
     return any(each.dilation > 1 for each in loop.windows) or (len(loop.windows) == 2 and taps <= _MOST_DIRECT_TAPS)
 
 
-def _prepare_totals(loop: WindowMean | WindowMax, source: Tensor) -> Step:
+def _prepare_totals(loop: WindowMean | WindowMax, source: Meta) -> Step:
     if not loop.source.size:
-        return lambda source, out: out.zero_()  # Windows may lie in the pads of an empty axis.
+        return lambda source, out: zero(out)  # Windows may lie in the pads of an empty axis.
     if not _is_direct(loop, math.prod(each.size for each in loop.windows)):
         return _axis_by_axis(loop, source, lines.prepare_totals)
     launch = _Planes(loop).pool("max" if isinstance(loop, WindowMax) else "mean", source)
     return lambda source, out: launch(source, None, out)
 
 
-def _prepare_spread(loop: WindowSpread, source: Tensor) -> Step:
+def _prepare_spread(loop: WindowSpread, source: Meta) -> Step:
     if not (planes := _Planes(loop)).positions:
         return do_nothing
     if not _is_direct(loop, math.prod(each.overlap for each in loop.windows)):
@@ -124,23 +129,23 @@ def _prepare_spread(loop: WindowSpread, source: Tensor) -> Step:
     return lambda source, out: launch(source, None, out)
 
 
-def _prepare_argmax(loop: WindowLoop, source: Tensor) -> Step:
+def _prepare_argmax(loop: WindowLoop, source: Meta) -> Step:
     launch = _Planes(loop).pool("argmax", source) if loop.source.size else do_nothing
     return lambda source, out: launch(source, None, out)
 
 
-def _prepare_take(loop: WindowTake, source: Tensor, values: Tensor) -> Step:
+def _prepare_take(loop: WindowTake, source: Meta, values: Meta) -> Step:
     return _Planes(loop).pool("argmax", source, values) if loop.source.size else do_nothing
 
 
-def _prepare_put(loop: WindowPut, source: Tensor, values: Tensor) -> Step:
+def _prepare_put(loop: WindowPut, source: Meta, values: Meta) -> Step:
     if not loop.source.size:
         return do_nothing
-    locate, unpool = _prepare_argmax(loop, source), _Planes(loop).unpool(values)
+    locate, unpool, shape = _prepare_argmax(loop, source), _Planes(loop).unpool(values), values.shape
     index = torch.int32 if math.prod(each.width for each in loop.windows) <= MOST_NARROW else torch.int64
 
     def step(source: Tensor, values: Tensor, out: Tensor) -> None:
-        chosen = source.new_empty(values.shape, dtype=index)
+        chosen = new_tensor(source, shape, index)
         locate(source, chosen)
         unpool(values, chosen, out)
 

@@ -11,9 +11,13 @@ import triton.language as tl
 
 from opwright.backends import Step
 from opwright.backends.cuda.jit.numbers import narrowed, product, widened
-from opwright.backends.cuda.runtime.launch import Launch, ceil_div, tiles_in
-from opwright.backends.cuda.runtime.strides import Tensor, layout_of, offset, reach_of
+from opwright.backends.cuda.runtime.launch import Launch, ceil_div, do_nothing, tiles_in
+from opwright.backends.cuda.runtime.strides import layout_of, offset, reach_of, strides_of
+from opwright.backends.cuda.runtime.tensors import Tensor, replayed
 from opwright.backends.limbs import limbs_in, product_by_limbs
+from opwright.backends.meta import Meta
+from opwright.core.dtypes import DType
+from opwright.core.symbols import greater
 from opwright.loops.products import MatrixProduct
 
 _HALF_SUMS = {
@@ -74,40 +78,53 @@ def _absorb(
         tl.store(places, narrowed(total, out.dtype.element_ty), plain != plain)
 
 
-def _absorbing(left: Tensor, right: Tensor) -> Launch:
-    batches = torch.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    (rows, terms), columns = left.shape[-2:], right.size(-1)
-    layouts = (layout_of(each.expand(*batches, -1, -1), range(len(batches))) for each in (left, right))
+def _matrix_model(factor: Meta, is_transposed: bool, missing_axis: int) -> Meta:
+    """A vector gains an axis of one element at this place."""
+    shape, strides = [*factor.shape], [*factor.strides]
+    if is_transposed:
+        shape[-2:], strides[-2:] = shape[:-3:-1], strides[:-3:-1]
+    if factor.ndim == 1:
+        shape.insert(missing_axis, 1)
+        strides.insert(missing_axis, 0)
+    return Meta(shape, factor.dtype, strides)
+
+
+def _absorbing(left: Meta, right: Meta, result_sizes: tuple[int, ...]) -> Launch:
+    batches = result_sizes[: max(left.ndim, right.ndim) - 2]
+    (rows, terms), columns = left.shape[-2:], right.shape[-1]
+    layouts = (
+        layout_of(each.broadcast_to((*batches, *each.shape[-2:])), range(len(batches))) for each in (left, right)
+    )
     return Launch(
         _absorb,
         math.prod(batches) * ceil_div(rows, _SIDE) * ceil_div(columns, _SIDE),
-        *(*layouts, (*left.stride()[-2:], *right.stride()[-2:]), rows, terms, columns),
-        reach=max(reach_of(left, right), math.prod(batches) * rows * columns),
+        *(*layouts, (*strides_of(left)[-2:], *strides_of(right)[-2:]), rows, terms, columns),
+        reach=greater(reach_of(left, right), math.prod(batches) * rows * columns),
         SIDE=_SIDE,
     )
 
 
-def prepare(loop: MatrixProduct, left: Tensor, right: Tensor) -> Step:
-    dtype, (swap_left, swap_right) = loop.result.dtype, loop.transposed
+@replayed
+def _multiply(left: Tensor, right: Tensor, out: Tensor, transposed: tuple[bool, bool], dtype: DType) -> None:
+    left, right = left.detach(), right.detach()
+    left, right = left.mT if transposed[0] else left, right.mT if transposed[1] else right
+    if dtype.kind == "float":
+        with _wide_sums(out.dtype):
+            torch.matmul(left.to(out.dtype), right.to(out.dtype), out=out.detach())
+    else:
+        matrices = left if left.dim() > 1 else left[None], right if right.dim() > 1 else right[:, None]
+        out.copy_(product_by_limbs(*matrices, limbs_in(dtype), _astype).reshape(out.shape))
 
-    def factors(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
-        left, right = left.detach(), right.detach()
-        return left.mT if swap_left else left, right.mT if swap_right else right
 
-    def matrices(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
-        return left if left.dim() > 1 else left[None], right if right.dim() > 1 else right[:, None]
-
-    absorb = _absorbing(*matrices(*factors(left, right))) if loop.absorbing and loop.result.size else None
+def prepare(loop: MatrixProduct, left: Meta, right: Meta) -> Step:
+    absorb: Step = do_nothing
+    if loop.absorbing and loop.result.dtype.kind == "float" and loop.result.size:
+        matrices = _matrix_model(left, loop.transposed[0], 0), _matrix_model(right, loop.transposed[1], 1)
+        absorb = _absorbing(*matrices, loop.result.sizes)
 
     def step(left: Tensor, right: Tensor, out: Tensor) -> None:
-        left, right = factors(left, right)
-        if dtype.kind == "float":
-            with _wide_sums(out.dtype):
-                torch.matmul(left.to(out.dtype), right.to(out.dtype), out=out.detach())
-            if absorb:
-                absorb(left, right, out)
-        else:
-            out.copy_(product_by_limbs(*matrices(left, right), limbs_in(dtype), _astype).reshape(out.shape))
+        _multiply(left, right, out, loop.transposed, loop.result.dtype)
+        absorb(left, right, out)
 
     return step
 

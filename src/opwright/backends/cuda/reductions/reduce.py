@@ -14,9 +14,12 @@ from opwright.backends import Step
 from opwright.backends.cuda.jit.folds import product_functions
 from opwright.backends.cuda.jit.numbers import divided, from_word, narrowed, widened
 from opwright.backends.cuda.runtime.launch import THREADS, VECTOR_BYTES, Launch, ceil_div, do_nothing, fitted, tiles_in
-from opwright.backends.cuda.runtime.strides import Tensor, layout_of, offset, reach_of
+from opwright.backends.cuda.runtime.strides import layout_of, offset, reach_of
+from opwright.backends.cuda.runtime.tensors import Tensor, new_tensor
 from opwright.backends.cuda.runtime.tuning import tile
+from opwright.backends.meta import Meta
 from opwright.core.dtypes import DType, bool_, float64, int32
+from opwright.core.symbols import greater
 from opwright.loops.reductions import Locate, Reduce
 from opwright.scalar import constant
 from opwright.scalar.expression import constant_word
@@ -34,7 +37,7 @@ def _tile_for(results: int, terms: int, inner: int, item_bytes: int) -> tuple[in
     elements = THREADS * min(16, vector * tile("reduce.vectors"))
     most_terms = tile("reduce.terms") * max(1, vector // 4) if inner == 1 else elements // fitted(inner, 32 * vector)
     if inner >= 32 and results >= _ENOUGH_PROGRAMS * elements:
-        most_terms = min(most_terms, ceil_div(terms, tile("reduce.steps")))
+        most_terms = fitted(ceil_div(terms, tile("reduce.steps")), most_terms)
     across = fitted(results, elements // fitted(terms, max(1, min(elements, most_terms))))
     return across, fitted(terms, elements // across)
 
@@ -152,17 +155,17 @@ def _identity(combine: str, wide: DType, truth: bool) -> int:
     return constant_word(constant({"add": 0, "multiply": 1, "minimum": high, "maximum": low}[combine], wide))
 
 
-def _folder(source: Tensor, axes: Sequence[int], combine: str, dtype: DType, divisor: int = 1) -> Callable[..., None]:
+def _folder(source: Meta, axes: Sequence[int], combine: str, dtype: DType, divisor: int = 1) -> Callable[..., None]:
     """Takes the source, then targets for the results and their places, either of which may be None.
 
     The terms are converted to `dtype`.
     """
-    kept = [axis for axis in range(source.dim()) if axis not in axes]
-    results, terms = (math.prod(source.size(axis) for axis in each) for each in (kept, axes))
-    last = max((axis for axis in axes if source.size(axis) != 1), default=-1)
-    across, along = _tile_for(results, terms, math.prod(source.shape[last + 1 :]), source.element_size())
+    kept = [axis for axis in range(source.ndim) if axis not in axes]
+    results, terms = (math.prod(source.shape[axis] for axis in each) for each in (kept, axes))
+    last = max((axis for axis in axes if source.shape[axis] != 1), default=-1)
+    across, along = _tile_for(results, terms, math.prod(source.shape[last + 1 :]), source.itemsize)
     steps = fitted(ceil_div(terms, along), tile("reduce.steps"))
-    segments, truth = max(1, ceil_div(terms, steps * along)), dtype == bool_
+    segments, truth = greater(1, ceil_div(terms, steps * along)), dtype == bool_
     wide = int32 if dtype.kind != "float" and dtype.size < 4 else dtype.compute
     if divisor != 1 and may_overflow(dtype):
         wide = float64  # A float32 sum may overflow where its mean does not.
@@ -187,29 +190,29 @@ def _folder(source: Tensor, axes: Sequence[int], combine: str, dtype: DType, div
     )
     partial_type = getattr(torch, wide.name)
     later_type = float64 if wide.kind == "float" and combine in ("add", "multiply") else wide
-    partials = torch.empty((segments, results), dtype=partial_type, device="meta")
+    partials = Meta((segments, results), wide.numpy)
     later = _folder(partials, [0], combine, later_type, divisor) if segments > 1 else None
 
     def fold(source: Tensor, target: Tensor, places: Tensor, found: Tensor = None) -> None:
         if later is None:
             launch(source, found, target, places)
         else:
-            totals = source.new_empty((segments, results), dtype=partial_type)
-            own = None if places is None and not scales else source.new_empty((segments, results), dtype=torch.int64)
+            totals = new_tensor(source, partials.shape, partial_type)
+            own = None if places is None and not scales else new_tensor(source, partials.shape, torch.int64)
             launch(source, found, totals, own)
             later(totals, target, places, found=own)
 
     return fold
 
 
-def _reduce(loop: Reduce, source: Tensor) -> Step:
+def _reduce(loop: Reduce, source: Meta) -> Step:
     if not loop.result.size:
         return do_nothing
     fold = _folder(source, loop.axes, loop.combine, loop.result.dtype, loop.divisor)
     return lambda source, out: fold(source, out, None)
 
 
-def _locate(loop: Locate, source: Tensor) -> Step:
+def _locate(loop: Locate, source: Meta) -> Step:
     if not loop.source.size:
         return do_nothing
     fold = _folder(source, loop.axes, loop.combine, loop.source.dtype)

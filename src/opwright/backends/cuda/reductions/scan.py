@@ -7,6 +7,7 @@ not dense and aligned are therefore copied first.
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 import triton
 import triton.language as tl
@@ -22,8 +23,10 @@ from opwright.backends.cuda.runtime.launch import (
     fitted,
     tiles_in,
 )
-from opwright.backends.cuda.runtime.strides import Tensor, layout_of, offset, reach_of
+from opwright.backends.cuda.runtime.strides import layout_of, offset, reach_of
+from opwright.backends.cuda.runtime.tensors import Tensor, new_tensor, replayed
 from opwright.backends.cuda.runtime.tuning import tile
+from opwright.backends.meta import Meta
 from opwright.loops.reductions import Scan
 
 
@@ -71,10 +74,10 @@ def _scan(
 
 
 def _scanner(
-    source: Tensor, axes: Sequence[int], around: tuple[int, int, int], wide: str, exclusive: bool, reverse: bool
+    source: Meta, axes: Sequence[int], around: tuple[int, int, int], wide: str, exclusive: bool, reverse: bool
 ) -> Callable[[Tensor, Tensor], None]:
     outer, length, inner = around
-    lines, kept = outer * inner, [axis for axis in range(source.dim()) if axis not in axes]
+    lines, kept = outer * inner, [axis for axis in range(source.ndim) if axis not in axes]
     elements = tile("scan.elements")
     along = fitted(length, elements // fitted(inner, tile("scan.columns")))
     across, steps = fitted(lines, elements // along), fitted(ceil_div(length, along), tile("scan.steps"))
@@ -95,13 +98,13 @@ def _scanner(
             STEPS=steps,
         )
 
-    add_up, scan, shape, dtype = launch(True), launch(False), (segments - 1, lines), getattr(torch, wide)
+    scan, shape, dtype = launch(False), (segments - 1, lines), getattr(torch, wide)
     if segments == 1:
         return lambda source, out: scan(source, None, out)
-    scan_totals = _scanner(torch.empty(shape, dtype=dtype, device="meta"), [0], (1, *shape), wide, False, False)
+    add_up, scan_totals = launch(True), _scanner(Meta(shape, np.dtype(wide)), [0], (1, *shape), wide, False, False)
 
     def step(source: Tensor, out: Tensor) -> None:
-        totals, starts = (source.new_empty(shape, dtype=dtype) for _ in range(2))
+        totals, starts = (new_tensor(source, shape, dtype) for _ in range(2))
         add_up(source, None, totals)
         scan_totals(totals, starts)
         scan(source, starts, out)
@@ -109,23 +112,35 @@ def _scanner(
     return step
 
 
-def prepare(loop: Scan, source: Tensor) -> Step:
+@replayed
+def _dense_and_aligned(tensor: Tensor) -> Tensor:
+    suits = tensor.is_contiguous() and not tensor.data_ptr() % VECTOR_BYTES
+    return tensor if suits else tensor.clone(memory_format=torch.contiguous_format)
+
+
+@replayed
+def _aligned_target(out: Tensor) -> Tensor:
+    return torch.empty_like(out) if out.data_ptr() % VECTOR_BYTES else out
+
+
+@replayed
+def _hand_over(target: Tensor, out: Tensor) -> None:
+    if target is not out:
+        out.copy_(target)
+
+
+def prepare(loop: Scan, source: Meta) -> Step:
     if not loop.source.size:
         return do_nothing
-    axes = range(source.dim()) if loop.axis is None else [loop.axis]
+    axes = range(source.ndim) if loop.axis is None else [loop.axis]
     if loop.result.dtype.kind != "float":
         return _scanner(source, axes, loop.around, loop.result.dtype.name, loop.exclusive, loop.reverse)
-    dense = source.new_empty(source.shape, device="meta")
+    dense = Meta(source.shape, source.dtype)
     scan = _scanner(dense, axes, loop.around, "float64", loop.exclusive, loop.reverse)
 
     def step(source: Tensor, out: Tensor) -> None:
-        if not source.is_contiguous() or source.data_ptr() % VECTOR_BYTES:
-            source = source.clone(memory_format=torch.contiguous_format)
-        if out.data_ptr() % VECTOR_BYTES:
-            scan(source, aligned := torch.empty_like(out))
-            out.copy_(aligned)
-        else:
-            scan(source, out)
+        scan(_dense_and_aligned(source), target := _aligned_target(out))
+        _hand_over(target, out)
 
     return step
 

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-import torch
 import triton
 import triton.language as tl
 
@@ -17,8 +16,10 @@ from opwright.backends.cuda.jit.expressions import defined, literal, printed
 from opwright.backends.cuda.jit.numbers import divided, narrowed, torch_compute_type, widened
 from opwright.backends.cuda.reductions.reduce import in_pairs
 from opwright.backends.cuda.runtime.launch import THREADS, Launch, ceil_div, compiled_in, do_nothing, fitted, tiles_in
-from opwright.backends.cuda.runtime.strides import Tensor, offset, reach_of, slice_layout
+from opwright.backends.cuda.runtime.strides import offset, reach_of, slice_layout, strides_of
+from opwright.backends.cuda.runtime.tensors import Tensor, new_tensor
 from opwright.backends.cuda.runtime.tuning import tile
+from opwright.backends.meta import Meta
 from opwright.core.dtypes import DType
 from opwright.loops.reductions import Softmax
 from opwright.scalar import Expr, exponential, logarithm
@@ -94,13 +95,13 @@ def _tile_for(length: int, inner: int, compute: DType) -> tuple[int, int]:
     return max(neighbours, tile("softmax.elements") // along), along
 
 
-def _launch(loop: Softmax, source: Tensor, axis: int) -> Launch:
-    (outer, _, inner), length, compute = loop.source.around(loop.axis), source.size(axis), loop.source.dtype.compute
+def _launch(loop: Softmax, source: Meta, axis: int) -> Launch:
+    (outer, _, inner), length, compute = loop.source.around(loop.axis), source.shape[axis], loop.source.dtype.compute
     across, along = _tile_for(length, inner, compute)
     return Launch(
         _softmax,
         ceil_div(outer * inner, across) * ceil_div(length, along),
-        *(slice_layout(source, axis), compiled_in(source.stride(axis)), outer, length, compiled_in(inner)),
+        *(slice_layout(source, axis), compiled_in(strides_of(source)[axis]), outer, length, compiled_in(inner)),
         reach=reach_of(source),
         threads=max(THREADS, fitted(across * along // tile("softmax.per thread"), _MOST_THREADS)),
         EXP=_as_triton(exponential.exp_up_to_one, compute),
@@ -110,7 +111,7 @@ def _launch(loop: Softmax, source: Tensor, axis: int) -> Launch:
     )
 
 
-def prepare(loop: Softmax, source: Tensor) -> Step:
+def prepare(loop: Softmax, source: Meta) -> Step:
     if not loop.source.size:
         return do_nothing
     (outer, length, inner), compute = loop.source.around(loop.axis), loop.source.dtype.compute
@@ -119,14 +120,14 @@ def prepare(loop: Softmax, source: Tensor) -> Step:
         return lambda source, out: first(source, None, None, None, out)
     levels: list[tuple[Launch, tuple[int, ...]]] = []
     while length > 1:
-        launch = _launch(loop, torch.empty(levels[-1][1], dtype=dtype, device="meta"), 1) if levels else first
+        launch = _launch(loop, Meta(levels[-1][1], compute.numpy), 1) if levels else first
         length = ceil_div(length, _tile_for(length, inner, compute)[1])
         levels.append((launch, (outer, length, inner)))
 
     def step(source: Tensor, out: Tensor) -> None:
         measures = source, None
         for launch, shape in levels:
-            found = source.new_empty(shape, dtype=dtype), source.new_empty(shape, dtype=dtype)
+            found = new_tensor(source, shape, dtype), new_tensor(source, shape, dtype)
             launch(*measures, *found, None)
             measures = found
         first(source, None, *measures, out)

@@ -5,21 +5,19 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import torch
 import triton
 import triton.language as tl
 
-from opwright.backends.cuda.runtime.strides import Tensor
+from opwright.backends.cpu.runtime.rehearsal import in_python
+from opwright.backends.cuda.runtime.launch import Launch
+from opwright.backends.cuda.runtime.tensors import Tensor
 from opwright.core.errors import IndexRangeError
-from opwright.core.parameters import Array
 from opwright.core.spec import Spec
-from opwright.loops.indexing import changed
-
-Refuse = Callable[[Array], None]
-"""Raises for indices that are out of range."""
+from opwright.loops.indexing import Bound, changed
 
 # The words of a record. A site is an operator's argument, and 0 means that no index was bad.
 _SITE, _VALUE, _BOUND, UNSORTED = map(tl.constexpr, range(4))
@@ -45,8 +43,8 @@ class _Record:
 
 
 class _PerThread(threading.local):
-    postponed: list[Callable[[], bool]] | None = None
-    """While a step writes nothing that its caller can see, the checks that it has not waited for."""
+    postponed: list[Any] | None = None
+    """While a step writes nothing that its caller can see, the `Verdict`s that it has not waited for."""
 
 
 _thread, _deferred = _PerThread(), cache(_Record)
@@ -83,43 +81,87 @@ def _wait(record: _Record) -> None:
         record.event.synchronize()
 
 
-def checking(spec: Spec, refuse: Refuse, launch: Callable[..., None], *, sorts: bool = False) -> Callable[..., bool]:
+class Verdict:
+    """What a check of indices finds. It has no record once that has been read, or if the check is deferred."""
+
+    __slots__ = ("check", "indices", "may_be_unsorted", "record")
+
+    def __init__(self, check: "_Check", indices: Tensor, record: _Record | None) -> None:
+        self.check, self.indices, self.record, self.may_be_unsorted = check, indices, record, True
+
+    def __del__(self) -> None:
+        """Even after another check has raised, its kernel may still write its record."""
+        if self.record:
+            _wait(self.record)
+
+    def wait(self) -> None:
+        if (record := self.record) is None:
+            return
+        _wait(record)
+        outside, _, bound, unsorted = record.taken()
+        self.record, self.may_be_unsorted = None, bool(unsorted)
+        # Not before, since an interrupted check must leave no report.
+        _spare_records[self.indices.get_device()].append(record)
+        if outside:
+            self.check.refuse(self.indices, bound)
+        if self.check.sorts:
+            (_in_order.discard if unsorted else _in_order.add)(self.check.site)
+
+
+class _Check:
+    """Replays keep it, so it holds no size."""
+
+    def __init__(self, spec: Spec, reason: str, sorts: bool) -> None:
+        self.spec, self.reason, self.sorts = Spec(None, spec.dtype, spec.name), reason, sorts
+        self.site = _site(planned_operator.get(), spec.name, spec.dtype.kind == "uint")
+
+    def refuse(self, indices: Tensor, bound: int) -> None:
+        try:
+            Bound(bound, self.reason).check(indices.cpu().numpy(), self.spec)
+            raise changed(self.spec)
+        except IndexRangeError as error:
+            error.operator = _sites[self.site][0]
+            raise
+
+    def start(self, may_postpone: bool, launch: tuple[Any, ...], indices: Tensor, *rest: Any) -> Verdict:
+        launcher, divisibility, programs, arguments = launch
+        if _blocks:
+            launcher(divisibility, programs, arguments, _deferred().tensor, self.site, indices, *rest)
+            if not _blocks:  # Another thread has ended the block meanwhile, perhaps too soon to see this report.
+                _wait_for_all()
+                _raise_if_reported()
+            return Verdict(self, indices, None)
+        if (device := indices.get_device()) >= 0:
+            if torch._C._cuda_getDevice() != device:
+                with torch.cuda.device(device):
+                    return self.start(may_postpone, launch, indices, *rest)
+            if torch._C._cuda_isCurrentStreamCapturing():
+                expected = "a Groups, or a capture inside `with ow.deferred_index_checks():`"
+                raise RuntimeError(f"a CUDA graph cannot wait for the check of {self.spec.name}; expected {expected}")
+        record = _record_for(device)
+        launcher(divisibility, programs, arguments, record.tensor, self.site, indices, *rest)
+        if record.event:
+            record.event.record(_stream(device, torch._C._cuda_getCurrentRawStream(device)))
+        verdict = Verdict(self, indices, record)
+        if not may_postpone or (self.sorts and self.site in _in_order):
+            verdict.wait()
+        return verdict
+
+
+def checking(spec: Spec, bound: Bound, launch: Launch, *, sorts: bool = False) -> Callable[..., Verdict]:
     """A function that runs a kernel on a record, a site, the indices and any more tensors, and raises for a bad index.
 
     It tells whether the indices may be out of order. A caller that `sorts` them if so gets a quick guess, unless the
     last ones were in order: a needless sort changes nothing but the time.
     """
-    site = _site(planned_operator.get(), spec.name, spec.dtype.kind == "uint")
+    start = _Check(spec, bound.reason, sorts).start
 
-    def verdict(record: _Record, indices: Tensor, device: int) -> bool:
-        _wait(record)
-        outside, *_, unsorted = record.taken()
-        _spare_records[device].append(record)  # Not before, since an interrupted check must leave no report.
-        if outside:
-            refuse(indices.cpu().numpy())
-            raise changed(spec)
-        if sorts:
-            (_in_order.discard if unsorted else _in_order.add)(site)
-        return bool(unsorted)
-
-    def check(indices: Tensor, *rest: Any) -> bool:
-        if _blocks:
-            launch(_deferred().tensor, site, indices, *rest)
-            if not _blocks:  # Another thread has ended the block meanwhile, perhaps too soon to see this report.
-                _wait_for_all()
-                _raise_if_reported()
-            return True
-        if (device := indices.get_device()) >= 0 and torch._C._cuda_isCurrentStreamCapturing():
-            expected = "a Groups, or a capture inside `with ow.deferred_index_checks():`"
-            raise RuntimeError(f"a CUDA graph cannot wait for the check of {spec.name}; expected {expected}")
-        record = _record_for(device)
-        launch(record.tensor, site, indices, *rest)
-        if record.event:
-            record.event.record(_stream(device, torch._C._cuda_getCurrentRawStream(device)))
-        if _thread.postponed is None or (sorts and site in _in_order):
-            return verdict(record, indices, device)
-        _thread.postponed.append(partial(verdict, record, indices, device))
-        return True
+    def check(indices: Tensor, *rest: Any) -> Verdict:
+        postponed = _thread.postponed
+        verdict: Verdict = in_python(start, postponed is not None, launch.call, indices, *rest)
+        if postponed is not None:
+            postponed.append(verdict)
+        return verdict
 
     return check
 
@@ -138,21 +180,14 @@ def run_and_then_check(step: Callable[..., object], tensors: Sequence[Tensor]) -
     _thread.postponed = []
     try:
         step(*tensors)
+        settle()
     finally:
-        try:
-            settle()
-        finally:
-            _thread.postponed = None
+        _thread.postponed = None
 
 
 def settle() -> None:
-    """Every check is waited for, even after one has raised, since its kernel may still write its record."""
-    if _thread.postponed:
-        first = _thread.postponed.pop(0)
-        try:
-            first()
-        finally:
-            settle()
+    while _thread.postponed:
+        in_python(Verdict.wait, _thread.postponed.pop(0))
 
 
 def is_deferring() -> bool:

@@ -3,25 +3,30 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
+import numpy as np
 import triton
 import triton.language as tl
 
 from opwright.backends.cuda.runtime.launch import compiled_in
+from opwright.backends.meta import Meta
+from opwright.backends.parts import paired
+from opwright.core.symbols import greater
+from opwright.loops.layout import dense_strides
 
-Tensor = Any
 Layout = tuple[Any, ...]
 """A stride and a size for each axis from the innermost out. The outermost needs no size."""
 
-_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-_MOVABLE = {*_INTEGERS.values(), torch.uint8, torch.float16, torch.bfloat16, torch.float32, torch.float64}
+
+def strides_of(tensor: Meta) -> list[int]:
+    """In elements."""
+    return dense_strides(tensor.shape, 1) if tensor.is_dense else [each // tensor.itemsize for each in tensor.strides]
 
 
-def layout_of(tensor: Tensor, axes: Sequence[int] | None = None) -> Layout:
+def layout_of(tensor: Meta, axes: Sequence[int] | None = None) -> Layout:
     """The layout of these axes, by default all, with those merged that follow on in memory."""
-    words: list[int] = []
-    for axis in reversed(range(tensor.dim()) if axes is None else axes):
-        stride, size = tensor.stride(axis), tensor.size(axis)
+    words, strides = list[int](), strides_of(tensor)
+    for axis in reversed(range(tensor.ndim) if axes is None else axes):
+        stride, size = strides[axis], tensor.shape[axis]
         if words and stride == words[-2] * words[-1]:
             words[-1] *= size
         elif size > 1:
@@ -30,44 +35,32 @@ def layout_of(tensor: Tensor, axes: Sequence[int] | None = None) -> Layout:
     return tuple(map(compiled_in, words[:-1] or [0]))
 
 
-def slice_layout(tensor: Tensor, axis: int) -> Layout:
+def slice_layout(tensor: Meta, axis: int) -> Layout:
     """The layout of one position along `axis`."""
-    return layout_of(tensor, [each for each in range(tensor.dim()) if each != axis])
+    return layout_of(tensor, [each for each in range(tensor.ndim) if each != axis])
 
 
-def layouts_around(tensor: Tensor, axis: int) -> tuple[Layout, Any, Layout]:
+def layouts_around(tensor: Meta, axis: int) -> tuple[Layout, Any, Layout]:
     """The outer layout, the axis's stride and the inner layout."""
-    stride = compiled_in(tensor.stride(axis))
-    return layout_of(tensor, range(axis)), stride, layout_of(tensor, range(axis + 1, tensor.dim()))
+    stride = compiled_in(strides_of(tensor)[axis])
+    return layout_of(tensor, range(axis)), stride, layout_of(tensor, range(axis + 1, tensor.ndim))
 
 
-def span(tensor: Tensor) -> int:
-    """How many elements of memory lie from the first to the last. PyTorch has no negative strides."""
-    if tensor.is_contiguous():
-        return int(tensor.numel())
-    return 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+def span(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """How many elements of memory lie from the first to the last, if there are any. PyTorch has no negative strides."""
+    return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
 
 
-def model_of(tensor: Tensor) -> Tensor:
-    """Its shape and strides without its memory, which a plan must not keep alive."""
-    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
-
-
-def reach_of(*tensors: Tensor) -> int:
+def reach_of(*tensors: Meta) -> int:
     """A bound on the positions in these tensors and on their offsets."""
-    return max((max(span(tensor), tensor.numel()) for tensor in tensors), default=0)
+    spans = [span(each.shape, strides_of(each)) for each in tensors if not each.is_dense]
+    return greater(0, *[each.size for each in tensors], *spans)
 
 
-def as_bits(tensor: Tensor) -> Tensor:
-    """A view as integers of the same width. Elements of 16 bytes become a last axis of two."""
-    if tensor.element_size() == 16:
-        tensor = torch.view_as_real(tensor)
-    return tensor.view(_INTEGERS[tensor.element_size()])
-
-
-def movable(tensor: Tensor) -> Tensor:
-    """The tensor if kernels copy its dtype bit for bit, and otherwise its bits. A view takes a third of a launch."""
-    return tensor if tensor.dtype in _MOVABLE else as_bits(tensor)
+def bits_model(tensor: Meta) -> Meta:
+    """Of what `as_bits` and `movable` give."""
+    tensor = paired(tensor) if tensor.itemsize == 16 else tensor
+    return Meta(tensor.shape, np.dtype(f"i{tensor.itemsize}"), None if tensor.is_dense else tensor.strides)
 
 
 @triton.jit

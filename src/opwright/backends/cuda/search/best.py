@@ -7,16 +7,19 @@ registers, and takes out the least k times. For a large k they are sorted instea
 
 import math
 from collections.abc import Callable
-from functools import cache
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import triton
 import triton.language as tl
 
 from opwright.backends.cuda.runtime.launch import THREADS, Launch, ceil_div, compiled_in, fitted, tiles_in
-from opwright.backends.cuda.runtime.strides import Tensor, offset, reach_of, slice_layout
+from opwright.backends.cuda.runtime.strides import offset, reach_of, slice_layout, strides_of
+from opwright.backends.cuda.runtime.tensors import Tensor, new_tensor, replayed
 from opwright.backends.cuda.runtime.tuning import tile
+from opwright.backends.meta import Meta
+from opwright.core.symbols import greater
 
 _MOST_KEYS = 1 << 24
 _MOST_EXTRACTED, _MOST_HELD = 128, 4096
@@ -132,10 +135,10 @@ class Keys(NamedTuple):
     reach: int
 
 
-def keys_along(bits: Tensor, axis: int, flip: int = 0, infinity: int = 0) -> Keys:
+def keys_along(bits: Meta, axis: int, flip: int = 0, infinity: int = 0) -> Keys:
     """Signed integers, or with `infinity` the bits of floats, with the bits of `flip` inverted."""
-    length, dtype = bits.size(axis), torch.int64 if bits.element_size() == 8 else torch.int32
-    arguments = slice_layout(bits, axis), compiled_in(bits.stride(axis)), length
+    length, dtype = bits.shape[axis], torch.int64 if bits.itemsize == 8 else torch.int32
+    arguments = slice_layout(bits, axis), compiled_in(strides_of(bits)[axis]), length
     shape = tile("top_k.elements") // fitted(length, _COLUMNS), fitted(length, _COLUMNS)
     return Keys(_keys, arguments, {"FLIP": flip, "INFINITY": infinity}, dtype, length, shape, reach_of(bits))
 
@@ -144,7 +147,29 @@ def _group_for(keys: Keys, rows: int, k: int) -> int:
     is_quick = keys.length <= _MOST_HELD and rows * keys.length * k <= _MOST_VISITS
     if is_quick or keys.length <= _LEAST_SHRINKING * k:
         return 1
-    return fitted(math.isqrt(keys.length // k), min(keys.tile[1], _MOST_HELD // fitted(k, _MOST_EXTRACTED)))
+    group, most = 1, min(keys.tile[1], _MOST_HELD // fitted(k, _MOST_EXTRACTED))
+    while group < most and (group + 1) ** 2 <= keys.length // k:  # Up to the square root.
+        group *= 2
+    return group
+
+
+@replayed
+def _in_order(chosen: Tensor) -> Tensor:
+    return chosen.sort().values
+
+
+@replayed
+def _keep_least(found: Tensor, chosen: Tensor | None, group: int, least: Tensor | None, places: Tensor) -> None:
+    """By sorting the keys that were found in the chosen groups, or in whole rows."""
+    found, order = (each[:, : places.size(1)] for each in found.sort(stable=True))
+    places.copy_(order if chosen is None else chosen.gather(1, order // group) * group + order % group)
+    if least is not None:
+        least.copy_(found)
+
+
+@replayed
+def _some_rows(tensor: Tensor | None, first: int, count: int) -> Tensor | None:
+    return None if tensor is None else tensor[first : first + count]
 
 
 def _choosing_in_batch(keys: Keys, rows: int, k: int) -> Callable[..., None]:
@@ -159,7 +184,7 @@ def _choosing_in_batch(keys: Keys, rows: int, k: int) -> Callable[..., None]:
             keys.kernel,
             ceil_div(rows, height) * ceil_div(count, width),
             *(rows, count, k, *keys.arguments),
-            reach=max(keys.reach, rows * max(groups, candidates)),
+            reach=greater(keys.reach, rows * greater(groups, candidates)),
             threads=max(THREADS, fitted(width // 8, _MOST_THREADS)) if whole_rows else THREADS,
             **keys.constants | {"GROUP": group, "FOLD": fold, "ROWS": height, "BLOCK": width},
         )
@@ -168,24 +193,21 @@ def _choosing_in_batch(keys: Keys, rows: int, k: int) -> Callable[..., None]:
     last = launch(candidates, 1, whole_rows=extracts)
     if group > 1:
         fold = launch(keys.length, group)
-        minima = keys_along(torch.empty((rows, groups), dtype=keys.dtype, device="meta"), 1)
+        minima = keys_along(Meta((rows, groups), np.dtype(f"i{keys.dtype.itemsize}")), 1)
         choose_groups = _choosing_in_batch(minima, rows, k)
 
     def choose(inputs: tuple[Tensor, ...], first: int, least: Tensor | None, places: Tensor) -> None:
         chosen = None
         if group > 1:
-            minima, chosen = places.new_empty((rows, groups), dtype=keys.dtype), places.new_empty((rows, k))
+            minima, chosen = new_tensor(places, (rows, groups), keys.dtype), new_tensor(places, (rows, k))
             fold(*inputs, None, (minima, None), first)
             choose_groups((minima,), 0, None, chosen)
         if extracts:
             last(*inputs, chosen, (least, places), first)
             return
-        chosen = None if chosen is None else chosen.sort().values
-        last(*inputs, chosen, (found := places.new_empty((rows, candidates), dtype=keys.dtype), None), first)
-        found, order = (each[:, :k] for each in found.sort(stable=True))
-        places.copy_(order if chosen is None else chosen.gather(1, order // group) * group + order % group)
-        if least is not None:
-            least.copy_(found)
+        chosen = None if chosen is None else _in_order(chosen)
+        last(*inputs, chosen, (found := new_tensor(places, (rows, candidates), keys.dtype), None), first)
+        _keep_least(found, chosen, group, least, places)
 
     return choose
 
@@ -194,15 +216,15 @@ def choosing(keys: Keys, all_rows: int, k: int) -> Callable[[tuple[Tensor, ...],
     """A function of the inputs and of the tensors that it fills with each row's k least keys and their places."""
     group = _group_for(keys, all_rows, k)
     scratch = ceil_div(keys.length, group) if group > 1 or k > _MOST_EXTRACTED else 1
-    batch = max(1, _MOST_KEYS // max(scratch, k * group * (k > _MOST_EXTRACTED)))
-    in_batch = cache(lambda rows: _choosing_in_batch(keys, rows, k))
+    batch = greater(1, _MOST_KEYS // greater(scratch, k * group if k > _MOST_EXTRACTED else 0))
     if all_rows <= batch:
-        whole = in_batch(all_rows)
+        whole = _choosing_in_batch(keys, all_rows, k)
         return lambda inputs, least, places: whole(inputs, 0, least, places)
+    full = (all_rows - 1) // batch
+    batches = [_choosing_in_batch(keys, batch, k)] * int(full) + [_choosing_in_batch(keys, all_rows - full * batch, k)]
 
     def choose(inputs: tuple[Tensor, ...], least: Tensor | None, places: Tensor) -> None:
-        for first in range(0, all_rows, batch):
-            outputs = (None if each is None else each[first : first + batch] for each in (least, places))
-            in_batch(min(batch, all_rows - first))(inputs, first, *outputs)
+        for number, in_batch in enumerate(batches):
+            in_batch(inputs, number * batch, *[_some_rows(each, number * batch, batch) for each in (least, places)])
 
     return choose

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from functools import cache
 
+import numpy as np
 import torch
 import triton
 import triton.language as tl
@@ -12,9 +13,11 @@ import triton.language as tl
 from opwright.backends import Step
 from opwright.backends.cuda.jit.numbers import ones_in
 from opwright.backends.cuda.runtime.launch import compiled_in, do_nothing, fitted
-from opwright.backends.cuda.runtime.strides import Tensor, offset, reach_of, slice_layout
+from opwright.backends.cuda.runtime.strides import offset, reach_of, slice_layout, strides_of
+from opwright.backends.cuda.runtime.tensors import Tensor, integer_from, view
 from opwright.backends.cuda.runtime.tuning import tile
 from opwright.backends.cuda.search.best import Keys, choosing, store_keys, tile_of
+from opwright.backends.meta import Meta
 from opwright.loops.search import NearestCodes
 
 
@@ -54,34 +57,40 @@ def _distances(
     store_keys(outputs, total, where, place < length, rows, count, k, FOLD)
 
 
-def _as_words(queries: Tensor, codes: Tensor) -> tuple[Tensor, ...]:
-    """Unsigned views, of 32 bits at a time where both tensors allow that."""
+def _word_bytes(queries: Tensor, codes: Tensor) -> int:
+    """Words have 32 bits where both tensors allow that, which their offsets decide too."""
     with suppress(RuntimeError):
-        return queries.view(torch.uint32), codes.view(torch.uint32)
-    unsigned = getattr(torch, f"uint{8 * codes.element_size()}")
-    return queries.view(unsigned), codes.view(unsigned)
+        return int(max(each.view(torch.uint32).element_size() for each in (queries, codes)))
+    return int(codes.element_size())
 
 
-def prepare_nearest(loop: NearestCodes, queries: Tensor, codes: Tensor) -> Step:
-    rows, k = math.prod(queries.shape[:-1]), loop.k
+def _words_model(codes: Meta, width: int) -> Meta:
+    if width == codes.itemsize:
+        return codes
+    shape = *codes.shape[:-1], codes.shape[-1] * codes.itemsize // width
+    return Meta(shape, np.dtype(f"u{width}"), None if codes.is_dense else (*codes.strides[:-1], width))
+
+
+def prepare_nearest(loop: NearestCodes, *inputs: Meta) -> Step:
+    rows, k = math.prod(inputs[0].shape[:-1]), loop.k
     if not rows * k:
         return do_nothing
-    # Whether words are aligned is known only in each call.
-    by_word: dict[Any, Callable[..., None]] = {}
 
-    def plan(queries: Tensor, codes: Tensor) -> Callable[..., None]:
-        strides = map(compiled_in, (queries.stride(-1), *codes.stride()))
+    @cache
+    def plan(width: int) -> Callable[..., None]:
+        queries, codes = (_words_model(each, width) for each in inputs)
+        strides = map(compiled_in, (strides_of(queries)[-1], *strides_of(codes)))
         length, words = codes.shape
-        arguments = slice_layout(queries, queries.dim() - 1), *strides, length, compiled_in(words)
+        arguments = slice_layout(queries, queries.ndim - 1), *strides, length, compiled_in(words)
         shape = tile("hamming.queries"), tile("hamming.codes")
         constants = {"WORDS": fitted(words, tile("hamming.words"))}
         keys = Keys(_distances, arguments, constants, torch.int32, length, shape, reach_of(queries, codes))
         return choosing(keys, rows, k)
 
     def step(queries: Tensor, codes: Tensor, distances: Tensor, indices: Tensor) -> None:
-        words = _as_words(queries, codes)
-        choose = by_word.get(words[0].dtype) or by_word.setdefault(words[0].dtype, plan(*words))
-        choose(words, distances.view(rows, k), indices.view(rows, k))
+        width = int(integer_from(_word_bytes, queries, codes))
+        choose, word = plan(width), getattr(torch, f"uint{8 * width}")
+        choose((view(queries, word), view(codes, word)), view(distances, (rows, k)), view(indices, (rows, k)))
 
     return step
 

@@ -1,16 +1,22 @@
 """A repeat: each position of the result finds its run among the running sums of the lengths."""
 
-from functools import lru_cache
-
+import numpy as np
 import torch
 import triton
 import triton.language as tl
 
 from opwright.backends import Step
+from opwright.backends.cpu.runtime.rehearsal import in_python
 from opwright.backends.cuda.indexing.gather import gathering
-from opwright.backends.cuda.runtime.launch import Launch, ceil_div
-from opwright.backends.cuda.runtime.strides import Tensor, as_bits, layout_of, movable, offset, reach_of
+from opwright.backends.cuda.runtime.faults import planned_operator
+from opwright.backends.cuda.runtime.launch import Launch, ceil_div, do_nothing
+from opwright.backends.cuda.runtime.strides import bits_model, layout_of, offset, reach_of
+from opwright.backends.cuda.runtime.tensors import Tensor, integer_from, movable, new_tensor, replayed
 from opwright.backends.cuda.runtime.tuning import tile
+from opwright.backends.meta import Meta
+from opwright.core.errors import ShapeError
+from opwright.core.spec import Spec
+from opwright.core.symbols import greater
 from opwright.loops.selection import MOST_REPEATS, Repeat
 
 _SEARCHES = 128
@@ -63,46 +69,67 @@ def _repeat(
         tl.store(out + places, repeated, places < total)
 
 
-def _checked_total(loop: Repeat, lengths: Tensor, ends: Tensor) -> int:
-    if not (runs := len(ends)):
-        loop.check_total(0)
-        return 0
-    # A huge uint64 turns negative. A sum that wraps around does so too, or has passed the limit on its way.
-    least, most = ends.aminmax()
-    sound = (lengths.to(torch.int64).min() >= 0) & (least >= 0) & (most < MOST_REPEATS)
-    if loop.size is not None and ends.is_cuda:
-        torch._assert_async(sound & (ends[runs - 1] == loop.size), "lengths must be 0 or more, and add up to size")
-        return loop.size
-    total = int(torch.where(sound, ends[runs - 1], -1))
-    loop.check_total(total if total >= 0 else loop.total(lengths.cpu().numpy()))
+@replayed
+def _running_sums(lengths: Tensor) -> Tensor:
+    return lengths.to(torch.int64).cumsum(0)
+
+
+def _checked_total(operator: str, spec: Spec, size: int | None, lengths: Tensor, ends: Tensor) -> int:
+    total = 0
+    if runs := len(ends):
+        # A huge uint64 turns negative. A sum that wraps around does so too, or has passed the limit on its way.
+        least, most = ends.aminmax()
+        sound = (lengths.to(torch.int64).min() >= 0) & (least >= 0) & (most < MOST_REPEATS)
+        if size is not None and ends.is_cuda:
+            torch._assert_async(sound & (ends[runs - 1] == size), "lengths must be 0 or more, and add up to size")
+            return size
+        total = int(torch.where(sound, ends[runs - 1], -1))
+    try:
+        loop = Repeat(None, spec, size=size)
+        loop.check_total(total if total >= 0 else loop.total(lengths.cpu().numpy()))
+    except ShapeError as error:
+        error.operator = operator
+        raise
     return total
 
 
-def prepare(loop: Repeat, *inputs: Tensor) -> Step:
-    runs, place, numbers = loop.lengths.size, len(inputs) - 1, loop.values is None
-    elements = numbers or as_bits(inputs[0]).numel() == runs
-    layout, reach, block = layout_of(inputs[0]), reach_of(*inputs), tile("repeat.elements")
+def _repeating(loop: Repeat, source: Meta, reach: int, total: int) -> Step:
+    """A function of the runs' ends, the values or else the lengths, and the output."""
+    if not loop.result(total).size:
+        return do_nothing
+    runs, block = loop.lengths.size, tile("repeat.elements")
+    blocks, options = ceil_div(total, block), {"reach": greater(reach, total + _SEARCHES * block), "BLOCK": block}
+    search = Launch(_first_runs, ceil_div(blocks + 1, _SEARCHES), runs, blocks, SEARCHES=_SEARCHES, **options)
+    launch, gather = Launch(_repeat, blocks, total, layout_of(source), **options), None
+    if loop.values is not None and bits_model(source).size != runs:
+        gather = gathering(source, Meta((total,), np.dtype(np.int64)), loop.axis % source.ndim)
 
-    @lru_cache(maxsize=1)
-    def launches(total: int) -> tuple[Launch, Launch]:
-        blocks, options = ceil_div(total, block), {"reach": max(reach, total + _SEARCHES * block), "BLOCK": block}
-        search = Launch(_first_runs, ceil_div(blocks + 1, _SEARCHES), runs, blocks, SEARCHES=_SEARCHES, **options)
-        return search, Launch(_repeat, blocks, total, layout, **options)
+    def repeat(ends: Tensor, values: Tensor, out: Tensor) -> None:
+        search(ends, firsts := new_tensor(ends, blocks + 1))
+        if gather is None:
+            launch(ends, firsts, None if loop.values is None else movable(values), movable(out))
+        else:
+            launch(ends, firsts, None, ids := new_tensor(ends, total))
+            gather(values, ids, out)
+
+    return repeat
+
+
+def prepare(loop: Repeat, *inputs: Meta) -> Step:
+    place, reach = len(inputs) - 1, reach_of(*inputs)
+    check = _checked_total, planned_operator.get(), Spec(None, loop.lengths.dtype, loop.lengths.name), loop.size
+    known = None if loop.size is None else _repeating(loop, inputs[0], reach, loop.size)
 
     def step(*tensors: Tensor) -> tuple[Tensor]:
-        values, lengths = tensors[0], tensors[place]
-        ends = lengths.to(torch.int64).cumsum(0)
-        total = _checked_total(loop, lengths, ends)
-        model = ends if numbers else values
-        out = model.new_empty(loop.result(total).sizes) if loop.size is None else tensors[-1]
-        if out.numel():
-            search, launch = launches(total)
-            search(ends, firsts := ends.new_empty(ceil_div(total, block) + 1))
-            if elements:
-                launch(ends, firsts, None if numbers else movable(values), movable(out))
-            else:
-                launch(ends, firsts, None, ids := ends.new_empty(total))
-                gathering(values, ids, loop.axis % values.dim())(values, ids, out)
+        values, ends = tensors[0], _running_sums(tensors[place])
+        if known is None:
+            total = integer_from(*check, tensors[place], ends)
+            repeat = _repeating(loop, inputs[0], reach, total)
+            out = new_tensor(ends if loop.values is None else values, loop.result(total).sizes)
+        else:
+            in_python(*check, tensors[place], ends)
+            repeat, out = known, tensors[-1]
+        repeat(ends, values, out)
         return (out,)
 
     return step

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import torch
 import triton
 import triton.language as tl
@@ -11,8 +12,11 @@ from opwright.backends import Step
 from opwright.backends.cuda.indexing.gather import gathering
 from opwright.backends.cuda.jit.numbers import ones_in, widened
 from opwright.backends.cuda.runtime.launch import Launch, ceil_div, compiled_in, do_nothing, within
-from opwright.backends.cuda.runtime.strides import Tensor, as_bits, layout_of, movable, offset, reach_of
+from opwright.backends.cuda.runtime.strides import bits_model, layout_of, offset, reach_of
+from opwright.backends.cuda.runtime.tensors import Tensor, contiguous, integer_from, movable, new_tensor, replayed
 from opwright.backends.cuda.runtime.tuning import tile
+from opwright.backends.meta import Meta
+from opwright.core.symbols import greater
 from opwright.loops.selection import Compress, Coordinates, FindRuns
 
 
@@ -118,13 +122,18 @@ def _write(
                 place //= sizes[axis]
 
 
+def _sum_in_place(counts: Tensor) -> Tensor:
+    """Gives the total."""
+    return counts.cumsum_(0)[-1]
+
+
 def _selecting(
-    marked: Tensor, source: Tensor, sizes: tuple[int, ...], changes: bool
+    marked: Meta, source: Meta, sizes: tuple[int, ...], changes: bool
 ) -> Callable[[Tensor], tuple[int, Callable[..., None]]]:
     """A function from the marked tensor to the number of marks, and to what writes (coordinates, source, values)."""
-    count, block = marked.numel(), tile("select.elements")
+    count, block = marked.size, tile("select.elements")
     blocks = ceil_div(count, block)
-    options = {"reach": max(reach_of(marked, source), count * len(sizes)), "BLOCK": block}
+    options = {"reach": greater(reach_of(marked, source), count * len(sizes)), "BLOCK": block}
     count_marks = Launch(_count_marks, blocks, layout_of(marked), count, CHANGES=changes, **options)
     arguments, density = (layout_of(source), tuple(map(compiled_in, sizes[:0:-1]))), tile("select.sparse")
     dense, sparse = (Launch(_write_marked, blocks, *arguments, SPARSE=each, **options) for each in (False, True))
@@ -132,53 +141,62 @@ def _selecting(
     def counted(marked: Tensor) -> tuple[int, Callable[..., None]]:
         if not count:
             return 0, do_nothing
-        words = marked.new_empty(blocks * block // 32, dtype=torch.int32)
-        count_marks(marked, words, ends := marked.new_empty(blocks, dtype=torch.int64))
-        total = int(ends.cumsum_(0)[-1])
+        words = new_tensor(marked, blocks * block // 32, torch.int32)
+        count_marks(marked, words, ends := new_tensor(marked, blocks, torch.int64))
+        total = integer_from(_sum_in_place, ends)
         return total, partial(sparse if total * density < count else dense, words, ends) if total else do_nothing
 
     return counted
 
 
-def prepare_runs(loop: FindRuns, source: Tensor) -> Step:
-    counted = _selecting(source, source, (source.numel(),), True)
+@replayed
+def _run_lengths(starts: Tensor, end: int) -> Tensor:
+    starts[-1:].fill_(end)
+    return starts.diff()
+
+
+def prepare_runs(loop: FindRuns, source: Meta) -> Step:
+    counted = _selecting(source, source, (source.size,), True)
 
     def step(source: Tensor) -> tuple[Tensor, Tensor]:
         total, write = counted(source)
-        values, starts = source.new_empty(total), source.new_empty(total + 1, dtype=torch.int64)
+        values, starts = new_tensor(source, total), new_tensor(source, total + 1, torch.int64)
         write(starts, movable(source), movable(values))
-        starts[total:].fill_(source.numel())
-        return values, starts.diff()
+        return values, _run_lengths(starts, loop.source.size)
 
     return step
 
 
-def prepare_locate(loop: Coordinates, condition: Tensor) -> Step:
-    counted = _selecting(condition, condition, tuple(condition.shape) or (1,), False)
+def prepare_locate(loop: Coordinates, condition: Meta) -> Step:
+    counted, rank = _selecting(condition, condition, condition.shape or (1,), False), condition.ndim
 
     def step(condition: Tensor) -> tuple[Tensor]:
         total, write = counted(condition)
-        coordinates = condition.new_empty((total, condition.dim()), dtype=torch.int64)
-        if condition.dim():
+        coordinates = new_tensor(condition, (total, rank), torch.int64)
+        if rank:
             write(coordinates, None, None)
         return (coordinates,)
 
     return step
 
 
-def prepare_compress(loop: Compress, source: Tensor, condition: Tensor) -> Step:
-    counted = _selecting(condition, source, (condition.numel(),), False)
-    elements = as_bits(source).numel() == condition.numel()
+def prepare_compress(loop: Compress, source: Meta, condition: Meta) -> Step:
+    counted, elements = (
+        _selecting(condition, source, (condition.size,), False),
+        bits_model(source).size == condition.size,
+    )
+    slices, axis = (Meta((source.size,), source.dtype), 0) if loop.axis is None else (source, loop.axis % source.ndim)
 
     def step(source: Tensor, condition: Tensor) -> tuple[Tensor]:
         total, write = counted(condition)
-        out = source.new_empty(loop.result(total).sizes)
+        result = loop.result(total)
+        out = new_tensor(source, result.sizes)
         if elements:
             write(None, movable(source), movable(out))
-        elif out.numel():
-            write(places := condition.new_empty(total, dtype=torch.int64), None, None)
-            source, axis = (source.reshape(-1), 0) if loop.axis is None else (source, loop.axis % source.dim())
-            gathering(source, places, axis)(source, places, out)
+        elif result.size:
+            gather = gathering(slices, Meta((total,), np.dtype(np.int64)), axis)
+            write(places := new_tensor(condition, total, torch.int64), None, None)
+            gather(contiguous(source) if loop.axis is None else source, places, out)
         return (out,)
 
     return step
