@@ -170,6 +170,14 @@ def test_python_may_do_anything_with_a_size(name):
         assert got[1:] == expected[1:] if name == "text" else assert_same(got, expected) is None
 
 
+def test_a_function_that_fixes_a_size_keeps_many_traces():
+    traces = []
+    fused = ow.fuse(lambda x: (traces.append(None), x / len(x))[1])
+    for count in [*range(1, 101)] * 3:
+        assert fused(np.ones(count))[0] == 1 / count
+    assert len(traces) == 100
+
+
 def test_pytorch_gets_plain_integers_where_it_needs_them():
     calls = []
 

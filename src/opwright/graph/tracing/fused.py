@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from importlib import import_module
+from itertools import chain
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
@@ -36,8 +37,8 @@ _REPLAYED = frozenset((int, float, bool, str, types.NoneType))
 _NUMPY, _PLAIN_NUMPY = (np.ndarray, np.generic), (np.memmap, np.generic)
 _STATES_KEPT = 8
 """For any one set of sizes."""
-_TRACES_KEPT = 256
-"""For one signature. A function that fixes a size has a trace for each."""
+_TRACES_KEPT, _TRACES_REPLAYED = 2048, 64
+"""For one signature. A function that fixes a size has a trace for each, and a script tries their guards in turn."""
 _NEW_PYTHON = "runs on a Python whose instructions are not known"
 
 
@@ -57,6 +58,8 @@ class _Entry(NamedTuple):
     is_repeatable: bool
     """If not, such calls go to the plain function."""
     on_symbols: bool
+    is_replayed: bool
+    """Whether the state's scripts lead to it. If not, Python finds it."""
 
 
 @dataclass(eq=False)
@@ -65,6 +68,8 @@ class _Cache:
 
     traces: dict[Any, Any] = field(default_factory=dict)
     """For each signature, its entries."""
+    found: dict[Any, Any] = field(default_factory=dict)
+    """For a signature that has many entries, the one that last served some sizes."""
     replayed: tuple[_State, ...] = ()
     unrepeatable: dict[Any, Any] = field(default_factory=dict)
     """For each signature whose last trace could not be kept, the sizes that it admitted."""
@@ -150,32 +155,37 @@ class Fused(Wrapper, Generic[Parameters, Result]):
             self._warn_unfused(_NEW_PYTHON)
             return self._function(*args, **kwargs)
         cache, key, given_sizes = self._cache_for(objects), (form, *signature), _sizes_of(integers, arrays)
-        for state, traced, is_repeatable, _ in cache.traces.get(key, ()):
-            if (sizes := traced.admission(*given_sizes)) is not None and (outside := state.check(objects)) is not None:
-                if not is_repeatable:
+        entries = cache.traces.get(key, ())
+        exact_key = (*key, *given_sizes) if len(entries) > _TRACES_REPLAYED else None
+        for entry in chain(cache.found.get(exact_key, ()), entries):
+            sizes = entry.traced.admission(*given_sizes)
+            if sizes is not None and (outside := entry.state.check(objects)) is not None:
+                if exact_key:
+                    handlers.keep_plan(cache.found, exact_key, [entry])
+                if not entry.is_repeatable:
                     return self._function(*args, **kwargs)
+                traced = entry.traced
                 break
         else:
-            state, traced, outside = self._trace(cache, key, arguments, given_sizes)
+            entry, traced, outside = self._trace(cache, key, arguments, given_sizes)
             sizes = traced.admission(*given_sizes)
         inputs = [np.asarray(each) if isinstance(each, _NUMPY) else each for each in (*arrays, *outside)]
-        if state and state.replayer and (not objects or (len(objects) == 1 and args and args[0] is objects[0])):
-            given = (*args, *kwargs.values())[len(objects) :] + outside
+        if entry and entry.is_replayed and (not objects or (len(objects) == 1 and args and args[0] is objects[0])):
+            state, given = entry.state, (*args, *kwargs.values())[len(objects) :] + outside
             if all(type(each) in _REPLAYED or type(each) in state.replayer.array_types for each in given):
                 cache.replayed = (state, *[each for each in cache.replayed if each is not state])[:_STATES_KEPT]
                 # The oldest come first, so that a new trace leaves the guards of the earlier ones in their places.
-                traces = [x.traced for x in reversed(cache.traces.get(key, ())) if x.state is state and x.is_repeatable]
-                rehearse = _rehearser(
-                    [*traces, traced], engine_for(inputs, "cpu").rehearser(inputs), given, len(arrays)
-                )
+                traces = [x.traced for x in reversed(entries) if x.state is state and x.is_replayed]
+                run = engine_for(inputs, "cpu").rehearser(inputs)
+                rehearse = _rehearser([*traces, traced], run, given, len(arrays))
                 return state.replayer.run(rehearse, None, given, tuple(kwargs), state.settings())[0]
         return traced.results(Runner.__call__, inputs, sizes)
 
     def _trace(
         self, cache: _Cache, key: Any, arguments: Arguments, sizes: Sequence[int]
-    ) -> tuple[_State | None, Traced, tuple[Any, ...]]:
-        """The state is None unless the trace serves later calls. The outside arrays come last."""
-        on_symbols = all(entry.on_symbols for entry in cache.traces.get(key, ()))
+    ) -> tuple[_Entry | None, Traced, tuple[Any, ...]]:
+        """The entry is None unless it is kept. The outside arrays come last."""
+        on_symbols = all(entry.on_symbols for entry in cache.traces.get(key, ())[:1])
         while True:
             with closing(Trace(arguments, by_reference=True, on_symbols=on_symbols)) as trace:
                 if traced := trace.run(self._function):
@@ -196,7 +206,7 @@ class Fused(Wrapper, Generic[Parameters, Result]):
                         cache.watchers.append(weakref.ref(each, lambda _: caches.pop(key, None)))
         return cache
 
-    def _keep(self, cache: _Cache, key: Any, trace: Trace, traced: Traced, sizes: Sequence[int]) -> _State | None:
+    def _keep(self, cache: _Cache, key: Any, trace: Trace, traced: Traced, sizes: Sequence[int]) -> _Entry | None:
         reason, failed_before = trace.reads.unrepeatable, cache.unrepeatable.pop(key, None)
         if reason:
             handlers.keep_plan(cache.unrepeatable, key, traced.admission)
@@ -209,13 +219,14 @@ class Fused(Wrapper, Generic[Parameters, Result]):
         if state is None:
             share_contents(check, [each.check for each in states])
             state = _State(check, rules.new_replayer() if rules else Replayer(), settings)
-        outdated = [entry for entry in entries if entry.traced.admission(*sizes) is not None][_STATES_KEPT - 1 :]
-        others = [entry for entry in entries if not any(entry is each for each in outdated)]
-        entries = _Entry(state, traced, not reason, trace.sizes.are_symbols), *others
-        handlers.keep_plan(cache.traces, key, entries[:_TRACES_KEPT])
+        outdated = [id(entry) for entry in entries if entry.traced.admission(*sizes) is not None][_STATES_KEPT - 1 :]
+        others = [entry for entry in entries if id(entry) not in outdated]
+        is_replayed = not reason and state.replayer is not None and len(others) < _TRACES_REPLAYED
+        entry = _Entry(state, traced, not reason, trace.sizes.are_symbols, is_replayed)
+        handlers.keep_plan(cache.traces, key, (entry, *others)[:_TRACES_KEPT])
         if reason:
             self._warn_unfused(reason)
-        return None if reason else state
+        return entry
 
     def _warn_unfused(self, reason: str) -> None:
         name, level = getattr(self, "__qualname__", "a function"), 1
