@@ -99,8 +99,10 @@ class Attribute:
         return result
 
     def plain(self, value: Any) -> Any:
-        """The value as it is, if a signature can hold it, and otherwise normalised."""
-        return value if is_plain(value) else self.normalise(value)
+        """The value as it is, if a signature can hold it; or else as an integer, or normalised."""
+        if type(value) in _PLAIN or is_plain(value):
+            return value
+        return listed if type(listed := _listed(value)) is int else self.normalise(value)
 
     def _convert(self, value: Any) -> Any:
         value = _listed(value)

@@ -56,6 +56,21 @@ def test_numbers_that_compare_equal_have_their_own_backward_passes():
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("function", [ow.add, ow.subtract, ow.multiply, ow.divide])
+def test_gradients_keep_their_bits_when_a_changing_number_becomes_a_tensor(function, dtype, monkeypatch):
+    x = torch.randn(50, generator=torch.Generator().manual_seed(0)).to(dtype).requires_grad_()
+
+    def series():
+        forget_plans()
+        calls = [function(*pair) for step in range(1, 20) for pair in ((x, 0.3 * step), (0.7 * step, x))]
+        return [torch.autograd.grad(y, x, x.detach()) for y in calls]
+
+    as_tensors = series()
+    monkeypatch.setattr("opwright.arrays.torch.changing_numbers", lambda *_: {})
+    torch.testing.assert_close(as_tensors, series(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_a_result_may_be_written_in_place(dtype):
     for rows in (3, 4, 5):
         x = torch.ones(rows, dtype=dtype, requires_grad=True)

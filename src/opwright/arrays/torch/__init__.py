@@ -25,6 +25,9 @@ from opwright.core.handlers import handler_for
 from opwright.core.operator import Operator
 from opwright.core.registry import FUNCTIONS
 
+_RULES_BLIND_TO_NUMBERS = frozenset({"add", "subtract", "multiply", "divide"})
+"""Their gradients have the same bits for a number and for a 0-d tensor of it."""
+
 register_with_torch()
 
 
@@ -72,14 +75,19 @@ def _plan_and_run(operator: Operator, arguments: dict[str, Any], remember: Calla
         return call(operator, arguments, remember)
     if (handler := handler_for(arguments, operator.tensor_parameters)).__name__ != __name__:
         return handler.call(operator, arguments, remember)  # A shortcut has seen only the first tensor.
-    if mode() is not None and (numbers := changing_numbers(operator, arguments, _dtype_if_plain)):
+    dtype_beside = _dtype_on_cpu if operator.name in _RULES_BLIND_TO_NUMBERS else _dtype_if_plain
+    if mode() is not None and (numbers := changing_numbers(operator, arguments, dtype_beside)):
         return _on_tensors(operator)(**arguments | {name: from_numpy(array) for name, array in numbers.items()})
     if mode() is not None and (moved := moved_scalars(operator, arguments)):
         return _on_tensors(operator)(**arguments | moved)
     return route(operator, arguments, remember)
 
 
+def _dtype_on_cpu(value: Any) -> DType | None:
+    return dtype_of(value.dtype, "a tensor") if type(value) in TYPES and value.is_cpu else None
+
+
 def _dtype_if_plain(value: Any) -> DType | None:
-    """Gradient rules treat a number in their own way, so it stays one beside a tensor that they will see."""
-    plain = type(value) in TYPES and value.is_cpu and not (value.requires_grad and torch.is_grad_enabled())
-    return dtype_of(value.dtype, "a tensor") if plain else None
+    """Gradient rules may treat a number in their own way, so it stays one beside a tensor that they will see."""
+    is_followed = type(value) in TYPES and value.requires_grad and torch.is_grad_enabled()
+    return None if is_followed else _dtype_on_cpu(value)

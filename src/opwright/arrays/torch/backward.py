@@ -152,10 +152,16 @@ def _replayer_of(operator: Operator) -> Replayer:
 class BackwardPass:
     """It serves all calls that differ only in their sizes and integers, which each call keeps for it."""
 
-    def __init__(self, call: Call, arguments: tuple[Any, ...]) -> None:
-        self._operator, self._arguments = call.operator, arguments
-        results = {name: _without_sizes(result, []) for name, result in call.results.items()}
-        self._form = Call(call.operator, {}, results)
+    def __init__(self, call: Call, arguments: tuple[Any, ...], results: tuple[Any, ...]) -> None:
+        """The arguments and the results are the call's, without their sizes."""
+        self._form = Call(
+            call.operator,
+            dict(zip(call.arguments, arguments, strict=True)),
+            dict(zip(call.results, results, strict=True)),
+        )
+        self._sized = [
+            (name, each) for name, each in self._form.arguments.items() if each is int or isinstance(each, tuple)
+        ]
         self._rules = Backward(call).resized(self._form)
         self.saved_places = self._rules.saved_places
         self.replay = _replayer_of(call.operator).replay
@@ -170,7 +176,7 @@ class BackwardPass:
         numbers = [repr(each) for each in arguments if type(each) in (float, bool)]
         results = _without_sizes(tuple(call.results.values()), [])
         if (found := _passes.get(key := (call.operator, arguments, results, tensors_kept(call), *numbers))) is None:
-            keep_plan(_passes, key, found := BackwardPass(call, arguments))
+            keep_plan(_passes, key, found := BackwardPass(call, arguments, results))
         return found, tuple(sizes)
 
     def run(self, sizes: Sequence[int], needed: Sequence[bool], saved: Sequence[Any], grads: Sequence[Any]) -> Any:
@@ -179,7 +185,7 @@ class BackwardPass:
         is_unseen = mode() is False and all(map(is_ordinary, tensors))
         # The fuser is missing if an operator was imported from its own module, without the rest of the package.
         if is_unseen and TENSORS and "torch" in GRADIENT_FUSERS and not any(map(kernels.takes_cuda_path, tensors)):
-            return _replayer_of(self._operator).run(_as_graph, None, self, sizes, needed, saved, grads)
+            return _replayer_of(self._form.operator).run(_as_graph, None, self, sizes, needed, saved, grads)
         return self.one_by_one(sizes, needed, saved, grads)
 
     def one_by_one(
@@ -189,12 +195,13 @@ class BackwardPass:
 
     def rules_for(self, sizes: Sequence[int], grads: Sequence[Any]) -> Backward:
         """The gradients give the outputs' sizes, which the data may have decided."""
-        operator, shapes = self._operator, iter([size for grad in grads for size in grad.shape])
-        arguments = dict(
-            zip((*operator.inputs, *operator.attributes), _with_sizes(self._arguments, iter(sizes)), strict=True)
-        )
-        results = {name: _with_sizes(result, shapes) for name, result in self._form.results.items()}
-        return self._rules.resized(Call(operator, arguments, results))
+        form, given = self._form, iter([*sizes, *[size for grad in grads for size in grad.shape]])
+        arguments, results = form.arguments.copy(), {}
+        for name, each in self._sized:
+            arguments[name] = _with_sizes(each, given)
+        for name, result in form.results.items():
+            results[name] = _with_sizes(result, given)
+        return self._rules.resized(Call(form.operator, arguments, results))
 
 
 def _as_graph(

@@ -11,7 +11,6 @@ from opwright.arrays.torch import autocast, autograd, kernels, library, plans
 from opwright.arrays.torch.calls import checked, filler, results_of, tensors_in
 from opwright.arrays.torch.state import is_ordinary, mode
 from opwright.arrays.torch_dtypes import dtype_of, from_numpy, torch_dtype
-from opwright.core.attributes import is_plain
 from opwright.core.dispatch import Replay
 from opwright.core.dtypes import DType, as_dtype
 from opwright.core.errors import DTypeError, ShapeError
@@ -38,7 +37,7 @@ def route(operator: Operator, arguments: dict[str, Any], remember: Callable[[Rep
             list(value) if type(arguments[name]) is list and type(value) is tuple else value
             for name, value in zip(operator.inputs, inputs, strict=True)
         ]
-        plain = [arguments[name] if is_plain(arguments[name]) else value for name, value in attributes.items()]
+        plain = [each.plain(arguments[name]) for name, each in operator.attributes.items()]
         remember(plans.replayer_of(operator).replay)
         if overwrites and records_write:
             # Whether autograd can follow a write depends on more than the signature, so no script records one.

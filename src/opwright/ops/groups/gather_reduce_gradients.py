@@ -19,23 +19,23 @@ def _grouping(ids: Any, call: Call) -> Grouping:
     return Grouping(as_indices(ids, call), entries, call.outputs[0].dtype, call.arguments["size"], 0)
 
 
-def _for_sums(groups: Grouping, grad: Any, other: Any, reduce: str, zeros: Zeros) -> tuple[Any, Any]:
+def _for_sums(groups: Grouping, grad: Any, other: Any, reduce: str) -> tuple[Any, Any]:
     """The gradient for the groups' sums, and the input that multiplies it, in one dtype."""
     if reduce == "sum" and groups.result == groups.entries.dtype:
         return grad, other
-    grad = groups.widened(grad) if reduce == "sum" else groups.averaged(grad, groups.counts(zeros))
+    grad = groups.widened(grad) if reduce == "sum" else groups.averaged(grad, groups.counts())
     return grad, None if other is None else groups.widened(other)
 
 
-def _x_of_sum(grad: Any, sources: Any, ids: Any, weights: Any, reduce: str, call: Call, zeros: Zeros) -> Any:
+def _x_of_sum(grad: Any, sources: Any, ids: Any, weights: Any, reduce: str, call: Call) -> Any:
     groups, rows = _grouping(ids, call), call.arguments["x"].sizes[0]
-    grad, weights = _for_sums(groups, grad, weights, reduce, zeros)
+    grad, weights = _for_sums(groups, grad, weights, reduce)
     return ow.gather_reduce(grad, groups.ids, sources, weights, size=rows, absorbing=weights is not None)
 
 
-def _weights_of_sum(grad: Any, x: Any, sources: Any, ids: Any, reduce: str, call: Call, zeros: Zeros) -> Any:
+def _weights_of_sum(grad: Any, x: Any, sources: Any, ids: Any, reduce: str, call: Call) -> Any:
     groups, keep = _grouping(ids, call), len(call.arguments["weights"].sizes) - 1
-    grad, x = _for_sums(groups, grad, x, reduce, zeros)
+    grad, x = _for_sums(groups, grad, x, reduce)
     return ow.gather_dot(x, sources, grad, groups.ids, keep=keep, absorbing=True)
 
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from opwright.core.dtypes import DType, bool_, float64
-from opwright.core.groups import SortedIds
+from opwright.core.groups import SortedIds, plain_ids
 from opwright.core.operator import Call, Rule
 from opwright.core.registry import ow
 from opwright.core.spec import Spec
-from opwright.ops.gradients import Zeros, flat, products_of_others
+from opwright.ops.gradients import flat, products_of_others
 from opwright.scalar.folds import GIVE_INTEGERS
 
 
@@ -64,11 +64,11 @@ class Grouping:
     def as_float(self, tensor: Any) -> Any:
         return ow.astype(tensor, dtype=self.compute.name)
 
-    def counts(self, zeros: Zeros) -> Any:
+    def counts(self) -> Any:
         """Each group's number of entries, shaped to broadcast over the results."""
         sizes = self.entries.sizes
         line = [length if axis == self.axis % len(sizes) else 1 for axis, length in enumerate(sizes)]
-        return self.as_float(self.reduce(zeros(Spec(tuple(line), self.entries.dtype)), "count"))
+        return self.as_float(self.reduce(plain_ids(self.ids).reshape(tuple(line)), "count"))
 
     def averaged(self, grad: Any, counts: Any) -> Any:
         return ow.divide(self.widened(grad), ow.maximum(counts, 1))
@@ -78,9 +78,9 @@ def _sum(grad: Any, ids: Any, call: Call) -> Any:
     return Grouping.of(ids, call).spread(grad)
 
 
-def _mean(grad: Any, ids: Any, call: Call, zeros: Zeros) -> Any:
+def _mean(grad: Any, ids: Any, call: Call) -> Any:
     groups = Grouping.of(ids, call)
-    return groups.spread(groups.narrowed(groups.averaged(grad, groups.counts(zeros))))
+    return groups.spread(groups.narrowed(groups.averaged(grad, groups.counts())))
 
 
 def _extreme(

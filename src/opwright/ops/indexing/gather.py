@@ -3,6 +3,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from opwright.core.attributes import is_integer
 from opwright.core.cases import case, example, refused
 from opwright.core.errors import DTypeError, IndexRangeError, ShapeError
 from opwright.core.function import operator
@@ -36,6 +37,8 @@ def _gradient(grad: Any, indices: Any, axis: int, call: Call, zeros: Zeros) -> A
     x, named = call.arguments["x"], call.arguments["indices"]
     if len(named.sizes) != 1:
         indices, grad = indices.reshape((named.size,)), grad.reshape(x.replacing(axis, named.size))
+    if x.dtype.kind == "float" and is_integer(x.sizes[axis]):  # It is quicker, as it has no zeros to copy.
+        return ow.group_reduce(grad, indices, size=x.sizes[axis], axis=axis)
     return ow.index_add(zeros(x), indices, grad, axis=axis)
 
 
