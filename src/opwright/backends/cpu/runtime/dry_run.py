@@ -21,7 +21,10 @@ class DryRun(Rehearsal):
         self.arguments, self.is_open = 0, False
 
     def variants_of(self, function: Callable[[], object]) -> list[Variant]:
-        """Those of the jobs that it launches, up to its end or to its refusal of the data."""
+        """Those of the jobs that it launches, up to its end or to its refusal of the data.
+
+        The function must be this package's own, or `asking` would take its allocations for real ones.
+        """
         self.frame, token = sys._getframe(), dry_run_threads.set(self._threads)
         try:
             with within(self):
