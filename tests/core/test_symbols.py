@@ -1,5 +1,6 @@
 """A script gives what Python gives, for any integers: those that pass its guards, and those that grow its tree."""
 
+import json
 import operator
 
 import numpy as np
@@ -10,6 +11,8 @@ from hypothesis import strategies as st
 import opwright as ow
 from opwright.backends.cpu.runtime.replay import Replayer
 from opwright.core.symbols import Trace, greater, lesser
+from opwright.loops import Map
+from opwright.scalar import element
 
 FUNCTIONS = [
     *(operator.add, operator.sub, operator.mul, operator.and_, operator.or_, operator.xor, lesser, greater, min, max),
@@ -39,6 +42,35 @@ def test_random_programs(steps, constant, calls):
         found = replayer.run(program, None, *call)
         assert found == program(None, *call)
         assert {type(each) for each in found} == {int}
+
+
+def test_bounds_that_were_found_before_a_guard_decide_nothing_after_it():
+    replayer = Replayer()
+    for k in (*range(2, 9), -3, -100):
+        assert replayer.run(lambda _, k: (-k, k.bit_length()), None, k) == (-k, k.bit_length())
+
+
+def test_a_users_rule_that_needs_plain_integers_gets_them(monkeypatch):
+    monkeypatch.setattr("opwright.core.registry.FUNCTIONS", {})
+    logged, floats = [], ow.DTypeVar("float64")
+
+    def shape(x):
+        logged.append(x.shape)
+        return tuple(json.loads(json.dumps(x.shape)))
+
+    @ow.operator(
+        inputs={"x": floats},
+        outputs={"y": floats},
+        shape=shape,
+        lower=lambda x, y: Map(element(x) * 2, y),
+        oracle=lambda x: 2 * x,
+        cases=[],
+    )
+    def doubled(x): ...
+
+    for size in (2, 3, 4):
+        assert doubled(np.ones(size)).tolist() == [2] * size
+    assert str(logged).endswith("(4,)]")
 
 
 def test_a_comparison_that_earlier_guards_decide_leaves_none():

@@ -14,7 +14,7 @@ from opwright.arrays.coercion import coerce_inputs, plain_array
 from opwright.arrays.numbers import changing_numbers
 from opwright.backends import cpu
 from opwright.backends.cpu.memory_order import in_memory_order
-from opwright.backends.cpu.runtime.rehearsal import StandIn, behind, for_exact_sizes, in_python, may_overlap, viewed
+from opwright.backends.cpu.runtime.rehearsal import StandIn, behind, for_exact_sizes, in_python, made, may_overlap
 from opwright.backends.cpu.runtime.replay import Replayer
 from opwright.backends.meta import Meta
 from opwright.core.dispatch import Replay, build_function
@@ -323,7 +323,7 @@ def _aligned_rows(count: int, spec: Spec, backend: ModuleType) -> Callable[[], A
     pitch = -(-spec.nbytes // 16) * 16
     allocate, shape, dtype = backend.allocator(Spec((count, pitch), "uint8")), (count, *spec.sizes), spec.dtype.numpy
     strides = (pitch, *dense_strides(spec.sizes, dtype.itemsize))
-    return lambda: viewed(allocate(), Meta(shape, dtype, strides), _laid_over, shape, dtype, strides)
+    return lambda: made(Meta(shape, dtype, strides), _laid_over, allocate(), shape, dtype, strides)
 
 
 def _laid_over(memory: Array, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...]) -> Array:

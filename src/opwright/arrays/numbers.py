@@ -1,7 +1,7 @@
 """Floats that change from call to call, such as a learning rate.
 
 A signature holds its floats, and a rehearsal takes as long as hundreds of small calls. So once an operator has met many
-floats, a new one goes in as a 0-d array, for which one script serves. Integers need no such care: they become symbols.
+floats, a new one goes in as a 0-d array, for which one script serves. So does a huge integer. Others become symbols.
 """
 
 import math
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from opwright.arrays.coercion import DTypeOf
+from opwright.backends.cpu.runtime.signature import is_size
 from opwright.core.dtypes import DType, as_dtype
 from opwright.core.operator import Operator
 from opwright.core.parameters import Array
@@ -34,7 +35,7 @@ def changing_numbers(
     numbers = {
         name: arguments[name] for name in inputs if inputs[name].as_tensor and type(arguments[name]) in (int, float)
     }
-    if float not in map(type, numbers.values()):
+    if all(map(is_size, numbers.values())):
         return {}
     variable = inputs[next(iter(numbers))].dtype
     beside = [arguments[name] for name in inputs if inputs[name].dtype is variable and name not in numbers]

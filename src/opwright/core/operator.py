@@ -14,6 +14,7 @@ from opwright.core.errors import DeclarationError, DTypeError, OpError, ShapeErr
 from opwright.core.parameters import DTypeVar, Input, Output
 from opwright.core.promotion import promoted
 from opwright.core.spec import Spec
+from opwright.core.symbols import fixed
 
 Rule = Callable[..., Any]
 
@@ -42,6 +43,22 @@ def apply_rule(rule: Rule, arguments: Mapping[str, Any]) -> Any:
     except KeyError as error:
         raise DeclarationError("a rule", f"names {error.args[0]}", f"any of {', '.join(arguments)}") from None
     return rule(**named)
+
+
+def apply_to_sizes(rule: Rule, arguments: Mapping[str, Any]) -> Any:
+    """`apply_rule`, for a user's rule that may need plain integers where a rehearsal gives it symbols."""
+    try:
+        return apply_rule(rule, arguments)
+    except (TypeError, AssertionError):
+        if str(getattr(rule, "__module__", "")).startswith("opwright."):
+            raise
+    return apply_rule(rule, {name: _with_fixed_sizes(value) for name, value in arguments.items()})
+
+
+def _with_fixed_sizes(value: Any) -> Any:
+    if type(value) is Spec:
+        return Spec(fixed(value.shape), value.dtype, value.name)
+    return tuple(map(_with_fixed_sizes, value)) if type(value) is tuple else fixed(value)
 
 
 def specs_in(value: Any) -> tuple[Spec, ...]:
@@ -84,7 +101,7 @@ class Call:
     def lower(self) -> Any:
         """The loop that computes the outputs, checked against them and the inputs. Every shape must be known."""
         try:
-            loop = apply_rule(self.operator.lower, self.arguments | self.results)
+            loop = apply_to_sizes(self.operator.lower, self.arguments | self.results)
             check_loop(loop, self)
         except OpError as error:
             error.operator = self.operator.name
@@ -190,7 +207,7 @@ class Operator:
         return dtype
 
     def _results(self, arguments: dict[str, Any], chosen: dict[DTypeVar, DType]) -> dict[str, Any]:
-        shapes = apply_rule(self.shape, arguments)
+        shapes = apply_to_sizes(self.shape, arguments)
         if len(self.outputs) == 1:
             shapes = [shapes]
         elif not isinstance(shapes, tuple | list) or len(shapes) != len(self.outputs):

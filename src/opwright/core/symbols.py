@@ -84,7 +84,7 @@ class Symbol:
         self.low, self.high = low, high
         """The bounds that the guards so far imply. A comparison which they decide needs no guard."""
 
-    @property  # type: ignore[misc]
+    @property
     def __class__(self) -> type:  # type: ignore[override]
         """So `isinstance` takes it for an integer."""
         return int
@@ -167,10 +167,11 @@ class Symbol:
         return hash(int(self))
 
     def __repr__(self) -> str:
-        return repr(int(self))
+        return format(self)
 
     def __format__(self, specification: str) -> str:
-        return format(int(self), specification)
+        """One that was kept in a log can still be printed."""
+        return format(self.example if self.trace.on_guard is _too_late else int(self), specification)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return int, (int(self),)
@@ -345,6 +346,7 @@ def _apply(operation: str, left: Any, right: Any) -> Any:
         return example
     if (result := trace.results.get(key := (operation, a.key, b.key))) is None:
         result = trace.results[key] = Symbol(trace, operation, (a.value, b.value), example, low, high)
+    _narrow(result, low, high)
     return result
 
 
@@ -357,6 +359,8 @@ def _bounds(operation: str, a: _Operand, b: _Operand) -> tuple[int, int]:
     if operation in ("bitwise_and", "bitwise_or"):
         reach = 1 << max(a.high, b.high, -a.low, -b.low).bit_length()
         return -reach * (min(a.low, b.low) < 0), reach
+    if operation == "bit_length":
+        return max(a.low, 0).bit_length(), max(-a.low, a.high).bit_length()
     if operation == "subtract" and a.key == b.key:
         return 0, 0
     corners = [OPERATIONS[operation](x, y) for x in (a.low, a.high) for y in (b.low, b.high)]

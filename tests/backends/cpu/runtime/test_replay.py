@@ -93,6 +93,34 @@ def test_a_scatter_in_place_is_done_once_whichever_way_its_data_goes():
         np.testing.assert_array_equal(total[:, 0], expected)
 
 
+def test_a_factor_that_changes_reaches_a_step_that_runs_in_python():
+    for alpha in (2, 3, 4):
+        x = np.zeros((40, 6, 8), np.float32)[:, ::2, ::3]
+        ow.index_add(x, np.array([1, 2]), np.ones((2, 3, 3), np.float32), alpha=alpha, out=x)
+        assert x.sum() == 18 * alpha
+
+
+def test_a_huge_integer_is_replayed():
+    x = np.arange(5, dtype=np.uint64)
+    for text in ("0x9E3779B97F4A7C15", "0xFFFFFFFFFFFFFFFF"):
+        call = learned(lambda text=text: ow.multiply(x, int(text, 16)))
+        assert python_functions_run_by(call) == ["multiply"]
+        np.testing.assert_array_equal(call(), x * np.uint64(int(text, 16)))
+
+
+def test_a_full_tree_keeps_serving_its_sizes(monkeypatch):
+    def fixing(_, size):
+        rehearsed.append(type(size) is not int)
+        return len(range(size))
+
+    monkeypatch.setattr(replay, "_MOST_TREE_BYTES", 0)
+    replayer, rehearsed = replay.Replayer(), []
+    for size in [*range(100)] * 3:
+        assert replayer.run(fixing, None, size) == size
+    assert sum(rehearsed) == replay._FEWEST_SCRIPTS + 1
+    assert replayer.replay(None, 50) == 50
+
+
 def test_the_off_switch():
     source = """
         import numpy as np, opwright as ow

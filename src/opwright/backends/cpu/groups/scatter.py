@@ -115,10 +115,9 @@ def _in_strided_target(loop: Scatter, target: Meta, updates: Meta, into_new: Run
         spaced = replace(sums, spacing=Pitches(pitch=lies.pitch, outer_pitch=lies.outer_pitch))
         return _adder(spaced, target, updates, checks_first=True)
     if sums.size > 4 * sums.count:
-        add = partial(_add_to_named_slices, loop.axis, loop.scale)
 
         def run(arrays: Arrays) -> int:
-            in_python(add, arrays.result, arrays.ids, arrays.values)
+            in_python(_add_to_named_slices, loop.axis, loop.scale, arrays.result, arrays.ids, arrays.values)
             return 0
 
         return after_checking(sums, run)

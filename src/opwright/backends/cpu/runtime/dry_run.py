@@ -18,7 +18,6 @@ class DryRun(Rehearsal):
         self._threads, self._status, self._count = threads, status, count
         self._variants: list[Variant] = []
         self._any_failed = False
-        self.arguments, self.is_open = 0, False
 
     def variants_of(self, function: Callable[[], object]) -> list[Variant]:
         """Those of the jobs that it launches, up to its end or to its refusal of the data.

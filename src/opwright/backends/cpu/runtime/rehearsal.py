@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -17,7 +18,7 @@ import numpy as np
 from opwright.backends.cpu.runtime.script import Assembler, Kind, Operand, Script, immediate
 from opwright.backends.cpu.runtime.words import Words
 from opwright.backends.meta import Meta
-from opwright.core.symbols import Symbol, Trace, fixed
+from opwright.core.symbols import Guard, Symbol, Trace, fixed
 
 under_way: dict[int, "Rehearsal | None"] = {}
 """By thread. It is nearly always empty, so jobs and allocators look no further."""
@@ -42,16 +43,11 @@ class _UnknownCountError(Exception):
 class StandIn:
     """A Python object that exists only in a replay. For an array it may have a `meta`."""
 
-    __slots__ = ("meta", "overlaps_out", "register", "rehearsal")
+    __slots__ = ("__weakref__", "meta", "overlaps_out", "register", "rehearsal")
     __array_ufunc__ = None
 
     def __init__(self, rehearsal: "Rehearsal", register: int, meta: Meta | None, overlaps_out: bool = False) -> None:
         self.rehearsal, self.register, self.meta, self.overlaps_out = rehearsal, register, meta, overlaps_out
-
-    def __del__(self) -> None:
-        """A replay lets go of an array when Python would, so that the allocator can hand its memory on."""
-        if self.register >> 1 >= self.rehearsal.arguments and self.rehearsal.is_open:
-            self.rehearsal.assembler.add_to(self.register, Kind.DROP)
 
     def __getattr__(self, name: str) -> Any:
         if self.meta is None or name not in ("shape", "dtype", "strides", "ndim", "size", "itemsize", "nbytes"):
@@ -72,9 +68,15 @@ class StandIn:
 class Rehearsal:
     def __init__(self, arguments: int, outcomes: Sequence[int]) -> None:
         """The jobs give these statuses and counts, in turn. Any further status is 0."""
-        self.arguments, self.assembler, self.is_open = arguments, Assembler(arguments), True
-        self.trace, self._outcomes = Trace(self.assembler.guard), iter(outcomes)
+        self.assembler, self.trace, self._outcomes = Assembler(arguments), Trace(self._guard), iter(outcomes)
+        self.is_in_place = self._may_have_written = False
         self.frame: FrameType | None = None
+
+    def _guard(self, guard: Guard) -> None:
+        """A call that misses starts again, which it must not once it has changed an input."""
+        if self._may_have_written:
+            raise NeedsDataError
+        self.assembler.guard(guard)
 
     def unknown(self, register: int, example: int, *, signed: bool) -> Any:
         symbol = self.trace.unknown(example, signed=signed)
@@ -90,7 +92,7 @@ class Rehearsal:
         except _UnknownCountError:
             pass
         finally:
-            self.frame, self.is_open = None, False
+            self.frame = None
             self.trace.close()
         return self.assembler.finished()
 
@@ -111,10 +113,15 @@ class Rehearsal:
         return sequences[-1]
 
     def call(self, function: Callable[..., Any], arguments: Sequence[Any], meta: Meta | None = None) -> StandIn:
+        _fix_sizes_held_by(function)
         overlaps_out = any(type(each) is StandIn and each.overlaps_out for each in arguments)
-        return StandIn(
-            self, self._with_objects(Kind.CALL, self.assembler.constant(function), arguments), meta, overlaps_out
-        )
+        register = self._with_objects(Kind.CALL, self.assembler.constant(function), arguments)
+        return self._new(register, meta, overlaps_out)
+
+    def _new(self, register: int, meta: Meta | None, overlaps_out: bool = False) -> StandIn:
+        """A replay lets go of an array when Python would, so that the allocator can hand its memory on."""
+        self.assembler.drop_with(stand_in := StandIn(self, register, meta, overlaps_out), register)
+        return stand_in
 
     def _with_objects(self, kind: Kind, first: Operand, values: Sequence[Any]) -> int:
         """The sequences that are made for the instruction are dropped after it, since they keep their arrays alive."""
@@ -128,13 +135,19 @@ class Rehearsal:
     def new_array(self, meta: Meta, strides: Sequence[int] = ()) -> StandIn:
         sizes = map(self.assembler.integer, (*meta.shape, *strides))
         dtype = self.assembler.constant(meta.dtype)
-        return StandIn(self, self.assembler.add(Kind.ARRAY, dtype, immediate(meta.ndim), *sizes), meta)
+        return self._new(self.assembler.add(Kind.ARRAY, dtype, immediate(meta.ndim), *sizes), meta)
 
     def job(self, words: Words, arrays: Sequence[Any]) -> int:
         if any(type(each) is np.ndarray and each.dtype != object and each.flags.writeable for each in arrays):
             raise TypeError("every replay of this job would share one writeable array")
         register = self._with_objects(Kind.JOB, self.assembler.table(words), arrays)
-        return int(self.unknown(register, next(self._outcomes, 0), signed=False) != 0)
+        # A step whose job returns 1 has left its inputs unchanged.
+        written, self._may_have_written = self._may_have_written, False
+        if self.unknown(register, next(self._outcomes, 0), signed=False):
+            return 1
+        has_out = any(type(each) is StandIn and each.overlaps_out for each in arrays)
+        self._may_have_written = written or (has_out and self.is_in_place)
+        return 0
 
     def first_word(self, table: StandIn) -> Any:
         register = self.assembler.add_outcome(Kind.FIRST_WORD, table.register)
@@ -142,6 +155,12 @@ class Rehearsal:
             self.assembler.add_to(0, Kind.EQUAL, immediate(0), immediate(1))
             raise _UnknownCountError
         return self.unknown(register, count, signed=True)
+
+
+def _fix_sizes_held_by(function: Callable[..., Any]) -> None:
+    """A replay would call it with this rehearsal's sizes."""
+    if isinstance(function, partial):
+        fixed((*function.args, *function.keywords.values()))
 
 
 def _as_objects(items: Sequence[object]) -> object:
@@ -201,11 +220,6 @@ def made(meta: Meta | None, function: Callable[..., Any], *arguments: Any) -> An
     """`in_python`, for an array that is like `meta`, and can be planned for."""
     rehearsal = behind(arguments) or asking()
     return rehearsal.call(function, arguments, meta) if rehearsal else function(*arguments)
-
-
-def viewed(array: Any, meta: Meta, function: Callable[..., Any], *arguments: Any) -> Any:
-    """`in_python(function, array, *arguments)`, for a result that is like `meta`, and can be planned for."""
-    return array.viewed(meta, function, *arguments) if type(array) is StandIn else function(array, *arguments)
 
 
 def first_word(table: Any) -> int:

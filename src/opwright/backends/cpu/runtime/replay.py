@@ -17,7 +17,7 @@ from opwright.backends.cpu.runtime import cpython
 from opwright.backends.cpu.runtime.dlpack import Reading, Tensors
 from opwright.backends.cpu.runtime.rehearsal import NeedsDataError, Rehearsal, within
 from opwright.backends.cpu.runtime.script import Instruction, Kind, Script
-from opwright.backends.cpu.runtime.signature import Arguments
+from opwright.backends.cpu.runtime.signature import Arguments, is_size
 from opwright.core.errors import OpError
 from opwright.core.handlers import forget_plans, keep_plan, new_plan_cache
 from opwright.core.parameters import Array
@@ -26,10 +26,15 @@ from opwright.core.symbols import fixed
 REPLAY = Variant("runtime.replay_kernel.replay")
 IS_ON = os.environ.get("OPWRIGHT_REPLAY", "").strip() != "0" and not CHECKS_BOUNDS
 
-_MOST_SCRIPTS, _MOST_CANONICAL = 256, 1 << 14
+_MOST_CANONICAL = 1 << 14
+_MOST_TREE_BYTES, _FEWEST_SCRIPTS = 8 << 20, 64
+# A full tree is given up once this many calls have missed it.
+_MOST_MISSES = 4096
+# After so many new starts, each for one more size that varies, all sizes are taken to.
+_MOST_STARTS = 6
 _LINK, _GUARD_WORDS = Instruction._fields.index("link"), len(Instruction._fields) + 2
 _canonical: dict[Any, Any] = new_plan_cache()
-"""Equal dtypes, and equal strings, have one address in signatures."""
+"""Equal dtypes, strings and huge integers have one address in signatures."""
 
 
 class Root(NamedTuple):
@@ -53,25 +58,29 @@ class Miss(NamedTuple):
 class _Tree:
     """A size is taken for a constant until a call changes it. The tree then starts again, with a symbol there."""
 
-    def __init__(self, constant: dict[int, int], known: list[object]) -> None:
-        self.constant, self.known = constant, known
+    def __init__(self, constant: dict[int, int], known: list[object], starts: int) -> None:
+        self.constant, self.known, self.starts = constant, known, starts
         self.root = np.zeros(len(Root._fields), np.int64)
-        self.scripts: list[Script] = []
+        self.scripts: dict[int, Script] = {}
+        self.bytes = self.misses = 0
 
     def constant_with(self, sizes: dict[int, int]) -> dict[int, int]:
-        return {register: size for register, size in self.constant.items() if sizes[register] == size}
+        constant = {register: size for register, size in self.constant.items() if sizes[register] == size}
+        return constant if constant == self.constant or self.starts < _MOST_STARTS else {}
 
     def script_at(self, address: int) -> tuple[Script | None, int]:
         """With it, the place in its code. Another thread may have replaced the tree that had the address."""
-        for script in self.scripts:
-            if 0 <= (place := (address - script.code.ctypes.data) // 8) < len(script.code):
+        for start, script in [*self.scripts.items()]:
+            if 0 <= (place := (address - start) // 8) < len(script.code):
                 return script, place
         return None, 0
 
     def add(self, script: Script) -> int:
-        self.scripts.append(script)
+        self.scripts[start := int(script.code.ctypes.data)] = script
         self.root[1] = max(self.root[1], script.registers)
-        return int(script.code.ctypes.data)
+        # Its outline, and what it keeps alive, such as a plan for exact sizes.
+        self.bytes += 2 * script.code.nbytes + (4 << 10)
+        return start
 
 
 @cache
@@ -123,7 +132,10 @@ class Replayer:
         _, signed, tree = self._trees.get(miss.key, (None, signature, None))
         tree = tree if np.array_equal(signed, signature) else None
         constant = given.sizes if tree is None else tree.constant_with(given.sizes)
-        grows = tree is not None and constant == tree.constant and len(tree.scripts) < _MOST_SCRIPTS
+        grows = tree is not None and constant == tree.constant and tree.misses < _MOST_MISSES
+        if grows and tree.bytes > _MOST_TREE_BYTES and len(tree.scripts) > _FEWEST_SCRIPTS:
+            tree.misses += 1
+            return False
         parent, place = tree.script_at(miss.stop) if grows else (None, 0)
         if parent and not Kind.LESS <= parent.code[place] <= Kind.NOT_EQUAL:
             return False
@@ -136,7 +148,7 @@ class Replayer:
         except (NeedsDataError, OpError):
             return False
         if parent is None:
-            tree = _Tree(constant, known)
+            tree = _Tree(constant, known, tree.starts + 1 if tree else 1)
             tree.root[0] = tree.add(script)
             keep_plan(self._trees, miss.key, (tree.root, signature.copy(), tree))
         elif script.outline[: 8 * place] == parent.outline[: 8 * place]:
@@ -159,7 +171,7 @@ def _known_by_address(arguments: Sequence[Any]) -> list[object] | None:
 
 
 def _is_compared(value: object) -> bool:
-    return type(value) is str or isinstance(value, np.dtype)
+    return type(value) is str or (type(value) is int and not is_size(value)) or isinstance(value, np.dtype)
 
 
 def _made_canonical(known: Sequence[object]) -> bool:

@@ -4,6 +4,7 @@ An instruction reads operands and writes one register of a frame. An operand is 
 or an integer or an address shifted left by one with the low bit set. The first registers hold the call's arguments.
 """
 
+import weakref
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -94,6 +95,8 @@ class Assembler:
         self.outcomes: list[tuple[int, int]] = []
         self._code: list[Operand] = []
         self._most_operands = 1
+        self._alive: dict[int, tuple[object, int]] = {}
+        self._dead: list[object] = []
         self._kept: list[object] = []
         self._known: dict[int, tuple[object, Operand]] = {}
 
@@ -113,8 +116,15 @@ class Assembler:
         return target << 1
 
     def add_to(self, register: int, kind: Kind, *operands: Operand) -> None:
+        while self._dead:
+            self._code += Kind.DROP, 0, self._alive.pop(id(self._dead.pop(0)))[1] >> 1, 0
         self._most_operands = max(self._most_operands, len(operands))
         self._code += (kind, 0, register >> 1, len(operands), *operands)
+
+    def drop_with(self, owner: object, register: int) -> None:
+        """The callback is a built-in, since Ctrl-C would be lost in a Python one."""
+        watch = weakref.ref(owner, self._dead.append)
+        self._alive[id(watch)] = watch, register
 
     def add_outcome(self, kind: Kind, *operands: Operand) -> int:
         register = self.add(kind, *operands)

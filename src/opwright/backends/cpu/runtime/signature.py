@@ -14,7 +14,7 @@ from opwright.backends.cpu.runtime.dlpack import Tensors
 from opwright.backends.cpu.runtime.rehearsal import Rehearsal, StandIn
 from opwright.backends.meta import Meta
 from opwright.core.parameters import Array
-from opwright.core.symbols import Guard
+from opwright.core.symbols import LIMIT, Guard
 
 
 class Signed(NamedTuple):
@@ -33,6 +33,11 @@ class Flag(IntFlag):
     OVERLAPS_OUT = 2
     IS_OUT = 4
     """It is `out`, or the same view of the same memory."""
+
+
+def is_size(value: object) -> bool:
+    """A larger integer, such as a hash's multiplier, is part of the signature."""
+    return type(value) is int and abs(value) < LIMIT
 
 
 class _Leaf(NamedTuple):
@@ -54,7 +59,7 @@ class Arguments:
             for value in argument if is_sequence else (argument,):
                 dtype = value.dtype if type(value) is np.ndarray else tensors and tensors.dtype_of(value)
                 own = next(flags)
-                count = type(value) is int if dtype is None else value.ndim * (1 + (own & Flag.STRIDED))
+                count = is_size(value) if dtype is None else value.ndim * (1 + (own & Flag.STRIDED))
                 self._leaves.append(_Leaf(value, dtype, own, register, range(register + 1, register + 1 + count)))
                 register += 1 + count
         self.sizes = {register: frame[register] for leaf in self._leaves for register in leaf.sizes}
@@ -71,6 +76,7 @@ class Arguments:
             return constant[register]
 
         found: list[Any] = []
+        rehearsal.is_in_place = any(leaf.flags & Flag.OVERLAPS_OUT for leaf in self._leaves[1:])
         for leaf in self._leaves:
             if leaf.dtype is None:
                 found.append(size_in(leaf.sizes[0], signed=True) if leaf.sizes else leaf.value)

@@ -143,7 +143,7 @@ def sign(
             elif kind == api.int_type:
                 sizes[0], detail, used = call_function(api.PyLong_AsLongLongAndOverflow, item, overflow), 0, 1
                 if overflow[0] or not is_within_limit(sizes[0]):
-                    return 0, 0
+                    detail, used = _canonical(api, canonical, item), 0
             elif kind == api.str_type or objects.type_of(kind) == api.dtype_metaclass:
                 detail = _canonical(api, canonical, item)
             words[end], words[end + 1], words[end + 2], frame[registers] = kind, detail, flags, item
