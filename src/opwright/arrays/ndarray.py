@@ -251,11 +251,11 @@ def _plan_with_out(
     return into_out
 
 
-def _same_view(a: Array, b: Array) -> bool:
+def _same_view(a: Any, b: Any) -> bool:
     """In a rehearsal, the same view has the same stand-in."""
     if a is b or type(a) is StandIn or type(b) is StandIn:
         return a is b
-    return np.may_share_memory(a, b) and a.dtype == b.dtype and a.__array_interface__ == b.__array_interface__
+    return bool(np.may_share_memory(a, b) and a.dtype == b.dtype and a.__array_interface__ == b.__array_interface__)
 
 
 def _detached(array: Array) -> Array:

@@ -129,8 +129,8 @@ class Replayer:
         if _made_canonical(known):
             return True
         given = Arguments(arguments, signature, frame[: miss.arguments].tolist(), self._tensors)
-        _, signed, tree = self._trees.get(miss.key, (None, signature, None))
-        tree = tree if np.array_equal(signed, signature) else None
+        _, signed, found = self._trees.get(miss.key, (None, signature, None))
+        tree: Any = found if np.array_equal(signed, signature) else None
         constant = given.sizes if tree is None else tree.constant_with(given.sizes)
         grows = tree is not None and constant == tree.constant and tree.misses < _MOST_MISSES
         if grows and tree.bytes > _MOST_TREE_BYTES and len(tree.scripts) > _FEWEST_SCRIPTS:
