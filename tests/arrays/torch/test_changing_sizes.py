@@ -9,6 +9,7 @@ from opwright.arrays.torch.calls import tensors_in
 from opwright.backends.cpu.runtime import dlpack, replay
 from opwright.backends.cpu.runtime.rehearsal import Rehearsal
 from opwright.core.handlers import forget_plans
+from opwright.loops import Unstack
 
 CALLS = SIZED | {
     "gather": lambda x: ow.gather(x, ow.Groups(ids_for(x).flip(0), size=len(x))),
@@ -85,3 +86,26 @@ def test_another_view_of_out_gets_its_own_gradient():
         alias = y.detach().requires_grad_()
         ow.subtract(y, alias, out=y).sum().backward()
         assert (x.grad.tolist(), alias.grad.tolist()) == ([1] * rows, [-1] * rows)
+
+
+def test_an_operator_with_one_output_and_a_sequence_of_others(monkeypatch):
+    monkeypatch.setattr("opwright.core.registry.FUNCTIONS", {})
+    floats = ow.DTypeVar("floats")
+
+    @ow.operator(
+        inputs={"x": floats},
+        outputs={"first": floats, "rest": ow.Output(floats, presence="dynamic")},
+        shape=lambda x: (x.shape[:1], [x.shape[:1]] * 2),
+        lower=lambda x: Unstack(x, 1),
+        oracle=lambda x: (x[:, 0], (x[:, 1], x[:, 2])),
+        gradients={"x": lambda grad: ow.pack([grad[0], *grad[1]], axis=1)},
+        cases=[],
+    )
+    def three_columns(x):
+        """The first, and the other two."""
+
+    for rows in (2, 4, 5):
+        x = torch.ones(rows, 3, requires_grad=True)
+        first, (second, third) = three_columns(x)
+        (first + 2 * second + 3 * third).sum().backward()
+        assert x.grad.tolist() == [[1, 2, 3]] * rows

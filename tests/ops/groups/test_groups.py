@@ -29,6 +29,14 @@ def test_groups_from_offsets():
     assert ow.group_reduce([], ow.Groups([], size=2), reduce="count", fill=9).tolist() == [9, 9]
 
 
+@pytest.mark.parametrize("count", [2, 4096, 4098, 9000])
+def test_only_ids_in_order_need_no_order(count):
+    ids = np.arange(count)
+    assert ow.Groups(ids, size=np.array(count)).order is None
+    ids[-2:] = ids[-2:][::-1]
+    assert ow.Groups(ids, size=count).order.tolist() == ids.tolist()
+
+
 def test_groups_cannot_be_changed():
     ids, offsets = np.array(IDS, np.int32), np.array([0, 2, 5], np.int32)
     made = ow.Groups(ids, size=4), ow.Groups.from_offsets(offsets), pickle.loads(pickle.dumps(ow.Groups(ids, size=4)))
