@@ -19,7 +19,7 @@ def test_no_long_axis_is_fixed(compiler, function):
     compiler("gpu_series.no_long_axis_is_fixed", function.__name__)
 
 
-@pytest.mark.parametrize("check", ["integers_of_every_kind", "groups_and_gradients"])
+@pytest.mark.parametrize("check", ["integers_of_every_kind", "groups_and_gradients", "fused_functions"])
 def test_launches(compiler, check):
     compiler(f"gpu_series.{check}")
 
@@ -27,3 +27,12 @@ def test_launches(compiler, check):
 @pytest.mark.parametrize("check", ["new_sizes", "a_replay_names_its_own_bound", "sizes_as_operands"])
 def test_answers(device, check):
     device(f"gpu_programs.{check}")
+
+
+def test_a_fused_function_serves_new_sizes(device):
+    device("gpu_graphs.a_fused_function_serves_new_sizes")
+
+
+def test_a_graph_reads_its_open_sizes(device):
+    pytest.importorskip("onnx")
+    device("gpu_graphs.a_graph_reads_its_open_sizes")

@@ -78,6 +78,19 @@ def groups_and_gradients():
     _compare(calls)
 
 
+def fused_functions():
+    @ow.fuse
+    def normalised(x, scale):
+        return x * ow.rsqrt(ow.mean(x * x, axis=1, keepdims=True) + 1e-6) * scale
+
+    rows = np.random.default_rng(0).integers(1100, 2000, 30).tolist()
+    calls = [partial(normalised, torch.zeros(each, 48), torch.zeros(48)) for each in rows]
+    _compare(calls)
+    with mock.patch.object(Rehearsal, "script", autospec=True, side_effect=Rehearsal.script) as script:
+        launches_of([*calls[:20], script.reset_mock, *calls[20:]])
+    assert not script.called
+
+
 def no_long_axis_is_fixed(name):
     scripts, index, script = [], Symbol.__index__, Rehearsal.script
 

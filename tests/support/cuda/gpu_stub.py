@@ -43,15 +43,15 @@ def _answer(name, programs, arguments):
 
 @contextmanager
 def stub_card(log):
-    """Each launch is added to the log, unless that is None."""
+    """Each launch is added to the log. With None, it costs as little as can be."""
 
     def warmup(kernel, *arguments, grid, **options):
         _, specialisation, rest = kernel.device_caches[90][-1](*arguments, **options)
         compiled_for = log is not None and str(_described([specialisation, sorted(rest.items())]))
 
         def run(*given):
-            _answer(kernel.__name__, given[0], passed := given[_SETTINGS:])
             if log is not None:
+                _answer(kernel.__name__, given[0], passed := given[_SETTINGS:])
                 passed = [_without_addresses(x, kind) for x, (kind, _) in zip(passed, specialisation, strict=True)]
                 log.append(Launched(kernel.__name__, compiled_for, given[:3], passed))
 

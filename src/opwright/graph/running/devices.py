@@ -11,6 +11,7 @@ from opwright.arrays import ndarray
 from opwright.backends import Step, cpu
 from opwright.backends.cpu.memory_order import in_memory_order
 from opwright.backends.cpu.runtime.rehearsal import StandIn, made
+from opwright.backends.cpu.runtime.replay import Replayer
 from opwright.backends.meta import Meta
 from opwright.backends.parts import views_of
 from opwright.core.dtypes import as_dtype
@@ -37,6 +38,9 @@ class Device:
     """Whether its loops can compute an input as they load it."""
     keeps_order: bool = False
     """Whether a result that no kernel reads may lie in memory as its inputs do."""
+    is_card: bool = False
+    """Whether its steps raise in the middle of a replay, and uploads wait."""
+    new_replayer: Callable[[], Replayer] = Replayer
 
 
 def launcher(device: Device, loop: Loop, results: Sequence[Spec], keeps_order: bool, inputs: Sequence[Any]) -> Launch:

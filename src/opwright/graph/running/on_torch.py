@@ -1,7 +1,6 @@
 """Graphs on PyTorch tensors. To autograd a whole graph is one step, whose backward pass is a graph too."""
 
 from collections.abc import Hashable, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -11,7 +10,8 @@ import torch
 
 from opwright.arrays.torch import kernels
 from opwright.arrays.torch.state import TENSORS, is_ordinary, mode
-from opwright.arrays.torch_dtypes import from_numpy, to_numpy, torch_dtype
+from opwright.arrays.torch_dtypes import from_numpy, to_numpy
+from opwright.backends.cpu.runtime.rehearsal import in_python
 from opwright.backends.cpu.runtime.replay import Replayer
 from opwright.core.dtypes import as_dtype
 from opwright.core.parameters import Array
@@ -30,7 +30,7 @@ def engine_for(arrays: Sequence[Any]) -> Engine:
     device, recording = kernels.device_of(placed or tensors), mode()
     if recording is None or not all(map(is_ordinary, tensors)):
         return _watched(device)
-    return _direct(device, bool(recording))
+    return _direct(device, bool(recording), any(map(kernels.takes_cuda_path, tensors)))
 
 
 def upload(device: Any, array: Array) -> Any:
@@ -50,17 +50,20 @@ def _watched(device: Any) -> Engine:
     return NodeByNode(partial(upload, device), on_host, torch.Tensor.detach, _dense_copy)
 
 
+@cache
 def card(device: Any) -> Device:
     from opwright.arrays import cuda
 
     return Device(
         prepare=cuda.prepare,
-        allocator=lambda spec: partial(torch.empty, spec.sizes, dtype=torch_dtype(spec.dtype), device=device),
+        allocator=partial(cuda.allocator, device),
         upload=partial(upload, device),
-        copy=_dense_copy,
-        reshape=torch.Tensor.reshape,
-        broadcast=torch.Tensor.expand,
+        copy=partial(in_python, _dense_copy),
+        reshape=partial(in_python, torch.Tensor.reshape),
+        broadcast=partial(in_python, torch.Tensor.expand),
         streams=False,
+        is_card=True,
+        new_replayer=partial(Replayer, TENSORS),
     )
 
 
@@ -74,13 +77,13 @@ def on_cpu(inputs: Sequence[Value], outputs: Sequence[Value], fuse: bool) -> Run
 
 
 class _Direct(Engine):
-    def __init__(self, device: Any, recording: bool) -> None:
-        self.device, self.recording, self.on_card = device, recording, device.type != "cpu"
+    def __init__(self, device: Any, recording: bool, on_card: bool) -> None:
+        self.device, self.recording, self.on_card = device, recording, on_card
 
     def run(self, runner: Runner, arrays: Sequence[Any], sizes: Sequence[int]) -> list[Any]:
         tensors = [upload(self.device, each) if type(each) is np.ndarray else each for each in arrays]
         if self.on_card:
-            tensors = [kernels.moved_scalar(each, self.device) if each.is_cpu else each for each in tensors]
+            tensors = [x if kernels.takes_cuda_path(x) else kernels.moved_scalar(x, self.device) for x in tensors]
         if self.recording and any(each.requires_grad for each in tensors):
             return list(_Recorded.apply(self, runner, sizes, *tensors))
         return runner.run_on(self, tensors, sizes)
@@ -91,7 +94,7 @@ class _Direct(Engine):
         )
 
     def new_replayer(self) -> Replayer | None:
-        return None if self.on_card or TENSORS is None else Replayer(TENSORS)
+        return None if TENSORS is None else Replayer(TENSORS)
 
     def layout(self, x: Any) -> Hashable:
         return x.dtype, x.shape, x.stride()
@@ -100,16 +103,9 @@ class _Direct(Engine):
         return on_host(array)
 
     def compile(self, inputs: Sequence[Value], outputs: Sequence[Value], *, fuse: bool, fresh: bool) -> Run:
-        return (self._on_card if self.on_card else on_cpu)(inputs, outputs, fuse)
-
-    def _on_card(self, inputs: Sequence[Value], outputs: Sequence[Value], fuse: bool) -> Run:
-        program = Program(card(self.device), inputs, outputs, fuse=fuse, fresh=True)
-
-        def run(tensors: Sequence[Any]) -> list[Any]:
-            with torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext():
-                return program([each.detach() for each in tensors])
-
-        return run
+        if self.on_card:
+            return Program(card(self.device), inputs, outputs, fuse=fuse, fresh=True)
+        return on_cpu(inputs, outputs, fuse)
 
 
 _direct = cache(_Direct)

@@ -6,7 +6,7 @@ from typing import Any
 from opwright.backends.cpu.runtime.rehearsal import StandIn, asking, made
 from opwright.backends.meta import Meta
 from opwright.core.errors import OpError
-from opwright.core.symbols import varies
+from opwright.core.symbols import fixed, varies
 from opwright.graph.building.value import Value
 from opwright.graph.running.devices import Device, Launch, launcher
 from opwright.graph.running.schedule import Kernel, schedule
@@ -48,7 +48,7 @@ class Program:
     def __call__(self, arrays: Sequence[Any]) -> list[Any]:
         slots, number = [*arrays, *self.start], 0
         for place, value in self.from_sizes:
-            slots[place] = _made_from_sizes(value)
+            slots[place] = _made_from_sizes(self.device, value)
         try:
             for number, (reads, writes, dropped) in enumerate(self.places):
                 inputs = [slots[place] for place in reads]
@@ -70,12 +70,16 @@ class Program:
         if kernel.loop is None:
             (source,), (result,) = kernel.reads, kernel.writes
             launch = _viewer(device.reshape if result.size == source.size else device.broadcast, result.sizes)
-        elif asking() and ((self.is_long and _has_regimes(kernel)) or not all(map(_has_known_layout, inputs))):
+        elif asking() and self._needs_own_script(kernel, inputs):
             launch = as_subroutine(device, kernel, keeps_order)
         else:
             launch = launcher(device, kernel.loop, [each.spec for each in kernel.writes], keeps_order, inputs)
         self.launches[number] = launch
         return launch
+
+    def _needs_own_script(self, kernel: Kernel, inputs: Sequence[Any]) -> bool:
+        """On a card, that is what puts the kernel's name in its errors."""
+        return self.device.is_card or (self.is_long and _has_regimes(kernel)) or not all(map(_has_known_layout, inputs))
 
 
 def _viewer(view: Callable[[Any, tuple[int, ...]], Any], shape: tuple[int, ...]) -> Launch:
@@ -91,11 +95,12 @@ def _has_known_layout(array: Any) -> bool:
     return type(array) is not StandIn or array.meta is not None
 
 
-def _made_from_sizes(value: Value) -> Any:
+def _made_from_sizes(device: Device, value: Value) -> Any:
     assert value.node.maker is not None
-    return made(
-        Meta(value.sizes, value.dtype.numpy), value.node.maker, value.node.attributes["sizes"], value.dtype.numpy
-    )
+    arguments = value.node.attributes["sizes"], value.dtype.numpy
+    if device.is_card:  # A CUDA graph could not capture an upload, so the script keeps one for these very sizes.
+        return device.upload(value.node.maker(*fixed(arguments)))
+    return made(Meta(value.sizes, value.dtype.numpy), value.node.maker, *arguments)
 
 
 def _owned(kernels: Sequence[Kernel], outputs: Sequence[Value]) -> list[bool]:

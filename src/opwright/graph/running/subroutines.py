@@ -11,7 +11,6 @@ from operator import itemgetter
 from typing import Any
 
 from opwright.backends.cpu.runtime.rehearsal import in_python, made
-from opwright.backends.cpu.runtime.replay import Replayer
 from opwright.backends.meta import Meta
 from opwright.core.dtypes import DType
 from opwright.core.errors import OpError
@@ -57,7 +56,7 @@ class _Filling(pickle.Unpickler):
 class _Subroutine:
     def __init__(self, device: Device, template: _Template) -> None:
         self._device, self._text, self._objects = device, template.text, template.objects
-        self._replayer = Replayer()
+        self._replayer = device.new_replayer()
 
     def call(self, name: str, label: str, arrays: Sequence[Any], sizes: Sequence[int]) -> Sequence[Any]:
         try:

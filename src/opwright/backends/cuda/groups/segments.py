@@ -387,7 +387,7 @@ def prepare_fold(
         (ceil_div(2 * chunks, shape.segments) + ceil_div(segments, shape.segments)) * ceil_div(columns, shape.columns),
         *(*sizes, values.shape[axis], slice_layout(values, axis)),
         tuple(map(compiled_in, (*strides, greater(1, inner // heads)))),
-        slice_layout(weights, 0) if heads > 1 else None,
+        slice_layout(weights, 0) if weights and heads > 1 else None,
         threads=tile("groups.threads"),
         **shared,
         STEP=functions.step,

@@ -152,7 +152,7 @@ def _fold(
 
 def _identity(combine: str, wide: DType, truth: bool) -> int:
     low, high = (0, 1) if truth else (-math.inf, math.inf) if wide.kind == "float" else wide.limits
-    return constant_word(constant({"add": 0, "multiply": 1, "minimum": high, "maximum": low}[combine], wide))
+    return int(constant_word(constant({"add": 0, "multiply": 1, "minimum": high, "maximum": low}[combine], wide)))
 
 
 def _folder(source: Meta, axes: Sequence[int], combine: str, dtype: DType, divisor: int = 1) -> Callable[..., None]:

@@ -101,7 +101,7 @@ def _addressed(arguments: tuple[Any, ...], traits: list[Any]) -> list[Any]:
 
 def _device_among(arguments: tuple[Any, ...]) -> int:
     """A fault record lies on the host, and may come first."""
-    return max(each.get_device() for each in arguments if isinstance(each, Tensor))
+    return int(max(each.get_device() for each in arguments if isinstance(each, Tensor)))
 
 
 class Launcher:
