@@ -1,7 +1,8 @@
 """Reductions by group, and scatters, which are sums by group that start from a target.
 
-An *entry* is one slice with its id. A *fold* (`scalar/folds.py`) takes a group's entries into a small state, a *strip*
-of columns at a time, which is one vector wide. In memory, the state of a strip is a *cell*.
+A *slice* is the elements at one index of the axis, and an *entry* is one slice with its id. A *fold*
+(`scalar/folds.py`) takes a group's entries into a small state, a *strip* of columns at a time, which is one vector wide.
+In memory, the state of a strip is a *cell*.
 
 | Operators | Planner | Runs |
 |---|---|---|
@@ -13,9 +14,10 @@ of columns at a time, which is one vector wide. In memory, the state of a strip 
 
 | Strategy | For | Planner | Kernel |
 |---|---|---|---|
-| Tables: each entry goes into its group's cells | Narrow slices, few groups | `tables.py` | `tables_kernel.tables` |
-| Segments: sort, then finish one group at a time | Wide slices, sorted ids | `segments.py` | `segments_kernel.slices` |
+| Tables: each entry goes to its group | Slices to 96 bytes, or few groups | `tables.py` | `tables_kernel.tables` |
+| Segments: sort, then finish one group at a time | Others; sorted ids | `segments.py` | `segments_kernel.slices` |
 | The same, with vectors along a group | Sorted single elements | `segments.py` | `segments_kernel.runs` |
 
-`folding.py` and `folding_kernel.py` hold what the strategies share, and `cells_kernel.py` the tables themselves.
+`folding.py` and `folding_kernel.py` hold what the strategies share, and `cells_kernel.py` the tables themselves,
+whose `finish` stores the results. With many entries, threads fill *partial tables*, which are then merged.
 """

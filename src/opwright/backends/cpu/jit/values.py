@@ -70,6 +70,8 @@ def repeat_while(
 def _operator(primitive: str, *, reflected: bool = False) -> Callable[["Vector", Any], "Vector"]:
     def method(self: "Vector", other: Any) -> "Vector":
         operands = self, self.like(other)
+        if operands[1].lanes != self.lanes:
+            raise TypeError(f"{self.lanes} lanes meet {operands[1].lanes}; a word has 0, and `simd.splat` spreads it")
         return apply_primitive(primitive, *(operands[::-1] if reflected else operands))
 
     return method

@@ -1,12 +1,14 @@
 """Pooling and its gradients. `strategies.py` takes the first row that suits a loop, seen as `planes.py` describes.
 
+A *plane* is the pooled axes of one item, and a *tap* is one element of a window.
+
 | Loops | Regime | Planner | Kernel |
 |---|---|---|---|
 | All | Many planes of a few elements | `small_planes.py` | `small_planes_kernel.pool` |
-| `WindowMean`, `WindowMax` | Small windows | `unrolled.py` | `unrolled_kernel.pool` |
-| `WindowMean`, `WindowMax` | Any | `separable.prepare_pool` | `separable_kernel.pool` |
-| `WindowSpread` | Any | `separable.prepare_spread` | `spread_kernel.spread` |
-| `WindowArgmax`, `WindowTake`, `WindowPut` | Any | `separable.prepare_argmax` | `argmax_kernel.argmax` |
+| Means, maxima | Up to 25 taps, 8 an axis; or size and stride 9 to 256 | `unrolled.py` | `unrolled_kernel.pool` |
+| Means, maxima | Otherwise | `separable.prepare_pool` | `separable_kernel.pool` |
+| `WindowSpread` | Otherwise | `separable.prepare_spread` | `spread_kernel.spread` |
+| `WindowArgmax`, `WindowTake`, `WindowPut` | Otherwise | `separable.prepare_argmax` | `argmax_kernel.argmax` |
 
 `avg_pool*` lower to `WindowMean`, their gradients to `WindowSpread`, and `max_pool1d` and `max_pool2d` to `WindowMax`.
 `max_pool_indices`, `max_pool_take` and `max_pool_backward` lower to the three loops of the last row.

@@ -17,5 +17,6 @@ The arithmetic of each reduction is a class in `folds_kernel.py`. The loop aroun
 | columns       | Any other axis than the last              | `tiling_kernel._columns`     |
 | ... across    | Float sums down columns, in a row's order | `reduce_kernel._fold_across` |
 
-All three planners see their input through `views.py`, and divide the work by `tiling.py`.
+`cumsum` has loops of its own, `_Scanner.rows` and `_Scanner.columns`. All three planners see their input through
+`views.py`, and divide the work by `tiling.py`, which defines tiles, segments and patches.
 """
