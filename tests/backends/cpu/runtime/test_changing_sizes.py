@@ -3,6 +3,7 @@
 import gc
 import hashlib
 import json
+import traceback
 import tracemalloc
 import zlib
 
@@ -87,15 +88,18 @@ def test_no_long_axis_is_fixed(function, monkeypatch):
     """Each of its lengths would need a script of its own."""
 
     def fixing(symbol, index=Symbol.__index__):
-        assert symbol.example <= 300 or symbol.low == symbol.high
+        if symbol.example > 300 and symbol.low < symbol.high:
+            fixed_at.append(traceback.format_stack(limit=4))
         return index(symbol)
 
+    fixed_at = []
     monkeypatch.setattr(Symbol, "__index__", fixing)
     monkeypatch.setattr(Symbol, "__int__", fixing)
     for problem in series_of(function.__name__, 0, 12, (20_000, 100_000)):
         # An axis whose length is the number of arrays cannot but be fixed.
         if len(problem.arrays) + len(problem.call(function).outputs) < 100:
             result_of(function.__name__, problem)
+    assert not fixed_at, "".join(fixed_at[0])
 
 
 def test_scripts_and_memory_stay_level_over_many_sizes():

@@ -1,8 +1,8 @@
 """Reductions by group, and scatters, which are sums by group that start from a target.
 
 A *slice* is the elements at one index of the axis, and an *entry* is one slice with its id. A *fold*
-(`scalar/folds.py`) takes a group's entries into a small state, a *strip* of columns at a time, which is one vector wide.
-In memory, the state of a strip is a *cell*.
+(`scalar/folds.py`) takes a group's entries into a small state, a *strip* of columns at a time, which is one vector
+wide. In memory, the state of a strip is a *cell*.
 
 | Operators | Planner | Runs |
 |---|---|---|

@@ -32,6 +32,8 @@ _MOST_TREE_BYTES, _FEWEST_SCRIPTS = 8 << 20, 64
 _MOST_MISSES = 4096
 # After so many new starts, each for one more size that varies, all sizes are taken to.
 _MOST_STARTS = 6
+# Past this many, a float probably changes on every call. A signature is then rehearsed only if it comes again.
+_MANY_SIGNATURES = 256
 _LINK, _GUARD_WORDS = Instruction._fields.index("link"), len(Instruction._fields) + 2
 _canonical: dict[Any, Any] = new_plan_cache()
 """Equal dtypes, strings and huge integers have one address in signatures."""
@@ -100,6 +102,7 @@ class Replayer:
 
     def __init__(self, tensors: Tensors | None = None) -> None:
         self._tensors, self._trees = tensors, new_plan_cache()
+        self._met_once: dict[object, object] = {}
         self.array_types = (np.ndarray, *(tensors.types if tensors else ()))
         self.replay: Callable[..., Any] = _never
         """A built-in function of the arguments. It gives None for a call that needs `run`."""
@@ -131,6 +134,9 @@ class Replayer:
         given = Arguments(arguments, signature, frame[: miss.arguments].tolist(), self._tensors)
         _, signed, found = self._trees.get(miss.key, (None, signature, None))
         tree: Any = found if np.array_equal(signed, signature) else None
+        if tree is None and len(self._trees) >= _MANY_SIGNATURES and miss.key not in self._met_once:
+            keep_plan(self._met_once, miss.key, None)
+            return False
         constant = given.sizes if tree is None else tree.constant_with(given.sizes)
         grows = tree is not None and constant == tree.constant and tree.misses < _MOST_MISSES
         if grows and tree.bytes > _MOST_TREE_BYTES and len(tree.scripts) > _FEWEST_SCRIPTS:
