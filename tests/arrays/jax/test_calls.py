@@ -109,12 +109,13 @@ def test_a_bad_index_is_an_error(index):
         ow.index_add(x, indices, jnp.ones(2))
     for failing in (
         lambda: jax.jit(ow.index_add)(x, indices, jnp.ones(2)),
-        lambda: jax.jit(jax.grad(lambda x: ow.gather(x, indices).sum()))(x),
         lambda: jax.vmap(ow.gather, (None, 0))(x, indices[None]),
         lambda: jax.jit(ow.index_add)(jnp.zeros((3, 0)), indices, jnp.ones((2, 0))),
     ):
         with pytest.raises(CALLBACK_ERRORS, match=message):
             failing().block_until_ready()
+    with pytest.raises(CALLBACK_ERRORS, match=f"ids holds {index} at position 1"):  # Only the gradient is computed.
+        jax.jit(jax.grad(lambda x: ow.gather(x, indices).sum()))(x).block_until_ready()
 
 
 @MODES
