@@ -1,7 +1,6 @@
 """The constants that describe the machine. They decide speed alone: none may change a result's bits.
 
-Those that fix the order of a sum are in `sum_order.py`. A cache's size may reach a kernel only as a run-time word,
-since compiled code is shared by all machines with the same CPU model.
+Those that fix the order of a sum are in `sum_order.py`.
 """
 
 from pathlib import Path

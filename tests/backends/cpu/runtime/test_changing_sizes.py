@@ -3,6 +3,7 @@
 import gc
 import hashlib
 import json
+import sys
 import traceback
 import tracemalloc
 import zlib
@@ -84,6 +85,19 @@ def test_a_series_of_sizes_gives_the_bits_of_a_process_with_no_replays(function,
         print(json.dumps(digests({function.__name__!r}, {exhaustive})))
     """
     assert found == json.loads(run_python(source, OPWRIGHT_REPLAY=0))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists its caches")
+def test_the_smallest_caches_change_no_bit(exhaustive):
+    names = ["group_reduce", "index_add", "sum", "avg_pool1d", *["softmax", "cumsum", "transpose", "add"] * exhaustive]
+    source = f"""
+        import json, pathlib
+        read_text = pathlib.Path.read_text
+        pathlib.Path.read_text = lambda path, *a, **k: "1K" if path.name == "size" else read_text(path, *a, **k)
+        from backends.cpu.runtime.test_changing_sizes import digests
+        print(json.dumps([digests(name, {exhaustive}) for name in {names}]))
+    """
+    assert [digests(name, exhaustive) for name in names] == json.loads(run_python(source))
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)

@@ -156,7 +156,9 @@ def map_layout(
     accesses = [_access(loop, each, lanes) for each in operands]
     gathered_modes = ("each", "cyclic") if piecemeal else ("each",)
     gathers = any(each.mode in gathered_modes and not each.elements.is_dense for each in accesses)
-    if gathers and not (streaming or spread) and (lines := _lines(loop, expression, operands)):
+    # Along a line, work on an operand that is constant there, such as a divisor's, is done once.
+    has_long_runs = any(run >= _LEAST_PLANE for run in runs)
+    if (gathers or has_long_runs) and not (streaming or spread) and (lines := _lines(loop, expression, operands)):
         return Words(lines)
     return Words(_spans(loop, expression, operands, accesses, lanes)._replace(streaming=streaming, spread=spread))
 

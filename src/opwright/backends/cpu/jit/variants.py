@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from opwright.backends.cpu.jit import cache as disk
+from opwright.backends.cpu.machine import L1_BYTES, L2_BYTES, L3_BYTES
 from opwright.core import forks
 
 _PACKAGE = Path(__file__).parents[3]
@@ -134,14 +135,14 @@ def _source_digest(kernel_module: str) -> str:
 
 @cache
 def _environment() -> str:
-    """All else that machine code depends on: LLVM, the CPU, the checks and Python's object layout."""
+    """All else that machine code depends on: LLVM, the CPU and its caches, the checks and Python's object layout."""
     with _lock, _interrupt_deferred():
         import llvmlite
 
         from opwright.backends.cpu.jit.target import cpu
 
         target = llvmlite.__version__, llvmlite.binding.get_process_triple(), cpu()
-    return repr((target, CHECKS_BOUNDS, object.__basicsize__, tuple.__basicsize__))
+    return repr((target, L1_BYTES, L2_BYTES, L3_BYTES, CHECKS_BOUNDS, object.__basicsize__, tuple.__basicsize__))
 
 
 @cache
