@@ -84,10 +84,8 @@ class Symbol:
         self.low, self.high = low, high
         """The bounds that the guards so far imply. A comparison which they decide needs no guard."""
 
-    @property
-    def __class__(self) -> type:  # type: ignore[override]
-        """So `isinstance` takes it for an integer."""
-        return int
+    __class__: Any = property(lambda _: int)
+    """So `isinstance` takes it for an integer."""
 
     def __getattr__(self, name: str) -> Any:
         if not hasattr(int, name):

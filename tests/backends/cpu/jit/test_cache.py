@@ -77,10 +77,10 @@ def test_code_for_one_target_is_not_served_to_another(filled, other):
     source = f"""
         import os, llvmlite, llvmlite.binding as llvm
         {other}
-        from opwright.backends.cpu.runtime.replay import REPLAY
-        print(REPLAY.is_cached())
+        from opwright.backends.cpu.jit.variants import Variant
+        print(Variant("elementwise.map_kernel.by_spans").is_cached())
     """
-    assert list(filled.glob("*replay_kernel.replay-*"))
+    assert list(filled.glob("elementwise.map_kernel.by_spans-*"))
     assert run_python(source, OPWRIGHT_CACHE_DIR=filled) == "False"
 
 
