@@ -31,21 +31,23 @@ from opwright.loops.pooling import (
 )
 from opwright.loops.products import MatrixProduct
 from opwright.loops.reductions import Combine, Locate, Reduce, Scan, Softmax
+from opwright.loops.rowwise import RowWise, Stage, broadcast_extent, folded_extent, is_stage, size_of
 from opwright.loops.search import NearestCodes, TopK
 from opwright.loops.selection import Compress, Coordinates, FindRuns, Repeat
 from opwright.scalar.folds import GIVE_FLOATS, Reduction
 
 Written = Sequence[Spec]
+Writes = Callable[[Any, Written], Written]
 
 _FLOATS = ("float",)
 _INTEGERS = ("int", "uint")
 _REAL = (*_FLOATS, *_INTEGERS, "bool")
 
 
-def _checks(*kinds: type) -> Callable[[Callable[[Any, Written], Written]], None]:
+def _checks(*kinds: type) -> Callable[[Writes], Writes]:
     """Register a function of a loop and the declared outputs."""
 
-    def register(writes: Callable[[Any, Written], Written]) -> None:
+    def register(writes: Writes) -> Writes:
         def check(loop: Any, call: Call) -> None:
             try:
                 _check_inputs(loop.tensors_read if isinstance(loop, Map) else loop.inputs, call)
@@ -60,6 +62,7 @@ def _checks(*kinds: type) -> Callable[[Callable[[Any, Written], Written]], None]
 
         for kind in kinds:
             check_loop.register(kind, check)
+        return writes
 
     return register
 
@@ -349,6 +352,55 @@ def _softmax(loop: Softmax, _: Written) -> Written:
     _of_kind(_FLOATS, loop.source)
     _from_front(loop.axis, loop.source)
     return (loop.source,)
+
+
+@_checks(RowWise)
+def _row_wise(loop: RowWise, _: Written) -> Written:
+    for size in loop.around:
+        _within("a size of the rows", size, 1)
+    known: dict[str, Spec] = {}
+    for spec, extent, spread in loop.operands:
+        _of_kind(_REAL, spec)
+        whole = spec if spread is None else Spec(_broadcast(spread, spec, spec.sizes), spec.dtype)
+        _one_of(f"the size of {spec.name}", whole.size, [size_of(extent, loop.around)])
+        known[spec.name] = spec
+    for stage in loop.stages:
+        _check_stage(stage, loop, known)
+        if stage.result.name in known:
+            raise ShapeError("a stage's result", f"is named {stage.result.name!r}", "a name of its own")
+        known[stage.result.name] = stage.result
+    results = {stage.result.name: stage.result for stage in loop.stages}
+    for spec in loop.outputs:
+        if results.pop(spec.name, None) != spec:
+            raise ShapeError("an output", f"is {spec.name!r}", "the result of a stage, once")
+    return loop.outputs
+
+
+def _check_stage(stage: Stage, whole: RowWise, known: dict[str, Spec]) -> None:
+    loop, name = stage.loop, f"the stage that gives {stage.result.name}"
+    if not is_stage(loop):
+        raise ShapeError(name, f"is a {type(loop).__name__}", "a Reduce, or a plain Map")
+    (_map if isinstance(loop, Map) else _reduce)(loop, [])
+    extents = ["each", "row"] if isinstance(loop, Map) else [folded_extent(loop, whole.around)]
+    _one_of(f"the extent of {name}", stage.extent, extents)
+    _one_of(f"the size of {name}", stage.result.size, [size_of(stage.extent, whole.around)])
+    spreads = {operand.spec.name: operand.spread for operand in whole.operands}
+    for spec in loop.inputs:
+        if spec.name not in known or (spec.size, spec.dtype) != (known[spec.name].size, known[spec.name].dtype):
+            raise ShapeError(name, f"reads {spec.name!r}", "an operand or an earlier result, in its size and dtype")
+        extent = whole.extents[spec.name]
+        if extent == "column" and spec.name not in spreads:
+            raise ShapeError(name, f"reads {spec.name!r}", "no sum across the rows")
+        if isinstance(loop, Reduce):
+            fits = extent == "each" and spec.size == size_of(extent, whole.around)
+        elif extent == "single" or spec.size == loop.size:
+            fits = extent in ("single", stage.extent)
+        elif extent == "each":
+            fits = stage.extent == "each" and spreads.get(spec.name) == loop.shape
+        else:
+            fits = stage.extent == "each" and broadcast_extent(spec.sizes, loop.shape, whole.around) == extent
+        if not fits:
+            raise ShapeError(name, f"reads {spec.name} in shape {spec.shape}", f"one that has the extent {extent!r}")
 
 
 @_checks(MatrixProduct)
