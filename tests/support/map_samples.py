@@ -52,3 +52,13 @@ def pairs(dtype, count, rng):
         y[::6] = y[::6].round()
     grids = np.meshgrid(specials(dtype), specials(dtype))
     return [np.concatenate([each, grid.ravel()]) for each, grid in zip((x, y), grids, strict=True)]
+
+
+def around_float8(float8, dtype):
+    """Every number of a float8 type, every tie between two or with overflow, their neighbours, and the extremes."""
+    numbers = np.arange(128, dtype=np.uint8).view(float8).astype(dtype)
+    numbers = numbers[np.isfinite(numbers)]
+    numbers = np.append(numbers, 2 * numbers[-1] - numbers[-2])
+    x = np.concatenate([numbers, (numbers[1:] + numbers[:-1]) / 2, np.array([np.inf, np.nan, 1e30, 1e-30], dtype)])
+    x = np.concatenate([x, np.nextafter(x, dtype(0)), np.nextafter(x, dtype(np.inf))])
+    return np.concatenate([x, -x])

@@ -22,6 +22,8 @@ class DType:
     """Bytes per element."""
     precision: int = 0
     """Bits in a float's significand, the hidden one included."""
+    has_infinity: bool = field(default=True, kw_only=True)
+    """If not, a float's top exponent holds numbers too. Only all ones mean NaN then, which overflow gives."""
     opaque: np.dtype[Any] | None = field(default=None, kw_only=True)
     """The NumPy dtype of a type with no row, whose bits can only be moved."""
 
@@ -70,25 +72,45 @@ class DType:
         return self.kind in ("int", "uint")
 
     @property
+    def is_float8(self) -> bool:
+        """These are stored, moved and converted, and so are not among the "floats" that operators compute on."""
+        return self.kind == "float" and self.size == 1
+
+    @property
     def limits(self) -> tuple[int, int]:
         """The least and greatest value of an integer type."""
         bits = 8 * self.size
         return (-(1 << bits - 1), (1 << bits - 1) - 1) if self.kind == "int" else (0, (1 << bits) - 1)
 
     @cached_property
+    def bias(self) -> int:
+        """The exponent field of a float type's 1."""
+        return (1 << 8 * self.size - self.precision - 1) - 1
+
+    @cached_property
     def max_exponent(self) -> int:
         """The exponent of a float type's largest finite numbers."""
-        return (1 << 8 * self.size - self.precision - 1) - 1
+        return self.bias + (not self.has_infinity)
+
+    @cached_property
+    def largest(self) -> float:
+        """A float type's largest finite number."""
+        return math.ldexp(2 - math.ldexp(2 if self.has_infinity else 4, -self.precision), self.max_exponent)
+
+    @cached_property
+    def overflow_bits(self) -> int:
+        """The bits that follow those of `largest`: infinity, or else NaN."""
+        return (1 << 8 * self.size - 1) - (1 << self.precision - 1 if self.has_infinity else 1)
 
     def round(self, number: float) -> float:
         """The nearest value of this float type, ties to even, in a single rounding."""
         if isinstance(number, int) and (extra := abs(number).bit_length() - self.precision) > 0:
             number = round(Fraction(number, 1 << extra)) << extra  # Going through float64 would round twice.
         if 0 < abs(number) < 2 << self.max_exponent and self.size < 8:
-            exponent = max(math.frexp(number)[1], 2 - self.max_exponent) - self.precision
+            exponent = max(math.frexp(number)[1], 2 - self.bias) - self.precision
             number = math.copysign(math.ldexp(round(math.ldexp(number, -exponent)), exponent), number)
-        if abs(number) >= 2 << self.max_exponent:
-            return math.inf if number > 0 else -math.inf
+        if abs(number) > self.largest:
+            return math.copysign(math.inf if self.has_infinity else math.nan, 1 if number > 0 else -1)
         return float(number)
 
 
@@ -101,6 +123,8 @@ uint8 = DType("uint8", "uint", 1)
 uint16 = DType("uint16", "uint", 2)
 uint32 = DType("uint32", "uint", 4)
 uint64 = DType("uint64", "uint", 8)
+float8_e4m3fn = DType("float8_e4m3fn", "float", 1, 4, has_infinity=False)
+float8_e5m2 = DType("float8_e5m2", "float", 1, 3)
 float16 = DType("float16", "float", 2, 11)
 bfloat16 = DType("bfloat16", "float", 2, 8)
 float32 = DType("float32", "float", 4, 24)
@@ -114,7 +138,8 @@ UNSIGNED_BY_SIZE = {row.size: row for row in BY_NAME.values() if row.kind == "ui
 
 _GROUPS = {
     "all": tuple(BY_NAME.values()),
-    "floats": tuple(row for row in BY_NAME.values() if row.kind == "float"),
+    "floats": tuple(row for row in BY_NAME.values() if row.kind == "float" and not row.is_float8),
+    "float8": tuple(row for row in BY_NAME.values() if row.is_float8),
     "integers": tuple(row for row in BY_NAME.values() if row.is_integer),
     "complex": tuple(row for row in BY_NAME.values() if row.kind == "complex"),
 }

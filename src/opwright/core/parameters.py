@@ -15,8 +15,8 @@ Presence = Literal["required", "optional", "dynamic"]
 class DTypeVar:
     """One choice among dtypes, shared by every tensor that names it.
 
-    `choices` lists dtypes and the groups "floats", "integers", "complex" and "all", which also admits any other
-    fixed-width NumPy dtype. With `attribute`, that attribute makes the choice; with `rule`, an output's dtype
+    `choices` lists dtypes and the groups "floats", "float8", "integers", "complex" and "all", which also admits any
+    other fixed-width NumPy dtype. With `attribute`, that attribute makes the choice; with `rule`, an output's dtype
     follows from the inputs and attributes that the rule names. With both, the rule decides, and the attribute may
     default to None. With `promotes`, inputs may differ in dtype, and the choice is
     what `promotion.promoted` makes of them.

@@ -104,7 +104,7 @@ def _same(tensor: Spec, shape: Shape, dtype: DType, reason: str) -> None:
 
 def _of_kind(kinds: Sequence[str], *tensors: Spec) -> None:
     for tensor in tensors:
-        if tensor.dtype.kind not in kinds:
+        if ("float8" if tensor.dtype.is_float8 else tensor.dtype.kind) not in kinds:
             raise DTypeError(tensor.name, f"has dtype {tensor.dtype}", f"a dtype of kind {' or '.join(kinds)}")
 
 
@@ -156,7 +156,7 @@ def _broadcast(first: Sequence[int], other: Spec, sizes: Sequence[int]) -> tuple
 
 @_checks(Map)
 def _map(loop: Map, _: Written) -> Written:
-    _of_kind(_REAL, _known(loop.result))
+    _of_kind((*_REAL, "float8"), _known(loop.result))
     _within("lag", loop.lag, 0)
     if loop.repeat != (1, 1):
         outer, inner = loop.repeat

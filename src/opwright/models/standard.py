@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, TensorProto, defs, helper
 
-from opwright.core.dtypes import DType, complex32, float16
+from opwright.core.dtypes import DType, float16
 from opwright.core.operator import Operator
 from opwright.graph.building.node import Node, arguments_of
 from opwright.graph.building.value import Value
@@ -15,7 +15,7 @@ from opwright.models.compose.maths import extremes
 from opwright.models.from_onnx.elementwise import is_plain_exponent
 from opwright.models.from_onnx.probabilities import exponents_summed
 from opwright.models.from_onnx.schemas import schema_of
-from opwright.models.from_onnx.specs import code_of
+from opwright.models.from_onnx.specs import SAVED_AS_BITS, code_of
 from opwright.models.from_onnx.table import MACROS, TRANSLATIONS
 
 OPSET = 21
@@ -181,7 +181,7 @@ _TABLE: dict[str, Callable[..., Any]] = {
 
 def standard_form(node: Node) -> Standard | None:
     assert node.op is not None
-    if any(each.dtype is complex32 or each.shape is None for each in (*node.inputs, *node.outputs)):
+    if any(each.dtype in SAVED_AS_BITS or each.shape is None for each in (*node.inputs, *node.outputs)):
         return None
     if not isinstance(node.op, Operator):
         return _as_it_came(node)

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import AttributeProto, ModelProto, TensorProto, helper
 
 import opwright
-from opwright.core.dtypes import as_dtype, complex32
+from opwright.core.dtypes import as_dtype
 from opwright.core.errors import DTypeError
 from opwright.core.function import declaration
 from opwright.core.parameters import Array
@@ -19,7 +19,7 @@ from opwright.graph.building.value import Value
 from opwright.graph.graph import Graph
 from opwright.models import own_domain, standard
 from opwright.models.files import replacing
-from opwright.models.from_onnx.specs import ANY_RANK, COMPLEX32, code_of, type_of
+from opwright.models.from_onnx.specs import ANY_RANK, SAVED_AS_BITS, code_of, type_of
 
 MOST_INSIDE = (1 << 31) - (1 << 24)
 """A protocol buffer holds under 2 GB. Past this many bytes, constants go in a file of their own."""
@@ -89,7 +89,7 @@ class Writer:
         distinct, dtype = without_repeats(array), as_dtype(array.dtype)
         if distinct.size < array.size and array.nbytes > _LEAST_OUTSIDE:
             source = self._name_of(distinct)
-            if dtype is complex32:
+            if dtype in SAVED_AS_BITS:
                 node = Node(declaration(FUNCTIONS["broadcast_to"]), counts=(1,), attributes={"shape": array.shape})
                 self.model.graph.node.append(own_domain.write_node(node, [source], [name]))
             else:
@@ -97,8 +97,8 @@ class Writer:
                 self.model.graph.node.append(helper.make_node("Expand", [source, shape], [name]))
             return
         tensor = self.model.graph.initializer.add(name=name, dims=array.shape, data_type=code_of(dtype))
-        if dtype is complex32:
-            tensor.doc_string = COMPLEX32
+        if dtype in SAVED_AS_BITS:
+            tensor.doc_string = SAVED_AS_BITS[dtype]
         self.constants.append((tensor, array))
 
     def _add_interface(self) -> None:

@@ -158,7 +158,7 @@ def _symbol_in(size: Any, dtype: DType) -> Any:
     if magnitude > 1 << dtype.precision:
         lost = greater(magnitude.bit_length() - dtype.precision, 1)
         magnitude = magnitude + (1 << lost - 1) - 1 + (magnitude >> lost & 1) >> lost << lost  # Ties go to even.
-    return None if magnitude >= 2 << dtype.max_exponent else -magnitude if size < 0 else magnitude
+    return None if magnitude > int(dtype.largest) else -magnitude if size < 0 else magnitude
 
 
 def constant_word(number: Expr) -> Any:

@@ -54,7 +54,9 @@ def _special_values(dtype: DType) -> Array:
         least, greatest = dtype.limits
         return np.array([least, greatest, 0, 1, max(least, -1)], dtype.numpy)
     values = np.array([math.nan, math.inf, -math.inf, 0.0, -0.0, 1, -1], dtype.numpy)
-    values.view(UNSIGNED_BY_SIZE[dtype.size].numpy)[0] |= 5  # A payload, which a copy must keep.
+    values.view(UNSIGNED_BY_SIZE[dtype.size].numpy)[0] |= (
+        1 if dtype.is_float8 else 5
+    )  # A payload, which a copy must keep.
     return values
 
 
@@ -67,8 +69,7 @@ def _representable_bounds(tensor: InputTensor) -> Bounds | None:
         dtype = BY_NAME[f"float{4 * dtype.size}"]
     low, high = tensor.bounds
     if dtype.kind == "float":
-        largest = math.ldexp(2 - 2.0 ** (1 - dtype.precision), dtype.max_exponent)
-        low, high = max(float(low), -largest), min(float(high), largest)
+        low, high = max(float(low), -dtype.largest), min(float(high), dtype.largest)
     else:
         least, greatest = dtype.limits if dtype.is_integer else (0, 1)
         low, high = max(math.ceil(low), least), min(math.floor(high), greatest)

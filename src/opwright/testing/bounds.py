@@ -76,7 +76,7 @@ def _narrowed(exact: Array, dtype: DType) -> Array:
 def unit_in_last_place(dtype: DType, values: Array) -> Array:
     """The gap between neighbours of a float type, at each of these float64 values."""
     dtype = dtype.part
-    smallest_normal = 2.0 ** (1 - dtype.max_exponent)
+    smallest_normal = 2.0 ** (1 - dtype.bias)
     units: Array = np.ldexp(1.0, np.frexp(np.maximum(abs(values), smallest_normal))[1] - dtype.precision)
     return units
 

@@ -37,6 +37,11 @@ def test_float64_becomes_a_half_with_one_rounding(device, half):
     device("gpu_map.rounds_once", half)
 
 
+@pytest.mark.parametrize("float8", ["float8_e4m3fn", "float8_e5m2"])
+def test_float8_converts_as_ml_dtypes_does(device, float8):
+    device("gpu_map.converts_float8", float8)
+
+
 PLAIN = [
     SCENARIOS[0],
     Scenario("round", "float32", ((4096,),)),
@@ -45,6 +50,8 @@ PLAIN = [
     Scenario("popcount", "int16", ((4096,),)),
     Scenario("logical_not", "bool", ((4096,),)),
     Scenario("astype", "float64", ((4096,),), {"dtype": "bfloat16"}),
+    Scenario("astype", "float8_e4m3fn", ((4096,),), {"dtype": "float8_e5m2"}),
+    Scenario("astype", "float64", ((4096,),), {"dtype": "float8_e4m3fn"}),
 ]
 FORMULAS = [
     Scenario("gelu", "bfloat16", ((4096,),)),

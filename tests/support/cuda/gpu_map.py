@@ -1,7 +1,7 @@
 """Maps on the device, beside the CPU's kernels, which print the same formulas."""
 
 import numpy as np
-from support.map_samples import pairs
+from support.map_samples import around_float8, pairs
 
 import opwright as ow
 
@@ -35,3 +35,13 @@ def rounds_once(half):
     tie = 1 + 2.0 ** -ow.Spec((), half).dtype.precision
     x = np.array([tie, tie + 2.0**-40, -tie - 2.0**-40, 1e300, 1e-300])
     assert _on_device("astype", x, dtype=half).tolist() == [1, 2 * tie - 1, 1 - 2 * tie, np.inf, 0]
+
+
+def converts_float8(name):
+    dtype = ow.Spec((), name).dtype.numpy
+    every = np.arange(256, dtype=np.uint8).view(dtype)
+    np.testing.assert_array_equal(_on_device("astype", every, dtype="float32"), every.astype(np.float32))
+    for wide in (np.float32, np.float64):
+        x = around_float8(dtype, wide)
+        with np.errstate(all="ignore"):
+            assert _on_device("astype", x, dtype=name).tobytes() == x.astype(dtype).tobytes()

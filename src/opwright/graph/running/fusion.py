@@ -41,7 +41,8 @@ class Lowered:
 
     def __post_init__(self) -> None:
         self.as_producer: Loop = self.loop
-        if self.is_view and self.operands[0].dtype.kind not in ("complex", "opaque"):
+        # A map would change the payloads of float8's NaNs.
+        if self.is_view and (dtype := self.operands[0].dtype).kind not in ("complex", "opaque") and not dtype.is_float8:
             self.as_producer = Map(element(self.loop.inputs[0]), self.node.outputs[0].spec)
 
 

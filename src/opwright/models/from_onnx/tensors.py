@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, numpy_helper
 
-from opwright.core.dtypes import bool_, complex32
+from opwright.core.dtypes import bool_
 from opwright.core.parameters import Array
 from opwright.models.errors import ModelError
-from opwright.models.from_onnx.specs import COMPLEX32, our_dtype
+from opwright.models.from_onnx.specs import denoted, our_dtype
 from opwright.models.limits import checked_shape
 
 
@@ -29,8 +29,8 @@ def array_of(tensor: Any, source: Path | None = None) -> Array:
         raise ModelError(name, f"is damaged ({error})", f"{dtype} data of shape {shape}") from None
     if dtype is bool_:
         array = np.asarray(array.view(np.uint8) != 0)
-    elif tensor.doc_string == COMPLEX32 and dtype.size == complex32.size:
-        array = array.view(complex32.numpy)
+    elif (meant := denoted(dtype, tensor.doc_string)) is not dtype:
+        array = array.view(meant.numpy)
     array.flags.writeable = False
     return array
 

@@ -33,7 +33,8 @@ def dtype_of(code: int) -> DType:
     if code not in types_pb2.DataType.values():
         return foreign_dtype(f"number {code}")
     name = types_pb2.DataType.Name(code).removeprefix("DT_").lower()
-    return BY_NAME.get(_OUR_NAMES.get(name, name)) or foreign_dtype(name)
+    dtype = BY_NAME.get(_OUR_NAMES.get(name, name))
+    return dtype if dtype and not dtype.is_float8 else foreign_dtype(name)
 
 
 def shape_of(shape: Any) -> Shape:

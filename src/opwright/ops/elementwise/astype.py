@@ -24,8 +24,8 @@ def _converted(x: Array, dtype: DType) -> Array:
 
 
 @operator(
-    inputs={"x": DTypeVar(REAL)},
-    outputs={"y": DTypeVar(REAL, attribute="dtype")},
+    inputs={"x": DTypeVar(f"{REAL} float8")},
+    outputs={"y": DTypeVar(f"{REAL} float8", attribute="dtype")},
     shape=lambda x: x.shape,
     lower=lambda x, y: Map(element(x), y),
     oracle=_converted,
@@ -34,7 +34,9 @@ def _converted(x: Array, dtype: DType) -> Array:
     cases=[
         example([-1.9, 1.9, 300.0, -inf, nan], dtype="int8", gives=[-1, 1, 127, -128, 0]),
         example([-1, 256], dtype="uint8", gives=[255, 0]),
-        case(LENGTH).only("floats int8 int64 uint32 bool"),
+        example([448.0, 464.0, 465.0, inf, 0.001], dtype="float8_e4m3fn", gives=[448, 448, nan, nan, 2**-9]),
+        example([448.0, 61439.0, 61440.0], dtype="float8_e5m2", gives=[448, 57344, inf]),
+        case(LENGTH).only("floats float8_e4m3fn int8 int64 uint32 bool"),
         refused([1.0], dtype="complex64", raises=ArgumentTypeError),
     ],
 )
@@ -42,5 +44,6 @@ def astype(x: ArrayLike, *, dtype: DTypeLike, out: Array | None = None) -> Array
     """A copy in another dtype.
 
     Floats round once, to nearest. A float becomes an integer by truncation, and saturates, with NaN as 0; NumPy leaves
-    those to the CPU. Integers wrap. Anything but zero is True.
+    those to the CPU. Integers wrap. Anything but zero is True. What rounds past 448 becomes NaN in float8_e4m3fn, which
+    has no infinity; `clip` first to saturate.
     """

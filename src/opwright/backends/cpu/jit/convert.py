@@ -4,14 +4,13 @@ from llvmlite import ir
 
 from opwright.backends.cpu.jit.target import converts_float16
 from opwright.backends.cpu.jit.values import Vector, apply_primitive, builder, llvm_type, select
-from opwright.core.dtypes import DType, bfloat16, float16, float32, float64, int32, uint16, uint32
+from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, bfloat16, float16, float32, float64, int32, uint16, uint32
 
 _INFINITY = 0xFF << 23
-_BIAS_GAP = (127 - 15) << 23
 
 
 def convert(value: Vector, dtype: DType) -> Vector:
-    """As `scalar.cast` defines it, for types that are not halves."""
+    """As `scalar.cast` defines it, for types that are computed in."""
     source, target = value.dtype, llvm_type(dtype, value.lanes)
     if source == dtype:
         return value
@@ -45,19 +44,27 @@ def _saturated(value: Vector, dtype: DType) -> Vector:
 
 
 def widen(stored: Vector) -> Vector:
-    """A half as float32, exactly; anything else as it is."""
-    if stored.dtype not in (float16, bfloat16):
+    """A half or a float8 as float32, exactly; anything else as it is."""
+    if stored.dtype == stored.dtype.compute:
         return stored
     if stored.dtype == float16 and converts_float16():
         halves = builder().bitcast(stored.ir, ir.VectorType(ir.HalfType(), stored.lanes))
         return Vector(float32, stored.lanes, builder().fpext(halves, llvm_type(float32, stored.lanes)))
-    bits = convert(stored.bitcast(uint16), uint32)
-    if stored.dtype == bfloat16:
+    dtype = stored.dtype
+    bits = convert(stored.bitcast(UNSIGNED_BY_SIZE[dtype.size]), uint32)
+    if dtype == bfloat16:
         return (bits << 16).bitcast(float32)
-    moved = (bits & 0x7FFF) << 13
-    subnormal = ((moved + (_BIAS_GAP + (1 << 23))).bitcast(float32) - 2.0**-14).bitcast(uint32)
-    magnitude = select(moved >= 31 << 23, moved | _INFINITY, select(moved < 1 << 23, subnormal, moved + _BIAS_GAP))
-    return (magnitude | (bits & 0x8000) << 16).bitcast(float32)
+    sign, lost, bias_gap = _beside_float32(dtype)
+    moved = (bits & sign - 1) << lost
+    subnormal = ((moved + (bias_gap + (1 << 23))).bitcast(float32) - 2.0 ** (1 - dtype.bias)).bitcast(uint32)
+    finite = select(moved < 1 << 23, subnormal, moved + bias_gap)
+    magnitude = select(moved >= dtype.overflow_bits << lost, moved | _INFINITY, finite)
+    return (magnitude | (bits & sign) << 32 - 8 * dtype.size).bitcast(float32)
+
+
+def _beside_float32(dtype: DType) -> tuple[int, int, int]:
+    """A narrower float's sign bit, how many digits it lacks, and the gap between the biases as float32's bits."""
+    return 1 << 8 * dtype.size - 1, float32.precision - dtype.precision, float32.bias - dtype.bias << 23
 
 
 def round_to_bfloat16(value: Vector) -> Vector:
@@ -75,8 +82,8 @@ def _round_to_odd(wide: Vector) -> Vector:
 
 
 def narrow(value: Vector, dtype: DType) -> Vector:
-    """The value as `dtype` stores it. Halves round to nearest, ties to even."""
-    if dtype not in (float16, bfloat16):
+    """The value as `dtype` stores it. Floats round to nearest, ties to even."""
+    if dtype == dtype.compute:
         return convert(value, dtype)
     value = _round_to_odd(value) if value.dtype == float64 else convert(value, float32)
     if dtype == float16 and converts_float16():
@@ -84,18 +91,20 @@ def narrow(value: Vector, dtype: DType) -> Vector:
         return Vector(dtype, value.lanes, builder().bitcast(halves, llvm_type(dtype, value.lanes)))
     if dtype == bfloat16:
         return convert(round_to_bfloat16(value) >> 16, uint16).bitcast(dtype)
-    bits = value.bitcast(uint32)
-    size = bits & 0x7FFF_FFFF
-    # Adding 0.5 leaves float16's subnormal digits at the bottom, rounded by the hardware.
-    subnormal = (size.bitcast(float32) + 0.5).bitcast(uint32) - (126 << 23)
-    normal = (size - _BIAS_GAP + 0xFFF + (size >> 13 & 1)) >> 13
-    finite = select(size >= 143 << 23, size.like(0x7C00), select(size < 113 << 23, subnormal, normal))
-    magnitude = select(size > _INFINITY, size >> 13 & 0x3FF | 0x7E00, finite)
-    return convert(magnitude | bits >> 16 & 0x8000, uint16).bitcast(dtype)
+    bits, (sign, lost, bias_gap) = value.bitcast(uint32), _beside_float32(dtype)
+    size, overflow = bits & 0x7FFF_FFFF, bits.like(dtype.overflow_bits)
+    # Adding this leaves a subnormal's digits at the bottom, rounded by the hardware.
+    shifter = size.bitcast(float32).like(2.0 ** (1 - dtype.bias + lost))
+    subnormal = (size.bitcast(float32) + shifter).bitcast(uint32) - shifter.bitcast(uint32)
+    normal = (size - bias_gap + ((1 << lost - 1) - 1) + (size >> lost & 1)) >> lost
+    finite = select(size < bias_gap + (1 << 23), subnormal, apply_primitive("minimum", normal, overflow))
+    payload = 0 if dtype.is_float8 else size >> lost & sign - 1
+    magnitude = select(size > _INFINITY, overflow | 1 << dtype.precision - 2 | payload, finite)
+    return convert(magnitude | bits >> 32 - 8 * dtype.size & sign, UNSIGNED_BY_SIZE[dtype.size]).bitcast(dtype)
 
 
 def rounded(value: Vector, half: DType) -> Vector:
-    """The nearest value of a half, as float32."""
+    """The nearest value of a half or a float8, as float32."""
     if half == bfloat16 and value.dtype == float32:
         return (round_to_bfloat16(value) & 0xFFFF_0000).bitcast(float32)
     return widen(narrow(value, half))

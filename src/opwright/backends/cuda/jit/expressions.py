@@ -14,11 +14,13 @@ from opwright.scalar.expression import Expr, constant_word, together
 from opwright.scalar.functions import expanded
 from opwright.scalar.primitives import PRIMITIVES
 
+_TRITON_NAMES = {"bool": "int1", "float8_e4m3fn": "float8e4nv", "float8_e5m2": "float8e5"}
+
 _scopes: dict[str, dict[str, Any]] = {}
 
 
 def type_name(dtype: DType) -> str:
-    return "tl.int1" if dtype.kind == "bool" else f"tl.{dtype.name}"
+    return f"tl.{_TRITON_NAMES.get(dtype.name, dtype.name)}"
 
 
 def literal(node: Expr) -> str:

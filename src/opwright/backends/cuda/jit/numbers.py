@@ -8,7 +8,10 @@ import triton.language as tl
 from triton.language.extra import libdevice
 
 from opwright.backends.cuda.runtime.launch import INTERPRETED
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import DType, float8_e4m3fn, float8_e5m2
+
+_INFINITY = tl.constexpr(0xFF << 23)
+_E4M3_OVERFLOW, _E5M2_OVERFLOW = tl.constexpr(float8_e4m3fn.overflow_bits), tl.constexpr(float8_e5m2.overflow_bits)
 
 
 def torch_compute_type(dtype: DType) -> Any:
@@ -32,6 +35,40 @@ def neutral(dtype: tl.constexpr) -> tl.tensor:
     return from_word(tl.full((), -(1 << dtype.primitive_bitwidth - 1) if dtype.is_floating() else 0, tl.int64), dtype)
 
 
+# Triton's own conversions of float8 saturate on a card, and round wrongly in its interpreter.
+
+
+@triton.jit
+def _from_float8(value: tl.tensor) -> tl.tensor:
+    LOST: tl.constexpr = 23 - value.dtype.fp_mantissa_width
+    BIAS: tl.constexpr = value.dtype.exponent_bias
+    bits = value.to(tl.uint8, bitcast=True).to(tl.int32)
+    moved = (bits & 0x7F) << LOST
+    subnormal = (moved + (128 - BIAS << 23)).to(tl.float32, bitcast=True) - 2.0 ** (1 - BIAS)
+    finite = tl.where(moved < 1 << 23, subnormal.to(tl.int32, bitcast=True), moved + (127 - BIAS << 23))
+    magnitude = tl.where(bits & 0x7F >= _overflow_bits(value.dtype), moved | _INFINITY, finite)
+    return (magnitude | bits >> 7 << 31).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def _to_float8(value: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
+    LOST: tl.constexpr = 23 - dtype.fp_mantissa_width
+    BIAS: tl.constexpr = dtype.exponent_bias
+    bits, overflow = value.to(tl.int32, bitcast=True), _overflow_bits(dtype)
+    size = bits & 0x7FFF_FFFF
+    # The sum has a subnormal's digits at the bottom, rounded by the hardware.
+    subnormal = (tl.abs(value) + 2.0 ** (1 - BIAS + LOST)).to(tl.int32, bitcast=True) - (128 - BIAS + LOST << 23)
+    normal = (size - (127 - BIAS << 23) + (1 << LOST - 1) - 1 + (size >> LOST & 1)) >> LOST
+    finite = tl.where(size < 128 - BIAS << 23, subnormal, tl.minimum(normal, overflow))
+    magnitude = tl.where(size > _INFINITY, overflow | 1 << 22 - LOST, finite)
+    return (magnitude | bits >> 24 & 0x80).to(tl.uint8).to(dtype, bitcast=True)
+
+
+@triton.jit
+def _overflow_bits(dtype: tl.constexpr) -> tl.tensor:
+    return tl.full((), _E4M3_OVERFLOW if dtype == tl.float8e4nv else _E5M2_OVERFLOW, tl.int32)
+
+
 @triton.jit
 def widened(value: tl.tensor) -> tl.tensor:
     """A stored value in its compute type."""
@@ -39,6 +76,8 @@ def widened(value: tl.tensor) -> tl.tensor:
         wide = (value.to(tl.uint16, bitcast=True).to(tl.uint32) << 16).to(tl.float32, bitcast=True)
     elif value.dtype == tl.float16:
         wide = value.to(tl.float32)
+    elif value.dtype.is_fp8():
+        wide = _from_float8(value)
     else:
         wide = value
     return wide
@@ -56,9 +95,11 @@ def _rounded_to_odd(wide: tl.tensor) -> tl.tensor:
 @triton.jit
 def narrowed(value: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     """A computed value as it is stored: rounded to nearest, ties to even."""
-    if value.dtype == tl.float64 and dtype.primitive_bitwidth == 16:
+    if value.dtype == tl.float64 and dtype.primitive_bitwidth <= 16:
         value = _rounded_to_odd(value)
-    if INTERPRETED and dtype == tl.bfloat16:
+    if dtype.is_fp8():
+        narrow = _to_float8(value.to(tl.float32), dtype)
+    elif INTERPRETED and dtype == tl.bfloat16:
         # The interpreter's own conversion truncates.
         bits = value.to(tl.uint32, bitcast=True)
         bits = tl.where(value == value, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16, 0x7FFF)
