@@ -10,6 +10,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from opwright.arrays.by_oracle import by_oracle
 from opwright.arrays.coercion import coerce_inputs, plain_array
 from opwright.arrays.numbers import changing_numbers
 from opwright.backends import cpu
@@ -79,7 +80,9 @@ def call(
     given = arguments.get("out")
     out = None if given is None else plain_array("out", given, "a NumPy array")
     attributes = [each.plain(arguments[name]) for name, each in operator.attributes.items()]
-    if backend is cpu:
+    if operator.lower is None:
+        result = _from_oracle(checked_call(operator, [*inputs.values(), *attributes]), [*inputs.values()], out)
+    elif backend is cpu:
         # Later calls come with no coercion, so they find this one's script only if they need none.
         as_given = [arguments[name] if _unchanged(arguments[name], value) else value for name, value in inputs.items()]
         remember((replayer := _replayer(operator)).replay)
@@ -87,6 +90,20 @@ def call(
     else:
         result = planned(operator, out, *inputs.values(), *attributes, backend=backend)()
     return result if given is None else given
+
+
+def _from_oracle(checked: Call, inputs: Sequence[Any], out: Array | None) -> Any:
+    result = by_oracle(checked, inputs)
+    if out is not None:
+        check_out(out, spec_of(result))
+        _check_writeable(out)
+        out[...] = result
+    return result
+
+
+def _check_writeable(out: Array) -> None:
+    if type(out) is np.ndarray and not out.flags.writeable:
+        raise ShapeError("out", "is read-only", "a writeable array")
 
 
 def checked_call(operator: Operator, given: Sequence[Any]) -> Call:
@@ -233,8 +250,7 @@ def _plan_with_out(
     def into_out(out: Array, *inputs: Any) -> Array:
         arrays = select(inputs)
         try:
-            if type(out) is np.ndarray and not out.flags.writeable:
-                raise ShapeError("out", "is read-only", "a writeable array")
+            _check_writeable(out)
             if updates_in_place and _same_view(out, arrays[0]):
                 step(out, *[in_python(_detached, each) if may_overlap(each, out) else each for each in arrays[1:]], out)
             elif dense and (True not in [may_overlap(each, out) for each in arrays] or only_replaces(arrays, out)):

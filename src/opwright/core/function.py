@@ -22,7 +22,7 @@ def operator(
     inputs: Mapping[str, Input | DTypeVar],
     outputs: Mapping[str, Output | DTypeVar],
     shape: Rule,
-    lower: Rule,
+    lower: Rule | None = None,
     oracle: Rule,
     cases: Sequence[Case],
     error_scale: Rule | None = None,
@@ -35,6 +35,9 @@ def operator(
     `lower` may name outputs too. `oracle` gets arrays, with floats widened to float64, and returns the
     exact answer. `error_scale` gets the same, and returns for each element the number of roundings times
     the magnitude of the terms; without it, results must equal the oracle's, rounded once.
+
+    Without `lower` the operator has no kernels. It serves to test another's, and on NumPy arrays gives the oracle's
+    answer, rounded once.
 
     A size that only the data can tell is None in the shape rule's answer; the backends' steps then make the outputs.
 

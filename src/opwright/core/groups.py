@@ -94,7 +94,7 @@ def twin_of(operator: Operator) -> Operator:
             order, offsets = (arguments[extra] for extra in extra_names(name))
             if offsets is not None:
                 arguments[name] = SortedSpec(arguments[name], order, offsets)
-        return apply_rule(operator.lower, arguments)
+        return operator.lower and apply_rule(operator.lower, arguments)
 
     return replace(
         operator,
@@ -102,7 +102,7 @@ def twin_of(operator: Operator) -> Operator:
         signature=operator.signature.replace(parameters=parameters),
         inputs=inputs,
         shape=shape,
-        lower=lower,
+        lower=lower if operator.lower else None,
         cases=(),
         gradients={name: _given_sorted_ids(rule, tuple(sortable)) for name, rule in operator.gradients.items()},
         tensor_parameters=(*inputs, *["out"] * operator.takes_out),

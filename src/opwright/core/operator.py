@@ -101,6 +101,9 @@ class Call:
     def lower(self) -> Any:
         """The loop that computes the outputs, checked against them and the inputs. Every shape must be known."""
         try:
+            if self.operator.lower is None:
+                expected = "a call on NumPy arrays, which the oracle answers, or a declaration with `lower`"
+                raise DeclarationError("the operator", "has no kernels", expected)
             loop = apply_to_sizes(self.operator.lower, self.arguments | self.results)
             check_loop(loop, self)
         except OpError as error:
@@ -128,7 +131,7 @@ class Operator:
     attributes: dict[str, Attribute]
     outputs: dict[str, Output]
     shape: Rule
-    lower: Rule
+    lower: Rule | None
     oracle: Rule
     error_scale: Rule | None
     cases: Sequence[Case]

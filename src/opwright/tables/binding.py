@@ -69,7 +69,7 @@ def bind_call(
         for item, position in enumerate(flatten(given))
         if isinstance(position, str)
     }
-    loop = call.lower() if any(tensor.groups for tensor in operator.inputs.values()) else None
+    loop = call.lower() if operator.lower and any(tensor.groups for tensor in operator.inputs.values()) else None
     return Binding(
         call.outputs,
         lambda arrays: flatten(function(*inputs(arrays), **attributes)),

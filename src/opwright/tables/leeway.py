@@ -53,6 +53,8 @@ def _plain_scale(call: Call, loop: Loop, inputs: Sequence[Any], exact: Array) ->
 def foreign_expectations(call: Call, inputs: Sequence[Any]) -> list[Expected]:
     """For another's kernel, which sums in its own order and has its own elementary functions."""
     outputs = expectations(call, inputs)
+    if call.operator.lower is None:  # No one loop tells whether it needs such a function.
+        return [approximated(each) if each.dtype.kind == "float" and not each.moved else each for each in outputs]
     if outputs and outputs[0].dtype.kind == "float" and not outputs[0].moved:
         ours, loop = outputs[0], call.lower()
         outputs[0] = replace(ours, scale=lambda: ours.scale() + _plain_scale(call, loop, inputs, ours.exact))

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, as_dtype, bfloat16
+from opwright.arrays.by_oracle import widen as widen
+from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, bfloat16
 from opwright.core.parameters import Array
 
 # Widening a signalling NaN may set this bit of the float64.
@@ -54,15 +55,6 @@ class Deviations:
     exact: Array
     allowed: Array
     wrong: Array
-
-
-def widen(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return tuple(map(widen, value))
-    if not isinstance(value, np.ndarray):
-        return value
-    dtype = as_dtype(value.dtype)
-    return value.astype({"float": np.float64, "complex": np.complex128}.get(dtype.kind, dtype.numpy))
 
 
 def _narrowed(exact: Array, dtype: DType) -> Array:

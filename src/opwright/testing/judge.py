@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from opwright.arrays.by_oracle import flatten as flatten
 from opwright.core.dtypes import as_dtype
 from opwright.core.operator import Call, apply_rule, specs_in
 from opwright.core.parameters import Array
@@ -35,11 +36,6 @@ class Mismatch:
         return f"{text}; {worst}" + (f" within {self.allowed:.3g}" if self.allowed else "")
 
 
-def flatten(result: Any) -> list[Any]:
-    """A function's results as a flat list."""
-    return [leaf for item in result for leaf in flatten(item)] if isinstance(result, tuple) else [result]
-
-
 def judge(call: Call, inputs: Sequence[Any], result: Any) -> Mismatch | None:
     """Compare what a call gave with the oracle's answer for `inputs`, as they were before the call."""
     expected = expectations(call, inputs)
@@ -51,9 +47,9 @@ def judge(call: Call, inputs: Sequence[Any], result: Any) -> Mismatch | None:
 
 def expectations(call: Call, inputs: Sequence[Any]) -> list[Expected]:
     """What each output of a call on these inputs must hold."""
-    if call.operator.error_scale and call.outputs[0].dtype.kind == "complex" and in_parts(call.lower()):
-        return [_by_parts(call, inputs)]
     operator = call.operator
+    if operator.lower and operator.error_scale and call.outputs[0].dtype.kind == "complex" and in_parts(call.lower()):
+        return [_by_parts(call, inputs)]
     with np.errstate(all="ignore"):
         widened = dict(zip(operator.inputs, map(widen, inputs), strict=True))
         arguments = call.arguments | widened | {"call": call}
@@ -67,7 +63,7 @@ def expectations(call: Call, inputs: Sequence[Any]) -> list[Expected]:
 
     def may_overflow(place: int) -> Any:
         largest = np.finfo(call.outputs[place].dtype.compute.numpy).max
-        return not isinstance(call.lower(), Map) and scales(True)[place] > largest
+        return not (operator.lower and isinstance(call.lower(), Map)) and scales(True)[place] > largest
 
     def scale(place: int) -> Any:
         return scales(False)[place]
