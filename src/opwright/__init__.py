@@ -6,6 +6,9 @@ from importlib.util import find_spec as _find_spec
 _import_module("opwright.core.forks")  # Its hooks must be there before anything loads on first use.
 _import_module("opwright.arrays")  # It tells the core which adaptors exist.
 _import_module("opwright.models")  # It tells the core how a graph is saved.
+_import_module("opwright.core.registry").LOADERS["composites"] = lambda: _import_module(
+    "opwright.graph.running.composites"
+)
 
 __version__ = "0.1.0"
 

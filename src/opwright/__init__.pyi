@@ -7,6 +7,7 @@ from opwright.backends.cpu.runtime.threads import set_num_threads as set_num_thr
 from opwright.core.cases import case as case
 from opwright.core.cases import example as example
 from opwright.core.cases import refused as refused
+from opwright.core.composite import composite as composite
 from opwright.core.errors import ArgumentTypeError as ArgumentTypeError
 from opwright.core.errors import DTypeError as DTypeError
 from opwright.core.errors import IndexRangeError as IndexRangeError

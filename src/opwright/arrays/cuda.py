@@ -15,6 +15,7 @@ from opwright.backends.cuda.runtime.strides import span
 from opwright.backends.cuda.runtime.tensors import Tensor, copy_into, replayed
 from opwright.backends.meta import Meta
 from opwright.core.operator import Call, specs_in
+from opwright.core.registry import bodies
 from opwright.core.spec import Spec
 from opwright.loops import Loop, Map, Scatter
 
@@ -48,6 +49,8 @@ def run(call: Call, inputs: Sequence[Any], out: Tensor | None, device: Any) -> A
     }
     loop: Loop = call.lower()
     tensors = [by_name[spec.name] for spec in loop.inputs]
+    if call.operator.body:
+        return _returned(call, bodies().card_step(call, device)(*tensors), out)
     naming = planned_operator.set(call.operator.name)
     try:
         step = prepare(loop, tensors)
@@ -59,6 +62,10 @@ def run(call: Call, inputs: Sequence[Any], out: Tensor | None, device: Any) -> A
         return out
     outputs = [allocator(device, spec)() for spec in call.outputs]
     run_and_then_check(step, (*tensors, *outputs))
+    return _returned(call, outputs, out)
+
+
+def _returned(call: Call, outputs: Sequence[Tensor], out: Tensor | None) -> Any:
     if out is None:
         return call.structured(outputs)
     copy_into(out, outputs[0])

@@ -24,6 +24,7 @@ from opwright.core.errors import DTypeError, OpError, ShapeError
 from opwright.core.function import Function, declaration
 from opwright.core.operator import Call, Operator, specs_in
 from opwright.core.parameters import Array
+from opwright.core.registry import bodies
 from opwright.core.spec import Spec
 from opwright.core.symbols import fixed
 from opwright.loops import Loop, Map, Scatter
@@ -80,7 +81,7 @@ def call(
     given = arguments.get("out")
     out = None if given is None else plain_array("out", given, "a NumPy array")
     attributes = [each.plain(arguments[name]) for name, each in operator.attributes.items()]
-    if operator.lower is None:
+    if not operator.has_kernels:
         result = _from_oracle(checked_call(operator, [*inputs.values(), *attributes]), [*inputs.values()], out)
     elif backend is cpu:
         # Later calls come with no coercion, so they find this one's script only if they need none.
@@ -181,6 +182,9 @@ def plan_for(
             result.check_possible()
     loop: Loop = checked.lower()
     select = _selector(checked, loop)
+    if checked.operator.body:
+        backend_name = backend.__name__.rpartition(".")[2]
+        return _plan_of_body(checked, select, bodies().host_step(checked, backend_name, keeps_order))
     models: Sequence[Any] = select(tuple(inputs))
     target: Any = out
     reordered = in_memory_order(loop, models, out, checked.outputs) if keeps_order and backend is cpu else None
@@ -218,6 +222,21 @@ def plan_for(
 
     flat = len(results) == 1 or all(isinstance(result, Spec) for result in results)
     return into_new_arrays
+
+
+def _plan_of_body(checked: Call, select: Callable[..., Any], step: Callable[..., Any]) -> Plan:
+    into_its_own_arrays = _plan_sized_by_data(checked.operator.name, select, step, single=False)
+
+    def by_its_body(out: Array | None, *inputs: Any) -> Any:
+        if out is not None:
+            _check_writeable(out)
+        result = checked.structured(into_its_own_arrays(None, *inputs))
+        if out is None:
+            return result
+        in_python(setitem, out, ..., result)
+        return out
+
+    return by_its_body
 
 
 def _plan_sized_by_data(name: str, select: Callable[..., Any], step: Callable[..., Any], single: bool) -> Plan:

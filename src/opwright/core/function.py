@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from opwright.core import handlers, registry
@@ -46,37 +47,56 @@ def operator(
     """
 
     def declare(template: Function) -> Function:
-        signature = inspect.signature(template, eval_str=True)
-        ins = {name: v if isinstance(v, Input) else Input(v) for name, v in inputs.items()}
-        outs = {name: v if isinstance(v, Output) else Output(v) for name, v in outputs.items()}
-        _check_declaration(signature, ins, outs)
-        choosers = {output.dtype.attribute: output.dtype for output in outs.values()}
-        attributes = {
-            name: read_attribute(parameter, choosers.get(name))
-            for name, parameter in signature.parameters.items()
-            if name not in ins and name != "out"
-        }
-        doc = inspect.getdoc(template) or ""
-        tensors = (*ins, *(name for name in signature.parameters if name == "out"))
-        rules = shape, lower, oracle, error_scale
-        declared = Operator(
-            template.__name__,
-            doc,
-            signature,
-            ins,
-            attributes,
-            outs,
-            *rules,
-            cases,
-            gradients or {},
-            tuple(batched),
-            tensors,
-        )
-        function = functools.update_wrapper(_dispatching(declared), template)
-        registry.register(function)
-        return cast(Function, function)
+        plain = read_declaration(template, inputs, outputs, shape, oracle, error_scale, cases, batched)
+        return function_for(replace(plain, lower=lower, gradients=gradients or {}), template)
 
     return declare
+
+
+def read_declaration(
+    template: Callable[..., Any],
+    inputs: Mapping[str, Input | DTypeVar],
+    outputs: Mapping[str, Output | DTypeVar],
+    shape: Rule,
+    oracle: Rule,
+    error_scale: Rule | None,
+    cases: Sequence[Case],
+    batched: Sequence[str],
+) -> Operator:
+    """The operator with the template's signature, as yet with no kernels and no gradients."""
+    signature = inspect.signature(template, eval_str=True)
+    ins = {name: v if isinstance(v, Input) else Input(v) for name, v in inputs.items()}
+    outs = {name: v if isinstance(v, Output) else Output(v) for name, v in outputs.items()}
+    _check_declaration(signature, ins, outs)
+    choosers = {output.dtype.attribute: output.dtype for output in outs.values()}
+    attributes = {
+        name: read_attribute(parameter, choosers.get(name))
+        for name, parameter in signature.parameters.items()
+        if name not in ins and name != "out"
+    }
+    return Operator(
+        name=template.__name__,
+        doc=inspect.getdoc(template) or "",
+        signature=signature,
+        inputs=ins,
+        attributes=attributes,
+        outputs=outs,
+        shape=shape,
+        lower=None,
+        oracle=oracle,
+        error_scale=error_scale,
+        cases=cases,
+        gradients={},
+        batched=tuple(batched),
+        tensor_parameters=(*ins, *(name for name in signature.parameters if name == "out")),
+    )
+
+
+def function_for(declared: Operator, template: Function) -> Function:
+    """The function that users call, which is known by its name from now on."""
+    function = functools.update_wrapper(_dispatching(declared), template)
+    registry.register(function)
+    return cast(Function, function)
 
 
 def _dispatching(declared: Operator) -> Callable[..., Any]:

@@ -67,6 +67,13 @@ def specs_in(value: Any) -> tuple[Spec, ...]:
 
 
 @dataclass(frozen=True)
+class Composition:
+    """What a composite has in place of a loop. No backend runs it: the `graph` folder expands the body."""
+
+    inputs: tuple[Spec, ...]
+
+
+@dataclass(frozen=True)
 class Call:
     """A checked call, without its data."""
 
@@ -100,6 +107,8 @@ class Call:
 
     def lower(self) -> Any:
         """The loop that computes the outputs, checked against them and the inputs. Every shape must be known."""
+        if self.operator.body:
+            return Composition(tuple(spec for name in self.operator.inputs for spec in specs_in(self.arguments[name])))
         try:
             if self.operator.lower is None:
                 expected = "a call on NumPy arrays, which the oracle answers, or a declaration with `lower`"
@@ -139,6 +148,12 @@ class Operator:
     batched: tuple[str, ...]
     tensor_parameters: tuple[str, ...]
     """The inputs, and `out` if there is one."""
+    body: Rule | None = None
+    """A composite's, which stands in place of `lower`."""
+
+    @property
+    def has_kernels(self) -> bool:
+        return self.lower is not None or self.body is not None
 
     @property
     def takes_out(self) -> bool:

@@ -1,4 +1,4 @@
-"""What the upper folders offer to those below them, by name: each operator's function, and the graph writers."""
+"""What the upper folders offer to those below them, by name: each operator's function, and what graphs can do."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 GRAPH_WRITERS: dict[str, Callable[..., None]] = {}
 """By file format. Each takes a graph and a path."""
+LOADERS: dict[str, Callable[[], Any]] = {}
 _watchers: list[Callable[[Callable[..., Any]], None]] = []
 
 
@@ -18,6 +19,11 @@ class _Operators:
 
 ow = _Operators()
 """The operators, as in `ow.add`, for code that cannot import them. Whatever runs such code loads them first."""
+
+
+def bodies() -> Any:
+    """The module that traces and runs the bodies of composites, `graph/running/composites.py`."""
+    return LOADERS["composites"]()
 
 
 def watch(watcher: Callable[[Callable[..., Any]], None]) -> None:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from opwright.core.operator import Call, Operator, Rule, apply_rule, parameter_names
+from opwright.core.operator import Call, Rule, apply_rule, parameter_names
+from opwright.core.registry import bodies
 from opwright.core.spec import Spec
 from opwright.core.widening import Widening, rounds_to_half
 
@@ -44,12 +45,16 @@ class Widened:
         return inspect.signature(self.rule)
 
 
+def from_body() -> None:
+    """Stands for the rule that a composite's body implies. It keeps the inputs, and computes the rest again."""
+
+
 def _rules(call: Call) -> dict[str, Rule]:
     return {name: rule(call) if isinstance(rule, Chosen) else rule for name, rule in call.operator.gradients.items()}
 
 
 def _named_by(rule: Rule, call: Call) -> set[str]:
-    names = set(parameter_names(rule)[0])
+    names = set(call.operator.inputs if rule is from_body else parameter_names(rule)[0])
     if isinstance(rule, Widened) and not names.isdisjoint(call.results) and rounds_to_half(call):
         return names - set(call.results) | set(call.operator.inputs)
     return names
@@ -82,6 +87,8 @@ def input_gradients(
     attributes = {name: call.arguments[name] for name in call.operator.attributes}
     known = attributes | dict(kept) | {"grad": grad, "call": call, "zeros": zeros}
     rules = {name: rule for name, rule in _rules(call).items() if name in wanted}
+    derived = tuple(name for name, rule in rules.items() if rule is from_body)
+    found: dict[str, Any] = bodies().gradients(call, kept, grad, derived) if derived else {}
     widens = transposed or any(isinstance(rule, Widened) for rule in rules.values())
     wide = Widening(call, known) if widens and rounds_to_half(call) else None
 
@@ -94,19 +101,23 @@ def input_gradients(
         (names, takes_rest), computes = parameter_names(rule), isinstance(rule, Widened)
         return rule(**(attributes if takes_rest else {}) | {name: argument(name, computes) for name in names})
 
-    return {name: applied(rule) for name, rule in rules.items()}
+    return {name: found[name] if name in found else applied(rule) for name, rule in rules.items()}
 
 
-def batched_attributes(
-    operator: Operator, attributes: Mapping[str, Any], mapped: Collection[str]
-) -> dict[str, Any] | None:
-    """The attributes for one call on a whole batch, or None if each item needs a call of its own.
+def batched_attributes(call: Call, mapped: Collection[str], size: int) -> dict[str, Any] | None:
+    """The attributes for one call on a batch of `size` items, or None if each needs a call of its own.
 
-    `mapped` are the inputs that differ between items. For the one call, all of `operator.batched` must have the
-    batch as their first axis. Check the call on a single item first, since a wider rank admits more axes.
+    `call` is that on a single item, since a wider rank admits more axes. `mapped` are the inputs that differ between
+    items. For the one call, they and all of `operator.batched` must have the batch as their first axis.
     """
-    if operator.batched != BROADCASTING and not set(mapped) <= set(operator.batched):
-        return None
+    operator = call.operator
+    whole = _past_a_batch_axis({name: call.arguments[name] for name in operator.attributes})
+    if operator.body and not operator.batched:
+        return whole if whole is not None and bodies().takes_batch(call, whole, mapped, size) else None
+    return whole if operator.batched == BROADCASTING or set(mapped) <= set(operator.batched) else None
+
+
+def _past_a_batch_axis(attributes: Mapping[str, Any]) -> dict[str, Any] | None:
     if (axis := attributes.get("axis", -1)) is None:
         return None  # It stands for every axis, and the batch is not one of those.
     shifted = tuple(each + (each >= 0) for each in axis) if isinstance(axis, tuple) else axis + (axis >= 0)

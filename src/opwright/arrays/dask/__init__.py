@@ -12,6 +12,7 @@ from opwright.core.dispatch import Replay
 from opwright.core.dtypes import DType, as_dtype
 from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.operator import Operator
+from opwright.core.registry import bodies
 from opwright.core.spec import Spec
 from opwright.loops.loop import implementation
 
@@ -32,6 +33,8 @@ def call(operator: Operator, arguments: dict[str, Any], remember: Callable[[Repl
     inputs = coerce_inputs(operator, arguments, _dtype_of)
     checked = operator.check(arguments | {name: describe(name, value) for name, value in inputs.items()})
     loop = checked.lower()
+    if operator.body:
+        return checked.structured(bodies().run(checked, [arrays[spec.name] for spec in loop.inputs]))
     return checked.structured(implementation(__name__, loop)(Graph(checked, loop, arrays), loop))
 
 

@@ -15,10 +15,11 @@ from opwright.core.transforms import batch_shape, batched_attributes
 def _batch(operands: Sequence[Any], axes: Sequence[int | None], *, site: Site) -> tuple[list[Any], list[int]]:
     mapped = {place: axis for place, axis in enumerate(axes) if axis is not None}
     size = next(operands[place].shape[axis] for place, axis in mapped.items())
-    attributes = batched_attributes(site.operator, site.attributes, {site.owners[place] for place in mapped})
+    names = {site.owners[place] for place in mapped}
+    attributes, gaining = batched_attributes(site.call, names, size), site.operator.batched or names
     leading = [
         batching.bdim_at_front(operand, axis, size)
-        if axis is not None or (attributes is not None and owner in site.operator.batched)
+        if axis is not None or (attributes is not None and owner in gaining)
         else operand
         for operand, axis, owner in zip(operands, axes, site.owners, strict=True)
     ]

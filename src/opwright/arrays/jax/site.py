@@ -12,6 +12,7 @@ from opwright.core.errors import DTypeError, OpError
 from opwright.core.handlers import keep_plan, new_plan_cache
 from opwright.core.operator import Call, Operator, specs_in
 from opwright.core.parameters import Array
+from opwright.core.registry import bodies
 from opwright.core.spec import Spec
 from opwright.core.transforms import tensors_kept
 
@@ -37,7 +38,8 @@ class Site:
         """As JAX holds them: in 32 bits, unless it is set to allow 64."""
         self.kept = tensors_kept(call)
         self.sized_by_data = unsized.sized_by_data
-        self._direct = self.outputs == list(call.outputs) and not self.sized_by_data
+        self._makes_outputs = self.sized_by_data or self.operator.body is not None
+        self._direct = self.outputs == list(call.outputs) and not self._makes_outputs
 
     @cached_property
     def allocators(self) -> list[Callable[[], Array]]:
@@ -64,7 +66,7 @@ class Site:
         if self._direct:
             self.step(inputs, outputs)
             return
-        if self.sized_by_data:
+        if self._makes_outputs:
             results = self.step(inputs, ())
         else:
             self.step(inputs, results := [cpu.allocator(spec)() for spec in self.call.outputs])
@@ -75,7 +77,8 @@ class Site:
         try:
             step = _steps.get(self)
             if step is None:
-                step = cpu.prepare(self.loop, inputs, None)
+                body = self.operator.body
+                step = bodies().host_step(self.call, "cpu", False) if body else cpu.prepare(self.loop, inputs, None)
                 keep_plan(_steps, self, step)
             return step(*inputs, *outputs)
         except OpError as error:

@@ -125,11 +125,10 @@ def run_on_cpu(operator: Operator, keeps_order: bool, out: Any, *given: Any) -> 
     with on_its_threads():
         attributes = map(concrete_dtype, given[count:])
         plan = ndarray.planned(operator, *arrays, *attributes, keeps_order=keeps_order)
-    if out is None:
-        return as_tensor(plan())
-    in_python(_bump_version, out)  # Before, since an interrupted call may have written to it.
-    plan()
-    return out
+        if out is not None:
+            in_python(_bump_version, out)  # Before, since an interrupted call may have written to it.
+        result = plan()  # A composite plans each kernel as it comes to it.
+    return as_tensor(result) if out is None else out
 
 
 def _wrapper(spec: Spec) -> Callable[[Array], Any]:

@@ -185,13 +185,13 @@ def _batched(operator: Operator, info: Any, dims: Sequence[Any], *places: Any) -
     def batch_first(name: str, tensor: Any, axis: int | None) -> Any:
         if axis is not None:
             return (moved := tensor.movedim(axis, 0)).reshape(batch_shape(call, moved.shape))
-        return tensor.expand(size, *tensor.shape) if name in operator.batched else tensor
+        return tensor.expand(size, *tensor.shape) if name in (operator.batched or mapped) else tensor
 
     call = checked(operator, over(like_one_item), attributes)
     if call.sized_by_data:
         raise ShapeError("the result", "has a size that depends on the data", "a call outside vmap")
     mapped = [name for name, each in axes.items() if any(axis is not None for axis in each)]
-    if (whole := batched_attributes(operator, attributes, mapped)) is not None:
+    if (whole := batched_attributes(call, mapped, size)) is not None:
         result = dispatch(operator, over(batch_first), whole)
     else:
         items = [

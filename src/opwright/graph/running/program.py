@@ -7,6 +7,7 @@ from opwright.backends.cpu.runtime.rehearsal import StandIn, asking, made
 from opwright.backends.meta import Meta
 from opwright.core.errors import OpError
 from opwright.core.symbols import fixed, varies
+from opwright.graph.building.composites import without_composites
 from opwright.graph.building.value import Value
 from opwright.graph.running.devices import Device, Launch, launcher
 from opwright.graph.running.schedule import Kernel, schedule
@@ -23,7 +24,7 @@ class Program:
         self, device: Device, inputs: Sequence[Value], outputs: Sequence[Value], *, fuse: bool, fresh: bool
     ) -> None:
         """With `fresh`, outputs are dense and share memory with nothing else."""
-        self.device = device
+        self.device, outputs = device, without_composites(outputs)
         self.kernels = schedule(outputs, inlines=fuse, streams=fuse and device.streams)
         self.is_long = sum(kernel.loop is not None for kernel in self.kernels) > _MOST_KERNELS_IN_A_SCRIPT
         used = [*(each for kernel in self.kernels for each in (*kernel.reads, *kernel.writes)), *outputs]

@@ -15,6 +15,7 @@ from opwright.core.handlers import keep_plan, settings
 from opwright.core.spec import Spec
 from opwright.core.symbols import symbols_in
 from opwright.graph.building.builder import Builder
+from opwright.graph.building.composites import expanded
 from opwright.graph.building.node import STOP, Macro, Node, ancestry
 from opwright.graph.building.shape_arithmetic import from_numbers
 from opwright.graph.building.value import Value
@@ -93,8 +94,9 @@ class Runner:
     def explain(self, names: dict[Value, str]) -> str:
         _, outputs, copies = self._specialised([each.spec for each in self.inputs], (), ())
         early, late = _split(outputs)
-        own = {copy: names[value] for value, copy in copies.items()}
-        kernels = schedule(_handed_over(early, late, outputs), inlines=True, streams=True)
+        equal = expanded(handed := _handed_over(early, late, outputs))
+        own = {equal.get(copy, copy): names[value] for value, copy in copies.items()}
+        kernels = schedule([equal[each] for each in handed], inlines=True, streams=True)
         lines = [kernel.describe(own) for kernel in kernels if kernel.loop is not None]
         rest = f"{len(late)} more nodes are planned in a run, once their inputs' sizes or contents are known"
         return "\n".join([*lines, *[rest] * bool(late)]) or "no kernel runs: each output is a constant or an input"

@@ -1,0 +1,84 @@
+"""Running the bodies of composites, and their gradients. The folders below reach it as `registry.bodies()`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from opwright.core.handlers import keep_plan, new_plan_cache
+from opwright.core.open_sizes import is_open
+from opwright.core.operator import Call, specs_in
+from opwright.core.spec import Spec
+from opwright.graph.building import composites
+from opwright.graph.building.composites import shapes as shapes
+from opwright.graph.building.composites import takes_batch as takes_batch
+from opwright.graph.building.gradients import pull_back
+from opwright.graph.building.node import leaves
+from opwright.graph.building.value import Value
+from opwright.graph.running.devices import Device, host
+from opwright.graph.running.engines import engine_for
+from opwright.graph.running.program import Program
+from opwright.graph.running.runner import Runner
+
+_backward_passes = new_plan_cache()
+
+
+def host_step(call: Call, backend: str, keeps_order: bool) -> Callable[..., tuple[Any, ...]]:
+    """A function from the call's NumPy arrays, or their stand-ins, to a tuple of new outputs."""
+    return _step(call, host(backend) if keeps_order else _with_dense_results(backend))
+
+
+def card_step(call: Call, device: Any) -> Callable[..., tuple[Any, ...]]:
+    from opwright.graph.running.on_torch import card
+
+    return _step(call, card(device))
+
+
+@cache
+def _with_dense_results(backend: str) -> Device:
+    return replace(host(backend), keeps_order=False)
+
+
+def _step(call: Call, device: Device) -> Callable[..., tuple[Any, ...]]:
+    program = Program(device, *composites.traced(call), fuse=True, fresh=True)
+    return lambda *arrays: tuple(program(arrays))
+
+
+def run(call: Call, arrays: Sequence[Any]) -> list[Any]:
+    """The body as a graph on the arrays of any framework."""
+    inputs, outputs = composites.traced(call)
+    return Runner(inputs, composites.without_composites(outputs))(arrays)
+
+
+def gradients(call: Call, kept: Mapping[str, Any], grad: Any, wanted: tuple[str, ...]) -> dict[str, Any]:
+    """What the body implies for the `wanted` inputs, on graph values or on the arrays of any framework."""
+    names, grads = [name for name in call.operator.inputs if specs_in(call.arguments[name])], list(leaves(grad))
+    given = [*leaves([kept[name] for name in names]), *(grads[place] for place in composites.smooth_places(call))]
+    if isinstance(given[0], Value):
+        found = composites.grafted(*composites.backward_graph(call, wanted), given)
+    elif any(is_open(size) for each in given for size in each.shape):  # A runner's plans are for whole numbers.
+        found = engine_for(given, "cpu").compile(*composites.backward_graph(call, wanted), fuse=True, fresh=True)(given)
+    else:
+        found = _backward_pass(call, wanted)(given)
+    rest = iter(found)
+    return {name: composites.each_tensor(lambda _: next(rest), call.arguments[name], Spec) for name in wanted}
+
+
+def _backward_pass(call: Call, wanted: tuple[str, ...]) -> Runner:
+    """For any sizes: the gradient of one node, which each run expands."""
+
+    def sizeless(spec: Spec) -> Spec:
+        return Spec(None, spec.dtype, spec.name)
+
+    operator = call.operator
+    arguments = dict(call.arguments)
+    if all(each.presence != "dynamic" for each in operator.outputs.values()):  # Or their number rests on the sizes.
+        arguments |= {name: composites.each_tensor(sizeless, arguments[name], Spec) for name in operator.inputs}
+    if (runner := _backward_passes.get(key := (operator, repr(arguments), wanted))) is None:
+        values, inputs = composites.with_inputs(operator, arguments)
+        outputs = list(leaves(inputs[0].graph.add_call(operator, values)))
+        targets = [outputs[place] for place in composites.smooth_places(call)]
+        seeds = [composites.new_input(inputs[0].graph, y.spec) for y in targets]
+        found = pull_back(targets, seeds, list(leaves([values[name] for name in wanted])))
+        keep_plan(_backward_passes, key, runner := Runner([*inputs, *seeds], found))
+    return runner  # type: ignore[no-any-return]
