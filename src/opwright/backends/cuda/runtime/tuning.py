@@ -21,6 +21,10 @@ TILES: dict[str, tuple[int, ...]] = {
     "scan.elements": (512, 256, 1024),
     "scan.columns": (512, 128),
     "scan.steps": (16, 4, 64),
+    "rows.elements": (1024, 256, 512),
+    "rows.per thread": (32, 16),
+    "rows.piece": (2048, 1024, 4096),
+    "rows.steps": (64, 16),  # Tiles of rows that a program adds up, for a sum across rows.
     "softmax.elements": (1024, 256, 512),
     "softmax.per thread": (32, 16),
     "softmax.segment": (2048, 1024, 4096),
