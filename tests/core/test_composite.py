@@ -165,7 +165,7 @@ def test_a_batch_is_one_call_only_where_that_is_right(body, mapped, at_once):
         (lambda x: None, {}, "the body returns None"),
         (lambda x: x > 0, {}, "gives y as bool"),
         (lambda x: x.sum(), {"shape": lambda x: x.shape}, r"expected float32 \(6,\), as declared"),
-        (lambda x: ow.compress(x > 0, x).sum(), {}, "depends on the data"),
+        (lambda x: ow.compress(x, x > 0).sum(), {}, "depends on the data"),
     ],
 )
 def test_a_body_that_disagrees_with_its_declaration_is_refused(body, rules, message):
