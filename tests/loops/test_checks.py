@@ -33,7 +33,7 @@ from opwright.loops import (
 from opwright.loops.box_checks import check_boxes
 from opwright.loops.loop import _implementations
 from opwright.loops.pooling import WindowArgmax, WindowPut, WindowTake
-from opwright.loops.reductions import Locate, Softmax
+from opwright.loops.reductions import Softmax
 from opwright.scalar import element
 
 X, M, IDS = np.ones(8, np.float32), np.ones((4, 2), np.float32), np.zeros(8, np.int64)
@@ -133,7 +133,7 @@ FAULTS = {
     "an extreme of nothing": (lambda x, y: loops.Reduce(x, y, (0,), "maximum"), [f4()], X[:0]),
     "floats added as integers": (lambda x, y: loops.Reduce(x, y, (0,), "add"), [i8()], X),
     "a complex sum": (lambda x, y: loops.Reduce(x, y, (0,), "add"), [f4()], X.astype(np.complex64)),
-    "locate": (lambda x: Locate(x, (1,), "maximum"), [((4,), "int32")], M),
+    "locate": (lambda x, y: loops.Reduce(x, y, (1,), "argmax"), [((4,), "int32")], M),
     "scan": (lambda x, y: loops.Scan(x, y, 0), [f4(4)], X),
     "softmax": (lambda x: Softmax(x, 0), [f4(4)], X),
     "product": (lambda x, y: products.MatrixProduct(x, x, y), [f4(4, 2)], M),

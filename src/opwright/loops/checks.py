@@ -3,6 +3,7 @@
 Each kind has a function here that checks its fields against one another, and gives the tensors that it writes.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from operator import index
@@ -30,7 +31,7 @@ from opwright.loops.pooling import (
     WindowTake,
 )
 from opwright.loops.products import MatrixProduct
-from opwright.loops.reductions import Combine, Locate, Reduce, Scan, Softmax
+from opwright.loops.reductions import Combine, Reduce, Running, Scan, Softmax
 from opwright.loops.rowwise import RowWise, Stage, broadcast_extent, folded_extent, is_stage, size_of
 from opwright.loops.search import NearestCodes, TopK
 from opwright.loops.selection import Compress, Coordinates, FindRuns, Repeat
@@ -300,7 +301,7 @@ def _gather_dot(loop: GatherDot, _: Written) -> Written:
     return (Spec((count, *x1.sizes[1 : 1 + loop.keep]), x1.dtype),)
 
 
-def _reduced(loop: Reduce | Locate, result: Spec, *, needs_terms: bool) -> None:
+def _reduced(loop: Reduce, result: Spec, *, needs_terms: bool) -> None:
     """The result may have or lack any axes of length 1."""
     source, axes = loop.source, loop.axes
     _of_kind(_REAL, source, result)
@@ -316,34 +317,40 @@ def _reduced(loop: Reduce | Locate, result: Spec, *, needs_terms: bool) -> None:
 @_checks(Reduce)
 def _reduce(loop: Reduce, _: Written) -> Written:
     extreme = loop.combine in ("minimum", "maximum")
-    _one_of("combine", loop.combine, ("minimum", "maximum") if loop.result.dtype == bool_ else get_args(Combine))
-    _reduced(loop, loop.result, needs_terms=extreme and loop.result.dtype != bool_)
-    if extreme and loop.result.dtype != bool_:
+    _one_of("combine", loop.combine, ("minimum", "maximum") if loop.is_truth else get_args(Combine))
+    _one_of("raw", loop.raw, [False])
+    _one_of("order", loop.order, (1, 2, math.inf))
+    _reduced(loop, loop.result, needs_terms=(extreme and not loop.is_truth) or loop.locates)
+    if extreme and not loop.is_truth:
         _same(loop.result, loop.result.shape, loop.source.dtype, "an extreme keeps its dtype")
+    if loop.locates:
+        _same(loop.result, loop.result.shape, int64, "that of a place")
+        if len(loop.axes) not in (1, len(loop.source.sizes)):
+            raise ShapeError("axes", f"is {loop.axes}", "one axis, or all")
     if loop.divisor != 1:
         _one_of("combine, with a divisor,", loop.combine, ["add"])
-    if loop.divisor != 1 or (loop.combine == "add" and loop.source.dtype.kind == "float"):
+        _one_of("skip_nan, with a divisor,", loop.skip_nan, [False])
+    if loop.skip_nan:
+        _of_kind(_FLOATS, loop.source, *[loop.result] * (not loop.locates))
+    is_statistic = not (loop.locates or loop.combine in get_args(Running))
+    if is_statistic or loop.divisor != 1 or (loop.combine == "add" and loop.source.dtype.kind == "float"):
         _of_kind(_FLOATS, loop.result)
     return (loop.result,)
-
-
-@_checks(Locate)
-def _locate(loop: Locate, outputs: Written) -> Written:
-    _one_of("combine", loop.combine, ("minimum", "maximum"))
-    if len(loop.axes) not in (1, len(loop.source.sizes)):
-        raise ShapeError("axes", f"is {loop.axes}", "one axis, or all")
-    _reduced(loop, result := Spec(outputs[0].shape if outputs else (), int64, "the result"), needs_terms=True)
-    return (result,)
 
 
 @_checks(Scan)
 def _scan(loop: Scan, _: Written) -> Written:
     source, result = loop.source, _known(loop.result)
     _of_kind(_REAL, source)
-    _of_kind(_FLOATS if source.dtype.kind == "float" else (*_FLOATS, *_INTEGERS), result)
+    _one_of("combine", loop.combine, get_args(Running))
+    if loop.combine in ("minimum", "maximum"):
+        _same(result, result.shape, source.dtype, "an extreme keeps its dtype")
+        _one_of("exclusive, for an extreme,", loop.exclusive, [False])
+    else:
+        _of_kind(_FLOATS if source.dtype.kind == "float" else (*_FLOATS, *_INTEGERS), result)
     if loop.axis is not None:
         _from_front(loop.axis, source)
-    _same(result, (source.size,) if loop.axis is None else source.shape, result.dtype, "a sum for each element")
+    _same(result, (source.size,) if loop.axis is None else source.shape, result.dtype, "a total for each element")
     return (result,)
 
 

@@ -64,7 +64,9 @@ def _elementwise(op_type: str, floats_only: bool = False, **attributes: Any) -> 
 
 
 def _reduction(op_type: str) -> Callable[..., Any]:
-    def standard(x: Value, axis: Sequence[int] | None, keepdims: bool) -> Any:
+    def standard(x: Value, axis: Sequence[int] | None, keepdims: bool, skip_nan: bool) -> Any:
+        if skip_nan:
+            return None
         axes = _list(range(x.ndim) if axis is None else axis)
         return _is_float(x) and Standard(op_type, [x, axes], {"keepdims": int(keepdims), "noop_with_empty_axes": 1})
 

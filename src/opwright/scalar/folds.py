@@ -1,4 +1,4 @@
-"""The arithmetic of each reduction by groups, for every backend.
+"""The arithmetic of each reduction, by groups, along axes or running, for every backend.
 
 A fold keeps a state of a few fields, all of one width. States merge, so a group may be reduced in pieces, in one pass
 over its values.
@@ -11,12 +11,15 @@ from functools import cached_property
 from typing import Literal, TypeVar
 
 from opwright.core.dtypes import DType, float16, float32, float64, int32, int64, uint32, uint64
-from opwright.scalar import Expr, apply, cast, constant, products, where
+from opwright.scalar import Expr, apply, bitcast, cast, constant, products, where
 from opwright.scalar.exponential import exp
-from opwright.scalar.floats import at_least, differs, equal, isnan
+from opwright.scalar.expression import together
+from opwright.scalar.floats import at_least, at_most, bits_of, differs, equal, isnan, small_float, sqrt
 from opwright.scalar.logarithm import log
 
 Reduction = Literal["sum", "mean", "min", "max", "prod", "var", "count", "argmin", "argmax", "logsumexp"]
+"""Those that groups offer."""
+Kind = Literal[Reduction, "std", "norm"]
 State = tuple[Expr, ...]
 Field = TypeVar("Field")
 
@@ -39,6 +42,15 @@ def bindings(a: Sequence[Field], b: Sequence[Field] = ()) -> dict[str, Field]:
     return {f"{name}{place}": field for name, state in (("a", a), ("b", b)) for place, field in enumerate(state)}
 
 
+def given(roots: Sequence[Expr], **variables: Expr) -> State:
+    """The expressions with some variables replaced."""
+
+    def replaced(node: Expr) -> Expr:
+        return variables.get(node.payload, node) if node.kind == "variable" else node
+
+    return together(roots).rewritten(replaced).operands
+
+
 def may_overflow(source: DType) -> bool:
     """Whether a sum of such terms may leave the range of the type that it is added in."""
     return source.kind == "float" and source != float16
@@ -59,7 +71,7 @@ def compute_type(values: DType, result: DType, count: int) -> DType:
 class Fold:
     """Its expressions have the variables "value", "position", "count", "fill", "ddof" and the states' fields."""
 
-    reduce: Reduction
+    reduce: Kind
     dtype: DType
     skip_nan: bool
     counts: Literal["kept", "given", "unused", "inferred"]
@@ -69,6 +81,8 @@ class Fold:
     """
     raw: bool = False
     """Whether the results are the fields themselves."""
+    order: float = 2
+    """Of a norm: 1, 2 or infinity."""
 
     @property
     def tally(self) -> DType:
@@ -97,6 +111,15 @@ class Fold:
     def wide(self) -> "Fold":
         return replace(self, dtype=float64)
 
+    @property
+    def locates(self) -> bool:
+        return self.reduce in ("argmin", "argmax")
+
+    @property
+    def carried(self) -> "Fold":
+        """The fold in which the states of long pieces meet. Where nothing rounds, that is this one."""
+        return self.wide if self.dtype == float32 and not self.reduce.endswith(("min", "max")) else self
+
     @cached_property
     def start(self) -> State:
         """The state of an empty group."""
@@ -106,9 +129,9 @@ class Fold:
         fields = {
             "prod": (constant(1, self.dtype), *[none] * self.scales),
             "count": (),
-            "var": (none, zero, zero, zero),
             "logsumexp": (extreme, zero),
-            **dict.fromkeys(("sum", "mean"), (zero,)),
+            **dict.fromkeys(("var", "std"), (none, zero, zero, zero)),
+            **dict.fromkeys(("sum", "mean", "norm"), (zero,)),
             **dict.fromkeys(("min", "max"), (extreme,)),
             **dict.fromkeys(("argmin", "argmax"), (extreme, self.nowhere)),
         }[self.reduce]
@@ -126,19 +149,30 @@ class Fold:
     def state(self, name: str) -> State:
         return tuple(variable(f"{name}{place}", field.dtype) for place, field in enumerate(self.start))
 
+    def _of_value(self) -> State:
+        value, one = variable("value", self.dtype), constant(1, self.tally)
+        fields = {
+            "count": (),
+            "logsumexp": (value, constant(1, self.dtype)),
+            "norm": (value * value if self.order == 2 else abs(value),),
+            **dict.fromkeys(("var", "std"), (one, value, value - value, constant(0, self.dtype))),
+            **dict.fromkeys(("argmin", "argmax"), (value, variable("position", self.tally))),
+        }.get(self.reduce, products.split(value) if self.scales else (value,))
+        return (*fields, *[one] * self._counting_fields)
+
+    def _unless_skipped(self, taken: State, skipped: State) -> State:
+        return _chosen(_is_number(variable("value", self.dtype)), taken, skipped) if self.skip_nan else taken
+
+    @cached_property
+    def single(self) -> State:
+        """The state of one value."""
+        return self._unless_skipped(self._of_value(), self.start)
+
     @cached_property
     def stepped(self) -> State:
         """State "a" after one more value, whose position follows all that it has seen."""
-        state, value = self.state("a"), variable("value", self.dtype)
-        zero, one = constant(0, self.dtype), constant(1, self.tally)
-        fields = {
-            "count": (),
-            "var": (one, value, zero, zero),
-            "logsumexp": (value, constant(1, self.dtype)),
-            **dict.fromkeys(("argmin", "argmax"), (value, variable("position", self.tally))),
-        }.get(self.reduce, products.split(value) if self.scales else (value,))
-        merged = self._merge(state, (*fields, *[one] * self._counting_fields), single=True)
-        return _chosen(_is_number(value), merged, state) if self.skip_nan else merged
+        state = self.state("a")
+        return self._unless_skipped(self._merge(state, self._of_value(), single=True), state)
 
     @cached_property
     def merged(self) -> State:
@@ -151,6 +185,8 @@ class Fold:
         match self.reduce:
             case "sum" | "mean":
                 fields = [a[0] + b[0]]
+            case "norm":
+                fields = [apply("maximum" if self.order == math.inf else "add", a[0], b[0])]
             case "prod":
                 fields = products.multiplied((a[0], a[1]), (b[0], b[1])) if self.scales else [a[0] * b[0]]
             case "count":
@@ -164,7 +200,7 @@ class Fold:
                     fields = _chosen(wins | equal(a[1], self.nowhere), b, a)
                 else:
                     fields = _chosen(wins | where(self._wins(a[0], b[0]), False, b[1] < a[1]), b, a)
-            case "var":
+            case "var" | "std":
                 fields = _merge_moments(a, b, single)
             case "logsumexp":
                 fields = _merge_exponentials(a, b)
@@ -201,11 +237,14 @@ class Fold:
                 result = cast(count, int64)
             case "argmin" | "argmax":
                 result, filled = cast(state[1], int64), state[1] < self.nowhere
-            case "var":
-                freedom = cast(state[0], self.dtype) - variable("ddof", self.dtype)
+            case "var" | "std":
+                freedom = _as_float(state[0]) - variable("ddof", self.dtype)
                 # An infinite value makes the result NaN, even if it came last.
                 squares = state[3] + (state[2] - state[2])
                 result, filled = where(freedom > 0, squares / freedom, math.nan), state[0] > 0
+                result = sqrt(result) if self.reduce == "std" else result
+            case "norm":
+                return (sqrt(result) if self.order == 2 else result,)
             case "logsumexp":
                 result, filled = state[0] + log(state[1]), differs(state[1], 0)
             case _ if self.counts == "inferred":
@@ -213,6 +252,72 @@ class Fold:
             case _ if self.counts == "unused":
                 return (result,)
         return (where(filled, result, variable("fill", self.output)),)
+
+    @cached_property
+    def results(self) -> State:
+        """`finished`, with a fill that stands for no value."""
+        fill = -1 if self.output.is_integer else -math.inf if self.reduce == "logsumexp" else math.nan
+        return given(self.finished, fill=constant(fill, self.output))
+
+
+@dataclass(frozen=True)
+class Rescaled(Fold):
+    """A float64 mean, spread or 2-norm whose sums cannot leave the range, though it has no wider type to turn to.
+
+    It folds the values in a unit, its last field: the power of 2 of the largest so far. Dividing by that is exact.
+    """
+
+    # The squares of the least numbers are normal in this unit.
+    _LEAST_UNIT = 2.0**-600
+
+    @cached_property
+    def plain(self) -> Fold:
+        return Fold(self.reduce, self.dtype, False, self.counts)
+
+    @cached_property
+    def start(self) -> State:
+        return *self.plain.start, constant(self._LEAST_UNIT, self.dtype)
+
+    def _in_unit(self, state: State, unit: Expr) -> State:
+        *fields, own = state
+        degrees = {"mean": (1, 0), "norm": (2,)}.get(self.reduce, (0, 1, 1, 2))
+        ratio = own * _inverse(unit)
+        return tuple(math.prod([ratio] * degree, start=field) for field, degree in zip(fields, degrees, strict=False))
+
+    def _of_value(self) -> State:
+        value = variable("value", self.dtype)
+        unit = at_least(_unit_of(value), self._LEAST_UNIT)
+        return *given(self.plain.single, value=value * _inverse(unit)), unit
+
+    @cached_property
+    def stepped(self) -> State:
+        state, value = self.state("a"), variable("value", self.dtype)
+        unit = at_least(_unit_of(value), state[-1])
+        fields = given(self.plain.stepped, value=value * _inverse(unit), **bindings(self._in_unit(state, unit)))
+        return self._unless_skipped((*fields, unit), state)
+
+    def _merge(self, a: State, b: State, *, single: bool) -> State:
+        unit = at_least(a[-1], b[-1])
+        return *given(self.plain.merged, **bindings(self._in_unit(a, unit), self._in_unit(b, unit))), unit
+
+    @cached_property
+    def finished(self) -> State:
+        state, (result,) = self.state("a"), self.plain.finished
+        return state if self.raw else (math.prod([state[-1]] * (1 + (self.reduce == "var")), start=result),)
+
+
+def _unit_of(value: Expr) -> Expr:
+    """The power of 2 of a float64, short of the last, whose inverse is not normal."""
+    return at_most(bitcast(bits_of(value) & 0x7FF << 52, float64), 2.0**1022)
+
+
+def _inverse(unit: Expr) -> Expr:
+    return bitcast((0x7FE << 52) - bits_of(unit), float64)
+
+
+def _as_float(count: Expr) -> Expr:
+    """Most CPUs cast 64-bit integers one lane at a time."""
+    return small_float(count, float64) if count.dtype == int64 else cast(count, float32)
 
 
 def _is_number(value: Expr) -> Expr:
@@ -228,8 +333,8 @@ def _merge_moments(a: State, b: State, single: bool) -> State:
     (a_count, a_origin, a_mean, a_squares), (b_count, b_origin, b_mean, b_squares) = a, b
     count, origin = a_count + b_count, where(a_count > 0, a_origin, b_origin)
     gap = (b_origin - origin if single else b_origin - origin + b_mean) - a_mean
-    move = gap * (cast(b_count, gap.dtype) / cast(count if single else apply("maximum", count, 1), gap.dtype))
-    squares = (a_squares if single else a_squares + b_squares) + move * cast(a_count, gap.dtype) * gap
+    move = gap * (_as_float(b_count) / _as_float(count if single else apply("maximum", count, 1)))
+    squares = (a_squares if single else a_squares + b_squares) + move * _as_float(a_count) * gap
     return count, origin, a_mean + move, squares
 
 

@@ -70,6 +70,50 @@ def test_extremes_and_truth(dtype, rng):
     check(rng, pick(rng, [ow.argmin, ow.argmax]), x, axis=pick(rng, [None, *range(rank)]))
 
 
+def with_nans(rng, x):
+    return np.where(rng.random(x.shape) < pick(rng, [0, 0.01, 0.9]), np.nan, x).astype(x.dtype)
+
+
+@pytest.mark.exhaustive(name=["std", "norm", "sum", "mean", "min"])
+@pytest.mark.parametrize(
+    ("name", "dtype", "skip_nan"),
+    [
+        ("var", "float32", False),
+        ("std", "float64", True),
+        ("norm", "float64", False),
+        ("logsumexp", "float32", True),
+        ("sum", "float32", True),
+        ("mean", "float64", True),
+        ("min", "float16", True),
+        ("argmax", "float32", True),
+    ],
+)
+@few
+@given(randoms)
+def test_described_folds(name, dtype, skip_nan, rng):
+    rank = rng.integers(1, 5)
+    x = pick(rng, [values, values, with_few_extremes])(rng, shape_of(rng, rank), dtype)
+    axis = pick(rng, [None, *range(rank)]) if name == "argmax" else axes_of(rng, rank)
+    check(rng, getattr(ow, name), with_nans(rng, x) if skip_nan else x, axis=axis, skip_nan=skip_nan)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "flags"),
+    [
+        ("cummax", "float32", {}),
+        ("cummin", "uint8", {"reverse": True}),
+        ("cumprod", "float32", {"reverse": True, "exclusive": True}),
+    ],
+)
+@few
+@given(randoms)
+def test_described_scans(name, dtype, flags, rng):
+    rank = rng.integers(1, 4)
+    x = pick(rng, [values, with_few_extremes])(rng, shape_of(rng, rank), dtype)
+    x = (rng.choice([-1, 1], x.shape) * np.exp(rng.normal(0, 0.1, x.shape))).astype(dtype) if name == "cumprod" else x
+    check(rng, getattr(ow, name), x, axis=pick(rng, [None, *range(rank)]), **flags)
+
+
 @pytest.mark.parametrize("backward", [False, True])
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
 @few
@@ -174,6 +218,8 @@ def test_log_softmax_keeps_the_digits_of_a_confident_answer(length, backend):
         *((name, dtype) for name in ("max", "argmin", "cumsum") for dtype in ("float32", "int8")),
         *((name, "float16") for name in ("prod", "softmax", "max")),
         ("mean", "int32"),
+        *((name, "float32") for name in ("var", "logsumexp", "cummax")),
+        ("std", "float64"),
     ],
 )
 def test_no_layout_changes_a_bit(name, dtype):
@@ -182,7 +228,11 @@ def test_no_layout_changes_a_bit(name, dtype):
         rank = rng.integers(2, 5)
         x = values(rng, shape_of(rng, rank, 200_000), dtype)
         x = rng.choice([0.0, -0.0, -0.0], x.shape).astype(x.dtype) if name == "max" and rng.random() < 0.3 else x
-        axis = pick(rng, [None, axes_of(rng, rank)]) if name in ("sum", "max", "mean") and rng.random() < 0.6 else None
+        axis = (
+            pick(rng, [None, axes_of(rng, rank)])
+            if name in ("sum", "max", "mean", "std") and rng.random() < 0.6
+            else None
+        )
         axis = int(rng.integers(rank)) if axis is None and (name == "softmax" or rng.random() < 0.7) else axis
         ow.set_num_threads(1)
         expected = function(x, axis=axis)

@@ -1,4 +1,4 @@
-"""Products and means that are in range, though a part of their terms, taken together, is not."""
+"""Products, means and spreads that are in range, though a part of their terms, taken together, is not."""
 
 from fractions import Fraction
 from math import prod
@@ -110,3 +110,31 @@ def test_means_and_variances_by_groups(on, width, sorts):
     for reduce in ("mean", "var"):
         exact = getattr(np, reduce)(x.astype(float).reshape(2, 22, width), 1)
         np.testing.assert_allclose(on(ow.group_reduce)(x, ids, size=2, reduce=reduce), exact, 1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_running_products_come_back_into_range(on, dtype):
+    powers = np.repeat([1, -1, -1, 1], 30) * (np.finfo(dtype).maxexp // 4)
+    with np.errstate(over="ignore"):
+        x, exact = (np.ldexp(np.ones(120, dtype), each) for each in (powers, powers.cumsum()))
+    np.testing.assert_array_equal(on(ow.cumprod)(x), exact)
+    np.testing.assert_array_equal(on(ow.cumprod)(np.stack([x, x], 1), axis=0)[:, 1], exact)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_spreads_and_norms_at_the_ends_of_the_range(on, dtype):
+    limits = np.finfo(dtype)
+    sizes = np.array([limits.max / 32, limits.smallest_normal, limits.smallest_subnormal * 64, 0], dtype)
+    x, close = sizes[:, None] * np.resize([1, -1], 400).astype(dtype), {"rtol": 20 * limits.eps}
+    np.testing.assert_allclose(on(ow.std)(x, axis=1), sizes, **close)
+    np.testing.assert_allclose(on(ow.std)(x[0] * 30), sizes[0] * 30, **close)
+    np.testing.assert_allclose(on(ow.norm)(x, axis=1), sizes * 20, **close)
+    np.testing.assert_allclose(on(ow.mean)(abs(x), axis=1, skip_nan=True), sizes, **close)
+    root = np.sqrt(sizes[:1])
+    np.testing.assert_allclose(on(ow.var)(np.sign(x[:1]) * root, axis=1), sizes[:1], **close)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_an_offset_costs_a_variance_no_precision(on, dtype):
+    steps, eps = np.random.default_rng(0).integers(0, 8, (2, 3000)), np.finfo(dtype).eps
+    np.testing.assert_allclose(on(ow.var)((steps + 1 / eps).astype(dtype), axis=1), steps.var(1), rtol=20 * eps)

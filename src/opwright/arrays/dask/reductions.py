@@ -12,16 +12,15 @@ import numpy as np
 from opwright.arrays.dask import blocks, chunks
 from opwright.arrays.dask.chunks import Box, Grid
 from opwright.arrays.dask.graph import Graph, Node, Source, in_groups
-from opwright.backends.reference.reductions import scaled_product
-from opwright.core.dtypes import DType, float32, float64
+from opwright.backends.reference import folds
+from opwright.core.dtypes import DType, as_dtype, float32, float64
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
-from opwright.loops.reductions import Locate, Reduce, Scan, Softmax
+from opwright.loops.reductions import Reduce, Scan, Softmax
+from opwright.scalar.folds import Fold
 
-Located = tuple[Array, Array]
-"""Extremes and their places."""
-Scaled = tuple[Array, Array]
-"""Significands and their powers of 2."""
+State = Sequence[Array]
+"""An array for each field of a fold."""
 
 
 def lines_of(grid: Grid, axes: Sequence[int]) -> Iterator[list[Box]]:
@@ -66,36 +65,44 @@ def build_reduce(graph: Graph, loop: Reduce) -> list[da.Array]:
     if all(len(source.grid[axis]) == 2 for axis in loop.axes):
         return _results(graph, source, loop.axes, list(map(source.read, chunks.boxes(source.grid))), _whole, loop)
 
-    def roots(merge: Callable[..., Any], part: Callable[..., Any], *rest: Any) -> list[Node]:
-        return [
-            merged(graph, merge, [graph.task(part, source.read(box), loop.axes, *rest) for box in line])
-            for line in lines_of(source.grid, loop.axes)
+    lines = list(lines_of(source.grid, loop.axes))
+    if loop.is_plain and not (loop.locates or loop.fold.scales):
+        # A shortcut for states of one field that a ufunc merges.
+        wide = float64 if dtype.kind == "float" and loop.combine == "add" else dtype
+        # Halving is exact in the wider type, and the kernel of a mean does not overflow where that of a sum may.
+        early = 2 if loop.divisor != 1 and loop.source.dtype.compute == float32 else 1
+        parts = [
+            [graph.task(reduced, source.read(box), loop.axes, loop.combine, wide, early) for box in line]
+            for line in lines
         ]
-
-    if dtype.kind == "float" and loop.combine == "multiply":
-        return _results(graph, source, loop.axes, roots(_multiplied, _scaled_product), _joined, dtype)
-    wide = float64 if dtype.kind == "float" and loop.combine == "add" else dtype
-    # Halving is exact in the wider type, and the kernel of a mean does not overflow where that of a sum may.
-    early = 2 if loop.divisor != 1 and loop.source.dtype.compute == float32 else 1
-    totals = roots(getattr(np, loop.combine), reduced, loop.combine, wide, early)
-    return _results(graph, source, loop.axes, totals, _finish, loop.divisor / early, dtype)
+        totals = [merged(graph, getattr(np, loop.combine), line) for line in parts]
+        return _results(graph, source, loop.axes, totals, _finish, loop.divisor / early, dtype)
+    fold = loop.fold.carried
+    parts = [[graph.task(_state, loop, box, source.read(box)) for box in line] for line in lines]
+    return _results(graph, source, loop.axes, [merged(graph, folds.merge, line, fold) for line in parts], _result, loop)
 
 
 @np.errstate(all="ignore")
-def _scaled_product(block: Array, axes: tuple[int, ...]) -> Scaled:
-    product = reduced(block, axes, "multiply", float64)
-    in_range = np.isfinite(product) & (abs(product) >= np.finfo(np.float64).tiny)
-    return scaled_product(product if in_range.all() else block, axes)
+def _state(loop: Reduce, box: Box, block: Array) -> State:
+    """Of one block, with its axes kept."""
+    fold, shape = loop.fold.carried, _kept(block.shape, loop.axes)
+    if loop.locates:
+        return _located(loop, box, block)
+    if fold.scales and not loop.skip_nan and _is_normal(product := reduced(block, loop.axes, "multiply", float64)):
+        return folds.single(fold, product)
+    raw = replace(loop, source=blocks.spec(block), raw=True)
+    result = Spec((len(fold.start), *shape), raw.fold.carried.dtype)
+    fields = blocks.run(replace(raw, result=result), [block], result.sizes, result.dtype)
+    return [fields[place, ...].view(field.dtype.numpy) for place, field in enumerate(raw.fold.carried.start)]
 
 
-def _multiplied(first: Scaled, second: Scaled) -> Scaled:
-    significands, carries = np.frexp(first[0] * second[0])
-    return significands, first[1] + second[1] + carries
+def _is_normal(products: Array) -> bool:
+    return bool((np.isfinite(products) & (abs(products) >= np.finfo(np.float64).tiny)).all())
 
 
 @np.errstate(all="ignore")
-def _joined(dtype: DType, shape: tuple[int, ...], product: Scaled) -> Array:
-    return _finish(1, dtype, shape, np.ldexp(*product))
+def _result(loop: Reduce, shape: tuple[int, ...], state: State) -> Array:
+    return blocks.converted(folds.result(loop.fold.carried, state, ddof=loop.ddof), loop.result.dtype).reshape(shape)
 
 
 def _whole(loop: Reduce, shape: tuple[int, ...], block: Array) -> Array:
@@ -109,53 +116,69 @@ def _finish(divisor: float, dtype: DType, shape: tuple[int, ...], totals: Array)
     return blocks.converted(np.asarray(totals if divisor == 1 else totals / divisor), dtype).reshape(shape)
 
 
-def build_locate(graph: Graph, loop: Locate) -> list[da.Array]:
-    source = graph.source(loop.source)
-    roots = [
-        merged(graph, _better, [graph.task(_locate, loop, box, source.read(box)) for box in line], loop.combine)
-        for line in lines_of(source.grid, loop.axes)
-    ]
-    return _results(graph, source, loop.axes, roots, _places)
-
-
-def _locate(loop: Locate, box: Box, block: Array) -> Located:
-    own = replace(loop, source=blocks.spec(block))
-    places = blocks.run(own, [block], _kept(block.shape, loop.axes), "int64")
-    if len(loop.axes) == 1:
-        return np.take_along_axis(block, places, loop.axes[0]), places + box[loop.axes[0]][0]
-    index = np.unravel_index(places.item(), block.shape)
-    place = (
-        np.ravel_multi_index([each + low for each, (low, _) in zip(index, box, strict=True)], loop.source.sizes)
-        if box
-        else 0
+def _located(loop: Reduce, box: Box, block: Array) -> State:
+    """Where only NaNs were skipped, the place is -1, and the fold skips the element that is read for it too."""
+    result = Spec(_kept(block.shape, loop.axes), "int64")
+    places = np.maximum(
+        blocks.run(replace(loop, source=blocks.spec(block), result=result), [block], result.sizes, "int64"), 0
     )
-    return np.asarray(block[index]), np.asarray(place, np.int64)
+    if len(loop.axes) == 1:
+        return folds.single(loop.fold, np.take_along_axis(block, places, loop.axes[0]), places + box[loop.axes[0]][0])
+    index = np.unravel_index(places.item(), block.shape)
+    place = np.ravel_multi_index([each + low for each, (low, _) in zip(index, box, strict=True)], loop.source.sizes)
+    return folds.single(loop.fold, np.asarray(block[index]), place)
 
 
-def _better(combine: str, first: Located, second: Located) -> Located:
-    extreme = getattr(np, combine)(first[0], second[0])
-    in_first, in_second = ((values == extreme) | (values != values) for values, _ in (first, second))
-    return extreme, np.where(in_first & ~(in_second & (second[1] < first[1])), first[1], second[1])
-
-
-def _places(shape: tuple[int, ...], located: Located) -> Array:
-    return located[1].reshape(shape)
-
-
-# Running sums: each block is scanned by itself, and gains the sum of the blocks before it.
+# Running totals: each block is scanned by itself, and takes in the total of the blocks before it.
 
 
 def build_scan(graph: Graph, loop: Scan) -> list[da.Array]:
     source, axis, nodes = graph.source(loop.source, loop.result.sizes), loop.axis or 0, {}
-    wide = float64 if loop.result.dtype.kind == "float" else loop.result.dtype
+    loop, wide = replace(loop, axis=axis), float64 if loop.result.dtype.kind == "float" else loop.result.dtype
+    scan: Callable[..., Array]
+    total: tuple[Any, ...]
+    merge: tuple[Any, ...]
+    if loop.combine == "add":
+        scan, total, merge = _scan, (_total, axis, wide), (blocks.total,)
+    else:
+        scan, total, merge = _folded_scan, (_total_state, loop), (folds.merge, loop.fold.carried)
     for line in lines_of(source.grid, [axis]):
         start, ordered = None, line[::-1] if loop.reverse else line
         for box in ordered:
-            nodes[box] = graph.task(_scan, replace(loop, axis=axis), source.read(box), start)
+            nodes[box] = graph.task(scan, loop, source.read(box), start)
             if box != ordered[-1]:
-                total = graph.task(_total, axis, wide, source.read(box))
-                start = total if start is None else graph.task(blocks.total, start, total)
+                own = graph.task(*total, source.read(box))
+                start = own if start is None else graph.task(*merge, start, own)
     return graph.results(source.grid, [nodes[box] for box in chunks.boxes(source.grid)])
+
+
+def _total_state(loop: Scan, block: Array) -> State:
+    fold, axes = loop.fold.carried, (loop.axis or 0,)
+    if not fold.scales:
+        return folds.single(fold, reduced(block, axes, loop.combine, loop.result.dtype))
+    return _state(Reduce(blocks.spec(block), loop.result, axes, loop.combine), (), block)
+
+
+@np.errstate(all="ignore")
+def _folded_scan(loop: Scan, block: Array, start: State | None) -> Array:
+    fold = loop.fold.carried
+    totals = _scanned(loop, block, float64 if start is not None and fold.scales else loop.result.dtype)
+    if start is None:
+        return totals
+    states = folds.single(fold, totals) if not fold.scales or _is_normal(totals) else _states(loop, fold, block)
+    return blocks.converted(folds.result(fold, folds.merge(fold, start, states)), loop.result.dtype)
+
+
+def _states(loop: Scan, fold: Fold, block: Array) -> State:
+    """For running products that leave the range, to which those before the block may bring them back."""
+    axis, order = loop.axis or 0, slice(None, None, -1 if loop.reverse else 1)
+    states = folds.running(fold, folds.single(fold, block.swapaxes(0, axis)[order]), exclusive=loop.exclusive)
+    return [field[order].swapaxes(0, axis) for field in states]
+
+
+def _scanned(loop: Scan, block: Array, dtype: DType) -> Array:
+    own = replace(loop, source=blocks.spec(block), result=Spec(block.shape, dtype))
+    return blocks.run(own, [block], block.shape, dtype)
 
 
 def _total(axis: int, wide: DType, block: Array) -> Array:
@@ -165,8 +188,7 @@ def _total(axis: int, wide: DType, block: Array) -> Array:
 
 @np.errstate(all="ignore")
 def _scan(loop: Scan, block: Array, start: Array | None) -> Array:
-    result = Spec(block.shape, loop.result.dtype if start is None else start.dtype)
-    sums = blocks.run(replace(loop, source=blocks.spec(block), result=result), [block], block.shape, result.dtype)
+    sums = _scanned(loop, block, loop.result.dtype if start is None else as_dtype(start.dtype))
     return sums if start is None else blocks.converted(np.add(sums, start, out=sums), loop.result.dtype)
 
 
@@ -221,4 +243,4 @@ def _apply(loop: Softmax, block: Array, measure: Measure) -> Array:
     return blocks.converted(values, dtype)
 
 
-LOOPS = {Reduce: build_reduce, Locate: build_locate, Scan: build_scan, Softmax: build_softmax}
+LOOPS = {Reduce: build_reduce, Scan: build_scan, Softmax: build_softmax}

@@ -8,27 +8,11 @@ from opwright.core.errors import ShapeError
 from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array
-from opwright.core.spec import Shape, Spec
-from opwright.loops.reductions import Scan
-from opwright.ops.reductions.shared import REAL, SUMMED, summing_error
-
-
-def _shape(x: Spec, axis: int | None) -> Shape:
-    if axis is None:
-        return (None if x.shape is None or None in x.shape else x.size,)
-    x.length(axis)
-    return x.shape
-
-
-def _lower(x: Spec, y: Spec, axis: int | None, exclusive: bool, reverse: bool) -> Scan:
-    return Scan(x, y, None if axis is None else axis % len(x.sizes), exclusive, reverse)
+from opwright.ops.reductions.shared import REAL, SUMMED, accumulated, running_shape, scanning, summing_error
 
 
 def _oracle(x: Array, axis: int | None, exclusive: bool, reverse: bool) -> Any:
-    x, axis = (x.ravel(), 0) if axis is None else (x, axis)
-    sums = np.cumulative_sum(np.flip(x, axis) if reverse else x, axis=axis, include_initial=True)
-    sums = np.delete(sums, -1 if exclusive else 0, axis)
-    return np.flip(sums, axis) if reverse else sums
+    return accumulated(np.cumulative_sum, x, axis, exclusive, reverse)
 
 
 def _error_scale(x: Array, axis: int | None, exclusive: bool, reverse: bool, call: Call) -> Any:
@@ -44,8 +28,8 @@ def _gradient(grad: Any, axis: int | None, exclusive: bool, reverse: bool, call:
 @operator(
     inputs={"x": REAL},
     outputs={"y": SUMMED},
-    shape=_shape,
-    lower=_lower,
+    shape=running_shape,
+    lower=scanning("add"),
     oracle=_oracle,
     error_scale=_error_scale,
     gradients={"x": _gradient},

@@ -1,15 +1,18 @@
 """What the reductions share: their axes, shapes and dtypes."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from opwright.core.dtypes import DType, int64, uint64
+from opwright.core.dtypes import DType, float64, int64, uint64
 from opwright.core.errors import ShapeError
-from opwright.core.operator import Call
+from opwright.core.operator import Call, Rule
 from opwright.core.parameters import Array, DTypeVar
+from opwright.core.registry import ow
 from opwright.core.spec import Shape, Spec
+from opwright.loops.reductions import Combine, Reduce, Running, Scan
 from opwright.ops.layout.shared import distinct_axes
 
 Axes = tuple[int, ...] | None
@@ -27,6 +30,13 @@ def _summed_dtype(x: Spec) -> DType:
 SUMMED = DTypeVar("floats int64 uint64", rule=_summed_dtype)
 
 
+def _floating_dtype(x: Spec) -> DType:
+    return x.dtype if x.dtype.kind == "float" else float64
+
+
+FLOATING = DTypeVar("floats", rule=_floating_dtype)
+
+
 def axes_of(x: Spec, axis: Axes | int) -> tuple[int, ...]:
     """The axes named, sorted and not negative. The rank must be known."""
     if axis is None:
@@ -35,6 +45,15 @@ def axes_of(x: Spec, axis: Axes | int) -> tuple[int, ...]:
     for each in named:
         x.length(each)
     return tuple(sorted(distinct_axes(x, named, "axis")))
+
+
+def skips(x: Spec, skip_nan: bool) -> bool:
+    return skip_nan and x.dtype.kind == "float"
+
+
+def reducing(combine: Combine) -> Rule:
+    """The `lower` rule of a reduction with no attributes of its own."""
+    return lambda x, y, axis, skip_nan: Reduce(x, y, axes_of(x, axis), combine, skip_nan=skips(x, skip_nan))
 
 
 def terms_of(x: Spec, axis: Axes) -> int:
@@ -59,9 +78,58 @@ def with_axes_kept(reduced: Any, call: Call) -> Any:
     return reduced.reshape(reduced_shape(call.arguments["x"], call.arguments["axis"], keepdims=True))
 
 
+def without_nans(tensor: Any, x: Any, skip_nan: bool, instead: float = 0) -> Any:
+    """For a gradient rule: the tensor, but for where an element of x is skipped."""
+    return ow.where(ow.isnan(x), instead, tensor) if skip_nan else tensor
+
+
+def count_of_numbers(x: Any, call: Call) -> Any:
+    """For a gradient rule: how many terms are not NaN, with the axes kept."""
+    count = ow.sum(ow.equal(x, x), axis=call.arguments["axis"], keepdims=True)
+    return ow.astype(count, dtype=call.outputs[0].dtype.compute.name)
+
+
+def taken(x: Array, skip_nan: bool) -> Any:
+    """For an oracle: which elements count."""
+    return (x == x) | (not skip_nan)
+
+
+def in_units(x: Array, axis: Axes, skip_nan: bool) -> tuple[Array, Array]:
+    """For an oracle that squares: x over a power of 2 near its largest term, with 0 if skipped, and that power."""
+    x = np.where(taken(x, skip_nan), x, 0).astype(float)
+    powers = np.frexp(np.max(abs(x), axis, keepdims=True, initial=0, where=np.isfinite(x)))[1]
+    return np.ldexp(x, -powers), powers
+
+
+def running_shape(x: Spec, axis: int | None) -> Shape:
+    if axis is None:
+        return (None if x.shape is None or None in x.shape else x.size,)
+    x.length(axis)
+    return x.shape
+
+
+def scanning(combine: Running) -> Rule:
+    """The `lower` rule of a running total."""
+
+    def lower(x: Spec, y: Spec, axis: int | None, **flags: Any) -> Scan:
+        along = None if axis is None else axis % len(x.sizes)
+        return Scan(x, y, along, flags.get("exclusive", False), flags["reverse"], combine)
+
+    return lower
+
+
+def accumulated(running: Callable[..., Any], x: Array, axis: int | None, exclusive: bool, reverse: bool) -> Any:
+    """For an oracle: `running` takes an array and `axis`, and for an exclusive total `include_initial`."""
+    x, axis = (x.ravel(), 0) if axis is None else (x, axis)
+    x = np.flip(x, axis) if reverse else x
+    totals = np.delete(running(x, axis=axis, include_initial=True), -1, axis) if exclusive else running(x, axis=axis)
+    return np.flip(totals, axis) if reverse else totals
+
+
 def summing_error(magnitudes: Any, terms: int) -> Any:
     return magnitudes * min(terms, _MOST_ROUNDINGS)
 
 
-def sum_error_scale(x: Array, axis: Axes, keepdims: bool, call: Call) -> Any:
-    return summing_error(np.sum(abs(x), axis, keepdims=keepdims), terms_of(call.arguments["x"], axis))
+def sum_error_scale(x: Array, axis: Axes, keepdims: bool, skip_nan: bool, call: Call) -> Any:
+    magnitudes = np.sum(abs(x), axis, keepdims=keepdims, where=taken(x, skip_nan))
+    return summing_error(magnitudes, terms_of(call.arguments["x"], axis))

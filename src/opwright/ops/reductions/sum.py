@@ -8,28 +8,35 @@ from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array
-from opwright.core.spec import Spec
-from opwright.loops.reductions import Reduce
+from opwright.core.transforms import Chosen
 from opwright.ops.layout.broadcast_to import broadcast_to
-from opwright.ops.reductions.shared import REAL, SUMMED, Axes, axes_of, reduced_shape, sum_error_scale, with_axes_kept
-
-
-def _lower(x: Spec, y: Spec, axis: Axes) -> Reduce:
-    return Reduce(x, y, axes_of(x, axis), "add")
+from opwright.ops.reductions.shared import (
+    REAL,
+    SUMMED,
+    reduced_shape,
+    reducing,
+    sum_error_scale,
+    with_axes_kept,
+    without_nans,
+)
 
 
 def _gradient(grad: Any, call: Call) -> Any:
     return broadcast_to(with_axes_kept(grad, call), shape=call.arguments["x"].sizes)
 
 
+def _skipping_gradient(grad: Any, x: Any, call: Call) -> Any:
+    return without_nans(with_axes_kept(grad, call), x, skip_nan=True)
+
+
 @operator(
     inputs={"x": REAL},
     outputs={"y": SUMMED},
     shape=reduced_shape,
-    lower=_lower,
-    oracle=lambda x, axis, keepdims: np.sum(x, axis, keepdims=keepdims),
+    lower=reducing("add"),
+    oracle=lambda x, axis, keepdims, skip_nan: (np.nansum if skip_nan else np.sum)(x, axis, keepdims=keepdims),
     error_scale=sum_error_scale,
-    gradients={"x": _gradient},
+    gradients={"x": Chosen(lambda skip_nan: _skipping_gradient if skip_nan else _gradient)},
     batched=["x"],
     cases=[
         example([[1, 2], [3, 4]], gives=10),
@@ -37,16 +44,22 @@ def _gradient(grad: Any, call: Call) -> Any:
         case((3, 0), axis=1).only("float32 float64"),
         case((7, 43)).only("float32 float64 int8"),
         case((3, 9, 11), axis=(-1, 0)),
+        example([[1.0, np.nan, 2.0], [np.nan] * 3], axis=1, skip_nan=True, gives=[3, 0]),
         refused([1, 2], axis=1, raises=ShapeError),
         refused([[1, 2]], axis=(1, -1), raises=ShapeError),
         refused([1j], raises=DTypeError),
     ],
 )
 def sum(
-    x: ArrayLike, *, axis: int | tuple[int, ...] | None = None, keepdims: bool = False, out: Array | None = None
+    x: ArrayLike,
+    *,
+    axis: int | tuple[int, ...] | None = None,
+    keepdims: bool = False,
+    skip_nan: bool = False,
+    out: Array | None = None,
 ) -> Array:
     """The sum of x over `axis`: one axis, several, or all of them by default.
 
     Bools and signed integers give int64, and unsigned ones uint64. The error of a float32 or half sum does not
-    grow with its length. The sum of nothing is 0.
+    grow with its length. The sum of nothing is 0. `skip_nan` leaves NaNs out.
     """

@@ -1,14 +1,15 @@
-"""Reductions, running sums and softmax along axes.
+"""Reductions, running totals and softmax along axes.
 
 | Operators                        | Loop      | Planner      | Kernel                   |
 |----------------------------------|-----------|--------------|--------------------------|
 | sum, sum_to, mean, prod          | `Reduce`  | `reduce.py`  | `reduce_kernel.reduce`   |
 | min, max, any, all               | `Reduce`  | `reduce.py`  | `reduce_kernel.reduce`   |
-| argmin, argmax                   | `Locate`  | `reduce.py`  | `reduce_kernel.reduce`   |
-| cumsum                           | `Scan`    | `scan.py`    | `scan_kernel.scan`       |
+| argmin, argmax                   | `Reduce`  | `reduce.py`  | `reduce_kernel.reduce`   |
+| var, std, norm, logsumexp        | `Reduce`  | `reduce.py`  | `reduce_kernel.reduce`   |
+| cumsum, cumprod, cummin, cummax  | `Scan`    | `scan.py`    | `scan_kernel.scan`       |
 | softmax, log_softmax             | `Softmax` | `softmax.py` | `softmax_kernel.softmax` |
 
-The arithmetic of each reduction is a class in `folds_kernel.py`. The loop around it is one of these strategies:
+`folds_kernel.py` runs the folds of `scalar/folds.py`, or shortcuts for them, within one of these strategies:
 
 | Strategy      | For                                       | Inner loop                   |
 |---------------|-------------------------------------------|------------------------------|

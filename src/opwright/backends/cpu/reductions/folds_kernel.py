@@ -2,6 +2,9 @@
 
 A fold works on two levels. At most 255 terms meet in a "near" state, in registers and in a narrow type. That is then
 widened and joins a "far" state, so a long sum neither overflows nor drifts.
+
+`Described` runs any fold of `scalar/folds.py`. The others are shortcuts for plain sums, products and extremes, which
+keep narrow integers narrow, and share one kernel between minima and maxima.
 """
 
 import math
@@ -14,10 +17,10 @@ from opwright.backends.cpu.groups import folding_kernel
 from opwright.backends.cpu.jit.convert import convert
 from opwright.backends.cpu.jit.simd import counting, from_bits, load, splat
 from opwright.backends.cpu.jit.values import Pointer, Vector, Word, any_lane, apply_primitive, literal, select
-from opwright.backends.cpu.reductions.reduce import Operands
+from opwright.backends.cpu.reductions.reduce import Kind, Operands
 from opwright.backends.cpu.sum_order import CHAINS, LONGEST_CHAIN
 from opwright.core.dtypes import BY_NAME, UNSIGNED_BY_SIZE, DType, float64, int64, uint16
-from opwright.scalar import folds, products
+from opwright.scalar import folds
 
 State = Sequence[Vector]
 
@@ -28,6 +31,9 @@ class Fold(ABC):
     identity: float
     longest_chain = 128
     """How many terms may meet in each lane, with `CHAINS` vectors side by side."""
+    commutes = True
+    """Whether `merge` gives the same bits with its operands swapped."""
+    locates = False
 
     @abstractmethod
     def term(self, place: Pointer, lanes: int, index: Word) -> State:
@@ -65,6 +71,13 @@ class Fold(ABC):
             return terms
         return tuple(map(partial(select, first_lanes(count, terms[0])), terms, self.nothing(lanes)))
 
+    def step(self, near: State, place: Pointer, index: Word, count: Word = None) -> State:
+        """`near` with one more term in each lane, or in the first `count`."""
+        return self.combine(near, self.first_terms(place, near[0].lanes, index, count))
+
+    def results(self, state: State) -> Sequence[Vector]:
+        return (self.result(state),)
+
     def halved(self, state: State, lanes: int) -> State:
         while (half := state[0].lanes // 2) >= lanes:
             low, high = (tuple(part.shuffle(range(at, at + half)) for part in state) for at in (0, half))
@@ -81,6 +94,8 @@ class Fold(ABC):
         while len(states) > 1:
             straight = [lane + lanes * bool(lane & distance) for lane in range(lanes)]
             crossed = [pick ^ distance for pick in straight]
+            if not self.commutes:
+                straight, crossed = [pick & ~distance for pick in straight], [pick | distance for pick in straight]
             states = [
                 self.merge(
                     *(tuple(x.shuffle(picks, y) for x, y in zip(a, b, strict=True)) for picks in (straight, crossed))
@@ -91,10 +106,75 @@ class Fold(ABC):
         return self.widened(self.halved(states[0], count), start)
 
 
-class Arithmetic(Fold):
-    """A sum or a product, with the result divided by `divisor`."""
+class Rounding(Fold):
+    """A fold whose order may show in its result. `reduce_kernel._collapsed` repeats that order."""
 
     longest_chain = LONGEST_CHAIN
+    target: DType
+
+    def collapsed(self, state: State, start: Word) -> State:
+        return self.halved(self.widened(self.halved(state, state[0].lanes // CHAINS), start), 1)
+
+    def rounded(self, total: Vector) -> Vector:
+        value = convert(total, self.target)
+        # Which of two NaNs an addition passes on rests on the order of its operands.
+        return select(_is_nan(value), value.like(math.nan), value) if self.target.kind == "float" else value
+
+
+class Described(Rounding):
+    """Near and far states are those of two folds that differ at most in width."""
+
+    commutes = False
+
+    def __init__(self, near: folds.Fold, far: folds.Fold, result: DType, ddof: Word = 0) -> None:
+        self.ddof = ddof
+        self.inner, self.outer, self.target, self.locates = near, far, result.compute, near.locates
+        self.near, self.far = near.dtype, tuple(field.dtype for field in far.start)
+
+    def nothing(self, lanes: int) -> State:
+        return folding_kernel.start(self.inner, lanes)
+
+    def term(self, place: Pointer, lanes: int, index: Word) -> State:
+        value = convert(load(place, lanes), self.near)
+        return folding_kernel.evaluated(self.inner.single, [value], value=value, position=self._places(index, lanes))
+
+    def _places(self, index: Word, lanes: int) -> Vector:
+        tally = self.inner.tally
+        return convert(index, tally) if getattr(index, "lanes", 0) else splat(index, tally, lanes)
+
+    def step(self, near: State, place: Pointer, index: Word, count: Word = None) -> State:
+        lanes = near[0].lanes
+        stepped = folding_kernel.step(self.inner, near, load(place, lanes), self._places(index, lanes))
+        return stepped if count is None else tuple(map(partial(select, first_lanes(count, near[0])), stepped, near))
+
+    def combine(self, earlier: State, later: State) -> State:
+        fold = self.outer if tuple(field.dtype for field in earlier) == self.far else self.inner
+        return folding_kernel.merge(fold, earlier, later)
+
+    def _moved(self, state: State, places: Vector) -> State:
+        return state[0], select(state[1] < self.inner.nowhere.payload, places, state[1])
+
+    def widened(self, state: State, start: Word) -> State:
+        if self.locates:
+            return self._moved(state, state[1] + self._places(start, state[1].lanes))
+        return super().widened(state, start)
+
+    def collapsed(self, state: State, start: Word) -> State:
+        if not self.locates:
+            return super().collapsed(state, start)
+        places = state[1] * state[1].lanes + counting(state[1].lanes, state[1].dtype)
+        return self.widened(self.halved(self._moved(state, places), 1), start)
+
+    def result(self, state: State) -> Vector:
+        ddof = from_bits(self.ddof, float64, state[0].lanes)
+        return self.rounded(*folding_kernel.evaluated(self.outer.results, state, ddof=ddof))
+
+    def results(self, state: State) -> Sequence[Vector]:
+        return [field.bitcast(self.target) for field in state] if self.outer.raw else super().results(state)
+
+
+class Arithmetic(Rounding):
+    """A sum or a product, with the result divided by `divisor`."""
 
     def __init__(self, primitive: str, near: DType, result: DType, divisor: Word = None) -> None:
         self.primitive, self.near, self.divisor, self.target = primitive, near, divisor, result.compute
@@ -106,17 +186,9 @@ class Arithmetic(Fold):
     def combine(self, earlier: State, later: State) -> State:
         return tuple(apply_primitive(self.primitive, *pair) for pair in zip(earlier, later, strict=True))
 
-    def collapsed(self, state: State, start: Word) -> State:
-        return self.halved(self.widened(self.halved(state, state[0].lanes // CHAINS), start), 1)
-
     def result(self, state: State) -> Vector:
         (total,) = state
         return self.rounded(total if self.divisor is None else total / splat(self.divisor, float64, total.lanes))
-
-    def rounded(self, total: Vector) -> Vector:
-        value = convert(total, self.target)
-        # Which of two NaNs an addition passes on rests on the order of its operands.
-        return select(_is_nan(value), value.like(math.nan), value) if self.target.kind == "float" else value
 
 
 class Mean(Arithmetic):
@@ -169,31 +241,6 @@ class Product(Arithmetic):
 
     def result(self, state: State) -> Vector:
         return self.rounded(state[0])
-
-
-class ScaledProduct(Arithmetic):
-    """A state is a significand and a power of 2."""
-
-    def __init__(self, near: DType, result: DType) -> None:
-        super().__init__("multiply", near, result)
-        self.far = float64, int64
-
-    @staticmethod
-    def _fold(dtype: DType) -> folds.Fold:
-        return folds.Fold("prod", dtype, False, "unused")
-
-    def nothing(self, lanes: int) -> State:
-        return folding_kernel.start(self._fold(self.near), lanes)
-
-    def term(self, place: Pointer, lanes: int, index: Word) -> State:
-        (value,) = super().term(place, lanes, index)
-        return folding_kernel.evaluated(products.split(folds.variable("a0", self.near)), [value])
-
-    def combine(self, earlier: State, later: State) -> State:
-        return folding_kernel.merge(self._fold(earlier[0].dtype), earlier, later)
-
-    def result(self, state: State) -> Vector:
-        return self.rounded(*folding_kernel.evaluated(self._fold(state[0].dtype).finished, state))
 
 
 class Greatest(Fold):
@@ -259,6 +306,8 @@ class Truth(Greatest):
 class FirstPlace(Fold):
     """Where the maximum first occurs. A state is that maximum and its index."""
 
+    locates = True
+
     def __init__(self, greatest: Greatest) -> None:
         self.greatest, self.near, self.far = greatest, greatest.near, (greatest.near, int64)
         self.identity, self.bits = greatest.identity, greatest.bits
@@ -295,8 +344,10 @@ class FirstPlace(Fold):
         return self.greatest.settled(state)
 
 
-def fold_for(kind: str, source: DType, near: DType, result: DType, operands: Operands) -> Fold:
+def fold_for(kind: Kind, source: DType, near: DType, result: DType, operands: Operands) -> Fold:
     """The fold that a `Folding` names."""
+    if not isinstance(kind, str):
+        return Described(*kind, result, operands.ddof)
     match kind:
         case "multiply" if near.kind == "float":
             return Product(near, result)
@@ -306,8 +357,6 @@ def fold_for(kind: str, source: DType, near: DType, result: DType, operands: Ope
             return Mean(source, near, result, operands.divisor)
         case "scaled mean":
             return ScaledMean(near, result, operands.divisor)
-        case "scaled multiply":
-            return ScaledProduct(near, result)
         case "greatest" if near.kind == "float":
             return GreatestInAnyOrder(source, operands.flip)
     is_truth = kind.endswith("truth")

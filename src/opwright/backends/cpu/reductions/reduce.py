@@ -31,8 +31,12 @@ from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.core.symbols import greater, lesser
 from opwright.loops.layout import Reshape
-from opwright.loops.reductions import Locate, Reduce
-from opwright.scalar.folds import may_overflow
+from opwright.loops.reductions import Reduce
+from opwright.scalar.expression import constant, constant_word
+from opwright.scalar.folds import Fold, may_overflow
+
+Kind = str | tuple[Fold, Fold]
+"""The name of a shortcut in `folds_kernel.py`, or the folds of the near and the far states."""
 
 GATHERED_COLUMNS, ACROSS_DEPTH = 512, 8
 """Across columns: the most that are gathered at once, and how many lines a near state takes in at once."""
@@ -55,6 +59,10 @@ class Operands(NamedTuple):
     """The bits that make an element true."""
     must_settle: int = 0
     """Whether the kernel returns 1 if further terms could change the result."""
+    ddof: int = 0
+    """The bits of a float64."""
+    field_pitch: int = 0
+    """For raw states, the distance from one field's results to the next one's."""
 
 
 class Across(NamedTuple):
@@ -73,9 +81,9 @@ class Sizes(NamedTuple):
 
 
 class Folding(NamedTuple):
-    """A kind of fold from `folds_kernel.py`, and the types of the source, of the near states and of the result."""
+    """A kind of fold, and the types of the source, of the near states and of the result."""
 
-    kind: str
+    kind: Kind
     source: DType
     near: DType
     result: DType
@@ -83,23 +91,29 @@ class Folding(NamedTuple):
 
     @property
     def rounds(self) -> bool:
-        """Whether the order of the terms shows in the result."""
+        """Whether the order of the terms may show in the result."""
+        if isinstance(self.kind, tuple):
+            return not self.locates
         return self.kind.endswith(("add", "mean", "multiply")) and self.near.kind == "float"
 
     @property
     def locates(self) -> bool:
-        return self.kind.startswith("first")
+        return self.kind[0].locates if isinstance(self.kind, tuple) else self.kind.startswith("first")
 
     @property
     def parts(self) -> int:
         """How many numbers a state has."""
-        return 1 + (self.locates or self.kind == "scaled mean" or (self.kind.endswith("multiply") and self.rounds))
+        if isinstance(self.kind, tuple):
+            return len(self.kind[0].start)
+        return 1 + (self.locates or self.kind == "scaled mean" or (self.kind == "multiply" and self.rounds))
 
     @property
     def fallback(self) -> "Folding | None":
         """For a call in which this one finds that a result may have left the range. The others keep their bits."""
-        may_leave = {"mean": may_overflow(self.source), "multiply": self.rounds}.get(self.kind)
-        return self._replace(kind=f"scaled {self.kind}") if may_leave else None
+        if self.kind == "multiply" and self.rounds:
+            product = Fold("prod", self.near, False, "unused")
+            return self._replace(kind=(product, product.carried))
+        return self._replace(kind="scaled mean") if self.kind == "mean" and may_overflow(self.source) else None
 
     def variant(self, strategy: str) -> Variant:
         return Variant("reductions.reduce_kernel.reduce", (self.kind, self.source, self.near, self.result, strategy))
@@ -133,9 +147,9 @@ def _arithmetic(loop: Reduce) -> Folding:
     return Folding(kind, source, near_sum(source, far), result, Operands(divisor=loop.divisor))
 
 
-def _extreme(loop: Reduce | Locate) -> Folding:
-    given, least = loop.source.dtype, loop.combine == "minimum"
-    is_truth = given == bool_ or (isinstance(loop, Reduce) and loop.result.dtype == bool_)
+def _extreme(loop: Reduce) -> Folding:
+    given, least = loop.source.dtype, loop.combine in ("minimum", "argmin")
+    is_truth = given == bool_ or loop.is_truth
     source = given if given.kind == "float" and not is_truth else BY_NAME[f"int{8 * given.size}"]
     sign = -1 << 8 * source.compute.size - 1
     if is_truth:
@@ -143,21 +157,32 @@ def _extreme(loop: Reduce | Locate) -> Folding:
     else:
         flip = sign * least if given.kind == "float" else -least ^ sign * (given.kind == "uint")
         kind, result, operands = "greatest", source, Operands(flip=flip)
-    if isinstance(loop, Locate):
+    if loop.locates:
         kind, result = f"first {kind}", int64
     return Folding(kind, source, source.compute, result, operands)
 
 
-def prepare(loop: Reduce | Locate, inputs: Sequence[Meta], out: Meta | None) -> Step:
+def _described(loop: Reduce) -> Folding:
+    fold = loop.fold
+    ddof, field_pitch = (
+        constant_word(constant(loop.ddof, float64)),
+        loop.result.size // len(fold.start) if loop.raw else 0,
+    )
+    operands = Operands(ddof=ddof, field_pitch=field_pitch)
+    return Folding((fold, fold.carried), loop.source.dtype, fold.dtype, loop.result.dtype, operands)
+
+
+def prepare(loop: Reduce, inputs: Sequence[Meta], out: Meta | None) -> Step:
     if not all(size for axis, size in enumerate(loop.source.sizes) if axis not in loop.axes):
         return lambda source, out: None
-    folding = _arithmetic(loop) if isinstance(loop, Reduce) and loop.combine in ("add", "multiply") else _extreme(loop)
+    shortcut = _arithmetic if loop.combine in ("add", "multiply") else _extreme
+    folding = shortcut(loop) if loop.is_plain else _described(loop)
     return _reduction(folding, inputs[0], loop.source.sizes, loop.axes)
 
 
 def _reduction(folding: Folding, array: Meta, shape: Sequence[int], axes: Sequence[int]) -> Step:
-    # Products take one pass, since a partial one could leave the range of float64.
-    if folding.rounds and folding.kind != "multiply" and (along := _first_pass_axes(shape, axes)):
+    # Only sums can take two passes. A partial product could leave the range of float64.
+    if folding.rounds and folding.kind in ("add", "mean") and (along := _first_pass_axes(shape, axes)):
         source, step = _pass(folding._replace(result=float64, operands=Operands()), array, shape, along)
         second = folding._replace(source=float64, near=float64)
         rest = [place for place, axis in enumerate(sorted(source.kept)) if axis in axes]
@@ -213,7 +238,8 @@ def _pass(folding: Folding, array: Meta, shape: Sequence[int], axes: Sequence[in
     dense = View.of(shape, axes)
     any_order = not (folding.rounds or folding.locates)
     shrinks = array.is_dense or dense.terms * folding.source.size >= _LEAST_SHRINKING * folding.result.size
-    source = views.in_memory_order(array, shape, axes, reorders_terms=any_order, reorders_results=shrinks)
+    reorders_results = shrinks and not folding.operands.field_pitch
+    source = views.in_memory_order(array, shape, axes, reorders_terms=any_order, reorders_results=reorders_results)
     source = views.tiny_rows_as_columns(source, array)
     # Terms that are added one by one cannot be added along a row.
     if folding.rounds and source.view.inner == 1 and not _sums_as_rows(dense):
@@ -223,7 +249,7 @@ def _pass(folding: Folding, array: Meta, shape: Sequence[int], axes: Sequence[in
     if fallback := folding.fallback:
         # It is planned, and so compiled, only for a call that needs it.
         return source, lambda x, out: whole(x, out) and _jobs(fallback, source, dense)(x, out)
-    if folding.kind.endswith("truth") and not source.kept and source.view.length >= 64 * _PROBED:
+    if folding.kind in ("truth", "first truth") and not source.kept and source.view.length >= 64 * _PROBED:
         # The first elements often settle the answer, sooner than another thread could wake.
         start = source._replace(view=source.view._replace(length=_PROBED, repeated=()))
         probe = _jobs(folding._replace(operands=folding.operands._replace(must_settle=1)), start, dense)
@@ -306,4 +332,4 @@ def _across(folding: Folding, source: Source, segments: Segments, rows: str) -> 
     return tiling, Across(states=lanes * width + MOST_LANES, ahead=line_bytes if skips_to_next_line else 4 * CACHE_LINE)
 
 
-LOOPS = dict.fromkeys((Reduce, Locate), Planner(prepare))
+LOOPS = {Reduce: Planner(prepare)}

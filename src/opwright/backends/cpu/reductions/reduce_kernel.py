@@ -9,7 +9,7 @@ from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Word, any_lane
 from opwright.backends.cpu.layout.strided_kernel import offset_in
 from opwright.backends.cpu.reductions.folds_kernel import Fold, State, first_lanes, fold_for
-from opwright.backends.cpu.reductions.reduce import ACROSS_DEPTH, GATHERED_COLUMNS, Sizes
+from opwright.backends.cpu.reductions.reduce import ACROSS_DEPTH, GATHERED_COLUMNS, Kind, Sizes
 from opwright.backends.cpu.reductions.tiling import Phase, Tiling
 from opwright.backends.cpu.reductions.tiling_kernel import (
     Block,
@@ -29,7 +29,7 @@ from opwright.backends.cpu.sum_order import CHAINS
 from opwright.core.dtypes import DType
 
 
-def reduce(kind: str, source: DType, near: DType, result: DType, strategy: str) -> Callable[..., None]:
+def reduce(kind: Kind, source: DType, near: DType, result: DType, strategy: str) -> Callable[..., None]:
     @staged
     def kernel(call: Word, first: Word, last: Word, worker: Word) -> None:
         size, x, y = sizes(call, Sizes), tensor(call, 0, source), tensor(call, 1, result)
@@ -37,7 +37,9 @@ def reduce(kind: str, source: DType, near: DType, result: DType, strategy: str) 
         fold, buffer = fold_for(kind, source, near, result, size.operands), memory + tiling.totals.bytes
         for number in range(first, last):
             block = block_at(tiling, number)
-            results = _Results(fold, y + block.result, block.rows * block.width, tiling.view.inner)
+            results = _Results(
+                fold, y + block.result, block.rows * block.width, tiling.view.inner, size.operands.field_pitch
+            )
             if not strategy.startswith("long") and phase == Phase.DIRECT:
                 _fold_segment(strategy, x, size, block, results, buffer)
                 continue
@@ -50,7 +52,7 @@ def reduce(kind: str, source: DType, near: DType, result: DType, strategy: str) 
             else:
                 totals.fill(block.rows)
                 _fold_segment(strategy, x, size, block, totals, buffer)
-            if kind.endswith("truth") and size.operands.must_settle:
+            if kind in ("truth", "first truth") and size.operands.must_settle:
                 require(fold.settled(totals.get(1)))
             if phase != Phase.MEASURE:
                 _write(strategy, results, block, totals)
@@ -61,11 +63,12 @@ def reduce(kind: str, source: DType, near: DType, result: DType, strategy: str) 
 class _Results(Totals):
     """Stands in for totals that would take in one state each, and writes their results at once."""
 
-    def __init__(self, fold: Fold, place: Pointer, room: Word, pitch: Word) -> None:
+    def __init__(self, fold: Fold, place: Pointer, room: Word, pitch: Word, field_pitch: Word) -> None:
         self.fold, self.place, self.room, self.pitch, self.in_any_order = fold, place, room, pitch, False
+        self.field_pitch = field_pitch
 
     def __add__(self, places: Word) -> "_Results":
-        return _Results(self.fold, self.place + places, self.room - places, self.pitch)
+        return _Results(self.fold, self.place + places, self.room - places, self.pitch, self.field_pitch)
 
     @staged
     def include(self, later: State) -> None:
@@ -73,7 +76,8 @@ class _Results(Totals):
         suspect = self.fold.suspect(later)
         if suspect is not None and rarely(any_lane(suspect)):
             require(~any_lane(suspect & first_lanes(self.room, later[0])))
-        store_first(self.place, self.fold.result(later), self.room)
+        for field, result in tuple(enumerate(self.fold.results(later))):
+            store_first(self.place + field * self.field_pitch, result, self.room)
 
 
 @staged
@@ -155,9 +159,7 @@ def _across_in_registers(
 
     def lane_at(lane: int, column: Word) -> State:
         nothing = fold.nothing(columns)
-        return (
-            fold.combine(nothing, fold.term(lines + (lane * pitch + column), columns, 0)) if lane < length else nothing
-        )
+        return fold.step(nothing, lines + (lane * pitch + column), 0) if lane < length else nothing
 
     for column in range(0, whole, columns):
         (totals + column).include(_collapsed(fold, [lane_at(lane, column) for lane in range(lanes)], long=False))

@@ -1,4 +1,4 @@
-"""Planning running sums. Where there are segments, a reduction first finds the total of each."""
+"""Planning running totals. Where there are segments, a reduction first finds the total of each."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from opwright.backends.cpu.reductions.tiling import Phase, Tiling, column_lanes,
 from opwright.backends.cpu.reductions.views import Source, View
 from opwright.backends.cpu.runtime.jobs import should_stream, threads_for
 from opwright.backends.meta import Meta
-from opwright.core.dtypes import DType, float64, int64
+from opwright.core.dtypes import DType, bool_, float64, int64, uint8
 from opwright.loops.reductions import Scan
 
 
@@ -39,24 +39,33 @@ def _streams(view: View, result: DType) -> bool:
     return should_stream(view.elements * result.size) and (run == view.elements or run * result.size % CACHE_LINE == 0)
 
 
+def _folding(loop: Scan) -> reduce.Folding:
+    """For the totals of segments. Floats are folded as widely as they are scanned, or results would jump there."""
+    if loop.combine != "add":
+        fold, result = loop.fold, uint8 if loop.result.dtype == bool_ else loop.result.dtype
+        return reduce.Folding((fold, fold), loop.source.dtype, fold.dtype, result)
+    dtype, result = reduce.wrapping(loop.source.dtype), reduce.wrapping(loop.result.dtype)
+    return reduce.Folding("add", dtype, float64 if result.kind == "float" else reduce.near_sum(dtype, int64), result)
+
+
 def prepare(loop: Scan, inputs: Sequence[Meta], out: Meta | None) -> Step:
     if not loop.source.size:
         return lambda source, out: None
     view = View.dense(*loop.around)
-    dtype, result = reduce.wrapping(loop.source.dtype), reduce.wrapping(loop.result.dtype)
-    # Floats are summed as widely as they are scanned, or results would jump where segments meet.
-    near = float64 if result.kind == "float" else reduce.near_sum(dtype, int64)
-    lanes, width = column_lanes(near, int64), even_width(view.inner, sum_order.WIDEST_TILE)
-    cost = dtype.size + 2 * result.size
+    folding = _folding(loop)
+    dtype, result = folding.source, folding.result
+    lanes, width = column_lanes(folding.near, int64), even_width(view.inner, sum_order.WIDEST_TILE)
+    cost = (dtype.size + 2 * result.size) * folding.parts
     segments = _segmented(tiled(Source(view), dtype, lanes, width), result, cost).segments
-    tiling = tiled(Source.of(inputs[0], view), dtype, lanes, width)._replace(segments=segments)
+    tiling = tiled(Source.of(inputs[0], view), dtype, lanes, width, parts=folding.parts)._replace(segments=segments)
 
-    scratch = tiling.patches.room * dtype.size
-    scanning = Variant("reductions.scan_kernel.scan", (dtype, result, view.inner == 1, loop.exclusive, loop.reverse))
+    scratch, fold = tiling.patches.room * dtype.size, None if loop.combine == "add" else loop.fold
+    constants = fold, dtype, result, view.inner == 1, loop.exclusive, loop.reverse
+    scanning = Variant("reductions.scan_kernel.scan", constants)
     scan = phase_job(scanning, Sizes(tiling=tiling, phase=Phase.APPLY, streaming=_streams(view, result)), cost, scratch)
     if segments.total == 1:
         return scan
-    summing = reduce.Folding("add", dtype, near, result).variant(view.strategy)
+    summing = folding.variant(view.strategy)
     measure = phase_job(summing, reduce.Sizes(tiling=tiling, phase=Phase.MEASURE), cost, scratch)
     return in_phases(tiling, [measure, scan])
 

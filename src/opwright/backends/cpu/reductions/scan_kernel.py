@@ -1,6 +1,8 @@
-"""The kernel of running sums. Its arrays are the source, the result and, if there are segments, their totals."""
+"""The kernel of running totals. Its arrays are the source, the result and, if there are segments, their totals."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from opwright.backends.cpu.jit.control import both_ways
 from opwright.backends.cpu.jit.convert import convert
@@ -9,7 +11,7 @@ from opwright.backends.cpu.jit.simd import divide, finish_streams, least, load, 
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Vector, Word, literal, select
 from opwright.backends.cpu.machine import PREFETCH_BYTES
-from opwright.backends.cpu.reductions.folds_kernel import Arithmetic, first_lanes
+from opwright.backends.cpu.reductions.folds_kernel import Arithmetic, Described, Fold, State, first_lanes
 from opwright.backends.cpu.reductions.scan import Sizes
 from opwright.backends.cpu.reductions.tiling_kernel import (
     Patch,
@@ -21,28 +23,31 @@ from opwright.backends.cpu.reductions.tiling_kernel import (
     workspace,
 )
 from opwright.core.dtypes import DType, float32, float64, int32
+from opwright.scalar import folds
 
 # The lanes of a vector, and of those for what is left.
 _MANY, _FEW = 16, 4
 
 
-def scan(source: DType, result: DType, along_rows: bool, exclusive: bool, reverse: bool) -> Callable[..., None]:
-    wide = float64 if result.kind == "float" else result
-    fold = Arithmetic("add", wide, result)
+def scan(
+    fold: folds.Fold | None, source: DType, result: DType, along_rows: bool, exclusive: bool, reverse: bool
+) -> Callable[..., None]:
+    """Without a fold it adds."""
 
     @staged
     def kernel(call: Word, first: Word, last: Word, worker: Word) -> None:
         size, x, y = sizes(call, Sizes), tensor(call, 0, source), tensor(call, 1, result)
-        tiling, scanner, memory = size.tiling, _Scanner(size, wide, exclusive, reverse), workspace(call, worker)
+        tiling, memory = size.tiling, workspace(call, worker)
+        scanner = _scanner(fold, size, result, exclusive, reverse)
         slabs, patches, segments = tiling.view, tiling.patches, tiling.segments
-        totals, buffer = Totals.at(fold, memory, tiling), memory + tiling.totals.bytes
+        totals, buffer = Totals.at(scanner.fold, memory, tiling), memory + tiling.totals.bytes
         overread = -(slabs.length if along_rows else slabs.inner) & _FEW - 1
         for number in range(first, last):
             block = block_at(tiling, number)
-            totals.fill(block.rows, [scanner.start])
+            totals.fill(block.rows, scanner.start)
             for turn in range(scanner.in_order(block.segment, segments.total)):
                 earlier = segment_totals(call, tiling, block.tile, scanner.in_order(turn, segments.total))
-                totals.include_rows(Totals.at(fold, earlier, tiling), block.rows, _FEW)
+                totals.include_rows(Totals.at(scanner.fold, earlier, tiling), block.rows, _FEW)
             start = block.segment * segments.length
             stop = least(start + segments.length, slabs.length)
             count = divide(stop - start + patches.length - 1, patches.length)[0]
@@ -58,38 +63,30 @@ def scan(source: DType, result: DType, along_rows: bool, exclusive: bool, revers
     return kernel
 
 
-class _Scanner:
-    def __init__(self, size: Sizes, wide: DType, exclusive: bool, reverse: bool) -> None:
+class _Scanner(ABC):
+    """The ways through a patch. A carry is a state with one value in all its lanes."""
+
+    start: State
+    short_start: State
+    """The carries that a line starts with, and a row of under `_MANY` elements."""
+
+    def __init__(self, fold: Fold, size: Sizes, exclusive: bool, reverse: bool) -> None:
         self.slabs, self.ahead, self.streaming = size.tiling.view, size.tiling.reading.ahead, size.streaming
-        self.wide, self.exclusive, self.reverse = wide, exclusive, reverse
-        self.start = literal(0 if exclusive else -0.0, wide, _FEW)
+        self.fold, self.exclusive, self.reverse = fold, exclusive, reverse
+
+    @abstractmethod
+    def _along(self, place: Pointer, lanes: int, count: Word, carry: State, result: DType) -> tuple[State, Vector]:
+        """The next carry, and the running totals of these elements."""
 
     def in_order(self, turn: Word, count: Word) -> Word:
         """Which of `count` things to take in this turn."""
         return count - 1 - turn if self.reverse else turn
 
-    def _picked(self, values: Vector, picks: list[int | None]) -> Vector:
-        """A shuffle in which lanes count in the direction of the scan, and None adds nothing."""
+    def _picked(self, values: Vector, nothing: Vector, picks: list[int | None]) -> Vector:
+        """A shuffle in which lanes count in the direction of the scan, and None stands for nothing."""
         mirror = (values.lanes - 1) * self.reverse
         ordered = picks[::-1] if self.reverse else picks
-        return values.shuffle([values.lanes if pick is None else pick ^ mirror for pick in ordered], values.like(-0.0))
-
-    def _sums(self, place: Pointer, lanes: int, count: Word, carry: Vector, result: DType) -> tuple[Vector, Vector]:
-        """The next carry, which has one value in all its lanes, and the running sums of these elements."""
-        values, distance = load(place, lanes), 1
-        # The sums of a few narrow elements are as good in 32 bits, where twice as many fit a vector.
-        sums = convert(values, carry.dtype if place.dtype.size > 2 else float32 if result.kind == "float" else int32)
-        if count is not None:
-            sums = select(first_lanes(count, sums), sums, sums.like(-0.0))
-        while distance < lanes:
-            sums += self._picked(sums, [(lane & -distance) - 1 if lane & distance else None for lane in range(lanes)])
-            distance *= 2
-        after = carry + convert(self._picked(sums, [lanes - 1] * carry.lanes), carry.dtype)
-        if self.exclusive:
-            sums = self._picked(sums, [None, *range(lanes - 1)])
-        added = sums.dtype if result.kind == "float" else result
-        before = convert(carry, added).shuffle([lane % carry.lanes for lane in range(lanes)])
-        return after, convert(convert(sums, added) + before, result.compute)
+        return values.shuffle([values.lanes if pick is None else pick ^ mirror for pick in ordered], nothing)
 
     @staged
     def _vectors(self, length: Word, widths: tuple[int, ...]) -> Iterator[tuple[Word, int, Word]]:
@@ -105,11 +102,11 @@ class _Scanner:
             yield borders[-1], _FEW, length - borders[-1]
 
     @staged
-    def _row(self, patch: Patch, target: Pointer, row: Word, carry: Vector, *widths: int) -> Vector:
+    def _row(self, patch: Patch, target: Pointer, row: Word, carry: State, *widths: int) -> State:
         place, results = patch.place + row * patch.row_pitch, target + row * self.slabs.length
         rows_left = 1 if patch.length < self.slabs.length else patch.rows - row
         for at, lanes, count in self._vectors(patch.length, widths):
-            carry, sums = self._sums(place + at, lanes, count, carry, target.dtype)
+            carry, sums = self._along(place + at, lanes, count, carry, target.dtype)
             if count is None:
                 prefetch(place + at, PREFETCH_BYTES // (-2 if self.reverse else 2), lanes * place.dtype.size)
                 stream(results + at, sums, self.streaming if lanes == _MANY else 0)
@@ -121,19 +118,21 @@ class _Scanner:
     @staged
     def rows(self, patch: Patch, target: Pointer, totals: Totals) -> None:
         if self.slabs.length < _MANY:
-            # A short row has too few terms to drift, and so needs no wider type.
             for has_vectors in both_ways(self.slabs.length >= _FEW):
                 for row in range(patch.rows):
-                    self._row(patch, target, row, convert(self.start, target.dtype.compute), *[_FEW] * has_vectors)
+                    self._row(patch, target, row, self.short_start, *[_FEW] * has_vectors)
         else:
             for row in range(patch.rows):
-                carry = self._row(patch, target, row, (totals + row).get(1)[0].shuffle([0] * _FEW), _MANY, _FEW)
-                (totals + row).set([carry.shuffle([0])])
+                carry = self._row(patch, target, row, _repeated((totals + row).get(1), _FEW), _MANY, _FEW)
+                (totals + row).set(_repeated(carry, 1))
 
-    def _added(self, place: Pointer, before: Vector, result: DType) -> tuple[Vector, Vector]:
+    def _added(self, place: Pointer, before: State) -> tuple[State, Vector]:
         """The new totals, and the results."""
-        after = before + convert(load(place, before.lanes), self.wide)
-        return after, convert(before if self.exclusive else after, result.compute)
+        after = self.fold.step(before, place, 0)
+        return after, self._result(before if self.exclusive else after)
+
+    def _result(self, state: State) -> Vector:
+        return self.fold.result(state)
 
     @staged
     def columns(self, patch: Patch, target: Pointer, totals: Totals) -> None:
@@ -147,13 +146,78 @@ class _Scanner:
                 for column in range(0, whole, _MANY):
                     place = terms + (line * patch.pitch + column)
                     prefetch(place, self.ahead, _MANY * place.dtype.size)
-                    after, sums = self._added(place, (own + column).get(_MANY)[0], target.dtype)
-                    (own + column).set([after])
+                    after, sums = self._added(place, (own + column).get(_MANY))
+                    (own + column).set(after)
                     stream(results + (line * inner + column), sums, self.streaming)
             for column in range(whole, patch.width, _FEW):
-                carry = (own + column).get(_FEW)[0]
+                carry = (own + column).get(_FEW)
                 for turn in range(patch.length):
                     line = self.in_order(turn, patch.length)
-                    carry, sums = self._added(terms + (line * patch.pitch + column), carry, target.dtype)
+                    carry, sums = self._added(terms + (line * patch.pitch + column), carry)
                     store_first(results + (line * inner + column), sums, patch.width - column)
-                (own + column).set([carry])
+                (own + column).set(carry)
+
+
+class _Folds(_Scanner):
+    """Any fold of `scalar/folds.py`."""
+
+    def __init__(self, fold: folds.Fold, size: Sizes, result: DType, exclusive: bool, reverse: bool) -> None:
+        super().__init__(Described(fold, fold, result), size, exclusive, reverse)
+        self.start = self.short_start = self.fold.nothing(_FEW)
+
+    def _along(self, place: Pointer, lanes: int, count: Word, carry: State, result: DType) -> tuple[State, Vector]:
+        def picked(state: State, picks: list[int | None]) -> State:
+            return tuple(map(partial(self._picked, picks=picks), state, self.fold.nothing(lanes)))
+
+        totals = self.fold.first_terms(place, lanes, 0, count)
+        for picks in _tree(lanes):
+            totals = self.fold.combine(picked(totals, picks), totals)
+        after = self.fold.combine(carry, picked(totals, [lanes - 1] * _FEW))
+        if self.exclusive:
+            totals = picked(totals, [None, *range(lanes - 1)])
+        return after, self._result(self.fold.combine(_repeated(carry, lanes), totals))
+
+
+class _Sums(_Scanner):
+    """A shortcut, which adds within a vector in a narrower type than its carry's."""
+
+    def __init__(self, size: Sizes, result: DType, exclusive: bool, reverse: bool) -> None:
+        wide, self.target = float64 if result.kind == "float" else result, result.compute
+        super().__init__(Arithmetic("add", wide, result), size, exclusive, reverse)
+        # A short row has too few terms to drift, and so needs no wider type.
+        self.start, self.short_start = (
+            (literal(0 if exclusive else -0.0, each, _FEW),) for each in (wide, self.target)
+        )
+
+    def _result(self, state: State) -> Vector:
+        return convert(state[0], self.target)
+
+    def _along(self, place: Pointer, lanes: int, count: Word, carry: State, result: DType) -> tuple[State, Vector]:
+        (total,), values = carry, load(place, lanes)
+        # The sums of a few narrow elements are as good in 32 bits, where twice as many fit a vector.
+        sums = convert(values, total.dtype if place.dtype.size > 2 else float32 if result.kind == "float" else int32)
+        nothing = sums.like(-0.0)
+        if count is not None:
+            sums = select(first_lanes(count, sums), sums, nothing)
+        for picks in _tree(lanes):
+            sums += self._picked(sums, nothing, picks)
+        after = total + convert(self._picked(sums, nothing, [lanes - 1] * _FEW), total.dtype)
+        if self.exclusive:
+            sums = self._picked(sums, nothing, [None, *range(lanes - 1)])
+        added = sums.dtype if result.kind == "float" else result
+        (before,) = _repeated([convert(total, added)], lanes)
+        return (after,), convert(convert(sums, added) + before, self.target)
+
+
+def _scanner(fold: folds.Fold | None, size: Sizes, result: DType, exclusive: bool, reverse: bool) -> _Scanner:
+    return _Folds(fold, size, result, exclusive, reverse) if fold else _Sums(size, result, exclusive, reverse)
+
+
+def _tree(lanes: int) -> list[list[int | None]]:
+    """For each level of a scan within a vector, the earlier lane that each lane takes in."""
+    distances = (1 << level for level in range(lanes.bit_length() - 1))
+    return [[(lane & -distance) - 1 if lane & distance else None for lane in range(lanes)] for distance in distances]
+
+
+def _repeated(state: State, lanes: int) -> State:
+    return tuple(field.shuffle([lane % field.lanes for lane in range(lanes)]) for field in state)

@@ -26,7 +26,7 @@ from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Vector, Word, builder, stack_array, word
 from opwright.backends.cpu.layout.strided_kernel import offset_in
 from opwright.backends.cpu.machine import CACHE_LINE, PREFETCH_BYTES
-from opwright.backends.cpu.reductions.folds_kernel import FirstPlace, Fold, State
+from opwright.backends.cpu.reductions.folds_kernel import Fold, State
 from opwright.backends.cpu.reductions.tiling import MOST_LANES, ROWS_AT_ONCE, STACK_BYTES, Tiling, column_lanes
 from opwright.backends.cpu.sum_order import CHAINS, FEW_COLUMNS, LONGEST_BAND, ROW_VECTOR_BYTES
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int64, uint8
@@ -59,7 +59,7 @@ class Totals:
 
     def __init__(self, fold: Fold, parts: tuple[Pointer, ...], pitch: Word = 0) -> None:
         self.fold, self.parts, self.pitch = fold, parts, pitch
-        self.in_any_order = not isinstance(fold, FirstPlace)
+        self.in_any_order = not fold.locates
 
     @classmethod
     def at(cls, fold: Fold, memory: Pointer, tiling: Tiling) -> "Totals":
@@ -202,11 +202,11 @@ def _along_row(fold: Fold, place: Pointer, count: Word, lanes: int, ahead: Word)
     near, vectors, left = fold.nothing(lanes), count >> lanes.bit_length() - 1, count & lanes - 1
     for step in range(vectors):
         prefetch(place + step * lanes, ahead, lanes * place.dtype.size)
-        near = fold.combine(near, fold.term(place + step * lanes, lanes, step))
+        near = fold.step(near, place + step * lanes, step)
         if fold.settled(near):
             break
     if left:
-        near = fold.combine(near, fold.first_terms(place + vectors * lanes, lanes, vectors, left))
+        near = fold.step(near, place + vectors * lanes, vectors, left)
     return near
 
 
@@ -232,7 +232,7 @@ def _short_rows(patch: Patch, totals: Totals, start: Word, tiling: Tiling) -> No
         prefetch(places[0] + at * together, tiling.reading.ahead, together * lanes * patch.place.dtype.size)
         indices = splat(at, index_type, lanes) + counting(lanes, index_type)
         pairs = zip(nears, places, strict=True)
-        return [fold.combine(near, fold.first_terms(place + at, lanes, indices, count)) for near, place in pairs]
+        return [fold.step(near, place + at, indices, count) for near, place in pairs]
 
     for first in range(0, patch.rows, together):
         places = [patch.place + (first + row) * patch.row_pitch for row in range(together)]
@@ -248,7 +248,7 @@ def down_band(fold: Fold, near: State, band: Pointer, count: Word, pitch: Word, 
     lanes = near[0].lanes
     for step in range(count):
         prefetch(band + step * pitch, ahead, lanes * band.dtype.size)
-        near = fold.combine(near, fold.term(band + step * pitch, lanes, step))
+        near = fold.step(near, band + step * pitch, step)
     return near
 
 

@@ -15,6 +15,7 @@ import triton.language as tl
 from opwright.backends.cuda.indexing.indices import Segments
 from opwright.backends.cuda.jit.folds import Functions
 from opwright.backends.cuda.jit.numbers import bits_of, from_word, narrowed, product, torch_compute_type, widened
+from opwright.backends.cuda.jit.states import chosen_fields, converted_fields, repeated_fields, store_fields
 from opwright.backends.cuda.runtime.launch import THREADS, VECTOR_BYTES, Launch, ceil_div, compiled_in, fitted, tiles_in
 from opwright.backends.cuda.runtime.strides import offset, reach_of, slice_layout, strides_of
 from opwright.backends.cuda.runtime.tensors import Tensor, new_tensor
@@ -26,36 +27,6 @@ from opwright.scalar.folds import MOST_FLOAT32_TERMS, Fold
 _PER_LANE = MOST_FLOAT32_TERMS // 8 * 8
 _WARP = 32
 _MERGED_COLUMNS, _MERGED_TILE, _MERGING_PROGRAMS = 32, 1024, 2048
-
-
-@triton.jit
-def _chosen(condition: tl.tensor, chosen: tl.tuple, otherwise: tl.tuple) -> tl.tuple:
-    fields: tl.tuple = ()
-    for field in tl.static_range(len(chosen)):
-        fields += (tl.where(condition, chosen[field], otherwise[field]),)
-    return fields
-
-
-@triton.jit
-def _converted(fields: tl.tuple, like: tl.tuple) -> tl.tuple:
-    converted: tl.tuple = ()
-    for field in tl.static_range(len(fields)):
-        converted += (fields[field].to(like[field].dtype),)
-    return converted
-
-
-@triton.jit
-def _repeated(fields: tl.tuple, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> tl.tuple:
-    tiles: tl.tuple = ()
-    for field in tl.static_range(len(fields)):
-        tiles += (tl.broadcast_to(fields[field], (ROWS, COLUMNS)),)
-    return tiles
-
-
-@triton.jit
-def _store_fields(places: tl.tensor, pitch: tl.tensor, fields: tl.tuple, mask: tl.tensor) -> None:
-    for field in tl.static_range(len(fields)):
-        tl.store(places + field * pitch, fields[field].to(places.dtype.element_ty, bitcast=True), mask)
 
 
 @triton.jit
@@ -134,7 +105,7 @@ def _finish(
     slot = segment if slots is None else tl.load(slots + segment, length > 0, 0).to(segment.dtype)
     place = target + slot * strides[0]
     if ENDING == "raw":
-        _store_fields(place, tl.cast(strides[2], segment.dtype), state, wanted)
+        store_fields(place, tl.cast(strides[2], segment.dtype), state, wanted)
     elif ENDING == "added":
         if base is None:
             wanted &= length > 0
@@ -202,7 +173,7 @@ def _fold_segments(
     end = tl.where(long >= 0, tl.minimum(high, (chunk + 1) * CHUNK), tl.where(end - begin > CHUNK, 0, end))
     begin = tl.where(long >= 0, tl.maximum(low, chunk * CHUNK), begin)
 
-    state, longest, done = _repeated(START(), SEGMENTS * LANES, COLUMNS), tl.max(end - begin), tl.zeros((), INDEX)
+    state, longest, done = repeated_fields(START(), SEGMENTS * LANES, COLUMNS), tl.max(end - begin), tl.zeros((), INDEX)
     values += offset(column, value_layout)
     while done < longest:
         # Each stage's loads are all in flight before the next stage waits for them.
@@ -228,7 +199,7 @@ def _fold_segments(
             terms += (term * from_word(word, COMPUTE) if ENDING == "added" else term,)
         for each in tl.static_range(UNROLL):
             stepped = STEP(state, terms[each], entries[each][0].to(TALLY)[:, None])
-            state = _chosen(named[each][1][:, None], stepped, state)
+            state = chosen_fields(named[each][1][:, None], stepped, state)
         done += UNROLL * LANES
 
     place = (first + tl.arange(0, SEGMENTS))[:, None]
@@ -245,7 +216,7 @@ def _fold_segments(
     elif longest > 0:
         row_length = tl.cast(columns, INDEX)
         fields = states + place * len(state) * row_length + column
-        _store_fields(fields, row_length, _merged_in_pairs(state, MERGE, SEGMENTS), (place < 2 * chunks) & inside)
+        store_fields(fields, row_length, _merged_in_pairs(state, MERGE, SEGMENTS), (place < 2 * chunks) & inside)
 
 
 @triton.jit(do_not_specialize=["word", "ddof", "count", "segments", "chunks", "tiles"])
@@ -286,7 +257,7 @@ def _merge_pieces(
     while segment >= 0:
         begin, end = _bounds(sorting, segment, sizes, INDEX)
         head, done, last = begin // CHUNK, begin // CHUNK, (end - 1) // CHUNK
-        state = _repeated(WIDE_START(), LANES, COLUMNS)
+        state = repeated_fields(WIDE_START(), LANES, COLUMNS)
         while done <= last:
             chunk = (done + tl.arange(0, LANES))[:, None]
             fields = states + tl.where(chunk == head, chunks + chunk, chunk) * len(narrow) * row_length + column
@@ -294,9 +265,9 @@ def _merge_pieces(
             for field in tl.static_range(len(narrow)):
                 bits = tl.load(fields + field * row_length, (chunk <= last) & (column < columns))
                 piece += (bits.to(narrow[field].dtype, bitcast=True),)
-            state = _chosen(chunk <= last, WIDE_MERGE(state, _converted(piece, state)), state)
+            state = chosen_fields(chunk <= last, WIDE_MERGE(state, converted_fields(piece, state)), state)
             done += LANES
-        total = _converted(_merged_in_pairs(state, WIDE_MERGE, 1), narrow)
+        total = converted_fields(_merged_in_pairs(state, WIDE_MERGE, 1), narrow)
         slot, length = tl.broadcast_to(segment, (1, 1)), tl.broadcast_to(end - begin, (1, 1))
         _finish(
             total, slot, length, column < columns, target + offset(column, target_layout),

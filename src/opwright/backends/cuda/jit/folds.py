@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from opwright.backends.cuda.jit.expressions import defined, literal, printed
 from opwright.core.dtypes import DType
-from opwright.scalar import Expr, constant, products
-from opwright.scalar.folds import Fold, share_of, variable
+from opwright.scalar import Expr, constant
+from opwright.scalar.folds import Fold, bindings, share_of
 
 
 class Functions(NamedTuple):
@@ -30,8 +30,12 @@ def _leaf(node: Expr) -> str:
 def function_of(parameters: str, values: Sequence[Expr]) -> Any:
     """A function that returns the values as a tuple."""
     lines, names = printed(values, _leaf)
-    body = "\n    ".join([*lines, f"return ({', '.join(names)},)"])
-    return defined(f"@triton.jit\ndef fields({parameters}):\n    {body}\n")["fields"]
+    return defined(_source(f"fields({parameters})", lines, f"({', '.join(names)},)"))["fields"]
+
+
+def _source(signature: str, lines: Sequence[str], result: str) -> str:
+    body = "\n    ".join([*lines, f"return {result}"])
+    return f"@triton.jit\ndef {signature}:\n    {body}\n"
 
 
 def _widened(fold: Fold) -> Fold:
@@ -63,8 +67,19 @@ def share_function(dtype: DType) -> Any:
 
 
 @cache
-def product_functions(dtype: DType) -> tuple[Any, Any]:
-    """From a float to its significand and its power of 2, and back."""
-    split = products.split(variable("x", dtype))
-    joined = products.joined(variable("x", dtype), variable("power", split[1].dtype))
-    return function_of("x", split), function_of("x, power", [joined])
+def single_function(fold: Fold) -> Any:
+    return function_of("value", fold.single)
+
+
+@cache
+def result_function(fold: Fold) -> Any:
+    return function_of("a, count, ddof", fold.results)
+
+
+@cache
+def running_function(fold: Fold) -> Any:
+    """Scans a state along its rows. Triton wants a merge with a parameter for each field, and no tuples of one."""
+    lines, names = printed(fold.merged, lambda node: literal(node) if node.kind == "constant" else node.payload)
+    merge = _source(f"merge({', '.join(bindings(fold.start, fold.start))})", lines, ", ".join(names))
+    scan = "tl.associative_scan(a, 1, merge)" if names[1:] else "(tl.associative_scan(a[0], 1, merge),)"
+    return defined(merge + _source("running(a)", [], scan))["running"]

@@ -1,29 +1,44 @@
 """Reductions. A program folds one segment of the terms of a few results, and further passes fold the segments.
 
-Nothing is atomic. Triton's own sums take an order that depends on the layout, so lanes are added in explicit pairs.
+Nothing is atomic. Triton's own sums take an order that depends on the layout, so lanes are merged in explicit pairs.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 import triton
 import triton.language as tl
 
 from opwright.backends import Step
-from opwright.backends.cuda.jit.folds import product_functions
-from opwright.backends.cuda.jit.numbers import divided, from_word, narrowed, widened
-from opwright.backends.cuda.runtime.launch import THREADS, VECTOR_BYTES, Launch, ceil_div, do_nothing, fitted, tiles_in
+from opwright.backends.cuda.jit.folds import functions_of, result_function
+from opwright.backends.cuda.jit.numbers import bits_of, from_word, narrowed, widened
+from opwright.backends.cuda.jit.states import (
+    chosen_fields,
+    converted_fields,
+    loaded_fields,
+    repeated_fields,
+    store_fields,
+)
+from opwright.backends.cuda.runtime.launch import (
+    THREADS,
+    VECTOR_BYTES,
+    Launch,
+    ceil_div,
+    do_nothing,
+    fitted,
+    tiles_in,
+    word_of,
+)
 from opwright.backends.cuda.runtime.strides import layout_of, offset, reach_of
 from opwright.backends.cuda.runtime.tensors import Tensor, new_tensor
 from opwright.backends.cuda.runtime.tuning import tile
 from opwright.backends.meta import Meta
-from opwright.core.dtypes import DType, bool_, float64, int32
+from opwright.core.dtypes import float64
 from opwright.core.symbols import greater
-from opwright.loops.reductions import Locate, Reduce
+from opwright.loops.reductions import Reduce
 from opwright.scalar import constant
-from opwright.scalar.expression import constant_word
-from opwright.scalar.folds import may_overflow
+from opwright.scalar.folds import Fold
 
 _ENOUGH_PROGRAMS = 256
 
@@ -43,11 +58,6 @@ def _tile_for(results: int, terms: int, inner: int, item_bytes: int) -> tuple[in
 
 
 @triton.jit
-def _times(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    return a * b
-
-
-@triton.jit
 def in_pairs(values: tl.tensor) -> tl.tensor:
     """The sum of each row, as a column."""
     for _ in tl.static_range(16):
@@ -57,166 +67,123 @@ def in_pairs(values: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _scaled_product(significands: tl.tensor, exponents: tl.tensor, SPLIT: tl.constexpr) -> tl.tuple:
-    """Each row's, as a column of significands and one of powers of 2."""
-    exponent = tl.sum(exponents, 1, keep_dims=True)
-    for _ in tl.static_range(16):
-        if significands.shape[1] > 1:
-            pairs = tl.reshape(significands, (significands.shape[0], significands.shape[1] // 2, 2))
-            significands, carries = SPLIT(tl.reduce(pairs, 2, _times))
-            exponent += tl.sum(carries, 1, keep_dims=True)
-    return significands, exponent
-
-
-@triton.jit
-def _first_extreme(values: tl.tensor, places: tl.tensor, LEAST: tl.constexpr) -> tl.tuple:
-    """The extreme of each row, or NaN, and the least of the places that hold it, as columns."""
-    numbers = tl.where(values == values, values, 0).to(values.dtype)
-    extreme = (tl.min(numbers, 1, keep_dims=True) if LEAST else tl.max(numbers, 1, keep_dims=True)).to(values.dtype)
-    if values.dtype.is_floating():
-        nans = tl.sum(tl.where(values == values, 0, values), 1, keep_dims=True)
-        extreme = tl.where(nans == nans, extreme, nans)
-    holds = (values == extreme) | (values != values)
-    return extreme, tl.min(tl.where(holds, places, tl.max(places, 1, keep_dims=True)), 1, keep_dims=True)
+def merged_in_pairs(state: tl.tuple, MERGE: tl.constexpr) -> tl.tuple:
+    """The states of each row as one, in a column."""
+    if state[0].shape[1] > 1:
+        even: tl.tuple = ()
+        odd: tl.tuple = ()
+        for field in tl.static_range(len(state)):
+            # `tl.split` would move a whole row into each thread's registers.
+            pairs = tl.reshape(bits_of(state[field]), (state[0].shape[0], state[0].shape[1] // 2, 2))
+            first = tl.sum(tl.where(tl.arange(0, 2)[None, None, :] == 0, pairs, 0), 2)
+            even += (first.to(state[field].dtype, bitcast=True),)
+            odd += ((tl.sum(pairs, 2) - first).to(state[field].dtype, bitcast=True),)
+        result = merged_in_pairs(MERGE(even, odd), MERGE)
+    else:
+        result = state
+    return result
 
 
 @triton.jit
 def _fold(
     source: tl.tensor,
-    source_places: tl.tensor,
     target: tl.tensor,
-    target_places: tl.tensor,
     result_layout: tl.tuple,
     term_layout: tl.tuple,
     results: tl.tensor,
     terms: tl.tensor,
+    source_pitch: tl.tensor,
+    target_pitch: tl.tensor,
     divisor: tl.tensor,
-    COMBINE: tl.constexpr,
-    SPLIT: tl.constexpr,
-    JOIN: tl.constexpr,
+    ddof: tl.tensor,
+    START: tl.constexpr,
+    STEP: tl.constexpr,
+    MERGE: tl.constexpr,
+    STORED: tl.constexpr,
+    CARRIED: tl.constexpr,
+    RESULT: tl.constexpr,
+    ADDS: tl.constexpr,
     TRUTH: tl.constexpr,
     WIDE: tl.constexpr,
-    IDENTITY: tl.constexpr,
     RESULTS: tl.constexpr,
     TERMS: tl.constexpr,
     STEPS: tl.constexpr,
     UNROLL: tl.constexpr,
     INDEX: tl.constexpr,
 ) -> None:
-    """The targets are shaped (segments, results). With SPLIT, a product's "places" are its powers of 2."""
+    """The source holds values, or states like STORED's. The target gets results, or without RESULT states.
+
+    States are shaped (fields, segments, results).
+    """
     program, tiles = tl.program_id(0).to(INDEX), tiles_in(results, RESULTS)
     segment, result = program // tiles, (program % tiles * RESULTS + tl.arange(0, RESULTS))[:, None]
     first, wanted = (segment * STEPS * TERMS + tl.arange(0, TERMS))[None, :], result < results
-    identity = tl.broadcast_to(from_word(tl.full((), IDENTITY, tl.int64), WIDE), (RESULTS, TERMS))
-    total, found, origin = identity, tl.broadcast_to(first, (RESULTS, TERMS)), offset(result, result_layout)
-    exponents = tl.zeros((RESULTS, TERMS), tl.int64 if tl.float64 == WIDE else tl.int32)
+    state, origin = repeated_fields(START(), RESULTS, TERMS), offset(result, result_layout)
     for step in tl.range(STEPS, loop_unroll_factor=UNROLL):
         term = first + step * TERMS
-        inside = wanted & (term < terms)
-        value = widened(tl.load(source + origin + offset(term, term_layout), inside))
-        value = tl.where(inside, (value != 0 if TRUTH else value).to(WIDE), identity)
-        if COMBINE == "add":
-            total += value
-        elif SPLIT is not None:
-            significand, exponent = SPLIT(value)
-            total, carry = SPLIT(total * significand)
-            exponents += exponent + carry
-            if source_places is not None:
-                exponents += tl.load(source_places + term * results + result, inside, 0)
-        elif COMBINE == "multiply":
-            total *= value
+        inside, places = wanted & (term < terms), source + origin + offset(term, term_layout)
+        if STORED is None:
+            value = widened(tl.load(places, inside))
+            stepped = STEP(state, (value != 0 if TRUTH else value).to(WIDE), term.to(bits_of(state[0]).dtype))
         else:
-            better = (total == total) & ~(value >= total if COMBINE == "minimum" else value <= total)
-            total, found = tl.where(better, value, total), tl.where(better, term, found)
-    if COMBINE == "add":
-        total = in_pairs(total)
-    elif SPLIT is not None:
-        total, power = _scaled_product(total, exponents, SPLIT)
-        if target_places is None:
-            total = JOIN(total, power)[0]
-        else:
-            tl.store(target_places + segment * results + result, power, wanted)
-    elif COMBINE == "multiply":
-        total = tl.reduce(total, 1, _times, keep_dims=True)
+            stepped = MERGE(state, converted_fields(loaded_fields(places, source_pitch, STORED(), inside), state))
+        state = chosen_fields(inside, stepped, state)
+    total = (in_pairs(state[0]),) if ADDS else merged_in_pairs(state, MERGE)
+    if RESULT is None:
+        store_fields(target + segment * results + result, target_pitch, total, wanted)
     else:
-        total, place = _first_extreme(total, found, COMBINE == "minimum")
-        if source_places is not None:
-            place = tl.load(source_places + place * results + result, wanted)
-        if target_places is not None:
-            tl.store(target_places + segment * results + result, place, wanted)
-    if divisor is not None:
-        total = divided(total.to(tl.float64), divisor.to(tl.float64))
-    if target is not None:
-        tl.store(target + segment * results + result, narrowed(total, target.dtype.element_ty), wanted)
+        count = None if divisor is None else divisor.to(tl.int64)
+        answer = RESULT(converted_fields(total, CARRIED()), count, from_word(ddof, tl.float64))[0]
+        tl.store(target + result, answer > 0 if TRUTH else narrowed(answer, target.dtype.element_ty), wanted)
 
 
-def _identity(combine: str, wide: DType, truth: bool) -> int:
-    low, high = (0, 1) if truth else (-math.inf, math.inf) if wide.kind == "float" else wide.limits
-    return int(constant_word(constant({"add": 0, "multiply": 1, "minimum": high, "maximum": low}[combine], wide)))
-
-
-def _folder(source: Meta, axes: Sequence[int], combine: str, dtype: DType, divisor: int = 1) -> Callable[..., None]:
-    """Takes the source, then targets for the results and their places, either of which may be None.
-
-    The terms are converted to `dtype`.
-    """
+def _pass(loop: Reduce, source: Meta, axes: Sequence[int], stored: Fold | None = None) -> Step:
+    """With the passes that follow. The source holds the loop's elements, or the states of a `stored` fold."""
     kept = [axis for axis in range(source.ndim) if axis not in axes]
     results, terms = (math.prod(source.shape[axis] for axis in each) for each in (kept, axes))
     last = max((axis for axis in axes if source.shape[axis] != 1), default=-1)
-    across, along = _tile_for(results, terms, math.prod(source.shape[last + 1 :]), source.itemsize)
+    fold = loop.fold if stored is None else stored.carried
+    fields, functions = len(fold.start), functions_of(fold)
+    # Larger states get the smaller tiles of wider elements, to stay in registers.
+    item_bytes = source.itemsize if fields <= 2 else VECTOR_BYTES
+    across, along = _tile_for(results, terms, math.prod(source.shape[last + 1 :]), item_bytes)
     steps = fitted(ceil_div(terms, along), tile("reduce.steps"))
-    segments, truth = greater(1, ceil_div(terms, steps * along)), dtype == bool_
-    wide = int32 if dtype.kind != "float" and dtype.size < 4 else dtype.compute
-    if divisor != 1 and may_overflow(dtype):
-        wide = float64  # A float32 sum may overflow where its mean does not.
-    scales = combine == "multiply" and wide.kind == "float"
-    split, join = product_functions(wide) if scales else (None, None)
+    segments = greater(1, ceil_div(terms, steps * along))
     launch = Launch(
         _fold,
         segments * ceil_div(results, across),
         *(layout_of(source, kept), layout_of(source, axes), results, terms),
-        None if divisor == 1 or segments > 1 else divisor,
-        reach=reach_of(source),
-        COMBINE=combine,
-        SPLIT=split,
-        JOIN=join,
-        TRUTH=truth,
-        WIDE=getattr(tl, wide.name),
-        IDENTITY=_identity(combine, wide, truth),
+        *(0 if stored is None else terms * results, segments * results),
+        None if loop.divisor == 1 else loop.divisor,
+        word_of(constant(loop.ddof, float64)),
+        reach=greater(reach_of(source) * (1 if stored is None else fields), fields * segments * results),
+        START=functions.start,
+        STEP=functions.step,
+        MERGE=functions.merge,
+        STORED=None if stored is None else functions_of(stored).start,
+        CARRIED=functions_of(fold.carried).start,
+        RESULT=None if segments > 1 else result_function(fold.carried),
+        ADDS=fields == 1 and fold.reduce in ("sum", "mean"),
+        TRUTH=loop.is_truth,
+        WIDE=getattr(tl, fold.dtype.name),
         RESULTS=across,
         TERMS=along,
         STEPS=steps,
         UNROLL=min(steps, tile("reduce.unroll")),
     )
-    partial_type = getattr(torch, wide.name)
-    later_type = float64 if wide.kind == "float" and combine in ("add", "multiply") else wide
-    partials = Meta((segments, results), wide.numpy)
-    later = _folder(partials, [0], combine, later_type, divisor) if segments > 1 else None
+    if segments == 1:
+        return launch
+    later = _pass(loop, Meta((segments, results), fold.dtype.numpy), [0], fold)
 
-    def fold(source: Tensor, target: Tensor, places: Tensor, found: Tensor = None) -> None:
-        if later is None:
-            launch(source, found, target, places)
-        else:
-            totals = new_tensor(source, partials.shape, partial_type)
-            own = None if places is None and not scales else new_tensor(source, partials.shape, torch.int64)
-            launch(source, found, totals, own)
-            later(totals, target, places, found=own)
+    def step(source: Tensor, out: Tensor) -> None:
+        launch(source, states := new_tensor(source, (fields, segments, results), getattr(torch, fold.tally.name)))
+        later(states, out)
 
-    return fold
+    return step
 
 
-def _reduce(loop: Reduce, source: Meta) -> Step:
-    if not loop.result.size:
-        return do_nothing
-    fold = _folder(source, loop.axes, loop.combine, loop.result.dtype, loop.divisor)
-    return lambda source, out: fold(source, out, None)
+def prepare(loop: Reduce, source: Meta) -> Step:
+    return _pass(loop, source, loop.axes) if loop.result.size else do_nothing
 
 
-def _locate(loop: Locate, source: Meta) -> Step:
-    if not loop.source.size:
-        return do_nothing
-    fold = _folder(source, loop.axes, loop.combine, loop.source.dtype)
-    return lambda source, out: fold(source, None, out)
-
-
-LOOPS = {Reduce: _reduce, Locate: _locate}
+LOOPS = {Reduce: prepare}

@@ -43,9 +43,9 @@ def _matrices(draw: RandomDraw) -> Problem:
 
 
 SWEPT: dict[str, tuple[Any, ...]] = {
-    **dict.fromkeys(("sum", "max", "min", "argmax", "argmin"), (_normal, NUMBERS)),
-    **dict.fromkeys(("mean", "softmax", "log_softmax"), (_normal, FLOATS)),
-    "prod": (_signs, FLOATS),
+    **dict.fromkeys(("sum", "max", "min", "argmax", "argmin", "cummax", "cummin"), (_normal, NUMBERS)),
+    **dict.fromkeys(("mean", "var", "std", "norm", "logsumexp", "softmax", "log_softmax"), (_normal, FLOATS)),
+    **dict.fromkeys(("prod", "cumprod"), (_signs, FLOATS)),
     "any": (_unsettled, FLAGS + NUMBERS, False),
     "all": (_unsettled, FLAGS + NUMBERS, True),
     "cumsum": (_running, NUMBERS),

@@ -18,7 +18,39 @@ def _method(name: str) -> Callable[[Problem], Idioms]:
 
 
 sum, mean, prod, min, max, any, all = map(_method, ("sum", "mean", "prod", "min", "max", "any", "all"))
-argmin, argmax, cumsum = map(_method, ("argmin", "argmax", "cumsum"))
+argmin, argmax, cumsum, cumprod = map(_method, ("argmin", "argmax", "cumsum", "cumprod"))
+
+
+def _statistic(function: Callable[..., Any]) -> Callable[[Problem], Idioms]:
+    def idioms(problem: Problem) -> Idioms:
+        (x,), axis = problem.inputs, problem.attributes["axis"]
+        # A long sum of halves stalls far short of its value.
+        if x.itemsize > 2:
+            yield function.__name__, lambda: function(x, axis=axis)
+
+    return idioms
+
+
+def _running(extreme: np.ufunc) -> Callable[[Problem], Idioms]:
+    def idioms(problem: Problem) -> Idioms:
+        (x,), axis = problem.inputs, problem.attributes["axis"]
+        yield "accumulate", lambda: extreme.accumulate(x, axis)
+
+    return idioms
+
+
+var, std, norm = map(_statistic, (np.var, np.std, np.linalg.norm))
+cummin, cummax = map(_running, (np.minimum, np.maximum))
+
+
+def logsumexp(problem: Problem) -> Idioms:
+    (x,), axis = problem.inputs, problem.attributes["axis"]
+
+    def in_place() -> Any:
+        y = x - (peak := x.max(axis, keepdims=True))
+        return np.log(np.exp(y, out=y).sum(axis)) + peak.squeeze(axis)
+
+    yield "exp, sum, log", in_place
 
 
 def softmax(problem: Problem) -> Idioms:

@@ -20,6 +20,22 @@ def _function(name: str) -> Callable[[Problem], Idioms]:
 
 sum, mean, prod, min, max, any, all = map(_function, ("sum", "mean", "prod", "amin", "amax", "any", "all"))
 argmin, argmax, cumsum, softmax, log_softmax = map(_function, ("argmin", "argmax", "cumsum", "softmax", "log_softmax"))
+cumprod, logsumexp = map(_function, ("cumprod", "logsumexp"))
+
+
+def _along(name: str, function: Callable[[torch.Tensor, int], torch.Tensor]) -> Callable[[Problem], Idioms]:
+    def idioms(problem: Problem) -> Idioms:
+        x, axis = as_tensor(problem.inputs[0]), problem.attributes["axis"]
+        yield name, lambda: function(x, axis)
+
+    return idioms
+
+
+var = _along("var", lambda x, axis: x.var(axis, correction=0))
+std = _along("std", lambda x, axis: x.std(axis, correction=0))
+norm = _along("vector_norm", lambda x, axis: torch.linalg.vector_norm(x, dim=axis))
+cummin = _along("cummin", lambda x, axis: x.cummin(axis).values)
+cummax = _along("cummax", lambda x, axis: x.cummax(axis).values)
 
 
 def matmul(problem: Problem) -> Idioms:
