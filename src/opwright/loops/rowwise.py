@@ -95,7 +95,7 @@ def is_stage(loop: object) -> bool:
     if isinstance(loop, Map):
         is_plain = not (loop.lag or loop.pack_bits) and loop.repeat == (1, 1)
         return is_plain and all(node.kind != "position" for node in loop.value.walk())
-    return isinstance(loop, Reduce)
+    return isinstance(loop, Reduce) and loop.is_plain and not loop.locates
 
 
 def rows_of(loop: Reduce) -> Around | None:

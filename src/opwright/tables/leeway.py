@@ -40,9 +40,12 @@ def _summed(call: Call, inputs: Sequence[Any], exact: Array, terms: int) -> Any:
 
 def _plain_scale(call: Call, loop: Loop, inputs: Sequence[Any], exact: Array) -> Any:
     """The error scale of the plain way to compute it, where our own way is more accurate."""
-    if isinstance(loop, Reduce) and loop.combine == "add":
+    if isinstance(loop, Reduce) and loop.combine in ("add", "mean"):
         return _summed(call, inputs, exact, loop.terms)
-    if isinstance(loop, Scan):
+    if isinstance(loop, Reduce) and loop.combine in ("var", "std", "norm", "logsumexp"):
+        # Their terms have one sign. The relative error of a sum is its logarithm's absolute one.
+        return (loop.terms + _FUNCTION_ULPS) * (1 if loop.combine == "logsumexp" else exact)
+    if isinstance(loop, Scan) and loop.combine == "add":
         return _summed(call, inputs, exact, loop.around[1])
     if isinstance(loop, Softmax):
         return loop.source.sizes[loop.axis] * (1 if loop.log else exact)
