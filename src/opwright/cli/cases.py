@@ -19,6 +19,9 @@ def cases(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Where to write, if not standard output.")] = None,
     seed: Annotated[int, typer.Option(metavar="N", min=0, help="The seed of the shapes and attributes.")] = 0,
     special: Annotated[bool, typer.Option(help="Give some rows NaN, infinities and the integers' limits.")] = True,
+    large: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="Rows of up to a million elements: one in 16, up to 12.")
+    ] = None,
 ) -> None:
     """Write a test table: every dtype combination, edge sizes, varied attributes, and rows that must be refused."""
     from opwright.cann.changes import create
@@ -28,7 +31,7 @@ def cases(
 
     # All rows are made first, since a table that stops halfway would pass for a whole one.
     try:
-        lines = _table(operator, count, seed, special)
+        lines = _table(operator, count, seed, special, large)
     except typer.Exit:
         raise
     except (OpError, RowError) as error:
@@ -51,9 +54,9 @@ def cases(
     typer.echo(f"Wrote {len(lines) - 1} rows to {out}")
 
 
-def _table(operator: str, count: int | None, seed: int, special: bool) -> list[str]:
+def _table(operator: str, count: int | None, seed: int, special: bool, large: int | None) -> list[str]:
     from opwright.tables.generation.family import family_of
-    from opwright.tables.generation.generator import generate, rows_for_all
+    from opwright.tables.generation.generator import generate, large_rows_among, rows_for_all
     from opwright.tables.writer import HEADER, line_of
 
     family = family_of(operator)
@@ -65,7 +68,8 @@ def _table(operator: str, count: int | None, seed: int, special: bool) -> list[s
             f"{operator} has {len(family.combinations)} dtype combinations; --count {rows_for_all(family)} covers all"
         )
         typer.echo(f"note: {note}", err=True)
-    return [HEADER, *(line_of(*named) for named in generate(family, rows, seed, special))]
+    large = large_rows_among(rows) if large is None else large
+    return [HEADER, *(line_of(*named) for named in generate(family, rows, seed, special, large))]
 
 
 def _described(error: Exception) -> str:

@@ -50,6 +50,19 @@ def resized(row: Row, old: int, new: int, in_parameters: bool = False) -> Row:
     return replace(row, parameters={k: changed(v) for k, v in row.parameters.items()}) if in_parameters else row
 
 
+def linked(row: Row, old: int, new: int) -> Iterator[Row]:
+    """Ways to change a size with what may be tied to it: equal sizes, then parameters, then multiples or factors."""
+    yield resized(row, old, new)
+    if old > 1:
+        yield resized(row, old, new, in_parameters=True)
+        shapes = shapes_of(row)
+        sizes = {size for shape in shapes for size in shape if size > 1}
+        for unit in sorted((size for size in sizes if old % size == 0 == new * size % old), reverse=True):
+            scaled = {size: size * new // old for size in sizes if size % unit == 0}
+            if len(scaled) > 1:
+                yield with_shapes(row, [tuple(scaled.get(size, size) for size in shape) for shape in shapes])
+
+
 def with_size(row: Row, position: int, axis: int, *sizes: int) -> Row:
     """With one axis of one tensor replaced by these."""
     shapes = shapes_of(row)

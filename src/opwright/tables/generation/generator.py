@@ -13,17 +13,19 @@ from opwright.tables.atb.operation import Operation
 from opwright.tables.binding import Binding
 from opwright.tables.generation import edits
 from opwright.tables.generation.family import Family
+from opwright.tables.generation.large import enlarged
 from opwright.tables.mapping import find_operator
 from opwright.tables.row import Bounds, InputTensor, Row
 from opwright.tables.writer import with_outputs
 
 # Nothing, one, and both sides of the widths of vectors, blocks and tiles.
 _SIZES = (0, 1, 1, 1, 2, 2, 3, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 48, 63, 64, 65, 127, 128, 129, 255, 256, 257, 1025)
-# Of a row's inputs and outputs together. A longer sum's bound would begin to hide one lost term.
+# Of an ordinary row's inputs and outputs together. A longer sum's bound would begin to hide one lost term.
 _MOST_ELEMENTS = 1 << 14
 _MOST_AXES = 6
 _MOST_TRIES = 40
 _ROWS_PER_REFUSAL = 8
+_ROWS_PER_LARGE_ROW, _MOST_LARGE_ROWS = 16, 12
 # Both signs; no term small enough to go unnoticed; saturation; and values near zero.
 _FLOAT_BOUNDS: tuple[Bounds, ...] = ((-4, 4), (-4, 4), (1, 2), (1, 2), (-100, 100), (-0.01, 0.01))
 # Wrapping, and ties.
@@ -33,20 +35,34 @@ _STRICT = "ERROR_ANY"
 
 
 def rows_for_all(family: Family) -> int:
-    """The fewest rows that have every combination of dtypes, and the usual share of refusals."""
-    return len(family.combinations) * _ROWS_PER_REFUSAL // (_ROWS_PER_REFUSAL - 1) + 1
+    """The fewest rows that have every combination of dtypes, the large rows and the usual share of refusals."""
+    return (len(family.combinations) + _MOST_LARGE_ROWS) * _ROWS_PER_REFUSAL // (_ROWS_PER_REFUSAL - 1) + 1
 
 
-def generate(family: Family, count: int, seed: int = 0, special: bool = True) -> Iterator[tuple[Row, str]]:
-    """`count` rows, with their names. Every combination of dtypes has one before any has a second."""
+def large_rows_among(count: int) -> int:
+    return min((count - 1) // _ROWS_PER_LARGE_ROW, _MOST_LARGE_ROWS)
+
+
+def generate(
+    family: Family, count: int, seed: int = 0, special: bool = True, large: int = 0
+) -> Iterator[tuple[Row, str]]:
+    """`count` rows, with their names: ordinary ones, `large` large ones, and those that must be refused.
+
+    Every combination of dtypes has one before any has a second.
+    """
     walker = _Walker(family, random.Random(seed), special)
     groups = walker.rng.sample(family.combinations, len(family.combinations))
     refusals = count // _ROWS_PER_REFUSAL
     if count >= len(groups):
         refusals = min(refusals, count - len(groups))
+    valid = count - refusals
+    ordinary = max(valid - large, 0)
     for number, group in zip(range(1, count + 1), itertools.cycle(groups)):
-        row, binding = walker.accepted(group, keep_dtypes=number <= len(groups))
-        refused = walker.refused(row, binding) if number > count - refusals else None
+        if ordinary < number <= valid:
+            row, binding = walker.large(group, number - ordinary - 1)
+        else:
+            row, binding = walker.accepted(group, keep_dtypes=number <= len(groups))
+        refused = walker.refused(row, binding) if number > valid else None
         row, kind = refused or (with_outputs(replace(row, expected_error=None), binding), "case")
         yield replace(row, number=number), f"{row.operator}_{kind}_{number}"
 
@@ -59,12 +75,7 @@ class _Walker:
     def accepted(self, samples: list[Row], keep_dtypes: bool) -> tuple[Row, Binding]:
         rng = self.rng
         # A combination's first row should compute something.
-        filled = [row for row in samples if all(spec.size for spec in row.specs)] if keep_dtypes else []
-        start = replace(rng.choice(filled or samples), expected_error=_STRICT)
-        binding = edits.checked(start)
-        if not isinstance(binding, Binding):
-            raise ValueError(f"a declared case of {start.operator} cannot be a row: {binding or start.parameters}")
-        steps = [(start, binding)]
+        steps = [_bound(rng.choice((_filled(samples) if keep_dtypes else []) or samples))]
         for _ in range(rng.randrange(1, 9)):
             change = rng.choice((self._resize,) * 4 + (self._parameter,) * 3 + (self._size, self._rank, self._count))
             if not keep_dtypes and rng.random() < 0.05 and not self.family.is_atb:
@@ -73,7 +84,16 @@ class _Walker:
             if step and self._fits(*step, empty=not keep_dtypes):
                 steps.append(step)
         row, binding = next((step for step in steps[:0:-1] if _has_valid_data(*step)), steps[0])
-        return self._with_data(row, binding), binding
+        return self._with_data(row, binding, self.special), binding
+
+    def large(self, samples: list[Row], turn: int) -> tuple[Row, Binding]:
+        samples = _filled(samples) or samples
+        # Few axes are likelier, since then one can be long and another still be broad.
+        ranks = [max((sum(size > 1 for size in spec.sizes) for spec in row.specs), default=0) for row in samples]
+        weights = [(1 if rank > 1 else 0.05) / max(rank, 1) ** 2 for rank in ranks]
+        row, binding = enlarged(_bound(self.rng.choices(samples, weights)[0]), turn, self.rng, _has_valid_data)
+        # One NaN in a long sum would hide any fault.
+        return self._with_data(row, binding, special=False), binding
 
     def refused(self, row: Row, binding: Binding) -> tuple[Row, str] | None:
         """A row that differs from this valid one by one fault, with the fault's name."""
@@ -101,9 +121,9 @@ class _Walker:
         ranks = all(self.family.is_atb <= len(shape) <= _MOST_AXES for shape in shapes)
         return ranks and elements <= _MOST_ELEMENTS
 
-    def _with_data(self, row: Row, binding: Binding) -> Row:
+    def _with_data(self, row: Row, binding: Binding, special: bool) -> Row:
         rng = self.rng
-        special = self.special and binding.takes_extremes and rng.random() < 0.25
+        special = special and binding.takes_extremes and rng.random() < 0.25
         floats, integers = rng.choice(_FLOAT_BOUNDS), rng.choice(_INTEGER_BOUNDS[not binding.takes_extremes :])
         # An operator's own floats lie in its domain, or have ties. Other ranges reach the rest.
         own_floats = rng.random() < 0.6
@@ -218,6 +238,18 @@ class _Walker:
             one_changed = [*value[:place], self._near(value[place], row), *value[place + 1 :]]
             return rng.choice((one_changed, one_changed, one_changed, rng.sample(value, len(value)), value[1:]))
         return value
+
+
+def _filled(samples: list[Row]) -> list[Row]:
+    return [row for row in samples if all(spec.size for spec in row.specs)]
+
+
+def _bound(sample: Row) -> tuple[Row, Binding]:
+    row = replace(sample, expected_error=_STRICT)
+    binding = edits.checked(row)
+    if not isinstance(binding, Binding):
+        raise ValueError(f"a declared case of {row.operator} cannot be a row: {binding or row.parameters}")
+    return row, binding
 
 
 def _has_valid_data(row: Row, binding: Binding) -> bool:
