@@ -386,7 +386,7 @@ def _row_wise(loop: RowWise, _: Written) -> Written:
 def _check_stage(stage: Stage, whole: RowWise, known: dict[str, Spec]) -> None:
     loop, name = stage.loop, f"the stage that gives {stage.result.name}"
     if not is_stage(loop):
-        raise ShapeError(name, f"is a {type(loop).__name__}", "a Reduce, or a plain Map")
+        raise ShapeError(name, f"is a {type(loop).__name__}", "a plain Map, or a Reduce that gives values")
     (_map if isinstance(loop, Map) else _reduce)(loop, [])
     extents = ["each", "row"] if isinstance(loop, Map) else [folded_extent(loop, whole.around)]
     _one_of(f"the extent of {name}", stage.extent, extents)

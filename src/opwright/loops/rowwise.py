@@ -39,7 +39,7 @@ class Stage(NamedTuple):
     | `Reduce` | "row"    | A fold along each row          | "each"                                         |
     | `Reduce` | "column" | A sum across all the rows      | "each". No stage reads it, and `inner` is 1.   |
 
-    A map has no lag, position, repeat or packed bits.
+    A map has no lag, position, repeat or packed bits, and a reduction gives neither places nor raw states.
     """
 
     loop: Map | Reduce
@@ -95,7 +95,7 @@ def is_stage(loop: object) -> bool:
     if isinstance(loop, Map):
         is_plain = not (loop.lag or loop.pack_bits) and loop.repeat == (1, 1)
         return is_plain and all(node.kind != "position" for node in loop.value.walk())
-    return isinstance(loop, Reduce) and loop.is_plain and not loop.locates
+    return isinstance(loop, Reduce) and not (loop.locates or loop.raw)
 
 
 def rows_of(loop: Reduce) -> Around | None:
@@ -111,7 +111,7 @@ def rows_of(loop: Reduce) -> Around | None:
 def folded_extent(loop: Reduce, around: Around) -> Extent | None:
     """That of its result, if it folds along these rows or sums across them."""
     extent = _extent(_kept_by(loop), around)
-    return extent if extent == "row" or (loop.combine == "add" and around[2] == 1) else None
+    return extent if extent == "row" or (loop.combine == "add" and loop.is_plain and around[2] == 1) else None
 
 
 def broadcast_extent(sizes: Sequence[int], shape: Sequence[int], around: Around) -> Extent | None:

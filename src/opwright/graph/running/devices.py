@@ -36,6 +36,8 @@ class Device:
     broadcast: Callable[[Any, tuple[int, ...]], Any]
     streams: bool
     """Whether its loops can compute an input as they load it."""
+    joins_rows: bool = False
+    """Whether it has a kernel for `RowWise` loops."""
     keeps_order: bool = False
     """Whether a result that no kernel reads may lie in memory as its inputs do."""
     is_card: bool = False
@@ -71,6 +73,7 @@ def host(name: str) -> Device:
         reshape=_reshaped,
         broadcast=_broadcast,
         streams=backend is cpu,
+        joins_rows=backend is cpu,
         keeps_order=backend is cpu,
     )
 

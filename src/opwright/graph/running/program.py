@@ -10,7 +10,8 @@ from opwright.core.symbols import fixed, varies
 from opwright.graph.building.composites import without_composites
 from opwright.graph.building.value import Value
 from opwright.graph.running.devices import Device, Launch, launcher
-from opwright.graph.running.schedule import Kernel, schedule
+from opwright.graph.running.kernel import Kernel
+from opwright.graph.running.schedule import schedule
 from opwright.graph.running.subroutines import as_subroutine
 
 # A guard that fails has its whole script rehearsed again. So a longer program's kernels get scripts of their own.
@@ -25,7 +26,8 @@ class Program:
     ) -> None:
         """With `fresh`, outputs are dense and share memory with nothing else."""
         self.device, outputs = device, without_composites(outputs)
-        self.kernels = schedule(outputs, inlines=fuse, streams=fuse and device.streams)
+        streams, joins_rows = fuse and device.streams, fuse and device.joins_rows
+        self.kernels = schedule(outputs, inlines=fuse, streams=streams, joins_rows=joins_rows)
         self.is_long = sum(kernel.loop is not None for kernel in self.kernels) > _MOST_KERNELS_IN_A_SCRIPT
         used = [*(each for kernel in self.kernels for each in (*kernel.reads, *kernel.writes)), *outputs]
         slots = {value: place for place, value in enumerate(dict.fromkeys([*inputs, *used]))}

@@ -96,7 +96,7 @@ class Runner:
         early, late = _split(outputs)
         equal = expanded(handed := _handed_over(early, late, outputs))
         own = {equal.get(copy, copy): names[value] for value, copy in copies.items()}
-        kernels = schedule([equal[each] for each in handed], inlines=True, streams=True)
+        kernels = schedule([equal[each] for each in handed], inlines=True, streams=True, joins_rows=True)
         lines = [kernel.describe(own) for kernel in kernels if kernel.loop is not None]
         rest = f"{len(late)} more nodes are planned in a run, once their inputs' sizes or contents are known"
         return "\n".join([*lines, *[rest] * bool(late)]) or "no kernel runs: each output is a constant or an input"

@@ -1,42 +1,19 @@
 """The kernels that compute a graph whose sizes are all known."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from opwright.core.spec import Spec
 from opwright.graph.building.node import Node
-from opwright.graph.building.value import Value, describe
+from opwright.graph.building.value import Value
 from opwright.graph.running.fusion import Edge, Fusion, Lowered, Way, lowered
+from opwright.graph.running.kernel import Kernel
+from opwright.graph.running.rows import joined_by_rows
 from opwright.loops import Loop, Map
 from opwright.loops.fused import Fused
 from opwright.scalar import element, substitute
-
-
-@dataclass(frozen=True, eq=False)
-class Kernel:
-    loop: Loop | None
-    """None for a view: the one value that it reads, reshaped or broadcast."""
-    reads: Sequence[Value]
-    nodes: Sequence[Node]
-    """All that it computes. The outputs of the last are stored."""
-
-    @property
-    def writes(self) -> Sequence[Value]:
-        return self.nodes[-1].outputs
-
-    @property
-    def name(self) -> str:
-        return " + ".join(node.op.name for node in self.nodes if node.op)
-
-    @property
-    def label(self) -> str:
-        return self.nodes[-1].label
-
-    def describe(self, names: Mapping[Value, str]) -> str:
-        results = ", ".join(f"{names.get(each, '_')}: {describe(each.spec)}" for each in self.writes)
-        return f"{results} = {self.name}"
 
 
 class _Built(NamedTuple):
@@ -48,10 +25,11 @@ class _Built(NamedTuple):
     nodes: frozenset[Node]
 
 
-def schedule(outputs: Sequence[Value], *, inlines: bool, streams: bool) -> list[Kernel]:
+def schedule(outputs: Sequence[Value], *, inlines: bool, streams: bool, joins_rows: bool) -> list[Kernel]:
     nodes = _needed(outputs)
     ways = Fusion(nodes, set(outputs), streams=streams).ways if inlines else {}
-    return _Scheduler(nodes, ways, set(outputs)).kernels
+    kernels = _Scheduler(nodes, ways, set(outputs)).kernels
+    return joined_by_rows(kernels, outputs) if joins_rows else kernels
 
 
 def _needed(outputs: Sequence[Value]) -> list[Lowered]:
@@ -79,12 +57,13 @@ class _Scheduler:
                 (result,), (operand,) = each.node.outputs, each.operands
                 # A broadcast is better inlined, and must be made dense for the caller.
                 if result.size == operand.size or not (each.node in unstored or result in outputs):
-                    self.kernels.append(Kernel(None, each.operands, [each.node]))
+                    self.kernels.append(Kernel(None, each.operands, [each.node], [result]))
                     continue
             self._built[each.node] = self._build(each, each.as_producer if each.node in unstored else each.loop)
             if each.node not in unstored:
                 loop, reads, members = self._with_producers(self._built.pop(each.node))
-                self.kernels.append(Kernel(loop, reads, sorted(members, key=lambda node: node.number)))
+                in_order = sorted(members, key=lambda node: node.number)
+                self.kernels.append(Kernel(loop, reads, in_order, each.node.outputs))
 
     def _build(self, own: Lowered, loop: Loop) -> _Built:
         ways = [self._ways.get((own, p)) if x.node in self._built else None for p, x in enumerate(own.operands)]

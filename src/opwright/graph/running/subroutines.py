@@ -17,7 +17,7 @@ from opwright.core.errors import OpError
 from opwright.core.handlers import keep_plan, new_plan_cache
 from opwright.core.symbols import Symbol, varies
 from opwright.graph.running.devices import Device, Launch, launcher
-from opwright.graph.running.schedule import Kernel
+from opwright.graph.running.kernel import Kernel
 
 _subroutines = new_plan_cache()
 

@@ -85,7 +85,7 @@ def vectors(
     rows: Sequence[Row], reads: Sequence[tuple[DType, Mode]], dtype: DType, packed: bool, lanes: int
 ) -> Callable[..., None]:
     """In the rows, the payload of an element is its number among `reads`, and that of a constant its own number."""
-    expression = _with_quick_roundings(from_rows(rows), [source for source, _ in reads])
+    expression = with_quick_roundings(from_rows(rows), [source for source, _ in reads])
     # With bfloat16 alone, the even lanes go before the odd ones, and so need no shuffles in or out.
     paired = all(kind == bfloat16 for kind, _ in [*reads, (dtype, "")]) and all(row[0] != "position" for row in rows)
     if expression.kind == "rounded" and expression.payload == dtype != bfloat16:
@@ -104,7 +104,7 @@ def vectors(
             return numbers[node.payload]
 
         (value,) = evaluate([expression], leaf, lanes)
-        return _packed(value) if packed else _bits(value, dtype, paired)
+        return _packed(value) if packed else bits_of(value, dtype, paired)
 
     @staged
     def kernel(
@@ -152,7 +152,7 @@ def _value(bits: Vector, dtype: DType, paired: bool) -> Vector:
     return convert(bits, bool_) if dtype == bool_ else widen(bits.bitcast(dtype))
 
 
-def _bits(value: Vector, dtype: DType, paired: bool) -> Vector:
+def bits_of(value: Vector, dtype: DType, paired: bool = False) -> Vector:
     """A value for bfloat16 has been rounded already."""
     if dtype == bool_:
         return convert(value, uint8)
@@ -176,7 +176,7 @@ def _finite_to_bfloat16(x: Expr) -> Expr:
     return bitcast(bits + 0x7FFF + (bits >> 16 & 1) & _UPPER_HALF, float32)
 
 
-def _with_quick_roundings(expression: Expr, reads: Sequence[DType]) -> Expr:
+def with_quick_roundings(expression: Expr, reads: Sequence[DType]) -> Expr:
     """Rounding to bfloat16 needs no test for a NaN whose lower half is empty, and arithmetic keeps it empty."""
     tame: dict[int, Expr] = {}
 

@@ -107,7 +107,7 @@ class Fold(ABC):
 
 
 class Rounding(Fold):
-    """A fold whose order may show in its result. `reduce_kernel._collapsed` repeats that order."""
+    """A fold whose order may show in its result. `reduce_kernel.collapsed_lanes` repeats that order."""
 
     longest_chain = LONGEST_CHAIN
     target: DType

@@ -172,17 +172,19 @@ def _described(loop: Reduce) -> Folding:
     return Folding((fold, fold.carried), loop.source.dtype, fold.dtype, loop.result.dtype, operands)
 
 
+def folding_of(loop: Reduce) -> Folding:
+    shortcut = _arithmetic if loop.combine in ("add", "multiply") else _extreme
+    return shortcut(loop) if loop.is_plain else _described(loop)
+
+
 def prepare(loop: Reduce, inputs: Sequence[Meta], out: Meta | None) -> Step:
     if not all(size for axis, size in enumerate(loop.source.sizes) if axis not in loop.axes):
         return lambda source, out: None
-    shortcut = _arithmetic if loop.combine in ("add", "multiply") else _extreme
-    folding = shortcut(loop) if loop.is_plain else _described(loop)
-    return _reduction(folding, inputs[0], loop.source.sizes, loop.axes)
+    return _reduction(folding_of(loop), inputs[0], loop.source.sizes, loop.axes)
 
 
 def _reduction(folding: Folding, array: Meta, shape: Sequence[int], axes: Sequence[int]) -> Step:
-    # Only sums can take two passes. A partial product could leave the range of float64.
-    if folding.rounds and folding.kind in ("add", "mean") and (along := _first_pass_axes(shape, axes)):
+    if along := first_pass_axes(folding, shape, axes):
         source, step = _pass(folding._replace(result=float64, operands=Operands()), array, shape, along)
         second = folding._replace(source=float64, near=float64)
         rest = [place for place, axis in enumerate(sorted(source.kept)) if axis in axes]
@@ -198,11 +200,14 @@ def _reduction(folding: Folding, array: Meta, shape: Sequence[int], axes: Sequen
     return _then(step, source, shape, folding.result, put_in_order)
 
 
-def _first_pass_axes(shape: Sequence[int], axes: Sequence[int]) -> Sequence[int]:
+def first_pass_axes(folding: Folding, shape: Sequence[int], axes: Sequence[int]) -> Sequence[int]:
     """The fewest adjacent axes that make a long row, of a large sum over several. None if one pass will do.
 
     A sum in C order could not follow any other layout. One over these axes can, and leaves little for a second pass.
     """
+    # Only sums can take two passes. A partial product could leave the range of float64.
+    if not (folding.rounds and folding.kind in ("add", "mean")):
+        return []
     long = views.long_axes(shape)
     reduced = {*long} & {*axes}
     if len(reduced) < 2 or math.prod(shape) < sum_order.FEWEST_IN_TWO_PASSES:
@@ -330,6 +335,11 @@ def _across(folding: Folding, source: Source, segments: Segments, rows: str) -> 
     width, line_bytes = tiling.tiles.width, view.line_pitch * folding.source.size
     skips_to_next_line = view.line_pitch != width and width * folding.source.size <= PREFETCH_BYTES
     return tiling, Across(states=lanes * width + MOST_LANES, ahead=line_bytes if skips_to_next_line else 4 * CACHE_LINE)
+
+
+def segment_length(folding: Folding, shape: Sequence[int], axes: Sequence[int]) -> int:
+    """For a pass over adjacent axes that takes its terms in the order of a row."""
+    return _segmented(folding, Source(View.of(shape, axes).as_rows())).segments.length
 
 
 LOOPS = {Reduce: Planner(prepare)}

@@ -143,7 +143,7 @@ def _fold_across(
         )
         for column in range(0, width, totals.lanes):
             states = [(near.from_row(lane) + column).get(totals.lanes) for lane in range(lanes)]
-            (totals + column).include(_collapsed(fold, states, long))
+            (totals + column).include(collapsed_lanes(fold, states, long))
 
 
 @staged
@@ -162,7 +162,7 @@ def _across_in_registers(
         return fold.step(nothing, lines + (lane * pitch + column), 0) if lane < length else nothing
 
     for column in range(0, whole, columns):
-        (totals + column).include(_collapsed(fold, [lane_at(lane, column) for lane in range(lanes)], long=False))
+        (totals + column).include(collapsed_lanes(fold, [lane_at(lane, column) for lane in range(lanes)], long=False))
     return whole
 
 
@@ -207,7 +207,7 @@ def _add_lines(near: Totals, fresh: Word, terms: Pointer, depth: Word, pitch: Wo
         (near + last).set(end)
 
 
-def _collapsed(fold: Fold, lanes: list[State], long: bool) -> State:
+def collapsed_lanes(fold: Fold, lanes: list[State], long: bool) -> State:
     """What `Fold.collapsed` does to the lanes of a long row, and `Fold.each_collapsed` to those of a short one."""
 
     def halved(states: list[State], count: int) -> list[State]:

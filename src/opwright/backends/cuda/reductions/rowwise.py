@@ -78,6 +78,10 @@ _FOLDS = {"add": "row_sum({})", "minimum": "extreme({}, True)", "maximum": "extr
 """A program folds these itself. For any other reduction it stores the terms."""
 
 
+def _is_folded_here(loop: Reduce) -> bool:
+    return loop.is_plain and loop.combine in _FOLDS
+
+
 def _carried_in(loop: Reduce) -> DType:
     dtype = loop.result.dtype
     if loop.divisor != 1 and may_overflow(dtype):
@@ -232,7 +236,7 @@ def _pass(
         name, fold = stage.result.name, stage.loop
         if isinstance(fold, Map) or (holds_rows and stage.extent == "row"):
             printer.store(name, stage.extent)
-        elif fold.combine not in _FOLDS:
+        elif not _is_folded_here(fold):
             printer.store(fold.source.name, "each")
             later[name] = fold
         elif stage.extent == "row":
@@ -283,7 +287,7 @@ def prepare(loop: RowWise, *inputs: Meta) -> Step:
     in_memory = {x.spec.name: meta.broadcast_to(x.spread) if x.spread else meta for x, meta in pairs}
     names, chosen = [spec.name for spec in (*loop.inputs, *loop.outputs)], _tile_for(loop)
     reductions = {stage.result.name: stage.loop for stage in loop.stages if isinstance(stage.loop, Reduce)}
-    holds_rows = chosen.terms >= loop.around[1] and all(each.combine in _FOLDS for each in reductions.values())
+    holds_rows = chosen.terms >= loop.around[1] and all(map(_is_folded_here, reductions.values()))
     scratch = {} if holds_rows else {name: each.result for name, each in reductions.items() if name not in names}
     written = [stage for stage in loop.stages if stage.result.name in (*names, *scratch)]
     passes = []

@@ -1,0 +1,281 @@
+"""Joining the kernels that work on the same rows into one, which reads each row from memory once.
+
+A reduction along the last axes starts a group. The kernels around it join if their loops can be stages of its
+`RowWise`, and if that leaves an order in which all can run.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from opwright.core.spec import Spec
+from opwright.graph.building.value import Value
+from opwright.graph.running.kernel import Kernel
+from opwright.loops import Loop, Map, Reduce
+from opwright.loops.fused import Fused
+from opwright.loops.rowwise import (
+    Around,
+    Extent,
+    Operand,
+    RowWise,
+    Stage,
+    broadcast_extent,
+    folded_extent,
+    is_stage,
+    rows_of,
+    size_of,
+)
+from opwright.scalar import element, substitute
+
+# This bounds the time to compile a kernel.
+_MOST_NODES = 128
+# A group is closed once so many kernels in a row have not joined it, so that planning takes linear time.
+_MOST_PASSED_OVER = 8
+
+
+class _Read(NamedTuple):
+    source: "Value | _Part"
+    extent: Extent
+    spread: tuple[int, ...] | None = None
+
+
+class _Part(NamedTuple):
+    """A kernel's loop, or one of its producers, as a stage."""
+
+    stage: Stage
+    reads: Sequence[_Read]
+
+    def values_read(self) -> Iterator[tuple[Value, _Read]]:
+        for read in self.reads:
+            if isinstance(read.source, _Part):
+                yield from read.source.values_read()
+            else:
+                yield read.source, read
+
+
+def _part(loop: Loop, values: Iterator[Value], around: Around) -> _Part | None:
+    """None if the loop does not follow these rows."""
+    own, producers = (loop.loop, loop.producers) if isinstance(loop, Fused) else (loop, [None] * len(loop.inputs))
+    if not isinstance(own, Map | Reduce) or not is_stage(own) or (extent := _result_extent(own, around)) is None:
+        return None
+    reads = []
+    for spec, producer in zip(own.inputs, producers, strict=True):
+        source = next(values) if producer is None else _part(producer, values, around)
+        if source is None or (read := _read(source, spec, Stage(own, extent), around)) is None:
+            return None
+        reads.append(read)
+    return _Part(Stage(own, extent), reads)
+
+
+def _result_extent(loop: Map | Reduce, around: Around) -> Extent | None:
+    if isinstance(loop, Reduce):
+        return folded_extent(loop, around)
+    return "each" if loop.size == size_of("each", around) else "row" if loop.size == size_of("row", around) else None
+
+
+def _read(source: Value | _Part, spec: Spec, reader: Stage, around: Around) -> _Read | None:
+    loop = reader.loop
+    if isinstance(loop, Reduce):
+        return _Read(source, "each")
+    if spec.size == loop.size:
+        return _Read(source, reader.extent)
+    if spec.size == 1:
+        return _Read(source, "row" if size_of("row", around) == 1 else "single")
+    if reader.extent == "row":
+        return None
+    extent = broadcast_extent(spec.sizes, loop.shape, around)
+    return _Read(source, extent) if extent else _Read(source, "each", loop.shape)
+
+
+def _rows_folded_by(kernel: Kernel) -> Around | None:
+    loop = kernel.loop.loop if isinstance(kernel.loop, Fused) else kernel.loop
+    around = rows_of(loop) if isinstance(loop, Reduce) and loop.source.size else None
+    return around if around and around[2] == 1 else None
+
+
+def _is_reshape(kernel: Kernel) -> bool:
+    return kernel.loop is None and kernel.reads[0].size == kernel.writes[0].size
+
+
+class _Memory:
+    """Who writes and reads each value's memory, which its reshapes share."""
+
+    def __init__(self, kernels: Sequence[Kernel], outputs: Collection[Value]) -> None:
+        self.reshapes = {kernel.writes[0]: kernel for kernel in kernels if _is_reshape(kernel)}
+        self._owners: dict[Value, Value] = {}
+        for value, kernel in self.reshapes.items():
+            self._owners[value] = self.owner(kernel.reads[0])
+        self.kernels = [kernel for kernel in kernels if kernel.writes[0] not in self.reshapes]
+        self.returned = set(map(self.owner, outputs))
+        self.writers = {value: kernel for kernel in self.kernels for value in kernel.writes}
+        self.readers: dict[Value, list[Kernel]] = defaultdict(list)
+        for kernel in self.kernels:
+            for value in kernel.reads:
+                self.readers[self.owner(value)].append(kernel)
+
+    def owner(self, value: Value) -> Value:
+        return self._owners.get(value, value)
+
+    def with_reshapes(self, kernels: Sequence[Kernel], outputs: Sequence[Value]) -> list[Kernel]:
+        """Each just before it is first needed."""
+        waiting, ordered = dict(self.reshapes), list[Kernel]()
+
+        def reshapes_for(values: Sequence[Value]) -> Iterator[Kernel]:
+            for value in values:
+                chain = []
+                while value in waiting:
+                    chain.append(waiting.pop(value))
+                    (value,) = chain[-1].reads
+                yield from reversed(chain)
+
+        for kernel in kernels:
+            ordered += [*reshapes_for(kernel.reads), kernel]
+        return [*ordered, *reshapes_for(outputs)]
+
+
+class _Group:
+    def __init__(self, around: Around, memory: _Memory) -> None:
+        self.around, self._memory = around, memory
+        self.parts: dict[Kernel, _Part] = {}
+        self.written: dict[Value, Extent] = {}
+        self._reads: dict[Value, list[_Read]] = defaultdict(list)
+        self._nodes = 0
+
+    def join(self, kernel: Kernel) -> bool:
+        """Take the kernel in, if it fits."""
+        reads = [self._memory.owner(value) for value in kernel.reads]
+        shares = any(value in self.written or self.reads_whole(value) for value in reads)
+        if not (shares or kernel.writes[0] in self._reads or _rows_folded_by(kernel)):
+            return False
+        if self._nodes + len(kernel.nodes) > _MOST_NODES or (part := self._as_part(kernel)) is None:
+            return False
+        (result,), extent = kernel.writes, part.stage.extent
+        owned = [(self._memory.owner(value), read) for value, read in part.values_read()]
+        edges = [(self.written[value], read) for value, read in owned if value in self.written]
+        edges += [(extent, read) for read in self._reads.get(result, ())]
+        if any(written == "column" or read.extent != written or read.spread for written, read in edges):
+            return False
+        self.parts[kernel], self.written[result] = part, extent
+        self._nodes += len(kernel.nodes)
+        for value, read in owned:
+            self._reads[value].append(read)
+        return True
+
+    def reads_whole(self, value: Value) -> bool:
+        return any(read.extent == "each" and not read.spread for read in self._reads.get(value, ()))
+
+    def _as_part(self, kernel: Kernel) -> _Part | None:
+        loop: Loop | None = kernel.loop
+        if loop is None and self._memory.owner(source := kernel.reads[0]) in self.written:  # A broadcast.
+            loop = Map(element(source.spec), kernel.writes[0].spec)
+        return loop and _part(loop, iter(kernel.reads), self.around)
+
+    def as_kernel(self) -> Kernel:
+        memory, kernels = self._memory, sorted(self.parts, key=lambda kernel: kernel.nodes[-1].number)
+        if len(kernels) == 1:
+            return kernels[0]
+        writer = _Writer(memory)
+        for kernel in kernels:
+            writer.results[kernel.writes[0]] = writer.add(self.parts[kernel])
+        stored = [
+            value
+            for value in writer.results
+            if value in memory.returned or any(reader not in self.parts for reader in memory.readers[value])
+        ]
+        outputs = tuple(writer.results[value] for value in stored)
+        loop = RowWise(self.around, tuple(writer.operands), tuple(writer.stages), outputs)
+        nodes = sorted({node for kernel in kernels for node in kernel.nodes}, key=lambda node: node.number)
+        return Kernel(loop, writer.values, nodes, stored)
+
+
+class _Writer:
+    """Names tensors by their places, so that equal layers of a model have equal loops."""
+
+    def __init__(self, memory: _Memory) -> None:
+        self._memory = memory
+        self.operands: list[Operand] = []
+        self.values: list[Value] = []
+        """One for each operand."""
+        self.stages: list[Stage] = []
+        self.results: dict[Value, Spec] = {}
+
+    def add(self, part: _Part) -> Spec:
+        loop = part.stage.loop
+        seen = [Spec(x.sizes, x.dtype, self._name(x, read)) for x, read in zip(loop.inputs, part.reads, strict=True)]
+        result = Spec(loop.result.sizes, loop.result.dtype, f"t{len(self.stages)}")
+        if isinstance(loop, Reduce):
+            loop = replace(loop, source=seen[0], result=result)
+        else:
+            renamed = {old.name: element(new) for old, new in zip(loop.inputs, seen, strict=True)}
+            loop = replace(loop, value=substitute(loop.value, renamed), result=result)
+        self.stages.append(Stage(loop, part.stage.extent))
+        return result
+
+    def _name(self, spec: Spec, read: _Read) -> str:
+        if isinstance(read.source, _Part):
+            return self.add(read.source).name
+        if (owner := self._memory.owner(read.source)) in self.results:
+            return self.results[owner].name
+        for value, operand in zip(self.values, self.operands, strict=True):
+            if value is read.source and (operand.extent, operand.spread) == (read.extent, read.spread):
+                return operand.spec.name
+        self.values.append(read.source)
+        self.operands.append(Operand(Spec(spec.sizes, spec.dtype, f"x{len(self.operands)}"), read.extent, read.spread))
+        return self.operands[-1].spec.name
+
+
+class _Joiner:
+    def __init__(self, memory: _Memory) -> None:
+        self._memory, self._pending = memory, deque(memory.kernels)
+        self.order: dict[Kernel, None] = {}
+        self._grouped: set[Kernel] = set()
+        """Those that are in the order as members of a group."""
+        while self._pending:
+            kernel = self._pending.popleft()
+            if (around := _rows_folded_by(kernel)) and self._take(group := _Group(around, memory), kernel):
+                self._grow(group)
+                self._grouped.update(group.parts)
+                kernel = group.as_kernel()
+            self.order[kernel] = None
+
+    def _grow(self, group: _Group) -> None:
+        """A later kernel joins it, or else runs before it, or if that cannot be, after it."""
+        after: list[Kernel] = []
+        late, passed_over = set[Value](), 0
+        while self._pending and passed_over < _MOST_PASSED_OVER:
+            kernel = self._pending.popleft()
+            reads = list(map(self._memory.owner, kernel.reads))
+            if late.isdisjoint(reads) and self._take(group, kernel):
+                passed_over = 0
+                continue
+            passed_over += 1
+            if any(value in late or value in group.written for value in reads) or _rows_folded_by(kernel):
+                after.append(kernel)
+                late.update(kernel.writes)
+            else:
+                self.order[kernel] = None
+        self._pending.extendleft(reversed(after))
+
+    def _take(self, group: _Group, kernel: Kernel) -> bool:
+        """With it go the earlier kernels that write or read what it reads, unless another needs them where they are."""
+        if not group.join(kernel):
+            return False
+        self.order.pop(kernel, None)
+        memory = self._memory
+        for value in map(memory.owner, kernel.reads):
+            for other in memory.writers.get(value), *(memory.readers[value] if group.reads_whole(value) else ()):
+                if other is not None and other in self.order and not self._is_needed(other):
+                    self._take(group, other)
+        return True
+
+    def _is_needed(self, kernel: Kernel) -> bool:
+        readers = (reader for value in kernel.writes for reader in self._memory.readers[value])
+        return any(reader in self.order or reader in self._grouped for reader in readers)
+
+
+def joined_by_rows(kernels: Sequence[Kernel], outputs: Sequence[Value]) -> list[Kernel]:
+    if not any(map(_rows_folded_by, kernels)):
+        return list(kernels)
+    memory = _Memory(kernels, outputs)
+    return memory.with_reshapes(list(_Joiner(memory).order), outputs)

@@ -1,0 +1,158 @@
+"""Row-wise functions against the same calls unfused, bit for bit, between guard pages and on any threads."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from support.fences import LAYOUTS, fenced
+from support.kernels import EXAMPLES, pick, randoms, same_bits, seeded, size_up_to, values
+from support.replays import rehearsals
+
+import opwright as ow
+from opwright.backends.cpu.reductions import rowwise
+from opwright.backends.cpu.runtime import jobs
+
+ALONG = {"axis": -1, "keepdims": True}
+pytestmark = pytest.mark.filterwarnings("ignore:invalid value", "ignore:divide by zero")
+
+
+def layer_norm(x, other, weight):
+    centred = x + other - ow.mean(x + other, **ALONG)
+    return (centred / ow.sqrt(ow.mean(centred * centred, **ALONG) + 1e-5) * weight,)
+
+
+def softmax_and_sums(x, other, weight):
+    powers = ow.exp(x - ow.max(x, **ALONG))
+    shares = powers / ow.sum(powers, **ALONG)
+    leading = tuple(range(x.ndim - 1))
+    return (
+        powers,
+        shares * weight,
+        ow.sum(shares * other, axis=leading),
+        ow.sum(x, axis=leading),
+        ow.sum(powers, axis=-1),
+    )
+
+
+def mixed_types(x, other, weight):
+    above, wide = x > weight, ow.astype(other, dtype="float64")
+    counts, scales = ow.sum(above, **ALONG), ow.mean(wide * wide, **ALONG)
+    codes = ow.astype(ow.where(ow.any(above, **ALONG), wide / scales, 0), dtype="int8")
+    return codes, counts, above & (x > ow.min(other, **ALONG)), ow.sum(other * x, axis=-1)
+
+
+def statistics(x, other, weight):
+    scores = (x - ow.mean(x, skip_nan=True, **ALONG)) / ow.std(x, ddof=1, **ALONG)
+    return scores - ow.logsumexp(other * weight, **ALONG), ow.norm(scores, axis=-1)
+
+
+def one_kernel(function, *inputs):
+    return len(function.graph(*inputs).explain().splitlines()) == 1
+
+
+def assert_same(found, expected):
+    assert [(a.shape, a.dtype) for a in found] == [(b.shape, b.dtype) for b in expected]
+    assert [same_bits(a, b) for a, b in zip(found, expected, strict=True)] == [True] * len(expected)
+
+
+def inputs_of(rng, shape, dtype):
+    return [rng.standard_normal(each).astype(ow.Spec((), dtype).dtype.numpy) for each in (shape, shape, shape[-1:])]
+
+
+@pytest.mark.parametrize(
+    ("formula", "dtype"),
+    [
+        (layer_norm, "float32"),
+        (layer_norm, "bfloat16"),
+        (softmax_and_sums, "float32"),
+        (softmax_and_sums, "float16"),
+        (softmax_and_sums, "float64"),
+        (mixed_types, "float32"),
+        (statistics, "float32"),
+    ],
+)
+@settings(seeded, max_examples=EXAMPLES // 4)
+@given(randoms)
+def test_any_shape_and_layout(formula, dtype, rng):
+    length = size_up_to(rng, pick(rng, [20, 300, 20_000]), 2)
+    shape = (*[size_up_to(rng, 4)] * rng.integers(2), size_up_to(rng, 60_000 // length), length)
+    inputs = inputs_of(rng, shape, dtype)
+    if rng.random() < 0.3:
+        inputs[0] = values(rng, shape, dtype)
+    expected = formula(*inputs)
+    ow.set_num_threads(pick(rng, [1, 2, 7]))
+    with fenced() as fences, mock.patch.object(jobs, "STREAMING_BYTES", pick(rng, [0, jobs.STREAMING_BYTES])):
+        layouts = pick(rng, [["dense"], LAYOUTS])
+        assert_same(ow.fuse(formula)(*[LAYOUTS[pick(rng, layouts)](x, fences) for x in inputs]), expected)
+
+
+@pytest.mark.parametrize(
+    "shape", [(3, 70_001), (17, 40), (255, 33), (256, 33), (2100, 40), (70_000, 3), (3, 1000, 30), (1000, 3, 30)]
+)
+def test_each_order_of_summing(shape):
+    """In float64 no rounding of the totals hides a change of order."""
+    for dtype in ("float64", "float32"):
+        inputs = inputs_of(np.random.default_rng(0), shape, dtype)
+        assert_same(ow.fuse(softmax_and_sums)(*inputs), softmax_and_sums(*inputs))
+
+
+@pytest.mark.parametrize("formula", [layer_norm, softmax_and_sums, mixed_types, statistics])
+def test_it_is_one_job(formula):
+    inputs, function = inputs_of(np.random.default_rng(0), (40, 50), "float32"), ow.fuse(formula)
+    assert one_kernel(function, *inputs)
+    with mock.patch.object(rowwise, "_in_turn", side_effect=AssertionError):
+        function(*inputs)
+
+
+def test_a_mean_whose_sum_overflows():
+    x, centre = np.full((3, 40), 3e38, np.float32), ow.fuse(lambda x: x - ow.mean(x, **ALONG))
+    assert one_kernel(centre, x)
+    np.testing.assert_array_equal(centre(x), x - ow.mean(x, **ALONG))
+    assert np.isfinite(centre(x)).all()
+
+
+def test_operands_of_every_extent():
+    def attend(scores, mask, scale, temperature):
+        powers = ow.exp(scores * scale / temperature + mask)
+        return powers / ow.sum(powers, **ALONG)
+
+    rng = np.random.default_rng(0)
+    inputs = [rng.random(shape, np.float32) + 1 for shape in ((2, 3, 19, 19), (2, 1, 1, 19), (2, 3, 19, 1), (1,))]
+    assert one_kernel(ow.fuse(attend), *inputs)
+    assert_same([ow.fuse(attend)(*inputs)], [attend(*inputs)])
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda x: x - ow.sum(x, axis=1),
+        lambda x: x / ow.sum(x, **ALONG) - ow.sum(x, axis=0),
+        lambda x: ow.flip(y := x - ow.max(x, **ALONG), axis=0) * ow.sum(y, **ALONG),
+        lambda x: (y := x - ow.max(x, **ALONG)).reshape(2, -1) / ow.sum(y.reshape(2, -1), **ALONG),
+    ],
+)
+def test_what_needs_other_rows_waits_for_them(formula):
+    x = np.random.default_rng(0).random((20, 20), np.float32)
+    assert not one_kernel(ow.fuse(formula), x)
+    assert_same([ow.fuse(formula)(x)], [formula(x)])
+
+
+def test_a_backward_pass_is_one_kernel():
+    torch = pytest.importorskip("torch")
+    inputs = [torch.from_numpy(x).requires_grad_() for x in inputs_of(np.random.default_rng(0), (40, 50), "float32")]
+    (y,), upstream = ow.fuse(layer_norm)(*inputs), torch.linspace(-1, 1, 2000).reshape(40, 50)
+    with mock.patch.object(rowwise, "_swept", wraps=rowwise._swept) as swept:
+        found = torch.autograd.grad(y, inputs, upstream)
+    assert {len(call.args[0].outputs) for call in swept.call_args_list} <= {2, 3}
+    assert swept.called
+    expected = torch.nn.functional.layer_norm(inputs[0] + inputs[1], (50,), inputs[2])
+    torch.testing.assert_close(found, torch.autograd.grad(expected, inputs, upstream))
+
+
+def test_few_scripts_serve_all_sizes():
+    rng, function = np.random.default_rng(0), ow.fuse(softmax_and_sums)
+    with rehearsals() as found:
+        for _ in range(60):
+            function(*inputs_of(rng, (rng.integers(30, 60), rng.integers(300, 500)), "float32"))
+    assert len(found) <= 12
