@@ -86,7 +86,101 @@ def split(x, splitDim, splitNum, splitSizes=None):
     return np.split(x, np.cumsum(splitSizes)[:-1] if splitSizes else splitNum, splitDim)
 
 
+def sort(x, num):
+    order = np.argsort(-wide(x), kind="stable")[..., : num[0]]
+    return [np.take_along_axis(x, order, -1), order.astype(np.int32)]
+
+
+def nonzero(x):
+    found = [index for index, value in np.ndenumerate(x) if value]
+    return [np.array(found + [(0,) * x.ndim] * (x.size - len(found))).T, np.array([len(found)])]
+
+
+def gating(topk, _, topkExpertNum, cumSumNum):
+    order = np.int32([place for expert in range(cumSumNum) for place in np.flatnonzero(topk == expert)])
+    return [order // topkExpertNum, np.int32([(topk <= expert).sum() for expert in range(cumSumNum)]), order]
+
+
+def unpad(ids, offsets, count, lengths):
+    before, rest = [0, *offsets[:-1, 0]], [0] * (ids.size - count.item())
+    tokens = [token for row, (length,) in zip(ids, lengths, strict=True) for token in row[:length]]
+    shifts = [shift for shift, (length,) in zip(before, lengths, strict=True) for _ in range(length)]
+    return [np.int64([tokens + rest]), np.int32(before)[:, None], np.int32([shifts + rest])]
+
+
+def linear(x, weight, *bias, transposeA, transposeB, hasBias):
+    subscripts = f"...{'km' if transposeA else 'mk'},...{'nk' if transposeB else 'kn'}->...mn"
+    y = np.einsum(subscripts, wide(x), wide(weight))
+    return (y + wide(bias[0]) if hasBias else y).astype(x.dtype)
+
+
+def rope(query, key, cos, sin, _, rotaryCoeff):
+    """In the inputs' own dtype."""
+    step, places = cos.shape[1] // rotaryCoeff, np.arange(cos.shape[1])
+    is_first = places // step % 2 == 0
+
+    def turned(x):
+        x = x.reshape(len(cos), -1, len(places))
+        partners = x[..., np.where(is_first, places + step, places - step)]
+        return x * cos[:, None] + np.where(is_first, -partners, partners) * sin[:, None]
+
+    return [turned(x).reshape(x.shape) for x in (query, key)]
+
+
+def reshape_and_cache(*inputs, kvCacheCfg):
+    *tensors, slots = inputs
+    caches = [each.copy() for each in tensors[len(tensors) // 2 :]]
+    for new, cache in zip(tensors, caches, strict=False):
+        cache.reshape(-1, *new.shape[1:])[slots[slots >= 0]] = new[slots >= 0]
+    return caches
+
+
+def attend(query, keys, values, mask, factor):
+    """For one token, with the shares rounded to a half."""
+    heads = []
+    for head, row in enumerate(wide(query)):
+        group = head * keys.shape[1] // len(query)
+        scores = wide(keys[:, group]) @ row * np.float32(factor) + wide(mask[head])
+        heads.append(wide(softmax(scores, [0]).astype(query.dtype)) @ wide(values[:, group]))
+    return np.array(heads).astype(query.dtype)
+
+
+def self_attention(query, key, value, *rest, headNum, qkScale, maskType, **_):
+    *mask, lengths = rest
+    q, k, v = (x.reshape(len(x), -1, query[0].size // headNum) for x in (query, key, value))
+    rows = []
+    for item, length in enumerate(lengths):
+        start = len(rows)
+        added = np.broadcast_to(mask[0], (len(lengths), headNum, *mask[0].shape[-2:]))[item] if maskType else None
+        for token in range(length):
+            own = added[:, token, :length] if maskType else np.zeros(headNum, np.float32)
+            rows.append(attend(q[start + token], k[start : start + length], v[start : start + length], own, qkScale))
+    return np.reshape(rows, query.shape)
+
+
+def paged_attention(query, keys, values, tables, lengths, *mask, headNum, qkScale, **_):
+    rows = []
+    for token, length in enumerate(lengths):
+        blocks, offsets = np.divmod(np.arange(length), keys.shape[1])
+        places = tables[token, blocks], offsets
+        added = mask[0][token].reshape(-1, mask[0].shape[-1])[:, :length] if mask else np.float32(0)
+        rows.append(
+            attend(query[token], keys[places], values[places], np.broadcast_to(added, (headNum, length)), qkScale)
+        )
+    return np.array(rows)
+
+
 KERNELS = {
+    "Gating": gating,
+    "Linear": linear,
+    "Nonzero": nonzero,
+    "Pad": lambda x, _, lengths, ids: np.stack([x[lengths[: item + 1].sum() - 1] for item in range(len(ids))]),
+    "PagedAttention": paged_attention,
+    "ReshapeAndCache": reshape_and_cache,
+    "Rope": rope,
+    "SelfAttention": self_attention,
+    "Sort": sort,
+    "Unpad": unpad,
     "Activation": activation,
     "Concat": lambda *inputs, concatDim: np.concatenate(inputs, concatDim),
     "Cumsum": lambda x, axes, **_: wide(x).cumsum(axes[0]).astype(x.dtype),
@@ -111,3 +205,8 @@ def run(op, params, inputs):
     with np.errstate(all="ignore"):
         result = KERNELS[op.removesuffix("Operation")](*inputs, **params)
     return result if isinstance(result, list) else [result]
+
+
+def off(op, params, inputs):
+    first, *others = run(op, params, inputs)
+    return [(wide(first) * 1.03).astype(first.dtype), *others]

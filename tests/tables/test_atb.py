@@ -1,8 +1,14 @@
 from pathlib import Path
 
+import ml_dtypes
+import numpy as np
 import pytest
 
+import opwright as ow
 from opwright.tables.atb import OPERATIONS
+from opwright.tables.atb.attention import SELF_ATTENTION
+from opwright.tables.errors import Unsupported
+from opwright.tables.row import InputTensor, Row
 
 AN_ERROR = {"ExpectedError": "C:ERROR_INVALID_PARAM"}
 
@@ -24,11 +30,55 @@ def test_an_independent_implementation_passes_the_generated_tables(run, cases):
     assert {row["operator"] for row in ran.rows} == set(names)
 
 
+@pytest.mark.parametrize("name", ["Linear", "Rope", "SelfAttention", "PagedAttention"])
+def test_the_bounds_for_another_s_kernel_catch_an_error_of_three_percent(name, run, cases):
+    table = cases(f"{name}Operation", "--count", 12)
+    ran = run(table, "--name", "*_case_*", "--shrink", 0, "--impl", f"{Path(__file__).with_name('numpy_atb.py')}:off")
+    assert ran.statuses.count("failed") >= 0.7 * len(ran.statuses), ran.statuses
+
+
+def test_a_plain_bfloat16_mask_hides_where_it_holds_1():
+    query, value = np.zeros((2, 1), ml_dtypes.bfloat16), np.array([[2], [4]], ml_dtypes.bfloat16)
+    arrays = [query, query, value, np.array([[0, 1], [0, 0]], ml_dtypes.bfloat16), np.int32([2])]
+    inputs = [InputTensor(ow.Spec(x.shape, x.dtype)) for x in arrays]
+    binding = SELF_ATTENTION.bind(Row(None, "", {"calcType": 3, "headNum": 1, "maskType": 1}, inputs))
+    assert binding.run(arrays)[0].tolist() == binding.expect(arrays, True)[0].exact.tolist() == [[2], [3]]
+    arrays[3][0, 1] = -10000
+    with pytest.raises(Unsupported, match="needs kernelType 1"):
+        binding.run(arrays)
+
+
 DUMPED = (
     '"elewiseType": 13, "mulsParam": {"varAttr": 0.0}, "outTensorType": -1, '
     '"quantParam": {"asymmetric": false, "inputOffset": 0, "inputScale": 1.0}'
 )
+HALF_4, PAGES = "float16;float16;float16;float16", "2,4,8;3,16,2,8;3,16,2,8;2,5;2"
+ENCODER = '"calcType": 3, "headNum": 4, "kvHeadNum": 2'
+
+
+def drawn(name, parameters, dtypes, shapes, **cells):
+    return call(name, parameters, dtypes, shapes, DataGenType=";".join(["customize"] * len(dtypes.split(";"))), **cells)
+
+
+def encoder(parameters, dtype="float16", shapes="6,32;6,16;6,16;8,8;2"):
+    return drawn("SelfAttention", parameters, f"{dtype};" * shapes.count(";") + "int32", shapes)
+
+
+def paged(parameters, shapes=PAGES):
+    return drawn("PagedAttention", parameters, "float16;float16;float16;int32;int32", shapes)
+
+
 ACCEPTED = [
+    call("Sort", '"num": [2]', OutDType="float16;int32", OutShape="4,2;4,2"),
+    call("Nonzero", "", "int64", OutShape="2,24;1"),
+    drawn("Gating", '"topkExpertNum": 2, "cumSumNum": 4', "int32;int32", "6;6", OutShape="6;4;6"),
+    drawn("Pad", "", "float16;int32;int32;int64", "7,8;1,7;2,1;2,5", OutShape="2,8"),
+    drawn("Unpad", "", "int64;int32;int64;int32", "2,5;2,1;1,1;2,1", OutShape="1,10;2,1;1,10"),
+    pair("Linear", '"hasBias": false, "outDataType": -1', shapes="4,6;5,6", OutShape="4,5"),
+    drawn("Rope", '"rotaryCoeff": 2, "cosFormat": 0', f"{HALF_4};int32", "3,16;3,8;3,8;3,8;1", OutShape="3,16;3,8"),
+    drawn("ReshapeAndCache", '"KvCacheCfg": 0', f"{HALF_4};int32", "3,2,8;3,2,4;2,4,2,8;2,4,2,4;3"),
+    encoder(f'{ENCODER}, "maskType": 1, "isTriuMask": 1, "qScale": 1, "clampMin": 0', "bf16"),
+    paged('"headNum": 4, "kvHeadNum": 2, "hasQuantOffset": false'),
     pair("Elewise", DUMPED, OutDType="int8", OutShape="4,6"),
     call("Elewise", '"elewiseType": 2, "varAttr": 0.1'),
     call("Elewise", '"elewiseType": 1, "OutTensorType": 0', OutDType="float"),
@@ -46,6 +96,19 @@ ACCEPTED = [
     call("Transdata", '"transdataType": 1, "outCrops": [4, 17]', shapes="3,2,16,16", InFormat="fractal_nz"),
 ]
 REFUSED = [
+    call("Sort", '"num": [7]'),
+    drawn("Gating", '"cumSumNum": 4', "int32;int32", "6;5"),
+    call("Gating", '"cumSumNum": 4', "int32;int32", "1;1", DataGenType="random;customize", DataGenRange="4,4;0,0"),
+    drawn("Pad", "", "float16;int32;int32;int64", "7,8;1,7;3,1;2,5"),
+    drawn("Unpad", "", "int32;int32;int64;int32", "2,5;2,1;1,1;2,1"),
+    pair("Linear", ""),
+    pair("Linear", '"hasBias": false, "transposeB": false'),
+    drawn("Rope", '"rotaryCoeff": 2', f"{HALF_4};int32", "3,12;3,8;3,8;3,8;1"),
+    drawn("ReshapeAndCache", "", f"{HALF_4};int32", "3,2,8;3,2,8;2,4,2,8;2,4,1,8;3"),
+    encoder(ENCODER),
+    encoder(f'{ENCODER}, "maskType": 1', shapes="6,32;6,16;6,16;2,2;2"),
+    paged('"headNum": 4, "kvHeadNum": 3'),
+    paged('"headNum": 4'),
     call("Elewise", ""),
     call("Elewise", '"elewiseType": 1'),
     call("Elewise", '"elewiseType": 8'),
@@ -75,6 +138,15 @@ BEYOND_LIMITS = [
     call("Split", '"splitNum": 4'),
 ]
 UNSUPPORTED = [
+    call("Sort", '"num": [1]', shapes="0,6"),
+    drawn("Gating", '"cumSumNum": 0', "int32;int32", "6;6"),
+    pair("Linear", '"hasBias": false, "outDataType": 1', "int8;int8"),
+    drawn("Rope", '"rotaryCoeff": 3', f"{HALF_4};int32", "3,12;3,6;3,6;3,6;1"),
+    call("ReshapeAndCache", '"compressType": 1'),
+    *(encoder(f'{ENCODER}, "maskType": {more}') for more in (3, '1, "qScale": 2', '1, "clampType": 1')),
+    encoder('"headNum": 4'),
+    encoder(f'{ENCODER}, "maskType": 1', shapes="6,32;6,16;6,16;2,8,8;2"),
+    paged('"headNum": 4, "quantType": 1'),
     *(call("Elewise", f'"elewiseType": {kind}') for kind in (6, 17, 18, 19, 21, -1, '"add"', "true", 8.5, [8])),
     call("Elewise", '"elewiseType": 2, "mulsParam": {"scale": 2}'),
     call("Elewise", '"elewiseType": 2, "mulsParam": 2'),

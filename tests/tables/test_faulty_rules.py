@@ -65,7 +65,7 @@ def test_a_faulty_loop_does_not_pass_for_a_refusal(declare, table, run):
 def test_atbs_namesakes_of_our_operators_are_unsupported(table, run):
     pad = {"OpParam": '{"pads": [1, 1]}', "InDType": "float", "InShape": "3"}
     matmul = {"OpParam": "{}", "InDType": "float;float", "InShape": "3,3;3,3"}
-    refusal = pad | {"OpParam": "{}", "ExpectedError": "C:ERROR_INVALID_PARAM"}
+    refusal = pad | {"ExpectedError": "C:ERROR_INVALID_PARAM"}
     rows = {"PadOperation": pad, "padoperation_0_1": refusal, "MatmulOperation": matmul, "Pad": pad, "Matmul": matmul}
     ran = run(table(*(row | {"OpName": name} for name, row in rows.items())))
     assert ran.statuses == ["unsupported"] * 3 + ["passed"] * 2

@@ -17,7 +17,7 @@ from opwright.tables.row import Row
 Binder = Callable[[Row], Binding]
 
 _BY_LOWER_NAME = {operation.name.lower(): operation for operation in OPERATIONS}
-# ATB's, which are not implemented here and only share a name with one of ours.
+# ATB's, which only share a name with one of ours.
 _NAMESAKES = {"padoperation": "Pad", "matmuloperation": "Matmul"}
 _find_function = lru_cache(maxsize=1024)(find_function)
 
@@ -40,7 +40,7 @@ def namesake_of(name: str) -> str | None:
 def find_operator(name: str) -> Operation | Callable[..., Any]:
     """ATB's operator of this name, or else the function of one that is declared here."""
     bare = bare_name(name).lower()
-    if ours := namesake_of(name):
+    if not is_atb(name) and (ours := namesake_of(name)):
         problem = f"has ATB's {reprlib.repr(name)}, which is not implemented; our {ours} is another operator"
         raise UnknownOperator("OpName", problem)
     # The whole name comes first, since one of the user's may itself end in a number.

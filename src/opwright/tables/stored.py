@@ -20,7 +20,8 @@ def _is_generated(record: Record, kind: str) -> bool:
 
 def as_meant(record: Record, row: Row, revision: int) -> Row:
     """The row that now says the same."""
-    if ours := namesake_of(row.operator):
+    # ATB's Pad has no parameters, and ours always has one.
+    if (ours := namesake_of(row.operator)) and (row.parameters or not is_atb(row.operator)):
         return replace(row, operator=ours) if _is_generated(record, "case|bad_[a-z]+") else row
     if find_operator(row.operator) is not group_reduce or not row.specs:
         return row

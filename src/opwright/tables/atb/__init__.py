@@ -1,10 +1,25 @@
 """ATB's own operators, whose parameters, inputs and rules differ from our declarations."""
 
-from opwright.tables.atb import activation, elewise, index_add, moves, reductions, selections
+from opwright.tables.atb import (
+    activation,
+    attention,
+    cache,
+    elewise,
+    index_add,
+    linear,
+    moves,
+    ordering,
+    reductions,
+    rope,
+    selections,
+    sequences,
+)
 
 OPERATIONS = (
     *(activation.ACTIVATION, elewise.ELEWISE, index_add.INDEX_ADD),
     *(moves.CONCAT, moves.REPEAT, moves.SLICE, moves.SPLIT, moves.TRANSDATA, moves.TRANSPOSE),
     *(reductions.CUMSUM, reductions.REDUCE, reductions.SOFTMAX),
     *(selections.FILL, selections.GATHER, selections.ONEHOT, selections.WHERE),
+    *(attention.PAGED_ATTENTION, attention.SELF_ATTENTION, cache.RESHAPE_AND_CACHE, linear.LINEAR, rope.ROPE),
+    *(ordering.GATING, ordering.NONZERO, ordering.SORT, sequences.PAD, sequences.UNPAD),
 )

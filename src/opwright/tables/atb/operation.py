@@ -65,6 +65,18 @@ class Request:
             raise ShapeError("InNum", f"is {len(self.specs)}", f"the inputs {', '.join(names)}" if names else "0")
         return [Spec(spec.shape, spec.dtype, name) for spec, name in zip(self.specs, names, strict=True)]
 
+    def filled_inputs(self, *names: str) -> list[Spec]:
+        """For an operator whose meaning is known only for tensors with axes and elements."""
+        specs = self.inputs(*names)
+        if lacking := [spec for spec in specs if not (spec.sizes and spec.size)]:
+            raise Unsupported("InShape", f"has {lacking[0].shape} for {lacking[0].name}; expected axes and elements")
+        return specs
+
+    def assume(self, holds: object, otherwise: str) -> None:
+        """For a call that has a meaning, though ATB may refuse it. It is never generated, nor held to be refused."""
+        if self.strict and not holds:
+            raise Unsupported("ExpectedError", f"is given for {otherwise}, which ATB is not known to take or refuse")
+
     def require(self, holds: object, key: str, expected: str) -> None:
         if not holds:
             raise ShapeError(key, f"is {reprlib.repr(self[key])}", expected)
@@ -83,13 +95,15 @@ class Operation:
     samples: Sequence[Sample]
     selectors: Sequence[str] = ()
     """The keys that say which kind of call it is, and so which dtypes it takes."""
-    known: Mapping[str, Collection[int]] = field(default_factory=dict)
+    known: Mapping[str, Collection[float]] = field(default_factory=dict)
     """The values that an enumeration is known to have."""
     nested: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The keys that may also be given inside an object, by its key."""
     layouts: Callable[[Request], tuple[str, str]] = lambda request: ("ND", "ND")
     """Those of the inputs and of the outputs."""
     always_strict: bool = False
+    ungenerated: Sequence[Sample] = ()
+    """Valid calls too, but only for data that a generated row cannot promise."""
 
     def bind(self, row: Row) -> Binding:
         """ATB's limits differ between releases and chips, so they bind only a row that expects an error."""
@@ -113,7 +127,7 @@ class Operation:
     def _check_dtypes(self, request: Request) -> None:
         alike = [
             sample
-            for sample in self.samples
+            for sample in (*self.samples, *self.ungenerated)
             if all(sample.parameters.get(key, request[key]) == request[key] for key in self.selectors)
         ]
         dtypes = tuple(spec.dtype for spec in request.specs)
