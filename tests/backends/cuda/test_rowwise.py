@@ -12,19 +12,24 @@ HELD = [
     Rows("norm", "bfloat16", (2, 9, 21)),
     Rows("backward", "float32", (1100, 2, 1)),
     Rows("flags", "int8", (3, 40, 2)),
+    Rows("statistics", "float64", (3, 20, 1)),
 ]
 IN_PIECES = [
     Rows("softmax", "float32", (2, 600, 20)),
     Rows("norm", "float64", (1, 8200, 1)),
     Rows("backward", "float32", (2, 8200, 1)),
     Rows("flags", "int16", (2, 530, 17)),
-    Rows("product", "float32", (3, 20, 1)),
+    Rows("statistics", "float32", (1, 140, 17)),
 ]
 
 
 @pytest.mark.parametrize("rows", HELD + IN_PIECES, ids=str)
 def test_strategy(device, rows):
     device("gpu_rows.agrees_with_the_reference", rows)
+
+
+def test_a_fused_function(device):
+    device("gpu_rows.a_fused_function_serves_new_sizes")
 
 
 def test_a_program_adds_up_several_tiles_of_rows(device):
@@ -36,6 +41,7 @@ def test_a_program_adds_up_several_tiles_of_rows(device):
     [
         (Rows("softmax", "float32", (64, 16_384, 1)), ["each_row"]),
         (Rows("norm", "bfloat16", (4096, 768, 1)), ["each_row"]),
+        (Rows("standardised", "float32", (4096, 2048, 1)), ["each_row"]),
         (Rows("backward", "float32", (1024, 4096, 1)), ["each_row", "_fold", "_fold"]),
         (Rows("softmax", "float16", (4, 1 << 20, 1)), ["each_row", "_fold", "each_row", "_fold", "each_row"]),
     ],
@@ -43,7 +49,7 @@ def test_a_program_adds_up_several_tiles_of_rows(device):
 )
 def test_machine_code(compiler, rows, launches):
     kernels = compiler("gpu_rows.compiled", rows)
-    check(kernels, has_formula=rows.formula == "softmax")
+    check(kernels, has_formula=rows.formula in ("softmax", "standardised"))
     assert [name for name, _, _ in kernels] == launches
     assert [name for name, _, resources in kernels if resources["STACK"]] == [], "registers spill"
     assert re.search(r"ld\.global\.v[24]\.b(32|64)", kernels[0][1])

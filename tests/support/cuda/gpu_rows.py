@@ -8,7 +8,7 @@ import numpy as np
 from opwright.core.spec import Spec
 from opwright.loops import Map, Reduce
 from opwright.loops.rowwise import Operand, RowWise, Stage
-from opwright.scalar import apply, cast, element, where
+from opwright.scalar import apply, element, where
 from opwright.scalar.exponential import exp
 
 
@@ -45,8 +45,8 @@ class _Stages:
     def map(self, function, *inputs, extent="each", dtype=None):
         return self._add(lambda y: Map(function(*map(element, inputs)), y), extent, dtype)
 
-    def fold(self, combine, x, extent="row", dtype=None, divisor=1):
-        return self._add(lambda y: Reduce(x, y, (1,) if extent == "row" else (0,), combine, divisor), extent, dtype)
+    def fold(self, combine, x, extent="row", dtype=None, **options):
+        return self._add(lambda y: Reduce(x, y, (1,) if extent == "row" else (0,), combine, **options), extent, dtype)
 
 
 def _softmax(s):
@@ -78,9 +78,18 @@ def _flags(s):
     return [is_least, found, s.map(lambda found, total: where(found, total, 1), found, total, extent="row")]
 
 
-def _product(s):
-    x = s.map(lambda x: 1 + x * 0.125, s.given("each"))
-    return [s.map(lambda x, product: cast(x, "float32") / product, x, s.fold("multiply", x))]
+def _statistics(s):
+    """The folds whose states have several fields."""
+    x = s.map(lambda x: 1 + x * 0.01, s.given("each"))
+    holed = s.map(lambda x: where(x > 1.01, np.nan, x), x)
+    spread, least = s.fold("std", x, ddof=1), s.fold("minimum", holed, skip_nan=True)
+    scaled = s.map(lambda x, spread, least: (x - least) / spread, x, spread, least)
+    return [scaled, s.fold("logsumexp", scaled), s.fold("multiply", x), s.fold("mean", holed, skip_nan=True)]
+
+
+def _standardised(s):
+    x = s.given("each")
+    return [s.map(lambda x, spread: x / spread, x, s.fold("std", x))]
 
 
 def _step(loop, tensors):
@@ -117,6 +126,44 @@ def agrees_with_the_reference(rows):
         got, wanted = got.astype(float), wanted.astype(float)
         tolerance = 0 if spec.dtype.kind != "float" else 2.0 ** (min(4, spec.dtype.size) - spec.dtype.precision)
         np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * np.nanmax(abs(wanted)))
+
+
+def _centred(x, weight):
+    centred = x - x.mean(-1, keepdim=True)
+    return centred / (centred * centred).sum(-1, keepdim=True) * weight
+
+
+def a_fused_function_serves_new_sizes():
+    """Forward it takes one launch, and backward one more for the weight's gradient."""
+    import torch
+    from gpu_calls import dense, on_the_backend
+
+    import opwright as ow
+    from opwright.backends.cuda.reductions import rowwise
+    from opwright.backends.cuda.runtime.launch import Launcher
+
+    fused, rng, launch, names = ow.fuse(_centred), np.random.default_rng(0), Launcher.__call__, []
+
+    def noted(self, *arguments):
+        names.append(self.kernel.__name__)
+        launch(self, *arguments)
+
+    def with_gradients(function, x, weight, grad):
+        y = function(x.requires_grad_(), weight.requires_grad_())
+        return y, *torch.autograd.grad(y, (x, weight), grad)
+
+    with (
+        on_the_backend(),
+        mock.patch.object(Launcher, "__call__", noted),
+        mock.patch.object(rowwise, "_tile_for", wraps=rowwise._tile_for) as planning,
+    ):
+        for shape in [(11, 41), (12, 43), (13, 45), (14, 47)]:
+            tensors = dense([rng.standard_normal(each) for each in (shape, shape[1:], shape)])
+            names.clear()
+            planning.reset_mock()
+            torch.testing.assert_close(with_gradients(fused, *tensors), with_gradients(_centred, *tensors))
+            assert names == ["each_row", "each_row", "_fold"]
+    assert not planning.called
 
 
 def with_few_programs(rows):

@@ -62,6 +62,7 @@ def card(device: Any) -> Device:
         reshape=partial(in_python, torch.Tensor.reshape),
         broadcast=partial(in_python, torch.Tensor.expand),
         streams=False,
+        joins_rows=True,
         is_card=True,
         new_replayer=partial(Replayer, TENSORS),
     )

@@ -14,12 +14,8 @@ _INFINITY = tl.constexpr(0xFF << 23)
 _E4M3_OVERFLOW, _E5M2_OVERFLOW = tl.constexpr(float8_e4m3fn.overflow_bits), tl.constexpr(float8_e5m2.overflow_bits)
 
 
-def torch_type(dtype: DType) -> Any:
-    return getattr(torch, dtype.name)
-
-
 def torch_compute_type(dtype: DType) -> Any:
-    return torch_type(dtype.compute)
+    return getattr(torch, dtype.compute.name)
 
 
 @triton.jit

@@ -137,8 +137,8 @@ def _fold(
         tl.store(target + result, answer > 0 if TRUTH else narrowed(answer, target.dtype.element_ty), wanted)
 
 
-def _pass(loop: Reduce, source: Meta, axes: Sequence[int], stored: Fold | None = None) -> Step:
-    """With the passes that follow. The source holds the loop's elements, or the states of a `stored` fold."""
+def passes(loop: Reduce, source: Meta, axes: Sequence[int], stored: Fold | None = None) -> Step:
+    """A pass and those that follow. The source holds the loop's elements, or the states of a `stored` fold."""
     kept = [axis for axis in range(source.ndim) if axis not in axes]
     results, terms = (math.prod(source.shape[axis] for axis in each) for each in (kept, axes))
     last = max((axis for axis in axes if source.shape[axis] != 1), default=-1)
@@ -173,7 +173,7 @@ def _pass(loop: Reduce, source: Meta, axes: Sequence[int], stored: Fold | None =
     )
     if segments == 1:
         return launch
-    later = _pass(loop, Meta((segments, results), fold.dtype.numpy), [0], fold)
+    later = passes(loop, Meta((segments, results), fold.dtype.numpy), [0], fold)
 
     def step(source: Tensor, out: Tensor) -> None:
         launch(source, states := new_tensor(source, (fields, segments, results), getattr(torch, fold.tally.name)))
@@ -183,7 +183,7 @@ def _pass(loop: Reduce, source: Meta, axes: Sequence[int], stored: Fold | None =
 
 
 def prepare(loop: Reduce, source: Meta) -> Step:
-    return _pass(loop, source, loop.axes) if loop.result.size else do_nothing
+    return passes(loop, source, loop.axes) if loop.result.size else do_nothing
 
 
 LOOPS = {Reduce: prepare}

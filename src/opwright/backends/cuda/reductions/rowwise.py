@@ -4,32 +4,32 @@ Rows that fit a program's registers are read once. Longer ones go in pieces, wit
 the pieces' totals are folded in between. So are those of sums across rows, so nothing is atomic.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
+import torch
 import triton
 import triton.language as tl
 
-from opwright.backends import Step, cuda
+from opwright.backends import Step
+from opwright.backends.cuda.jit import states
 from opwright.backends.cuda.jit.expressions import defined, literal, printed, type_name
-from opwright.backends.cuda.jit.numbers import torch_type
-from opwright.backends.cuda.reductions.reduce import in_pairs
+from opwright.backends.cuda.jit.folds import functions_of
+from opwright.backends.cuda.reductions.reduce import in_pairs, merged_in_pairs, passes
 from opwright.backends.cuda.runtime.launch import THREADS, Launch, ceil_div, compiled_in, fitted, tiles_in, word_of
 from opwright.backends.cuda.runtime.strides import layout_of, offset, reach_of
 from opwright.backends.cuda.runtime.tensors import Tensor, as_bits, new_tensor
 from opwright.backends.cuda.runtime.tuning import tile
 from opwright.backends.meta import Meta
-from opwright.core.dtypes import DType, bool_, float64, int32
+from opwright.core.dtypes import bool_
 from opwright.core.spec import Spec
 from opwright.core.symbols import greater, lesser
 from opwright.loops import Map, Reduce
 from opwright.loops.rowwise import Extent, RowWise, Stage, size_of
 from opwright.scalar import Expr, cast, constant, stored
 from opwright.scalar.expression import Row, from_rows
-from opwright.scalar.folds import may_overflow, variable
+from opwright.scalar.folds import bindings, given, variable
 
 # A program has 256 KiB of registers: a quarter for a row of one tensor, and half for those of all that it holds.
 _MOST_ROW_BYTES, _MOST_HELD_BYTES = 1 << 16, 1 << 17
@@ -38,16 +38,18 @@ _MOST_THREADS, _LEAST_NEIGHBOURS, _ENOUGH_PROGRAMS = 512, 32, 512
 _SOURCE = """
 @triton.jit(do_not_specialize={unspecialised})
 def each_row(
-    {parameters} rows, length, inner, steps, LINES: tl.constexpr, TERMS: tl.constexpr, INDEX: tl.constexpr
+    {parameters}
+    outers, length, inner, steps, {functions} LINES: tl.constexpr, TERMS: tl.constexpr, INDEX: tl.constexpr
 ):
     program, pieces = tl.program_id(0).to(INDEX), tiles_in(length, TERMS)
     group, piece, lane = program // pieces, program % pieces, tl.arange(0, LINES)[:, None]
     term = piece * TERMS + tl.arange(0, TERMS)[None, :]
-    along = term < length
+    along, rows = term < length, outers.to(INDEX) * inner
     {body}
 """
 _TILE = [
-    "wanted, outer, column = line < rows, line // inner, line % inner",
+    "outer, column = line // inner, line % inner",
+    "wanted = outer < outers",
     "inside, position = wanted & along, (outer * length + term) * inner + column",
 ]
 _PLACES: dict[Extent, tuple[str, str]] = {
@@ -59,40 +61,19 @@ _PLACES: dict[Extent, tuple[str, str]] = {
 
 
 @triton.jit
-def _sum(terms: tl.tensor) -> tl.tensor:
-    """It starts from 0, and so is never -0.0."""
-    return in_pairs(terms) + 0
+def _stepped(state: tl.tuple, terms: tl.tensor, places: tl.tensor, inside: tl.tensor, STEP: tl.constexpr) -> tl.tuple:
+    return states.chosen_fields(inside, STEP(state, terms, places), state)
 
 
 @triton.jit
 def _extreme(terms: tl.tensor, LEAST: tl.constexpr) -> tl.tensor:
+    """Of each row, or NaN. No order of merging changes it, so Triton may take its own, which is faster than pairs."""
     numbers = tl.where(terms == terms, terms, 0).to(terms.dtype)
     extreme = (tl.min(numbers, 1, keep_dims=True) if LEAST else tl.max(numbers, 1, keep_dims=True)).to(terms.dtype)
     if terms.dtype.is_floating():
         nans = tl.sum(tl.where(terms == terms, 0, terms), 1, keep_dims=True)
         extreme = tl.where(nans == nans, extreme, nans)
     return extreme
-
-
-_FOLDS = {"add": "row_sum({})", "minimum": "extreme({}, True)", "maximum": "extreme({}, False)"}
-"""A program folds these itself. For any other reduction it stores the terms."""
-
-
-def _is_folded_here(loop: Reduce) -> bool:
-    return loop.is_plain and loop.combine in _FOLDS
-
-
-def _carried_in(loop: Reduce) -> DType:
-    dtype = loop.result.dtype
-    if loop.divisor != 1 and may_overflow(dtype):
-        return float64
-    return int32 if dtype.kind != "float" and dtype.size < 4 else dtype.compute
-
-
-def _identity(loop: Reduce) -> Expr:
-    wide = _carried_in(loop)
-    low, high = (0, 1) if loop.result.dtype == bool_ else (-math.inf, math.inf) if wide.kind == "float" else wide.limits
-    return constant({"add": 0, "minimum": high, "maximum": low}[loop.combine], wide)
 
 
 class _Tile(NamedTuple):
@@ -110,7 +91,9 @@ def _tile_for(loop: RowWise) -> _Tile:
     ]
     sizes = [max(4, spec.dtype.size) for spec in held] or [4]
     widest = max(*sizes, *(stage.result.dtype.size for stage in loop.stages if stage.extent == "each"), 4)
-    copies = fitted(ceil_div(sum(sizes), widest), 16)
+    folds = [stage.loop.fold for stage in loop.stages if isinstance(stage.loop, Reduce)]
+    state = max([(len(fold.start) - 1) * fold.dtype.size for fold in folds], default=0)
+    copies = fitted(ceil_div(sum(sizes) + state, widest), 16)
     most = min(_MOST_ROW_BYTES, _MOST_HELD_BYTES // copies) // widest
     neighbours, terms = fitted(inner, _LEAST_NEIGHBOURS), fitted(length, 2 * most)
     if neighbours * terms > most:
@@ -138,6 +121,7 @@ class _Printer:
         self.sources: list[str] = []
         """The names of the tensors that it loads."""
         self.words: list[int] = []
+        self.functions: dict[str, Any] = {}
 
     def kernel(self) -> Any:
         sources, words = range(len(self.sources)), [f"word{place}" for place in range(len(self.words))]
@@ -152,32 +136,41 @@ class _Printer:
             body[0] = "line = (group * steps + step) * LINES + lane"
             body = [*self._before, "for step in range(steps):", *(f"    {line}" for line in body), *self._after]
         source = _SOURCE.format(
-            unspecialised=[*words, "rows"],
+            unspecialised=[*words, "outers"],
             parameters="".join(f"{each}, " for each in parameters),
+            functions="".join(f"{name}: tl.constexpr, " for name in self.functions),
             body="\n    ".join(body),
         )
-        return defined(source, tiles_in=tiles_in, offset=offset, row_sum=_sum, extreme=_extreme)["each_row"]
+        helpers = {"stepped": _stepped, "extreme": _extreme, "in_pairs": in_pairs, "merged_in_pairs": merged_in_pairs}
+        return defined(source, tiles_in=tiles_in, offset=offset, states=states, **helpers)["each_row"]
 
-    def store(self, name: str, extent: Extent) -> None:
-        """A stage's result or an operand, as the next target."""
-        index, mask = _PLACES[extent]
-        once = "line < tl.where(piece == 0, rows, 0)" if extent == "row" else mask
-        self._body.append(self._store(index, self._value(name), once))
+    def store(self, stage: Stage) -> None:
+        """Its result, as the next target."""
+        value, target, (index, mask) = self._value(stage.result.name), self._target(), _PLACES[stage.extent]
+        once = "line < tl.where(piece == 0, rows, 0)" if stage.extent == "row" else mask
+        self._body.append(f"tl.store({target} + {index}, numbers.narrowed({value}, {target}.dtype.element_ty), {once})")
 
-    def store_totals_of_pieces(self, loop: Reduce) -> None:
-        """Shaped (outer, pieces, inner)."""
-        self._body.append(self._store("(outer * pieces + piece) * inner + column", self._folded(loop), "wanted"))
+    def store_states_of_pieces(self, loop: Reduce) -> None:
+        """Shaped (fields, pieces, rows)."""
+        state, places = self._folded(loop), f"{self._target()} + piece * rows + line"
+        self._body.append(f"states.store_fields({places}, rows * pieces, {state}, wanted)")
 
-    def store_totals_of_columns(self, loop: Reduce) -> None:
-        """Each of a program's lines has its own, so they are shaped (groups * LINES, length)."""
-        total = f"total{self._targets}"
-        self._before.append(f"{total} = tl.zeros((LINES, TERMS), {type_name(_carried_in(loop))})")
-        self._body.append(f"{total} += {self._terms(loop)}")
-        self._after.append(self._store("(group * LINES + lane) * length + term", total, "along"))
+    def store_states_of_columns(self, loop: Reduce) -> None:
+        """Each of a program's lines has its own, so they are shaped (fields, groups * LINES, length)."""
+        target = self._target()
+        state, pitch = f"{target}_state", "tl.num_programs(0).to(INDEX) // pieces * LINES * length"
+        self._before.append(f"{state} = {self._start(loop)}")
+        self._body.append(f"{state} = {self._stepped(loop, state)}")
+        places = f"{target} + (group * LINES + lane) * length + term"
+        self._after.append(f"states.store_fields({places}, {pitch}, {state}, along)")
 
-    def _store(self, index: str, value: str, mask: str) -> str:
-        target, self._targets = f"target{self._targets}", self._targets + 1
-        return f"tl.store({target} + ({index}), numbers.narrowed({value}, {target}.dtype.element_ty), {mask})"
+    def _target(self) -> str:
+        self._targets += 1
+        return f"target{self._targets - 1}"
+
+    def _function(self, function: Any) -> str:
+        self.functions[name := f"FUNCTION{len(self.functions)}"] = function
+        return name
 
     def _value(self, name: str) -> str:
         if name not in self._names:
@@ -196,16 +189,38 @@ class _Printer:
         loop = next(stage.loop for stage in self._loop.stages if stage.result.name == name)
         if isinstance(loop, Map):
             return self._assigned(loop.stored)
-        total = variable(self._folded(loop), _carried_in(loop))
-        quotient = total if loop.divisor == 1 else cast(total, float64) / constant(loop.divisor, float64)
-        return self._assigned(stored(quotient, loop.result.dtype))
+        state, carried = self._folded(loop), loop.fold.carried
+        fields = [
+            cast(variable(f"{state}[{place}]", own.dtype), wide.dtype)
+            for place, (own, wide) in enumerate(zip(loop.fold.start, carried.start, strict=True))
+        ]
+        count, ddof = constant(loop.divisor, carried.tally), constant(loop.ddof, carried.dtype)
+        (result,) = given(carried.results, count=count, ddof=ddof, **bindings(fields))
+        return self._assigned(result > 0 if loop.is_truth else stored(result, loop.result.dtype))
 
-    def _terms(self, loop: Reduce) -> str:
-        term = cast(variable(self._value(loop.source.name), loop.source.dtype.compute), loop.result.dtype)
-        return f"tl.where(inside, {self._assigned(cast(term, _carried_in(loop)))}, {literal(_identity(loop))})"
+    def _start(self, loop: Reduce) -> str:
+        return f"states.repeated_fields({self._function(functions_of(loop.fold).start)}(), LINES, TERMS)"
+
+    def _stepped(self, loop: Reduce, state: str) -> str:
+        """Each lane's state, after its term."""
+        fold, term = loop.fold, variable(self._value(loop.source.name), loop.source.dtype.compute)
+        terms, step = (
+            self._assigned(cast(cast(term, bool_) if loop.is_truth else term, fold.dtype)),
+            functions_of(fold).step,
+        )
+        return f"stepped({state}, {terms}, term.to({type_name(fold.tally)}), inside, {self._function(step)})"
 
     def _folded(self, loop: Reduce) -> str:
-        return _FOLDS[loop.combine].format(self._terms(loop))
+        """The name of each row's state."""
+        fold, lanes = loop.fold, self._stepped(loop, self._start(loop))
+        if len(fold.start) == 1 and fold.reduce in ("sum", "mean"):
+            merged = f"(in_pairs({lanes}[0]),)"
+        elif len(fold.start) == 1 and fold.reduce in ("min", "max"):
+            merged = f"(extreme({lanes}[0], {fold.reduce == 'min'}),)"
+        else:
+            merged = f"merged_in_pairs({lanes}, {self._function(functions_of(fold).merge)})"
+        self._body.append(f"{(name := f'state{len(self._body)}')} = {merged}")
+        return name
 
     def _assigned(self, value: Expr) -> str:
         rows = value.rows(self._text_or_payload)
@@ -231,39 +246,36 @@ def _pass(
     tiles, pieces, steps = ceil_div(outer * inner, chosen.lines), ceil_div(length, chosen.terms), 1
     if any(stage.extent == "column" for stage in stages):
         steps = lesser(tile("rows.steps"), ceil_div(tiles * pieces, _ENOUGH_PROGRAMS), tiles)
-    groups, later = ceil_div(tiles, steps), dict[str, Reduce]()
+    groups = ceil_div(tiles, steps)
+    partials, folds = dict[str, Spec](), dict[str, Step]()
     for stage in stages:
-        name, fold = stage.result.name, stage.loop
-        if isinstance(fold, Map) or (holds_rows and stage.extent == "row"):
-            printer.store(name, stage.extent)
-        elif not _is_folded_here(fold):
-            printer.store(fold.source.name, "each")
-            later[name] = fold
-        elif stage.extent == "row":
-            printer.store_totals_of_pieces(fold)
-            later[name] = replace(fold, source=Spec((outer, pieces, inner), _carried_in(fold)), axes=(1,))
-        else:
-            printer.store_totals_of_columns(fold)
-            later[name] = replace(fold, source=Spec((groups * chosen.lines, length), _carried_in(fold)), axes=(0,))
-    partials = {name: Meta(fold.source.sizes, fold.source.dtype.numpy) for name, fold in later.items()}
+        name, own = stage.result.name, stage.loop
+        if isinstance(own, Map) or (holds_rows and stage.extent == "row"):
+            printer.store(stage)
+            continue
+        is_row = stage.extent == "row"
+        (printer.store_states_of_pieces if is_row else printer.store_states_of_columns)(own)
+        shape = (pieces, outer * inner) if is_row else (groups * chosen.lines, length)
+        partials[name] = Spec((len(own.fold.start), *shape), own.fold.tally)
+        folds[name] = passes(own, Meta(shape, own.fold.dtype.numpy), [0], own.fold)
     sources = [in_memory[name] for name in printer.sources]
     launch = Launch(
         printer.kernel(),
         groups * pieces,
         *map(layout_of, sources),
-        *(outer * inner, compiled_in(length), compiled_in(inner), steps),
-        reach=greater(reach_of(*sources, *partials.values()), size_of("each", loop.around)),
+        *(outer, compiled_in(length), compiled_in(inner), steps),
+        reach=greater(reach_of(*sources), size_of("each", loop.around), *(spec.size for spec in partials.values())),
         threads=chosen.threads,
         LINES=chosen.lines,
         TERMS=chosen.terms,
+        **printer.functions,
     )
-    folds = {name: cuda.prepare(fold, [partials[name]]) for name, fold in later.items()}
     names = [*printer.sources, *(stage.result.name for stage in stages)]
     dtypes = {spec.name: spec.dtype for spec in (*loop.inputs, *(stage.result for stage in loop.stages))}
-    truths = {name for name in names if (later[name].source.dtype if name in later else dtypes[name]) == bool_}
+    truths = {name for name in names if dtypes[name] == bool_ and name not in partials}
 
     def run(tensors: dict[str, Tensor]) -> None:
-        own = tensors | {name: _new(tensors[name], fold.source) for name, fold in later.items()}
+        own = tensors | {name: _new(tensors[name], spec) for name, spec in partials.items()}
         launch(*[as_bits(own[name]) if name in truths else own[name] for name in names], *printer.words)
         for name, fold in folds.items():
             fold(own[name], tensors[name])
@@ -272,7 +284,7 @@ def _pass(
 
 
 def _new(beside: Tensor, spec: Spec) -> Tensor:
-    return new_tensor(beside, spec.sizes, torch_type(spec.dtype))
+    return new_tensor(beside, spec.sizes, getattr(torch, spec.dtype.name))
 
 
 def _by_pass(loop: RowWise, stages: Sequence[Stage]) -> Iterator[list[Stage]]:
@@ -287,18 +299,18 @@ def prepare(loop: RowWise, *inputs: Meta) -> Step:
     in_memory = {x.spec.name: meta.broadcast_to(x.spread) if x.spread else meta for x, meta in pairs}
     names, chosen = [spec.name for spec in (*loop.inputs, *loop.outputs)], _tile_for(loop)
     reductions = {stage.result.name: stage.loop for stage in loop.stages if isinstance(stage.loop, Reduce)}
-    holds_rows = chosen.terms >= loop.around[1] and all(map(_is_folded_here, reductions.values()))
+    holds_rows = chosen.terms >= loop.around[1]
     scratch = {} if holds_rows else {name: each.result for name, each in reductions.items() if name not in names}
     written = [stage for stage in loop.stages if stage.result.name in (*names, *scratch)]
-    passes = []
+    runs = []
     for stages in [written] if holds_rows else _by_pass(loop, written):
-        passes.append(_pass(loop, stages, in_memory, chosen, holds_rows=holds_rows))
+        runs.append(_pass(loop, stages, in_memory, chosen, holds_rows=holds_rows))
         folded = [stage.result for stage in stages if stage.result.name in reductions]
         in_memory = in_memory | {spec.name: Meta(spec.sizes, spec.dtype.numpy) for spec in folded}
 
-    def step(*given: Tensor) -> None:
-        tensors = dict(zip(names, given, strict=True)) | {name: _new(given[0], x) for name, x in scratch.items()}
-        for run in passes:
+    def step(*arrays: Tensor) -> None:
+        tensors = dict(zip(names, arrays, strict=True)) | {name: _new(arrays[0], x) for name, x in scratch.items()}
+        for run in runs:
             run(tensors)
 
     return step
