@@ -59,6 +59,25 @@ def check_all(exhaustive):
         ):
             np.testing.assert_allclose(each(x), np.exp(plain), rtol=1e-6)
         np.testing.assert_allclose(jax.grad(lambda w: ow.multiply(x, w).sum())(unsharded), plain)
+    check_a_fused_group(mesh, plain, x)
+
+
+def check_a_fused_group(mesh, plain, x):
+    graph = ow.Graph()
+    rows, weight = graph.input("x", (None, 2)), graph.input("weight", (2,))
+    graph.output(rows / ow.sum(ow.exp(rows), axis=1, keepdims=True) * weight, "y")
+
+    def run(x, weight):
+        return graph.run({"x": x, "weight": weight})["y"]
+
+    def slopes(function, x):
+        return jax.grad(lambda *arrays: (function(*arrays) ** 2).sum(), (0, 1))(x, jax.numpy.array([2.0, 3.0]))
+
+    expected = slopes(run, jax.numpy.asarray(plain))
+    with jax.set_mesh(mesh):
+        for function in (run, jax.shard_map(run, in_specs=(jax.P("d"), jax.P()), out_specs=jax.P("d"))):
+            jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5), slopes(function, x), expected)
+        assert jax.typeof(ow.fuse(lambda x: x * 2 + 1)(x)) == jax.typeof(x)
 
 
 def test_derivatives_on_a_mesh(exhaustive):

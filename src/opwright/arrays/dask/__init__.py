@@ -1,20 +1,20 @@
 """Running an operator on Dask arrays: each loop family builds a graph whose tasks run the CPU kernels on blocks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import dask.array as da
 import numpy as np
 
 from opwright.arrays.coercion import coerce_inputs, refuse_masked_chunk
-from opwright.arrays.dask.graph import Graph
+from opwright.arrays.dask.graph import Graph, reshaped
 from opwright.core.dispatch import Replay
 from opwright.core.dtypes import DType, as_dtype
 from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.operator import Operator
 from opwright.core.registry import bodies
 from opwright.core.spec import Spec
-from opwright.loops.loop import implementation
+from opwright.loops.loop import Loop, implementation
 
 
 def call(operator: Operator, arguments: dict[str, Any], remember: Callable[[Replay], None]) -> Any:
@@ -35,7 +35,17 @@ def call(operator: Operator, arguments: dict[str, Any], remember: Callable[[Repl
     loop = checked.lower()
     if operator.body:
         return checked.structured(bodies().run(checked, [arrays[spec.name] for spec in loop.inputs]))
-    return checked.structured(implementation(__name__, loop)(Graph(checked, loop, arrays), loop))
+    return checked.structured(implementation(__name__, loop)(Graph(operator.name, loop, arrays, checked.outputs), loop))
+
+
+def run_fused(loop: Loop, inputs: Sequence[da.Array], outputs: Sequence[Spec]) -> list[da.Array] | None:
+    """A loop that stands for several calls. None if it cannot take these chunks."""
+    arrays = {}
+    for spec, array in zip(loop.inputs, inputs, strict=True):
+        _spec_of("an array", array)
+        arrays[spec.name] = reshaped(array, spec.sizes)
+    results = implementation(__name__, loop)(Graph("fused", loop, arrays, outputs), loop)
+    return results and [reshaped(each, spec.sizes) for each, spec in zip(results, outputs, strict=True)]
 
 
 def _dtype_of(value: Any) -> DType | None:

@@ -28,6 +28,21 @@ def whole(shape: Sequence[int]) -> Grid:
     return tuple((0, length) for length in shape)
 
 
+def aligned(shape: Sequence[int], rank: int) -> tuple[int, ...]:
+    """The shape of an operand, with the leading axes that broadcasting would add."""
+    return (*[1] * rank, *shape)[-rank:]
+
+
+def broadcast(grid: Grid, shape: Sequence[int]) -> Grid:
+    """The cuts that an operand with this grid makes in the shape that it broadcasts to."""
+    return tuple(axis if axis[-1] == size else (0, size) for axis, size in zip(grid, shape, strict=True))
+
+
+def within(box: Box, shape: Sequence[int]) -> Box:
+    """The box of an operand that broadcasts to this one."""
+    return tuple((0, 1) if size == 1 else span for span, size in zip(box, shape, strict=True))
+
+
 def sizes_in(grid: Grid) -> tuple[tuple[int, ...], ...]:
     """The grid as Dask gives chunks."""
     return tuple(tuple(high - low for low, high in pairwise(axis)) for axis in grid)

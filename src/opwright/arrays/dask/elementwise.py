@@ -33,13 +33,12 @@ def build_map(graph: Graph, loop: Map) -> list[da.Array]:
     # An input with a lag is read at every position, and any other only along the axes that it has.
     full = [each for each in loop.inputs if each.size == loop.size or (loop.lag and loop.broadcasts(each))]
     names = [each.name for each in full]
-    small = [graph.source(each, _aligned(each, len(shape))) for each in loop.inputs if each.name not in names]
+    small = [
+        graph.source(each, chunks.aligned(each.sizes, len(shape))) for each in loop.inputs if each.name not in names
+    ]
     sources = [graph.source(each, shape) for each in full]
     names = [each.spec.name for each in small] + names
-    cuts = (
-        tuple(axis if axis[-1] == size else (0, size) for axis, size in zip(s.grid, shape, strict=True)) for s in small
-    )
-    grid = chunks.common(chunks.whole(shape), *cuts, *(source.grid for source in sources))
+    grid = chunks.common(chunks.whole(shape), *(chunks.broadcast(each.grid, shape) for each in (*small, *sources)))
     if repeats or not sources:
         grid = chunks.limited(grid, chunks.block_size(new_grid(shape, result.dtype.size * math.prod(loop.repeat))))
     last = chunks.borders((cut // bits for cut in grid[-1]), width)
@@ -47,20 +46,11 @@ def build_map(graph: Graph, loop: Map) -> list[da.Array]:
     for box in chunks.boxes((*grid[:-1], tuple(cut * bits for cut in last))):
         before = (*box[:-1], (box[-1][0] - loop.lag, box[-1][0]))
         halos = [_read_wrapping(source, before) for source in sources] if loop.lag else []
-        parts = [each.read(_within(box, each.array.shape)) for each in (*small, *sources)]
+        parts = [each.read(chunks.within(box, each.array.shape)) for each in (*small, *sources)]
         nodes.append(graph.task(_map, loop, box, tuple(names), *parts, *halos))
     outer, inner = loop.repeat
     (array,) = graph.results(((0, outer), last, (0, inner)) if repeats else (*grid[:-1], last), nodes)
     return [reshaped(array, result.sizes)]
-
-
-def _aligned(spec: Spec, rank: int) -> tuple[int, ...]:
-    return (*[1] * rank, *spec.sizes)[-rank:]
-
-
-def _within(box: Box, shape: tuple[int, ...]) -> Box:
-    """The box of an operand that broadcasts to this one."""
-    return tuple((0, 1) if size == 1 else span for span, size in zip(box, shape, strict=True))
 
 
 def _read_wrapping(source: Source, box: Box) -> Node:

@@ -14,7 +14,6 @@ from dask.task_spec import Task, TaskRef
 from opwright.arrays.dask import blocks, chunks
 from opwright.arrays.dask.chunks import Box, Grid
 from opwright.core.errors import OpError
-from opwright.core.operator import Call
 from opwright.core.spec import Spec
 from opwright.loops import Loop
 
@@ -104,9 +103,9 @@ class Source:
 
 
 class Graph:
-    def __init__(self, call: Call, loop: Loop, arrays: dict[str, Any]) -> None:
-        self.call, self.arrays = call, arrays
-        self._token = tokenize(repr((loop, call.outputs, {name: _identity(each) for name, each in arrays.items()})))
+    def __init__(self, operator: str, loop: Loop, arrays: dict[str, Any], outputs: Sequence[Spec]) -> None:
+        self.operator, self.arrays, self.outputs = operator, arrays, outputs
+        self._token = tokenize(repr((loop, outputs, {key: _identity(each) for key, each in arrays.items()})))
         self._tasks: dict[Any, Task] = {}
         self._sources: list[Source] = []
 
@@ -127,9 +126,8 @@ class Graph:
         return new_grid(result.sizes, result.dtype.size)
 
     def task(self, function: Callable[..., Any], *arguments: Any) -> Node:
-        operator = self.call.operator.name
-        key = f"{operator}-{function.__name__.strip('_')}-{self._token}", len(self._tasks)
-        self._tasks[key] = Task(key, _on_behalf, operator, function, *arguments)
+        key = f"{self.operator}-{function.__name__.strip('_')}-{self._token}", len(self._tasks)
+        self._tasks[key] = Task(key, _on_behalf, self.operator, function, *arguments)
         return TaskRef(key)
 
     def total(self, terms: Sequence[Node]) -> Node:
@@ -143,7 +141,7 @@ class Graph:
 
     def results_on(self, grids: Sequence[Grid], outputs: Sequence[Sequence[Node]]) -> list[da.Array]:
         """The same for outputs that each have a grid of their own."""
-        operator, chunked = self.call.operator.name, list(map(chunks.sizes_in, grids))
+        operator, chunked = self.operator, list(map(chunks.sizes_in, grids))
         names = [f"{operator}-{self._token}-{place}" for place in range(len(outputs))]
         layers: list[dict[Any, Task]] = [{} for _ in outputs]
         for name, layer, sizes, nodes in zip(names, layers, chunked, outputs, strict=True):
@@ -161,5 +159,5 @@ class Graph:
                 sizes,
                 meta=np.empty((0,) * len(sizes), spec.dtype.numpy),
             )
-            for name, layer, sizes, spec in zip(names, layers, chunked, self.call.outputs, strict=True)
+            for name, layer, sizes, spec in zip(names, layers, chunked, self.outputs, strict=True)
         ]

@@ -179,7 +179,7 @@ def _order(loop: GroupOrder, ids: Array) -> tuple[Array, Array]:
 def _build_order(graph: Graph, loop: GroupOrder) -> list[da.Array]:
     """One task sorts all the ids."""
     both = graph.task(_order, loop, graph.source(loop.ids).read(((0, loop.ids.size),)))
-    grids = [chunks.whole(spec.sizes) for spec in graph.call.outputs]
+    grids = [chunks.whole(spec.sizes) for spec in graph.outputs]
     return graph.results_on(grids, [[graph.task(getitem, both, place)] for place in range(2)])
 
 

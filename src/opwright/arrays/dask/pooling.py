@@ -113,7 +113,7 @@ def reduced(graph: Graph, loop: WindowMean | WindowMax) -> list[da.Array]:
 
 
 def spread(graph: Graph, loop: WindowSpread) -> list[da.Array]:
-    source, like = graph.source(loop.source), graph.grid_like(graph.call.outputs[0])
+    source, like = graph.source(loop.source), graph.grid_like(graph.outputs[0])
     pooled = range(loop.axis, loop.axis + len(loop.windows))
     grid = chunks.common(like, tuple((like if axis in pooled else source.grid)[axis] for axis in range(len(like))))
     long = _is_long(loop, grid)

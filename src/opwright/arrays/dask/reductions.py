@@ -55,7 +55,7 @@ def _kept(shape: Sequence[int], axes: Sequence[int]) -> tuple[int, ...]:
 def _results(graph: Graph, source: Source, axes: Sequence[int], roots: Sequence[Node], *finish: Any) -> list[da.Array]:
     """The result's shape differs from that of the kept axes only by axes of length 1."""
     kept = (cuts for axis, cuts in enumerate(source.grid) if axis not in axes and cuts[-1] != 1)
-    grid = tuple((0, 1) if size == 1 else next(kept) for size in graph.call.outputs[0].sizes)
+    grid = tuple((0, 1) if size == 1 else next(kept) for size in graph.outputs[0].sizes)
     shapes = map(chunks.shape_of, chunks.boxes(grid))
     return graph.results(grid, [graph.task(*finish, shape, root) for shape, root in zip(shapes, roots, strict=True)])
 

@@ -11,14 +11,11 @@ from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 from opwright.arrays.jax.pages import prefer_huge_pages
-from opwright.arrays.jax.site import ENABLE_X64, Site, site_of
+from opwright.arrays.jax.site import ENABLE_X64, Work, site_of
 from opwright.core.errors import DTypeError, OpError, ShapeError
 from opwright.core.operator import Call, Operator
 from opwright.core.spec import Spec
 from opwright.loops import Scatter
-
-operator_p = Primitive("opwright")
-operator_p.multiple_results = True
 
 
 def bind(operator: Operator, arguments: Mapping[str, Any]) -> tuple[Call, list[Any]]:
@@ -36,7 +33,7 @@ def bind(operator: Operator, arguments: Mapping[str, Any]) -> tuple[Call, list[A
         if not any(isinstance(operand, jax.core.Tracer) for operand in operands):
             return call, jax.device_put(list(map(site.narrowed, outputs, site.outputs)))
         call = call.with_sizes(outputs)
-    return call, operator_p.bind(*_varying_alike(list(map(gathered, operands))), site=site_of(call))
+    return call, operator_p.bind(*placed_alike(operands), site=site_of(call))
 
 
 def concrete(operand: Any, name: str) -> Any:
@@ -63,8 +60,9 @@ def gathered(operand: Any) -> Any:
     return jax.sharding.reshard(operand, sharding.update(spec=jax.P()))
 
 
-def _varying_alike(operands: list[Any]) -> list[Any]:
+def placed_alike(operands: Sequence[Any]) -> list[Any]:
     """Under `shard_map`, an operand that is the same on every device must be marked as varying beside one that is."""
+    operands = list(map(gathered, operands))
     if not any(isinstance(operand, jax.core.Tracer) for operand in operands):
         return operands
     axes = [jax.typeof(operand).manual_axis_type.varying for operand in operands]
@@ -81,7 +79,7 @@ def abstract_outputs(model: Any, specs: Sequence[Spec]) -> list[Any]:
     return [model.update(spec.sizes, spec.dtype.numpy, weak_type=False, sharding=sharding) for spec in specs]
 
 
-def _at_once(*operands: Any, site: Site) -> list[Any]:
+def _at_once(*operands: Any, site: Work) -> list[Any]:
     arrays = {place: operand for place, operand in enumerate(operands) if isinstance(operand, jax.Array)}
     homes = {place: array.devices() for place, array in arrays.items() if array.committed}
     first, home = next(iter(homes.items()), (0, None))
@@ -103,11 +101,11 @@ def _at_once(*operands: Any, site: Site) -> list[Any]:
 
 
 @partial(jax.jit, static_argnums=0)
-def _compiled(site: Site, *operands: Any) -> Any:
+def _compiled(site: Work, *operands: Any) -> Any:
     return operator_p.bind(*operands, site=site)
 
 
-def _as_callback(*operands: Any, site: Site, partitioned: bool) -> Any:
+def _as_callback(*operands: Any, site: Work, partitioned: bool) -> Any:
     # XLA copies a scatter's target only if it is still needed; otherwise just the slices named are touched.
     in_place = isinstance(site.loop, Scatter)
 
@@ -125,7 +123,7 @@ def _as_callback(*operands: Any, site: Site, partitioned: bool) -> Any:
     return callback(*[operands[place] for place in site.read])
 
 
-def _lower(context: Any, *operands: Any, site: Site) -> Any:
+def _lower(context: Any, *operands: Any, site: Work) -> Any:
     for platform in context.module_context.platforms:
         if platform != "cpu":
             raise _not_on_cpu(site, site.owners[0], platform)
@@ -133,13 +131,21 @@ def _lower(context: Any, *operands: Any, site: Site) -> Any:
     return mlir.lower_fun(_as_callback, multiple_results=True)(context, *operands, site=site, partitioned=partitioned)
 
 
-def _not_on_cpu(site: Site, name: str, platform: str) -> OpError:
+def _not_on_cpu(site: Work, name: str, platform: str) -> OpError:
     expected = 'the CPU; move it with jax.device_put(..., jax.devices("cpu")[0]), outside jax.jit'
     error = DTypeError(name, f"is on a {platform} device", expected)
-    error.operator = site.operator.name
+    error.operator = site.name
     return error
 
 
-operator_p.def_impl(_at_once)
-operator_p.def_abstract_eval(lambda *types, site: abstract_outputs(types[0], site.outputs))
-mlir.register_lowering(operator_p, _lower)
+def new_primitive(name: str) -> Primitive:
+    """One that runs the `Work` that it is given as `site`. It has no rules for transformations yet."""
+    primitive = Primitive(name)
+    primitive.multiple_results = True
+    primitive.def_impl(_at_once)
+    primitive.def_abstract_eval(lambda *types, site: abstract_outputs(types[0], site.outputs))
+    mlir.register_lowering(primitive, _lower)
+    return primitive
+
+
+operator_p = new_primitive("opwright")

@@ -15,36 +15,84 @@ from opwright.core.parameters import Array
 from opwright.core.registry import bodies
 from opwright.core.spec import Spec
 from opwright.core.transforms import tensors_kept
+from opwright.loops import Loop
 
 ENABLE_X64 = 'jax.config.update("jax_enable_x64", True)'
 
 _steps: dict[Any, Any] = new_plan_cache()
 
 
-class Site:
-    """Equal calls get the same object from `site_of`, so that JAX's caches find it."""
+class Work:
+    """A loop, as it runs on the buffers of JAX's arrays."""
 
-    def __init__(self, call: Call) -> None:
-        unsized = call.operator.check(call.arguments)
-        self.call, self.operator, self.loop = call, call.operator, unsized.lower()
-        self.attributes = {name: call.arguments[name] for name in self.operator.attributes}
-        specs = [(name, spec) for name in self.operator.inputs for spec in specs_in(call.arguments[name])]
-        self.owners = [name for name, _ in specs]
+    def __init__(
+        self, name: str, loop: Loop, owners: list[str], read: list[int], results: Sequence[Spec], makes_outputs: bool
+    ) -> None:
+        """With `makes_outputs`, its step returns new arrays."""
+        self.name, self.loop, self._results, self._makes_outputs = name, loop, results, makes_outputs
+        self.owners = owners
         """For each operand, the input that it is or belongs to."""
-        places = {spec.name: place for place, (_, spec) in enumerate(specs)}
-        self.read = [places[spec.name] for spec in self.loop.inputs]
+        self.read = read
         """The operands that the loop reads, in its order."""
-        self.outputs = [Spec(y.shape, jax.dtypes.canonicalize_dtype(y.dtype.numpy), y.name) for y in call.outputs]
+        self.outputs = [Spec(y.shape, jax.dtypes.canonicalize_dtype(y.dtype.numpy), y.name) for y in results]
         """As JAX holds them: in 32 bits, unless it is set to allow 64."""
-        self.kept = tensors_kept(call)
-        self.sized_by_data = unsized.sized_by_data
-        self._makes_outputs = self.sized_by_data or self.operator.body is not None
-        self._direct = self.outputs == list(call.outputs) and not self._makes_outputs
+        self._direct = self.outputs == list(results) and not makes_outputs
 
     @cached_property
     def allocators(self) -> list[Callable[[], Array]]:
         allocators = {spec: cpu.allocator(spec) for spec in set(self.outputs)}
         return [allocators[spec] for spec in self.outputs]
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        """Run the loop on the dense arrays that it reads."""
+        if self._direct:
+            self.step(inputs, outputs)
+            return
+        if self._makes_outputs:
+            results = self.step(inputs, ())
+        else:
+            self.step(inputs, results := [cpu.allocator(spec)() for spec in self._results])
+        for output, result, spec in zip(outputs, results, self.outputs, strict=True):
+            output[...] = self.narrowed(result, spec)
+
+    def step(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Any:
+        try:
+            step = _steps.get(self)
+            if step is None:
+                keep_plan(_steps, self, step := self._prepare(inputs))
+            return step(*inputs, *outputs)
+        except OpError as error:
+            error.operator = self.name
+            raise
+
+    def _prepare(self, inputs: Sequence[Array]) -> Any:
+        return cpu.prepare(self.loop, inputs, None)
+
+    def narrowed(self, result: Array, spec: Spec) -> Array:
+        with np.errstate(over="ignore"):
+            narrowed = result.astype(spec.dtype.numpy, copy=False)
+        if narrowed is not result and spec.dtype.is_integer and (lost := result[narrowed != result]).size:
+            error = DTypeError(spec.name, f"holds {lost[0]}", f"values that fit {spec.dtype}, or {ENABLE_X64}")
+            error.operator = self.name
+            raise error
+        return narrowed
+
+
+class Site(Work):
+    """Equal calls get the same object from `site_of`, so that JAX's caches find it."""
+
+    def __init__(self, call: Call) -> None:
+        unsized = call.operator.check(call.arguments)
+        self.call, self.operator, self.kept, loop = call, call.operator, tensors_kept(call), unsized.lower()
+        self.attributes = {name: call.arguments[name] for name in self.operator.attributes}
+        specs = [(name, spec) for name in self.operator.inputs for spec in specs_in(call.arguments[name])]
+        places = {spec.name: place for place, (_, spec) in enumerate(specs)}
+        owners, read = [name for name, _ in specs], [places[spec.name] for spec in loop.inputs]
+        makes_outputs = unsized.sized_by_data or self.operator.body is not None
+        super().__init__(self.operator.name, loop, owners, read, call.outputs, makes_outputs)
+
+    def _prepare(self, inputs: Sequence[Array]) -> Any:
+        return bodies().host_step(self.call, "cpu", False) if self.operator.body else super()._prepare(inputs)
 
     def __repr__(self) -> str:
         return f"{self.operator.name}({', '.join(f'{name}={value!r}' for name, value in self.attributes.items())})"
@@ -60,39 +108,6 @@ class Site:
 
         specs = self.call.arguments | self.call.results
         return {name: take(specs[name]) for name in (self.operator.inputs if names is None else names)}
-
-    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        """Run the loop on the dense arrays that it reads."""
-        if self._direct:
-            self.step(inputs, outputs)
-            return
-        if self._makes_outputs:
-            results = self.step(inputs, ())
-        else:
-            self.step(inputs, results := [cpu.allocator(spec)() for spec in self.call.outputs])
-        for output, result, spec in zip(outputs, results, self.outputs, strict=True):
-            output[...] = self.narrowed(result, spec)
-
-    def step(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Any:
-        try:
-            step = _steps.get(self)
-            if step is None:
-                body = self.operator.body
-                step = bodies().host_step(self.call, "cpu", False) if body else cpu.prepare(self.loop, inputs, None)
-                keep_plan(_steps, self, step)
-            return step(*inputs, *outputs)
-        except OpError as error:
-            error.operator = self.operator.name
-            raise
-
-    def narrowed(self, result: Array, spec: Spec) -> Array:
-        with np.errstate(over="ignore"):
-            narrowed = result.astype(spec.dtype.numpy, copy=False)
-        if narrowed is not result and spec.dtype.is_integer and (lost := result[narrowed != result]).size:
-            error = DTypeError(spec.name, f"holds {lost[0]}", f"values that fit {spec.dtype}, or {ENABLE_X64}")
-            error.operator = self.operator.name
-            raise error
-        return narrowed
 
 
 def site_of(call: Call) -> Site:

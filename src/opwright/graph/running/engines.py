@@ -1,10 +1,10 @@
 """How a graph whose sizes are all known runs on each kind of array."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from operator import getitem
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,10 +14,12 @@ from opwright.core import handlers, transforms
 from opwright.core.errors import ShapeError
 from opwright.core.parameters import Array
 from opwright.graph.building.builder import evaluate
-from opwright.graph.building.node import STOP, ancestry
+from opwright.graph.building.node import STOP, Node, ancestry
 from opwright.graph.building.value import Value
 from opwright.graph.running.devices import host
+from opwright.graph.running.kernel import Kernel
 from opwright.graph.running.program import Program
+from opwright.graph.running.schedule import schedule
 
 if TYPE_CHECKING:
     from opwright.graph.running.runner import Runner
@@ -96,6 +98,12 @@ on_numpy = cache(OnNumPy)
 transforms.GRADIENT_FUSERS["torch"] = lambda: import_module("opwright.graph.running.torch_gradients").gradients
 
 
+class Step(NamedTuple):
+    reads: Sequence[Value]
+    writes: Sequence[Value]
+    run: Run
+
+
 class NodeByNode(Engine):
     """Ordinary calls, for arrays whose framework must see each one."""
 
@@ -114,9 +122,26 @@ class NodeByNode(Engine):
     def on_host(self, array: Any) -> Array:
         return array if type(array) is np.ndarray else self._on_host(array)
 
+    def fused_steps(self, outputs: Sequence[Value]) -> list[Step]:
+        """For groups of nodes that run as one, each after those that it needs."""
+        return []
+
     def compile(self, inputs: Sequence[Value], outputs: Sequence[Value], *, fuse: bool, fresh: bool) -> Run:
-        nodes = [node for node in ancestry(outputs, lambda each: each.node.is_constant) if node.op is not None]
-        last_use = {each: node for node in nodes for each in node.inputs} | dict.fromkeys(outputs)
+        steps, done = list[Step](), set(inputs)
+
+        def add(step: Step) -> None:
+            steps.append(step)
+            done.update(step.writes)
+
+        def add_calls_for(values: Sequence[Value]) -> None:
+            for node in ancestry(values, lambda each: each in done or each.node.is_constant):
+                add(Step(node.inputs, node.outputs, partial(self.call, node)))
+
+        for step in self.fused_steps(outputs) if fuse else ():
+            add_calls_for(step.reads)
+            add(step)
+        add_calls_for(outputs)
+        last_use = {each: place for place, step in enumerate(steps) for each in step.reads} | dict.fromkeys(outputs)
         first = {each: place for place, each in reversed(list(enumerate(outputs))) if each.node.op not in (None, STOP)}
 
         def run(arrays: Sequence[Any]) -> list[Any]:
@@ -125,13 +150,41 @@ class NodeByNode(Engine):
             def array_of(value: Value) -> Any:
                 return known[value] if value in known else self.upload(value.known())
 
-            for node in nodes:
-                given = list(map(array_of, node.inputs))
-                results = [self.stop_gradient(given[0])] if node.op is STOP else evaluate(node, given)
-                known.update(zip(node.outputs, results, strict=True))
-                for each in node.inputs:
-                    if last_use[each] is node:
+            for place, step in enumerate(steps):
+                known.update(zip(step.writes, step.run(list(map(array_of, step.reads))), strict=True))
+                for each in step.reads:
+                    if last_use[each] == place:
                         known.pop(each, None)
             return [array_of(y) if first.get(y) == place else self.copy(array_of(y)) for place, y in enumerate(outputs)]
 
         return run
+
+    def call(self, node: Node, arrays: Sequence[Any]) -> list[Any]:
+        return [self.stop_gradient(arrays[0])] if node.op is STOP else evaluate(node, arrays)
+
+
+class KernelByKernel(NodeByNode):
+    """The nodes that share a kernel run as one, where the framework's adaptor can take that kernel."""
+
+    streams: bool
+    """Whether its loops can compute an input as they load it."""
+
+    def as_one(self, kernel: Kernel, operands: Sequence[Value], calls: Run) -> Run:
+        """A function of the operands, among which are all that it reads. `calls` is the same function, unfused."""
+        raise NotImplementedError
+
+    def fused_steps(self, outputs: Sequence[Value]) -> list[Step]:
+        steps = []
+        for kernel in schedule(outputs, inlines=True, streams=self.streams, joins_rows=True):
+            if len(kernel.nodes) > 1 and all(each.has_sizes for each in kernel.writes):
+                calls = self.compile(operands := _operands(kernel), kernel.writes, fuse=False, fresh=False)
+                steps.append(Step(operands, kernel.writes, self.as_one(kernel, operands, calls)))
+        return steps
+
+
+def _operands(kernel: Kernel) -> list[Value]:
+    """What it reads, and then what its nodes take for the shape alone. Reshapes may lie between those nodes."""
+    first, reads = kernel.nodes[0].number, dict.fromkeys(kernel.reads)
+    nodes = ancestry(kernel.writes, lambda each: each in reads or each.node.op is None or each.node.number < first)
+    inside = set(nodes)
+    return [*reads | dict.fromkeys(each for node in nodes for each in node.inputs if each.node not in inside)]

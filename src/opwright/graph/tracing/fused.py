@@ -22,6 +22,7 @@ from opwright.core.errors import DTypeError
 from opwright.graph.graph import Graph
 from opwright.graph.running.engines import engine_for
 from opwright.graph.running.runner import Runner
+from opwright.graph.tracing import common_rules
 from opwright.graph.tracing.guards import Check, are_alike, share_contents
 from opwright.graph.tracing.kinds import is_tensor
 from opwright.graph.tracing.reads import Wrapper
@@ -73,6 +74,8 @@ class _Cache:
     replayed: tuple[_State, ...] = ()
     unrepeatable: dict[Any, Any] = field(default_factory=dict)
     """For each signature whose last trace could not be kept, the sizes that it admitted."""
+    unfused: dict[Any, Any] = field(default_factory=dict)
+    """The signatures of JAX's and Dask's arrays for which the plain function runs."""
     watchers: list[Any] = field(default_factory=list)
     """Weak references to the objects, which drop the cache when one dies."""
 
@@ -149,7 +152,8 @@ class Fused(Wrapper, Generic[Parameters, Result]):
         if _is_compiling() or threading.get_ident() in watching:
             return self._function(*args, **kwargs)
         form, arrays, objects, integers = arguments = Arguments.of(args, kwargs)
-        if (signature := _signature(arrays)) is None:
+        own = _signature(arrays)
+        if (signature := own or common_rules.signature(arrays)) is None:
             return self._function(*args, **kwargs)
         if not CAN_WATCH:
             self._warn_unfused(_NEW_PYTHON)
@@ -167,6 +171,8 @@ class Fused(Wrapper, Generic[Parameters, Result]):
                 traced = entry.traced
                 break
         else:
+            if not own:
+                return self._first_foreign_call(cache, key, arguments, lambda: self._function(*args, **kwargs))
             entry, traced, outside = self._trace(cache, key, arguments, given_sizes)
             sizes = traced.admission(*given_sizes)
         inputs = [np.asarray(each) if isinstance(each, _NUMPY) else each for each in (*arrays, *outside)]
@@ -191,6 +197,19 @@ class Fused(Wrapper, Generic[Parameters, Result]):
                 if traced := trace.run(self._function):
                     return self._keep(cache, key, trace, traced, sizes), traced, tuple(trace.outside)
             on_symbols = False
+
+    def _first_foreign_call(self, cache: _Cache, key: Any, arguments: Arguments, plain: Callable[[], Any]) -> Any:
+        """On JAX's or Dask's arrays of new sizes."""
+        if key not in cache.unfused:
+            with closing(common_rules.CommonTrace(arguments)) as trace:
+                if traced := trace.run(self._function):
+                    sizes, inputs = _sizes_of(arguments.integers, arguments.arrays), [*arguments.arrays, *trace.outside]
+                    self._keep(cache, key, trace, traced, sizes)
+            if traced:
+                return traced.results(Runner.__call__, inputs, traced.admission(*sizes))
+        result = plain()
+        handlers.keep_plan(cache.unfused, key, True)  # Not after an error, which may have been the arguments' fault.
+        return result
 
     def _cache_for(self, objects: Sequence[Any]) -> _Cache:
         if not objects:
@@ -261,7 +280,7 @@ def _identity(value: Any) -> Any:
 
 
 def _signature(arrays: list[Any]) -> list[Any] | None:
-    """What a trace depends on; or None for arrays whose framework must see each operation, which fuses nothing."""
+    """What a trace depends on. None unless all are plain NumPy arrays, or tensors that no transformation watches."""
     signature, tensors = list[Any](), []
     for each in arrays:
         if type(each) is np.ndarray or isinstance(each, _PLAIN_NUMPY):

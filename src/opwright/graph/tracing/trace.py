@@ -58,9 +58,11 @@ class Arguments(NamedTuple):
 
 
 class Trace:
+    effects = Effects
+
     def __init__(self, arguments: Arguments, *, by_reference: bool, on_symbols: bool) -> None:
         form, arrays, objects, integers = arguments
-        self.graph, self.reads, self.sizes = Graph(), Effects(objects), Sizes(are_symbols=on_symbols)
+        self.graph, self.reads, self.sizes = Graph(), self.effects(objects), Sizes(are_symbols=on_symbols)
         self.is_over = False
         self.outside: list[Any] = []
         """The arrays that the graph reads where they lie."""
