@@ -44,7 +44,7 @@ def no_waiting(monkeypatch):
 def test_every_workload_agrees_with_its_oracle_and_the_installed_peers(seed, tmp_path, exhaustive):
     chosen = sample([operator for operator, suite in SUITES.items() if operator in suite.REGIMES], exhaustive)
     cases, _ = timed(tmp_path, *chosen, "--size", "tiny", "--seed", seed)
-    without_a_peer = set() if find_spec("torch") else {"fuse", "gather_reduce"}
+    without_a_peer = set() if find_spec("torch") else {"fuse", "fuse_rows", "gather_reduce"}
     assert {case["operator"] for case in cases} | without_a_peer == set(chosen)
     assert all(case["ratio"] == min(case["peers"].values()) / case["seconds"] for case in cases)
 
@@ -98,7 +98,7 @@ class TestSweep:
 
     def test_on_plain_dtypes_every_peer_runs_and_agrees(self, exhaustive):
         """The sweep itself lets a peer sit out, which could hide a broken idiom."""
-        for operator in sample(sorted(SUITES.keys() - {"fuse"}), exhaustive):
+        for operator in sample(sorted(SUITES.keys() - {"fuse", "fuse_rows"}), exhaustive):
             dtypes = [name for names in swept_by(SUITES[operator])[operator][1] for name in names]
             for case in sweep.cases(operator, "numpy", 1, 3 if exhaustive else 1):
                 if case.size == "tiny":

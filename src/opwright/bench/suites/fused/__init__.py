@@ -90,15 +90,15 @@ REGIMES: dict[str, dict[str, tuple[Any, ...]]] = {
 
 
 @cache
-def _fused(formula: Callable[..., Any]) -> Any:
+def fused_for(formula: Callable[..., Any]) -> Any:
     return tracing.fuse(lambda *inputs: formula(opwright, *inputs))
 
 
 def fuse(*inputs: Any, formula: Callable[..., Any]) -> Any:
-    return _fused(formula)(*inputs)
+    return fused_for(formula)(*inputs)
 
 
 def unfused(problem: Problem) -> list[np.ndarray[Any, Any]]:
     """What a fused result must equal."""
-    graph = _fused(problem.attributes["formula"]).graph(*problem.inputs)
+    graph = fused_for(problem.attributes["formula"]).graph(*problem.inputs)
     return list(graph.run(dict(zip(graph.inputs, problem.inputs, strict=True)), fuse=False).values())

@@ -1,5 +1,6 @@
 """The formulas under `torch.compile`."""
 
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -27,10 +28,14 @@ _FUNCTIONS = SimpleNamespace(
 )
 
 
-def fuse(problem: Problem) -> Idioms:
-    formula, inputs = problem.attributes["formula"], as_tensor(problem.inputs)
-    yield "eager", lambda: formula(_FUNCTIONS, *inputs)
+def eager_and_compiled(function: Callable[..., Any], inputs: Sequence[Any]) -> Idioms:
+    yield "eager", lambda: function(*inputs)
     if inputs[0].numel() >= _FEWEST_COMPILED:
         torch.compiler.reset()  # After a few shapes it would stop compiling a function.
-        compiled = torch.compile(lambda *inputs: formula(_FUNCTIONS, *inputs), dynamic=False, fullgraph=True)
+        compiled = torch.compile(function, dynamic=False, fullgraph=True)
         yield "compile", lambda: compiled(*inputs)
+
+
+def fuse(problem: Problem) -> Idioms:
+    formula = problem.attributes["formula"]
+    yield from eager_and_compiled(lambda *inputs: formula(_FUNCTIONS, *inputs), as_tensor(problem.inputs))
