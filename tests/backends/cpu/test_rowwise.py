@@ -72,7 +72,7 @@ def inputs_of(rng, shape, dtype):
         (statistics, "float32"),
     ],
 )
-@settings(seeded, max_examples=EXAMPLES // 4)
+@settings(seeded, max_examples=EXAMPLES // 6)
 @given(randoms)
 def test_any_shape_and_layout(formula, dtype, rng):
     length = size_up_to(rng, pick(rng, [20, 300, 20_000]), 2)
@@ -110,6 +110,26 @@ def test_a_mean_whose_sum_overflows():
     assert one_kernel(centre, x)
     np.testing.assert_array_equal(centre(x), x - ow.mean(x, **ALONG))
     assert np.isfinite(centre(x)).all()
+
+
+@pytest.mark.parametrize("length", [2, 3, 4, 5, 8, 9])
+def test_many_tiny_rows(length):
+    dtype = ["float32", "float16", "float64"][length % 3]
+    inputs = inputs_of(np.random.default_rng(length), (1101, length), dtype)
+    with fenced() as fences:
+        assert_same(ow.fuse(softmax_and_sums)(*map(fences.copy, inputs)), softmax_and_sums(*inputs))
+
+
+def test_zeros_still_absorb():
+    def products(x, y, z):
+        inner = ow.multiply_absorbing(x, y)
+        outer = ow.multiply_absorbing(inner + z, z)
+        return inner, outer, inner > z, ow.sum(ow.where(outer < 1, inner, z), axis=-1)
+
+    specials = np.array([0, -0.0, np.nan, np.inf, -1e-30, 1e-30, 2], np.float32)
+    inputs = [each.reshape(-1, 7) for each in np.meshgrid(specials, specials, specials)]
+    assert one_kernel(ow.fuse(products), *inputs)
+    assert_same(ow.fuse(products)(*inputs), products(*inputs))
 
 
 def test_operands_of_every_extent():

@@ -169,7 +169,7 @@ class _Group:
         loop: Loop | None = kernel.loop
         if loop is None and self._memory.owner(source := kernel.reads[0]) in self.written:  # A broadcast.
             loop = Map(element(source.spec), kernel.writes[0].spec)
-        return loop and _part(loop, iter(kernel.reads), self.around)
+        return None if loop is None else _part(loop, iter(kernel.reads), self.around)
 
     def as_kernel(self) -> Kernel:
         memory, kernels = self._memory, sorted(self.parts, key=lambda kernel: kernel.nodes[-1].number)

@@ -15,12 +15,13 @@ from opwright.core.registry import ow
 from opwright.ops.elementwise.declaring import REAL, elementwise, floating
 from opwright.ops.gradients import times
 from opwright.scalar import where
+from opwright.scalar.absorbing import absorbing_product
 from opwright.scalar.floats import equal
 
 
 @elementwise(
     REAL,
-    lambda a, b: where(equal(a, 0) | equal(b, 0), 0, a * b),
+    absorbing_product,
     lambda a, b: np.where((a == 0) | (b == 0), 0, a * b),
     lambda grad, x2: times(grad, x2),
     lambda grad, x1: times(grad, x1),

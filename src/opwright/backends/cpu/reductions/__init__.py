@@ -18,6 +18,8 @@
 | columns       | Any other axis than the last              | `tiling_kernel._columns`     |
 | ... across    | Float sums down columns, in a row's order | `reduce_kernel._fold_across` |
 
-`cumsum` has loops of its own, `_Scanner.rows` and `_Scanner.columns`. All three planners see their input through
+`cumsum` has loops of its own, `_Scanner.rows` and `_Scanner.columns`. Those planners see their input through
 `views.py`, and divide the work by `tiling.py`, which defines tiles, segments and patches.
+
+A `RowWise` loop is planned by `rowwise.py`, as the `sweeps.py` that `rowwise_kernel.sweep` makes over a few rows.
 """

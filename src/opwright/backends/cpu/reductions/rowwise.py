@@ -8,7 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from opwright.backends import Step, cpu
 from opwright.backends.cpu import sum_order
@@ -16,7 +16,7 @@ from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.layout.strided import grain_of, layout_of
 from opwright.backends.cpu.machine import CACHE_LINE, L1_BYTES, L2_BYTES, PREFETCH_BYTES
 from opwright.backends.cpu.planner import Planner
-from opwright.backends.cpu.reductions.reduce import Operands, first_pass_axes, folding_of, segment_length
+from opwright.backends.cpu.reductions.reduce import first_pass_axes, folding_of, segment_length
 from opwright.backends.cpu.reductions.sweeps import Program, Sweeps
 from opwright.backends.cpu.reductions.tiling import MOST_LANES, ROWS_AT_ONCE, STACK_BYTES
 from opwright.backends.cpu.runtime.jobs import ceil_div, job, round_up, should_stream, threads_for
@@ -31,10 +31,14 @@ from opwright.loops import Loop, Reduce
 from opwright.loops.fused import Fused
 from opwright.loops.rowwise import RowWise, Stage
 
+Length = int | Literal["short", "long"]
+"""That of a tiny row is part of the variant."""
+
 MERGED_COLUMNS = 256
 """A block of the job that finishes a sum across the rows."""
 
-_MOST_PATCH_ROWS = 64
+_LONGEST_TINY_ROW, _FEWEST_TINY_ROWS = 8, 256
+_PATCH_BYTES, _MOST_PATCH_ROWS = 2 * L1_BYTES // 3, 128
 _TRANSPOSED_PATCH_ROWS = 16
 # As slow as streaming this many bytes: a sweep and a function for each position, and a sweep for each row.
 _SWEEP_BYTES, _FUNCTION_BYTES, _ROW_BYTES = 2, 16, 64
@@ -60,8 +64,9 @@ class Place(NamedTuple):
     """An offset in the scratch."""
     states: int
     """The same, for the states of a fold along the rows. For a sum across them, an offset among the partial sums."""
-    segment: int
-    operands: Operands
+    segment: int = 0
+    divisor: int = 1
+    ddof: int = 0
 
 
 class Sizes(NamedTuple):
@@ -73,6 +78,8 @@ class Sizes(NamedTuple):
     constants: Address
     ahead: int
     """How far to prefetch, in positions."""
+    aligns: int
+    """Whether an operand with an element for each column has a buffer, even if it is dense."""
     streaming: int
 
 
@@ -132,8 +139,12 @@ def _work(loop: RowWise, program: Program) -> int:
 def _patch_rows(loop: RowWise, inputs: Sequence[Meta], program: Program) -> int:
     """A power of two."""
     least = _TRANSPOSED_PATCH_ROWS if any(map(grain_of, inputs)) else 1
-    fitting = 3 * L1_BYTES // 4 // (loop.around[1] * greater(_position_bytes(program), 1))
+    fitting = _PATCH_BYTES // (loop.around[1] * greater(_position_bytes(program), 1))
     return 1 << lesser(greater(fitting, least), _MOST_PATCH_ROWS).bit_length() - 1
+
+
+def _aligns(length: int) -> bool:
+    return CACHE_LINE <= length <= L1_BYTES
 
 
 def _swept(loop: RowWise, inputs: Sequence[Meta], sweeps: Sweeps, across: tuple[Chains, DType] | None) -> Step:
@@ -141,8 +152,9 @@ def _swept(loop: RowWise, inputs: Sequence[Meta], sweeps: Sweeps, across: tuple[
     work, patch_rows = _work(loop, program), _patch_rows(loop, inputs, program)
     chains, near = across or (Chains(slab=rows, rows=patch_rows, in_slab=ceil_div(rows, patch_rows), lanes=1), float64)
     total = rows // chains.slab * chains.in_slab
+    is_tiny = length <= _LONGEST_TINY_ROW and rows >= _FEWEST_TINY_ROWS and (not across or chains.lanes >= ROWS_AT_ONCE)
     if across and total < 2 * threads_for(work) and threads_for(work) > 1:
-        patch_rows = lesser(patch_rows, greater(chains.lanes // 4, 1))
+        patch_rows = lesser(patch_rows, greater(chains.lanes // 4, ROWS_AT_ONCE if is_tiny else 1))
     blocks_in_chain = greater(chains.lanes // patch_rows, 1)
 
     sums = [slot for slot in sweeps.reductions if program.slots[slot].extent == "column"]
@@ -160,9 +172,11 @@ def _swept(loop: RowWise, inputs: Sequence[Meta], sweeps: Sweeps, across: tuple[
         places=Words(places),
         constants=Words(sweeps.constants),
         ahead=greater(patch_rows, chains.lanes) * length if patch_bytes <= L2_BYTES // 2 else PREFETCH_BYTES // 4,
+        aligns=_aligns(length),
         streaming=should_stream(sum(spec.nbytes for spec in written)) and length * narrowest % CACHE_LINE == 0,
     )
-    variant = Variant("reductions.rowwise_kernel.sweep", (program, bool(length > sum_order.LONGEST_SHORT_ROW)))
+    kind: Length = int(length) if is_tiny else "long" if length > sum_order.LONGEST_SHORT_ROW else "short"
+    variant = Variant("reductions.rowwise_kernel.sweep", (program, kind))
     scratch = scratch if scratch > STACK_BYTES else 0
     sweep = job(variant, sizes, blocks=total * blocks_in_chain, work=work, scratch=scratch)
     if not sums:
@@ -187,17 +201,20 @@ def _places(
     program, length, places, end = sweeps.program, loop.around[1], [], 0
     counts = {"each": patch_rows * length, "row": patch_rows, "column": length, "single": 1}
     for number, (dtype, extent) in enumerate(program.slots):
-        place = Place(layout=None, buffer=end, states=starts.get(number, 0), segment=0, operands=Operands())
+        place = Place(layout=None, buffer=end, states=starts.get(number, 0))
         if number < program.operands:
             array, spread = inputs[number], loop.operands[number].spread
             place = place._replace(layout=layout_of(array if spread is None else array.broadcast_to(spread)))
-        if place.layout is not None or number >= program.operands + program.outputs:
+        is_array = number < program.operands + program.outputs
+        if place.layout is not None or not is_array or (extent == "column" and _aligns(length)):
             spare = ROWS_AT_ONCE if place.layout is None else MOST_LANES
             end += round_up((counts[extent] + spare) * dtype.size, CACHE_LINE)
         if extent == "row" and (fold := sweeps.reductions.get(number)):
             folding = folding_of(fold)
             segment = segment_length(folding, fold.source.sizes, fold.axes) if folding.rounds else length
-            place = place._replace(states=end, segment=segment, operands=folding.operands)
+            place = place._replace(
+                states=end, segment=segment, divisor=folding.operands.divisor, ddof=folding.operands.ddof
+            )
             end += round_up(patch_rows, ROWS_AT_ONCE) * sum_order.ROW_VECTOR_BYTES * folding.parts
         places.append(place)
     return places, end

@@ -1,18 +1,19 @@
 """The kernels of a row-wise loop. The arrays are its operands, its outputs, and any partial sums across the rows."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 
 from opwright.backends.cpu.elementwise.expression_kernel import bits_of, with_quick_roundings
-from opwright.backends.cpu.jit.control import rarely, require
+from opwright.backends.cpu.jit.control import chosen, rarely, require
 from opwright.backends.cpu.jit.expressions import evaluate
 from opwright.backends.cpu.jit.frame import read, record, sizes, tensor, words_in
 from opwright.backends.cpu.jit.masked import load_some, store_some
 from opwright.backends.cpu.jit.simd import (
+    address_of,
     divide,
     finish_streams,
     from_bits,
     least,
-    load,
     load_bits,
     most,
     pointer,
@@ -24,22 +25,31 @@ from opwright.backends.cpu.jit.simd import (
 )
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Vector, Word, any_lane, stack_array
+from opwright.backends.cpu.machine import CACHE_LINE
 from opwright.backends.cpu.reductions.folds_kernel import Arithmetic, Fold, State, first_lanes, fold_for
 from opwright.backends.cpu.reductions.reduce_kernel import collapsed_lanes
-from opwright.backends.cpu.reductions.rowwise import MERGED_COLUMNS, MergeSizes, Place, Sizes
+from opwright.backends.cpu.reductions.rowwise import MERGED_COLUMNS, Length, MergeSizes, Place, Sizes
 from opwright.backends.cpu.reductions.sweeps import Program, Sink, Sweep
 from opwright.backends.cpu.reductions.tiling import ROWS_AT_ONCE
 from opwright.backends.cpu.reductions.tiling_kernel import Totals, row_lanes, store_first, workspace
 from opwright.backends.cpu.sum_order import CHAINS, LONGEST_CHAIN, ROW_VECTOR_BYTES
-from opwright.core.dtypes import DType, bfloat16, int64
+from opwright.core.dtypes import DType, bfloat16, int64, uint8
+from opwright.loops.rowwise import Extent
 from opwright.scalar.expression import Expr, from_rows
 
+Elements = dict[int, Vector]
+"""By slot."""
 
-def sweep(program: Program, long: bool) -> Callable[..., None]:
+_FAR_LANES = 4
+_FEWEST_ALIGNED = 12
+
+
+def sweep(program: Program, length: Length) -> Callable[..., None]:
     @staged
     def kernel(call: Word, first: Word, last: Word, worker: Word) -> None:
         size, memory = sizes(call, Sizes), workspace(call, worker)
-        chains, slots = size.chains, _Slots(call, program, size, memory)
+        chains = size.chains
+        slots = _Slots(call, program, size, memory, divide((last - first) * chains.rows, size.blocks_in_chain)[0])
         for block in range(first, last):
             chain, part = divide(block, size.blocks_in_chain)
             slab, in_slab = divide(chain, chains.in_slab)
@@ -50,24 +60,29 @@ def sweep(program: Program, long: bool) -> Callable[..., None]:
                 rows = least(size.patch_rows, stop - row)
                 places = slots.of_patch(row, rows, partials)
                 for each in program.sweeps:
-                    _Sweeper(each, slots, places, rows, long).run()
+                    _sweeper(each, slots, places, rows, length).run()
         finish_streams(size.streaming)
 
     return kernel
 
 
 class _Slots:
-    def __init__(self, call: Word, program: Program, size: Sizes, memory: Pointer) -> None:
+    def __init__(self, call: Word, program: Program, size: Sizes, memory: Pointer, rows: Word) -> None:
+        """For a turn of about so many rows."""
         self.call, self.program, self.size, self.memory = call, program, size, memory
         self.arrays = program.operands + program.outputs
-        self._shared = {
-            number: self._found(number, 0, size.length if extent == "column" else 1)
-            for number, (_, extent) in enumerate(program.slots[: program.operands])
-            if extent in ("column", "single")
-        }
+        given = list(enumerate(program.slots[: program.operands]))
+        self._shared = {number: self._found(number, 0, 1) for number, slot in given if slot.extent == "single"}
+        self._shared |= {number: self._column(number, rows) for number, slot in given if slot.extent == "column"}
 
     def words(self, number: int) -> Place:
         return record(self.size.places + 8 * words_in(Place) * number, Place)
+
+    def to_prefetch(self, number: int, place: Pointer) -> Pointer:
+        """Given the place that a sweep is at. What is written past the caches must not be fetched into them."""
+        if number < self.program.operands:
+            return place + self.size.ahead
+        return pointer(chosen(self.size.streaming > 0, address_of(self.memory), address_of(place)), place.dtype)
 
     def _found(self, number: int, start: Word, count: Word) -> Pointer:
         dtype, words = self.program.slots[number].dtype, self.words(number)
@@ -76,6 +91,18 @@ class _Slots:
             return buffer
         array = tensor(self.call, number, dtype)
         return read(array, words.layout, start, count, buffer) if number < self.program.operands else array + start
+
+    @staged
+    def _column(self, number: int, rows: Word) -> Pointer:
+        """Loads that straddle cache lines take twice as long, so one that many rows read is copied to start on one."""
+        place, words = self._found(number, 0, self.size.length), self.words(number)
+        if not self.size.aligns or rows < _FEWEST_ALIGNED or not address_of(place) & CACHE_LINE - 1:
+            return place
+        source, buffer = view(place, uint8), self.memory + words.buffer
+        last = self.size.length * place.dtype.size - CACHE_LINE
+        for at in range(0, last + CACHE_LINE, CACHE_LINE):
+            store(buffer + least(at, last), load_bits(source + least(at, last), CACHE_LINE))
+        return view(buffer, place.dtype)
 
     def cleared_partials(self, line: Word, lines: Word) -> dict[int, Pointer]:
         """By slot, these lines of the partial sums across the rows."""
@@ -112,180 +139,218 @@ def _clear(place: Pointer, count: Word) -> None:
 
 
 class _RowFold:
-    """A fold along the rows of a patch. Between the sweep and `finish`, each row's state waits in the scratch."""
+    """A fold along the rows of a patch."""
 
-    def __init__(self, sink: Sink, slots: _Slots, rows: Word, lanes: int, long: bool) -> None:
+    def __init__(self, sink: Sink, slots: _Slots, results: Pointer, rows: Word) -> None:
         assert sink.folding is not None
-        self.folding, self.rows, self.long, words = sink.folding, rows, long, slots.words(sink.slot)
-        self.fold: Fold = fold_for(*sink.folding[:4], words.operands)
-        self.slot, self.segment, self.term_type = sink.slot, words.segment, sink.term_type or sink.folding.source
-        self.stored_lanes = 1 if long else min(ROWS_AT_ONCE, row_lanes(self.fold, long))
-        self.lanes = row_lanes(self.fold, long) if sink.folding.rounds else lanes
-        part_bytes = (rows + ROWS_AT_ONCE - 1 & -ROWS_AT_ONCE) * ROW_VECTOR_BYTES
-        kinds = self.fold.far if long else [part.dtype for part in self.fold.nothing(1)]
-        starts = [view(slots.memory + (words.states + part * part_bytes), kind) for part, kind in enumerate(kinds)]
-        self.states = Totals(self.fold, tuple(starts), self.stored_lanes)
-
-    def no_total(self) -> State:
-        return self.fold.widened(self.fold.nothing(1), 0)
+        assert sink.term_type is not None
+        self.words, self.folding, self._term_type = slots.words(sink.slot), sink.folding, sink.term_type
+        operands = sink.folding.operands._replace(divisor=self.words.divisor, ddof=self.words.ddof)
+        self.fold: Fold = fold_for(*sink.folding[:4], operands)
+        self._results, self._rows = view(results, sink.folding.result), rows
 
     def with_terms(self, near: State, terms: Vector, some: Word) -> State:
         """A fold loads its terms, so they pass through the stack, which LLVM then leaves out."""
-        source = self.folding.source
-        held = stack_array(source.compute if source.kind == "float" else self.term_type, terms.lanes)
+        source, lanes = self.folding.source, near[0].lanes
+        held = stack_array(source.compute if source.kind == "float" else self._term_type, terms.lanes)
         store(held, terms)
-        for at in range(0, terms.lanes, self.lanes):
-            place, left = view(held + at, source.compute), None if some is None else some - at
-            near = self.fold.step(near, place, 0, left)
+        for at in range(0, terms.lanes, lanes):
+            near = self.fold.step(near, view(held + at, source.compute), 0, None if some is None else some - at)
         return near
 
     @staged
-    def finish(self, results: Pointer) -> None:
-        fold, lanes = self.fold, ROWS_AT_ONCE // 2 if self.long else self.stored_lanes
-        for first in range(0, self.rows, lanes):
-            if self.long:
-                far = (self.states + first).get(lanes)
-            else:
-                far = fold.each_collapsed([self.states.from_row(first + row).get(lanes) for row in range(lanes)], 0)
-            suspect = fold.suspect(far)
-            if suspect is not None and rarely(any_lane(suspect)):
-                require(~any_lane(suspect & first_lanes(self.rows - first, far[0])))
-            store(view(results, self.folding.result) + first, fold.result(far))
+    def finish(self, first: Word, far: State) -> None:
+        """Store the results of the rows from `first` on. The kernel returns 1 for a suspect one."""
+        suspect = self.fold.suspect(far)
+        if suspect is not None and rarely(any_lane(suspect)):
+            require(~any_lane(suspect & first_lanes(self._rows - first, far[0])))
+        store(self._results + first, self.fold.result(far))
 
 
-class _Sweeper:
+class _Sweeper(ABC):
     """One sweep over one patch, whose slots lie at `places`."""
 
-    def __init__(self, own: Sweep, slots: _Slots, places: Sequence[Pointer], rows: Word, long: bool) -> None:
-        self.sweep, self.slots, self.places, self.rows, self.long = own, slots, places, rows, long
+    def __init__(self, own: Sweep, slots: _Slots, places: Sequence[Pointer], rows: Word, lanes: int) -> None:
+        self.sweep, self.slots, self.places, self.rows, self.lanes = own, slots, places, rows, lanes
         self.size, self.kinds = slots.size, slots.program.slots
         whole = with_quick_roundings(from_rows(own.rows), [slot.dtype for slot in self.kinds])
-        self.values = [self._as_stored(value, sink) for value, sink in zip(whole.operands, own.sinks, strict=True)]
-        along = [sink for sink in own.sinks if sink.folding and self.kinds[sink.slot].extent == "row"]
-        widest = max([4, *(sink.folding.near.size for sink in along if sink.folding)])
-        self.lanes = ROWS_AT_ONCE if own.extent == "row" else (CHAINS if long else 2) * ROW_VECTOR_BYTES // widest
-        self.folds = tuple(_RowFold(sink, slots, rows, self.lanes, long) for sink in along)
-        self.elements = sorted({row[3] for row in own.rows if row[0] == "element"})
+        self._values = [self._as_stored(value, sink) for value, sink in zip(whole.operands, own.sinks, strict=True)]
+        self.folds = tuple(_RowFold(sink, slots, places[sink.slot], rows) for sink in own.sinks if self._along(sink))
         words = pointer(self.size.constants, int64)
-        self.constants = {
-            number: from_bits(words[number], dtype, self.lanes)
-            for kind, dtype, _, number in own.rows
-            if kind == "constant"
-        }
-        self.singles = self._repeated("single", 0)
+        constants = [(dtype, number) for kind, dtype, _, number in own.rows if kind == "constant"]
+        self._constants = {number: from_bits(words[number], dtype, lanes) for dtype, number in constants}
+        self._singles = self.picked("single", 0, [0] * lanes)
+
+    @abstractmethod
+    def run(self) -> None: ...
+
+    def _along(self, sink: Sink) -> bool:
+        return sink.folding is not None and self.kinds[sink.slot].extent == "row"
 
     def _as_stored(self, value: Expr, sink: Sink) -> Expr:
-        """A store rounds to float16 by itself."""
+        """A store rounds by itself, except to bfloat16."""
         dtype = self.kinds[sink.slot].dtype
         is_rounded_twice = not sink.folding and value.kind == "rounded" and value.payload == dtype != bfloat16
         return value.operands[0] if is_rounded_twice else value
 
-    def _repeated(self, extent: str, at: Word) -> dict[int, Vector]:
-        found = {slot: load(self.places[slot] + at, 1) for slot in self.elements if self.kinds[slot].extent == extent}
-        return {slot: splat(value, value.dtype, self.lanes) for slot, value in found.items()}
+    def _room(self, slot: int, some: Word) -> Word:
+        """What lies in the scratch has room for whole vectors."""
+        return some if slot < self.slots.arrays or self.kinds[slot].extent != "row" else None
 
-    def _evaluated(self, elements: dict[int, Vector]) -> list[tuple[Sink, Vector]]:
+    def loaded(self, extent: Extent, at: Word, lanes: int, some: Word) -> Elements:
+        """The elements of each slot of this extent that the sweep reads."""
+        read = {row[3] for row in self.sweep.rows if row[0] == "element" and self.kinds[row[3]].extent == extent}
+        return {slot: load_some(self.places[slot] + at, lanes, self._room(slot, some)) for slot in sorted(read)}
+
+    def picked(self, extent: Extent, at: Word, picks: Sequence[int], some: Word = None) -> Elements:
+        return {slot: value.shuffle(picks) for slot, value in self.loaded(extent, at, max(picks) + 1, some).items()}
+
+    def put(self, elements: Elements, row: Word, column: Word, some: Word) -> list[Vector]:
+        """Compute a vector and store it, or add it across the rows. Gives the terms of the folds along them."""
+        known, size, terms = elements | self._singles, self.size, []
+
         def leaf(node: Expr) -> Vector:
-            return (elements if node.kind == "element" else self.constants)[node.payload]
+            return (known if node.kind == "element" else self._constants)[node.payload]
 
-        return list(zip(self.sweep.sinks, evaluate(self.values, leaf, self.lanes), strict=True))
-
-    def run(self) -> None:
-        if self.sweep.extent == "row":
-            self._for_each_row()
-            return
-        self._along_rows()
-        for fold in self.folds:
-            fold.finish(self.places[fold.slot])
-
-    @staged
-    def _for_each_row(self) -> None:
-        for at in range(0, self.rows, self.lanes):
-            self._at_rows(at, least(self.rows - at, self.lanes))
-
-    def _at_rows(self, at: Word, count: Word) -> None:
-        def some(slot: int) -> Word:
-            """What lies in the scratch has room for whole vectors."""
-            return count if slot < self.slots.arrays else None
-
-        varying = [slot for slot in self.elements if slot not in self.singles]
-        elements = {slot: load_some(self.places[slot] + at, self.lanes, some(slot)) for slot in varying}
-        for sink, value in self._evaluated(elements | self.singles):
-            place = self.places[sink.slot] + at
-            store_some(place, bits_of(value, place.dtype), some(sink.slot))
-
-    @staged
-    def _along_rows(self) -> None:
-        folds, length = self.folds, self.size.length
-        for row in range(self.rows):
-            repeated = self._repeated("row", row) | self.singles
-            if self.long and len(folds) > 0:
-                states = self._long_row(row, repeated)
+        for sink, value in zip(self.sweep.sinks, evaluate(self._values, leaf, self.lanes), strict=True):
+            place = self.places[sink.slot]
+            if self._along(sink):
+                terms.append(value)
+            elif sink.folding:
+                place += (row & size.chains.lanes - 1) * size.length + column
+                store_some(place, load_some(place, self.lanes, some) + value, some)
             else:
-                nears = self._span(row, 0, length, repeated)
-                states = [each.fold.halved(near, each.stored_lanes) for each, near in zip(folds, nears, strict=True)]
-            for fold, state in zip(folds, states, strict=True):
-                fold.states.from_row(row).set(state)
+                place += row if self.sweep.extent == "row" else row * size.length + column
+                bits = bits_of(value, place.dtype)
+                if sink.is_final and some is None:
+                    stream(view(place, bits.dtype), bits, size.streaming)
+                else:
+                    store_some(place, bits, self._room(sink.slot, some))
+        return terms
+
+    def at_positions(self, elements: Elements, row: Word, column: Word, some: Word) -> list[Vector]:
+        position = row * self.size.length + column
+        for slot in self.sweep.prefetched:
+            place = self.slots.to_prefetch(slot, self.places[slot] + position)
+            prefetch(place, 0, self.lanes * place.dtype.size)
+        return self.put(elements | self.loaded("each", position, self.lanes, some), row, column, some)
+
+
+class _ForEachRow(_Sweeper):
+    """The maps that have one value for each row."""
 
     @staged
-    def _long_row(self, row: Word, repeated: dict[int, Vector]) -> list[State]:
-        """Chains meet in their segment's total, and segments in the row's."""
-        folds, length, chain = self.folds, self.size.length, self.lanes * LONGEST_CHAIN
-        segment, totals = next((each.segment for each in folds if each.folding.rounds), length), self._no_totals()
-        for start in range(0, length, segment):
-            stop, own = least(start + segment, length), self._no_totals()
-            for done in range(start, stop, chain):
-                nears = self._span(row, done, least(done + chain, stop), repeated)
-                own = self._combined(own, [each.fold.collapsed(x, 0) for each, x in zip(folds, nears, strict=True)])
-            totals = self._combined(totals, own)
-        return totals
+    def run(self) -> None:
+        for row in range(0, self.rows, self.lanes):
+            count = least(self.rows - row, self.lanes)
+            self.put(self.loaded("row", row, self.lanes, count), row, 0, count)
 
-    def _no_totals(self) -> list[State]:
-        return [each.no_total() for each in self.folds]
 
-    def _combined(self, earlier: Sequence[State], later: Sequence[State]) -> list[State]:
-        return [each.fold.combine(*pair) for each, *pair in zip(self.folds, earlier, later, strict=True)]
+class _TinyRows(_Sweeper):
+    """A vector holds `ROWS_AT_ONCE` rows, end to end."""
 
     @staged
-    def _span(self, row: Word, start: Word, stop: Word, repeated: dict[int, Vector]) -> list[State]:
-        nears = [each.fold.nothing(each.lanes) for each in self.folds]
+    def run(self) -> None:
+        length = self.lanes // ROWS_AT_ONCE
+        columns = self.picked("column", 0, [lane % length for lane in range(self.lanes)])
+        for row, count in _vectors(0, self.rows, ROWS_AT_ONCE):
+            elements = columns | self.picked("row", row, [lane // length for lane in range(self.lanes)], count)
+            found = self.at_positions(elements, row, 0, None if count is None else count * length)
+            for fold, terms in zip(self.folds, found, strict=True):
+                fold.finish(row, self._folded(fold, terms, length))
+
+    @staticmethod
+    def _folded(own: _RowFold, terms: Vector, length: int) -> State:
+        """What would be a lane of a short row's state is a vector, with a lane for each row."""
+        states = [own.fold.nothing(ROWS_AT_ONCE)] * row_lanes(own.fold, long=False)
+        for column in range(length):
+            lane = column % len(states)
+            states[lane] = own.with_terms(states[lane], terms.shuffle(range(column, terms.lanes, length)), None)
+        return collapsed_lanes(own.fold, states, long=False)
+
+
+class _AlongRows(_Sweeper):
+    """Each row's states wait in the scratch, so that several rows are finished at once."""
+
+    long: bool
+
+    def waiting(self, own: _RowFold, kinds: Sequence[DType], lanes: int) -> Totals:
+        start, part_bytes = self.slots.memory + own.words.states, (self.rows + 7 & -8) * ROW_VECTOR_BYTES
+        return Totals(own.fold, tuple(view(start + part * part_bytes, kind) for part, kind in enumerate(kinds)), lanes)
+
+    @staged
+    def span(self, row: Word, start: Word, stop: Word, of_row: Elements) -> list[State]:
+        """The near states of these columns."""
+        nears = [x.fold.nothing(row_lanes(x.fold, self.long) if x.folding.rounds else self.lanes) for x in self.folds]
         for at, some in _vectors(start, stop, self.lanes):
-            nears = self._at(row, at, some, repeated, nears)
+            found = self.at_positions(of_row | self.loaded("column", at, self.lanes, some), row, at, some)
+            nears = [x.with_terms(near, terms, some) for x, near, terms in zip(self.folds, nears, found, strict=True)]
         return nears
 
-    def _at(self, row: Word, at: Word, some: Word, repeated: dict[int, Vector], nears: list[State]) -> list[State]:
-        size, lanes, states = self.size, self.lanes, zip(self.folds, nears, strict=True)
-        offsets = {"each": row * size.length + at, "column": at}
-        varying = [slot for slot in self.elements if slot not in repeated]
-        elements = {x: load_some(self.places[x] + offsets[self.kinds[x].extent], lanes, some) for x in varying}
-        self._prefetch(offsets["each"])
-        later = []
-        for sink, value in self._evaluated(elements | repeated):
-            place = self.places[sink.slot]
-            if sink.folding and self.kinds[sink.slot].extent == "row":
-                fold, near = next(states)
-                later.append(fold.with_terms(near, value, some))
-            elif sink.folding:
-                place += (row & size.chains.lanes - 1) * size.length + at
-                store_some(place, load_some(place, lanes, some) + value, some)
-            elif sink.is_final and some is None:
-                bits = bits_of(value, place.dtype)
-                stream(view(place + offsets["each"], bits.dtype), bits, size.streaming)
-            else:
-                store_some(place + offsets["each"], bits_of(value, place.dtype), some)
-        return later
 
-    def _prefetch(self, position: Word) -> None:
-        """The next patch of the operands comes from memory while the longest sweep works on this one."""
-        program = self.slots.program
-        longest = max((each for each in reversed(program.sweeps) if each.extent == "each"), key=_cost)
-        for place, slot in zip(self.places, self.kinds[: program.operands], strict=False):
-            if self.sweep is longest and slot.extent == "each":
-                prefetch(place + (position + self.size.ahead), 0, self.lanes * slot.dtype.size)
+class _ShortRows(_AlongRows):
+    long = False
+
+    @staged
+    def run(self) -> None:
+        waiting = [self._waiting(own) for own in self.folds]
+        for row in range(self.rows):
+            nears = self.span(row, 0, self.size.length, self.picked("row", row, [0] * self.lanes))
+            for states, near in zip(waiting, nears, strict=True):
+                states.from_row(row).set(states.fold.halved(near, states.pitch))
+        for own, states in zip(self.folds, waiting, strict=True):
+            for first in range(0, self.rows, states.pitch):
+                together = [states.from_row(first + row).get(states.pitch) for row in range(states.pitch)]
+                own.finish(first, own.fold.each_collapsed(together, 0))
+
+    def _waiting(self, own: _RowFold) -> Totals:
+        lanes = min(ROWS_AT_ONCE, row_lanes(own.fold, long=False))
+        return self.waiting(own, [part.dtype for part in own.fold.nothing(1)], lanes)
 
 
-def _cost(own: Sweep) -> int:
-    return sum(16 if row[0] == "function" else 1 for row in own.rows)
+class _LongRows(_AlongRows):
+    long = True
+
+    @staged
+    def run(self) -> None:
+        waiting = [self.waiting(own, own.fold.far, 1) for own in self.folds]
+        for row in range(self.rows):
+            for states, total in zip(waiting, self._row(row, self.picked("row", row, [0] * self.lanes)), strict=True):
+                (states + row).set(total)
+        for own, states in zip(self.folds, waiting, strict=True):
+            for first in range(0, self.rows, _FAR_LANES):
+                own.finish(first, (states + first).get(_FAR_LANES))
+
+    @staged
+    def _row(self, row: Word, of_row: Elements) -> list[State]:
+        """Chains meet in their segment's total, and segments in the row's."""
+        folds, length, chain = self.folds, self.size.length, self.lanes * LONGEST_CHAIN
+        if not folds:
+            return self.span(row, 0, length, of_row)
+        segment = next((own.words.segment for own in folds if own.folding.rounds), length)
+        totals = nothing = [own.fold.widened(own.fold.nothing(1), 0) for own in folds]
+        for start in range(0, length, segment):
+            stop, parts = least(start + segment, length), nothing
+            for done in range(start, stop, chain):
+                nears = self.span(row, done, least(done + chain, stop), of_row)
+                parts = self._combined(parts, [x.fold.collapsed(near, 0) for x, near in zip(folds, nears, strict=True)])
+            totals = self._combined(totals, parts) if start else parts
+        return totals
+
+    def _combined(self, earlier: Sequence[State], later: Sequence[State]) -> list[State]:
+        return [own.fold.combine(*pair) for own, *pair in zip(self.folds, earlier, later, strict=True)]
+
+
+def _sweeper(own: Sweep, slots: _Slots, places: Sequence[Pointer], rows: Word, length: Length) -> _Sweeper:
+    if own.extent == "row":
+        return _ForEachRow(own, slots, places, rows, ROWS_AT_ONCE)
+    if isinstance(length, int):
+        return _TinyRows(own, slots, places, rows, ROWS_AT_ONCE * length)
+    along = [x.folding for x in own.sinks if x.folding and slots.program.slots[x.slot].extent == "row"]
+    lanes = ROW_VECTOR_BYTES // max([4, *(folding.near.size for folding in along)])
+    if length == "long":
+        return _LongRows(own, slots, places, rows, CHAINS * lanes)
+    return _ShortRows(own, slots, places, rows, 2 * lanes)
 
 
 def merge(near: DType, result: DType, long: bool) -> Callable[..., None]:
@@ -304,7 +369,7 @@ def merge(near: DType, result: DType, long: bool) -> Callable[..., None]:
                     own = fold.widened(fold.nothing(width), 0)
                     for chain in range(begin, least(begin + segment, chains.in_slab)):
                         lines = partials + (chain * lanes * length + column)
-                        states = [(load_bits(lines + lane * length, width),) for lane in range(lanes)]
+                        states: list[State] = [(load_bits(lines + lane * length, width),) for lane in range(lanes)]
                         own = fold.combine(own, collapsed_lanes(fold, states, long))
                     total = fold.combine(total, own)
                 store_first(tensor(call, 1, result) + (slab * length + column), fold.result(total), length - column)

@@ -9,15 +9,16 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from opwright.backends.cpu.reductions.reduce import Folding, Operands, folding_of
+from opwright.backends.cpu.reductions.reduce import Folding, folding_of
 from opwright.core.dtypes import DType
 from opwright.core.spec import Spec
 from opwright.loops import Map, Reduce
 from opwright.loops.rowwise import Extent, RowWise, Stage
 from opwright.scalar import Expr, constant, element, substitute
+from opwright.scalar.absorbing import with_quick_products
 from opwright.scalar.expression import Row, constant_word, together
 
-_MOST_REPEATED_OPERATIONS = 5
+_MOST_REPEATED_OPERATIONS, _FUNCTION_OPERATIONS = 5, 16
 
 
 class Slot(NamedTuple):
@@ -41,6 +42,8 @@ class Sweep(NamedTuple):
     rows: tuple[Row, ...]
     """Its values `together`. An element's payload is its slot, and a constant's is its number."""
     sinks: tuple[Sink, ...]
+    prefetched: tuple[int, ...] = ()
+    """The operands whose next patch it asks memory for, and the outputs whose own."""
 
 
 class Program(NamedTuple):
@@ -67,8 +70,21 @@ class Sweeps:
         for depth in range(max(loop.depths.values()) + 1):
             sweeps.append(self._for_each_row(depth))
             sweeps += [self._for_each_position(each) for each in passes if self._depth(each[0]) == depth]
-        nonempty = tuple(sweep for sweep in sweeps if sweep.sinks)
+        nonempty = self._with_prefetches([sweep for sweep in sweeps if sweep.sinks])
         self.program = Program(tuple(self._slots), len(loop.inputs), len(loop.outputs), nonempty)
+
+    def _with_prefetches(self, sweeps: Sequence[Sweep]) -> tuple[Sweep, ...]:
+        """Memory is kept busy throughout: each tensor goes to the sweep that has the most time to spare."""
+        costs = {place: _cost(sweep) for place, sweep in enumerate(sweeps) if sweep.extent == "each"}
+        shares: dict[int, list[int]] = {place: [] for place in range(len(sweeps))}
+        operands = len(self._loop.inputs)
+        for slot in reversed(range(operands + len(self._outputs))):
+            if self._slots[slot].extent == "each":
+                written = next((place for place in costs if slot in (x.slot for x in sweeps[place].sinks)), len(sweeps))
+                early = [place for place in costs if place < written]
+                if early:
+                    shares[max(early, key=lambda place: costs[place] / (1 + len(shares[place])))].append(slot)
+        return tuple(sweep._replace(prefetched=tuple(shares[place])) for place, sweep in enumerate(sweeps))
 
     def _depth(self, stage: Stage) -> int:
         return self._loop.depths[stage.result.name] - isinstance(stage.loop, Reduce)
@@ -126,7 +142,8 @@ class Sweeps:
             if isinstance(stage.loop, Reduce):
                 written[name] = slot = self._outputs[name] if stage.extent == "column" else self._new_slot(stage)
                 self.reductions[slot] = stage.loop
-                folding = folding_of(stage.loop)._replace(operands=Operands())
+                folding = folding_of(stage.loop)
+                folding = folding._replace(operands=folding.operands._replace(divisor=1, ddof=0))
                 sinks.append((self._value(stage, values), Sink(slot, folding, stage.loop.source.dtype)))
                 continue
             if name not in values:
@@ -153,7 +170,7 @@ class Sweeps:
         return self._sweep("row", sinks, written)
 
     def _sweep(self, extent: Extent, sinks: Sequence[tuple[Expr, Sink]], written: dict[str, int]) -> Sweep:
-        rows = together([value for value, _ in sinks]).rows(self._number)
+        rows = together(with_quick_products([value for value, _ in sinks])).rows(self._number)
         self._readable |= written
         return Sweep(extent, rows, tuple(sink for _, sink in sinks))
 
@@ -167,6 +184,10 @@ class Sweeps:
             self.constants.append(constant_word(constant(math.nan, node.dtype) if is_nan else node))
             return len(self.constants) - 1
         return node.payload
+
+
+def _cost(sweep: Sweep) -> int:
+    return sum(_FUNCTION_OPERATIONS if row[0] == "function" else 1 for row in sweep.rows)
 
 
 def _is_costly(value: Expr) -> bool:

@@ -1,0 +1,57 @@
+"""The product of gradient rules, in which a zero absorbs a NaN or an infinity, and a quick way to several."""
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import or_
+
+from opwright.scalar.expression import Expr, apply, rarely, together, where
+from opwright.scalar.floats import equal, isnan
+
+_PASS_ON_NAN = ("add", "subtract", "multiply", "divide", "negative", "fma", "rounded")
+
+
+def absorbing_product(a: Expr, b: Expr) -> Expr:
+    return where(equal(a, 0) | equal(b, 0), 0, a * b)
+
+
+def _is_zero(node: Expr) -> bool:
+    return node.kind == "constant" and type(node.payload) is float and repr(node.payload) == "0.0"
+
+
+def _is_absorbing_product(node: Expr) -> bool:
+    if node.kind != "where":
+        return False
+    condition, chosen, product = node.operands
+    if condition.kind != "bitwise_or" or product.kind != "multiply" or not _is_zero(chosen):
+        return False
+    pairs = zip(condition.operands, product.operands, strict=True)
+    return all(test.kind == "equal" and test.operands[0] is x and _is_zero(test.operands[1]) for test, x in pairs)
+
+
+def with_quick_products(values: Sequence[Expr]) -> list[Expr]:
+    """The same values. Unless it is NaN, fma(a, b, 0) is an absorbing product, so the tests wait until one is."""
+    products: list[Expr] = []
+
+    def quick(node: Expr) -> Expr:
+        if not _is_absorbing_product(node):
+            return node
+        products.append(apply("fma", *node.operands[2].operands, Expr("literal", node.dtype, payload=0)))
+        return products[-1]
+
+    results = []
+    for value, usual in zip(values, together(values).rewritten(quick).operands, strict=True):
+        witnesses = _witnesses(usual, {id(each) for each in products})
+        results.append(rarely(reduce(or_, map(isnan, witnesses)), value, usual) if witnesses else value)
+    return results
+
+
+def _witnesses(value: Expr, products: set[int]) -> list[Expr]:
+    """A few of its nodes, of which one is NaN if any of those products is."""
+    tainted, found = set[int](), dict[int, Expr]()
+    for node in value.walk():
+        reached = {id(each): each for each in node.operands if id(each) in tainted}
+        if node.kind not in _PASS_ON_NAN:
+            found |= reached
+        elif reached or id(node) in products:
+            tainted.add(id(node))
+    return [*found.values(), *[value] * (id(value) in tainted)]
