@@ -21,29 +21,37 @@ Place = Path | None
 _ROWS, _KERNELS, _REPORTS = "Which rows", "Whose kernels", "Reports"
 
 
-def _option(metavar: str, panel: str | None, text: str, **limits: Any) -> Any:
+def option(metavar: str, panel: str | None, text: str, **limits: Any) -> Any:
     return typer.Option(metavar=metavar, rich_help_panel=panel, help=text, **limits)
+
+
+DEFINED = "An operator that is not declared"
+Definitions = Annotated[list[Path] | None, option("FILE", DEFINED, "Its CANN definition, or its cases for msopst.")]
+GoldenName = Annotated[str | None, option("FILE.py:FUNCTION", DEFINED, "Its answers: function(*inputs, **attributes).")]
 
 
 def test(
     context: typer.Context,
     tables: Annotated[list[Path], typer.Argument(metavar="TABLE", help="Test tables in ATB's CSV format.")],
-    seed: Annotated[int | None, _option("N", None, "The seed of the generated data: 0, or the dump's.", min=0)] = None,
-    ulps: Annotated[float, _option("N", None, "Allow computed floats this many more units in the last place.")] = 0,
-    files: Annotated[Place, _option("DIR", None, "The folder of the tensor files, if not the table's.")] = None,
-    shrink: Annotated[int, _option("N", None, "Find the smallest failing row for this many failures.", min=0)] = 3,
-    case: Annotated[Repeated, _option("LIST", _ROWS, "Only these CaseNums, such as 3,10-20.")] = None,
-    line: Annotated[Repeated, _option("LIST", _ROWS, "Only the rows that start on these lines.")] = None,
-    name: Annotated[Repeated, _option("GLOB", _ROWS, "Only rows whose CaseName matches.")] = None,
-    op: Annotated[Repeated, _option("GLOB", _ROWS, "Only rows whose OpName matches.")] = None,
-    impl: Annotated[str | None, _option("MODULE:FUNCTION", _KERNELS, "Judge function(op, params, inputs).")] = None,
-    timeout: Annotated[float, _option("SECONDS", _KERNELS, "The longest that one call of it may take.")] = 60,
-    dump: Annotated[Place, _option("DIR", _KERNELS, "Run nothing: write the inputs and expected outputs.")] = None,
-    results: Annotated[Place, _option("DIR", _KERNELS, "Judge the outputs that a device made of a dump.")] = None,
-    json: Annotated[Place, _option("FILE", _REPORTS, "Write a JSON report.")] = None,
-    junit: Annotated[Place, _option("FILE", _REPORTS, "Write a JUnit XML report.")] = None,
-    html: Annotated[Place, _option("FILE", _REPORTS, "Write an HTML page.")] = None,
-    smallest: Annotated[Place, _option("FILE", _REPORTS, "Write the smallest failing rows as a table.")] = None,
+    seed: Annotated[int | None, option("N", None, "The seed of the generated data: 0, or the dump's.", min=0)] = None,
+    ulps: Annotated[float, option("N", None, "Allow computed floats this many more units in the last place.")] = 0,
+    atol: Annotated[float, option("X", None, "Allow computed floats, and integers, this much absolute error.")] = 0,
+    files: Annotated[Place, option("DIR", None, "The folder of the tensor files, if not the table's.")] = None,
+    shrink: Annotated[int, option("N", None, "Find the smallest failing row for this many failures.", min=0)] = 3,
+    case: Annotated[Repeated, option("LIST", _ROWS, "Only these CaseNums, such as 3,10-20.")] = None,
+    line: Annotated[Repeated, option("LIST", _ROWS, "Only the rows that start on these lines.")] = None,
+    name: Annotated[Repeated, option("GLOB", _ROWS, "Only rows whose CaseName matches.")] = None,
+    op: Annotated[Repeated, option("GLOB", _ROWS, "Only rows whose OpName matches.")] = None,
+    impl: Annotated[str | None, option("MODULE:FUNCTION", _KERNELS, "Judge function(op, params, inputs).")] = None,
+    timeout: Annotated[float, option("SECONDS", _KERNELS, "The longest that one call of it may take.")] = 60,
+    dump: Annotated[Place, option("DIR", _KERNELS, "Run nothing: write the inputs and expected outputs.")] = None,
+    results: Annotated[Place, option("DIR", _KERNELS, "Judge the outputs that a device made of a dump.")] = None,
+    definition: Definitions = None,
+    golden: GoldenName = None,
+    json: Annotated[Place, option("FILE", _REPORTS, "Write a JSON report.")] = None,
+    junit: Annotated[Place, option("FILE", _REPORTS, "Write a JUnit XML report.")] = None,
+    html: Annotated[Place, option("FILE", _REPORTS, "Write an HTML page.")] = None,
+    smallest: Annotated[Place, option("FILE", _REPORTS, "Write the smallest failing rows as a table.")] = None,
 ) -> None:
     """Run test tables through our kernels or yours, and judge every element of every result.
 
@@ -62,6 +70,8 @@ def test(
     paths = {kind: path for kind, path in wanted.items() if path}
     if dump and (impl or results or paths):
         stop("--dump judges nothing, so it takes no --impl, --results or report")
+    if golden and not (impl or results or dump):
+        stop("--golden only gives the answers; say whose kernels to judge with --impl, --results or --dump")
     try:
         with ExitStack() as stack:
             if dump or results:
@@ -71,7 +81,9 @@ def test(
                 stop("no row matches the selection")
             _check_reports(paths, tables)
             first = next(records)
-            options = Options(impl, results, seed, timeout, ulps, files, shrink, modules)
+            options = Options(
+                impl, results, seed, timeout, ulps, files, shrink, modules, atol, definition or (), golden
+            )
             session = stack.enter_context(opened(options, first))
             handle: Callable[[Record], Outcome] = session.judge
             if dump:
@@ -104,13 +116,13 @@ def _report(outcomes: Iterator["Outcome"], count: int, run: "Run", reports: list
         report.finish()
 
 
-def _ranges(option: str, lists: Repeated) -> list[range]:
+def _ranges(flag: str, lists: Repeated) -> list[range]:
     from opwright.tables.selection import parse_ranges
 
     try:
         return parse_ranges(",".join(lists)) if lists else []
     except ValueError as error:
-        stop(f"{option}: {error}")
+        stop(f"{flag}: {error}")
 
 
 def _check_reports(paths: dict[str, Path], tables: list[Path]) -> None:

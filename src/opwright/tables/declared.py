@@ -2,7 +2,7 @@
 
 import json
 import reprlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from opwright.cann.catalog import Foreign, entry
@@ -61,25 +61,29 @@ def _constant(operator: Operator, name: str, value: Any) -> float | None:
 
 
 def _owners(operator: Operator, constants: Collection[str], count: int) -> list[str]:
-    """The input that each of the row's tensors belongs to. Optional inputs fill up first, then a dynamic one."""
     inputs = {name: tensor.presence for name, tensor in operator.inputs.items() if name not in constants}
-    presences = list(inputs.values())
-    if presences.count("dynamic") > 1:
-        raise Unsupported("InNum", f"cannot say how the tensors divide among {operator.name}'s dynamic inputs")
-    spare = count - (len(presences) - presences.count("optional"))
-    if spare < 0 or (spare > presences.count("optional") and "dynamic" not in presences):
-        raise ShapeError("InNum", f"is {count}", f"the inputs {', '.join(inputs)}")
-    given = [name for name, presence in inputs.items() if presence == "optional"][:spare]
-    owners = [
-        name
-        for name, presence in inputs.items()
-        for _ in range({"required": 1, "optional": name in given, "dynamic": 1 + spare - len(given)}[presence])
-    ]
+    owners = owners_of(operator.name, inputs, count)
     typed = {operator.inputs[name].dtype for name in owners}
     for name in constants:
         if operator.inputs[name].number and operator.inputs[name].dtype not in typed:
             raise Unsupported("OpParam", f"gives {name} as a number, but no tensor of the row says of what dtype")
     return owners
+
+
+def owners_of(operator: str, inputs: Mapping[str, str], count: int) -> list[str]:
+    """The input that each tensor belongs to, by their presences. Optional ones fill up first, then a dynamic one."""
+    presences = list(inputs.values())
+    if presences.count("dynamic") > 1:
+        raise Unsupported("InNum", f"cannot say how the tensors divide among {operator}'s dynamic inputs")
+    spare = count - (len(presences) - presences.count("optional"))
+    if spare < 0 or (spare > presences.count("optional") and "dynamic" not in presences):
+        raise ShapeError("InNum", f"is {count}", f"the inputs {', '.join(inputs)}")
+    given = [name for name, presence in inputs.items() if presence == "optional"][:spare]
+    return [
+        name
+        for name, presence in inputs.items()
+        for _ in range({"required": 1, "optional": name in given, "dynamic": 1 + spare - len(given)}[presence])
+    ]
 
 
 def _attributes(operator: Operator, parameters: dict[str, Any], row: Row) -> dict[str, Any]:

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from opwright.core.operator import Call
+from opwright.core.dtypes import DType
+from opwright.core.operator import Call, apply_rule
 from opwright.core.parameters import Array
 from opwright.loops import Loop, Map, Reduce, Scan
 from opwright.loops.groups import GroupSoftmax
 from opwright.loops.reductions import Softmax
+from opwright.tables.estimate import Oracle, estimated_scales
 from opwright.testing.bounds import Expected, unit_in_last_place, widen
-from opwright.testing.judge import expectations
+from opwright.testing.judge import expectations, flatten
 
 # In the type that is computed in.
 _FUNCTION_ULPS = 4
@@ -20,6 +23,10 @@ _FUNCTION_ULPS = 4
 _FLUSHED = 1 << 20
 # Errors that fall either way add up like the square root of their number. This many times that is never reached.
 _SPREAD = 8
+# It stands in for an infinite input, to show what that is multiplied by.
+_LARGE = 2.0**20
+# Of the largest input. An oracle may itself cancel, as 1 + tanh(x) does, where a kernel does not.
+_ORACLE_ERROR = 2.0**-51
 
 
 def _rests_on_a_function(call: Call, loop: Loop) -> bool:
@@ -56,20 +63,88 @@ def _plain_scale(call: Call, loop: Loop, inputs: Sequence[Any], exact: Array) ->
 def foreign_expectations(call: Call, inputs: Sequence[Any]) -> list[Expected]:
     """For another's kernel, which sums in its own order and has its own elementary functions."""
     outputs = expectations(call, inputs)
-    if call.operator.lower is None:  # No one loop tells whether it needs such a function.
-        return [approximated(each) if each.dtype.kind == "float" and not each.moved else each for each in outputs]
+    operator, oracle = call.operator, _oracle_of(call, inputs)
+    tensors = [each for each in flatten(tuple(inputs)) if isinstance(each, np.ndarray)]
+    if operator.lower is None:
+        # A composite's bound is that of our own sums, which may be more accurate than the plain ones.
+        return for_any_formula(outputs, oracle, tensors, estimate=bool(operator.body) or not operator.error_scale)
     if outputs and outputs[0].dtype.kind == "float" and not outputs[0].moved:
         ours, loop = outputs[0], call.lower()
         outputs[0] = replace(ours, scale=lambda: ours.scale() + _plain_scale(call, loop, inputs, ours.exact))
         if _rests_on_a_function(call, loop):
-            outputs[0] = approximated(outputs[0])
+            outputs[0] = for_any_formula(outputs, oracle, tensors, estimate=False)[0]
     return outputs
 
 
+def _oracle_of(call: Call, inputs: Sequence[Any]) -> Oracle:
+    def oracle(tensors: Sequence[Array]) -> list[Any]:
+        rest = iter(tensors)
+
+        def placed(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return tuple(map(placed, value))
+            return next(rest) if isinstance(value, np.ndarray) else value
+
+        named = dict(zip(call.operator.inputs, map(placed, inputs), strict=True))
+        return flatten(apply_rule(call.operator.oracle, call.arguments | named | {"call": call}))
+
+    return oracle
+
+
+def for_any_formula(
+    outputs: Sequence[Expected], oracle: Oracle, inputs: Sequence[Array], estimate: bool
+) -> list[Expected]:
+    """For a formula that may hold any functions. With `estimate`, the oracle shows how far it may err."""
+
+    @cache
+    def scales() -> list[Array]:
+        return estimated_scales(oracle, list(map(widen, inputs)), [each.exact for each in outputs])
+
+    @cache
+    def oracle_error() -> float:
+        magnitudes = (abs(widen(x)) for x in inputs if x.dtype.kind not in "biu")
+        return _ORACLE_ERROR * max((np.max(x, where=np.isfinite(x), initial=0) for x in magnitudes), default=0)
+
+    def without_infinities(size: float, place: int) -> Array:
+        wide = map(widen, inputs)
+        finite = [np.where(np.isinf(x), np.copysign(size, x), x) if x.dtype.kind == "f" else x for x in wide]
+        return np.asarray(oracle(finite)[place])
+
+    def loosened(place: int, given: Expected) -> Expected:
+        def may_vanish() -> Any:
+            change = without_infinities(_LARGE, place) - without_infinities(0, place)
+            return change.shape == given.exact.shape and abs(change) <= _LARGE * _flushed(given.dtype)
+
+        result = replace(approximated(given), may_vanish=may_vanish)
+        if not estimate:
+            return result
+        largest = np.finfo(given.dtype.part.compute.numpy).max
+        return replace(
+            _allowing(result, lambda exact, scale: oracle_error()),
+            scale=lambda: np.maximum(given.scale(), scales()[place]),
+            may_overflow=lambda: given.may_overflow() | (np.isfinite(given.exact) & (scales()[place] > largest)),
+        )
+
+    return [
+        loosened(place, each) if each.dtype.part.kind == "float" and not each.moved else each
+        for place, each in enumerate(outputs)
+    ]
+
+
+def _flushed(dtype: DType) -> float:
+    return _FLUSHED * float(np.finfo(dtype.part.compute.numpy).smallest_normal)
+
+
 def approximated(expected: Expected) -> Expected:
-    compute = expected.dtype.compute
-    flushed = _FLUSHED * float(np.finfo(compute.numpy).smallest_normal)
+    compute, flushed = expected.dtype.part.compute, _flushed(expected.dtype)
     return _allowing(expected, lambda exact, scale: _FUNCTION_ULPS * unit_in_last_place(compute, exact) + flushed)
+
+
+def with_rounded_answer(expected: Expected, dtype: DType) -> Expected:
+    """Against an answer that was given in this dtype, and so may have been rounded already."""
+    if dtype.part.kind != "float" or dtype.part.size == 8:
+        return expected
+    return _allowing(expected, lambda exact, scale: unit_in_last_place(dtype, exact) / 2)
 
 
 def with_ulps(expected: Expected, ulps: float) -> Expected:

@@ -2,7 +2,8 @@
 
 import re
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any
 
@@ -12,6 +13,8 @@ from opwright.tables.atb.operation import Operation
 from opwright.tables.binding import Binding
 from opwright.tables.declared import bind_declared
 from opwright.tables.errors import UnknownOperator
+from opwright.tables.golden.operator import Golden
+from opwright.tables.reader import name_key
 from opwright.tables.row import Row
 
 Binder = Callable[[Row], Binding]
@@ -20,6 +23,21 @@ _BY_LOWER_NAME = {operation.name.lower(): operation for operation in OPERATIONS}
 # ATB's, which only share a name with one of ours.
 _NAMESAKES = {"padoperation": "Pad", "matmuloperation": "Matmul"}
 _find_function = lru_cache(maxsize=1024)(find_function)
+_goldens: list[Golden] = []
+
+
+@contextmanager
+def knowing(golden: Golden) -> Iterator[None]:
+    """Meanwhile its name stands for this operator, even if one of ours has that name too."""
+    _goldens.append(golden)
+    try:
+        yield
+    finally:
+        _goldens.pop()
+
+
+def find_golden(name: str) -> Golden | None:
+    return next((each for each in _goldens if name_key(each.definition.op) == name_key(name)), None)
 
 
 def bare_name(name: str) -> str:
@@ -28,7 +46,7 @@ def bare_name(name: str) -> str:
 
 
 def is_atb(name: str) -> bool:
-    return bare_name(name).lower() in _BY_LOWER_NAME
+    return bare_name(name).lower() in _BY_LOWER_NAME and not find_golden(name)
 
 
 def namesake_of(name: str) -> str | None:
@@ -54,5 +72,5 @@ def find_operator(name: str) -> Operation | Callable[..., Any]:
 
 def find_binder(name: str) -> Binder:
     """The function that binds this operator's rows. It raises OpError for a row that the operator refuses."""
-    found = find_operator(name)
-    return found.bind if isinstance(found, Operation) else partial(bind_declared, found)
+    found = find_golden(name) or find_operator(name)
+    return found.bind if isinstance(found, Operation | Golden) else partial(bind_declared, found)

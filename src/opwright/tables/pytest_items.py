@@ -28,7 +28,7 @@ _SHARED = pytest.StashKey[_Shared]()
 def _session(config: pytest.Config, first: Record) -> Session:
     shared = config.stash.setdefault(_SHARED, _Shared())
     if shared.session is None:
-        names = "impl", "results", "seed", "timeout", "ulps", "files"
+        names = "impl", "results", "seed", "timeout", "ulps", "atol", "files", "definitions", "golden"
         modules = config.getini("opwright_imports")
         options = Options(**{name: config.getoption(f"opwright_{name}") for name in names}, modules=modules)
         stack = ExitStack()

@@ -15,7 +15,18 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--opwright-seed", metavar="N", type=int, help="The seed of the generated data.")
     group.addoption("--opwright-timeout", metavar="SECONDS", type=float, default=60, help="The longest call of --impl.")
     group.addoption("--opwright-ulps", metavar="N", type=float, default=0, help="Allow floats this much more error.")
+    group.addoption("--opwright-atol", metavar="X", type=float, default=0, help="Allow this much absolute error too.")
     group.addoption("--opwright-files", metavar="DIR", type=Path, help="The folder of the tables' tensor files.")
+    group.addoption(
+        "--opwright-definition",
+        dest="opwright_definitions",
+        metavar="FILE",
+        type=Path,
+        action="append",
+        default=[],
+        help="The definition of the tables' operator.",
+    )
+    group.addoption("--opwright-golden", metavar="FILE.py:FUNCTION", help="The NumPy function that gives its answers.")
     parser.addini("opwright_tables", "Globs of the test tables to collect, from the root folder", type="args")
     parser.addini("opwright_imports", "Modules that declare operators of your own", type="args")
 

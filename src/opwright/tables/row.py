@@ -85,9 +85,9 @@ def _inputs(cells: dict[str, str]) -> list[InputTensor]:
         return _per_tensor(column, items, count, lambda column, item: parse(column, item) if item else default)
 
     types = required("InDType", _dtype)
-    specs = map(Spec, required("InShape", _shape), types)
+    specs = map(Spec, required("InShape", parse_shape), types)
     layouts = optional("InFormat", _layout, None)
-    generators, bounds = optional("DataGenType", _generator, "customize"), optional("DataGenRange", _bounds, None)
+    generators, bounds = optional("DataGenType", _generator, "customize"), optional("DataGenRange", parse_bounds, None)
     return list(map(InputTensor, specs, layouts, generators, bounds, _files(cells, "InTensorFile", count)))
 
 
@@ -109,7 +109,7 @@ def _outputs(cells: dict[str, str]) -> StatedOutputs:
         items = _items(cells[column])
         return _per_tensor(column, items, count or 0, parse) if items else []
 
-    lists = stated("OutDType", _dtype), stated("OutFormat", _layout), stated("OutShape", _shape)
+    lists = stated("OutDType", _dtype), stated("OutFormat", _layout), stated("OutShape", parse_shape)
     return StatedOutputs(count, *lists, _files(cells, "OutTensorFile", count) if files and count is not None else files)
 
 
@@ -160,7 +160,7 @@ def _layout(column: str, text: str) -> str:
     raise _bad(column, text, "a layout such as nd or nchw")
 
 
-def _shape(column: str, text: str) -> tuple[int, ...]:
+def parse_shape(column: str, text: str) -> tuple[int, ...]:
     if text in ("[]", "()"):
         return ()
     sizes = [size.strip() for size in text.strip("[]()").split(",")]
@@ -176,7 +176,7 @@ def _generator(column: str, text: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def _bounds(column: str, text: str) -> Bounds:
+def parse_bounds(column: str, text: str) -> Bounds:
     try:
         # Integers stay exact, since a float cannot hold the ends of int64.
         low, high = (int(end) if end.strip(" +-").isdigit() else float(end) for end in text.split(","))

@@ -10,6 +10,8 @@ from opwright.backends.cpu.runtime.threads import get_num_threads
 from opwright.core.errors import OpError
 from opwright.tables.errors import Fault, TableError
 from opwright.tables.generation.shrinker import can_shrink, shrink
+from opwright.tables.golden.loading import load_golden
+from opwright.tables.mapping import knowing
 from opwright.tables.outcome import Outcome
 from opwright.tables.reader import Record
 from opwright.tables.reports.text import Run
@@ -35,22 +37,26 @@ class Options:
     shrink: int = 3
     """How many failures to shrink."""
     modules: Sequence[str] = ()
+    atol: float = 0
+    definitions: Sequence[Path] = ()
+    golden: str | None = None
 
     def check(self) -> None:
         if self.impl is not None and self.results:
             raise TableError("--impl and --results are two things to judge; give one")
         if not 0 < self.timeout <= _LONGEST_TIMEOUT:
             raise TableError(f"--timeout is {self.timeout:g}; expected seconds above 0, up to {_LONGEST_TIMEOUT:.0f}")
-        if not 0 <= self.ulps < math.inf or (self.seed or 0) < 0:
-            raise TableError("--ulps and --seed must be finite, and 0 or more")
+        if not 0 <= self.ulps < math.inf or not 0 <= self.atol < math.inf or (self.seed or 0) < 0:
+            raise TableError("--ulps, --atol and --seed must be finite, and 0 or more")
         if self.files and not self.files.is_dir():
             raise TableError(f"--files: {self.files} is not a folder")
 
     @property
     def words(self) -> list[str]:
-        given = {"impl": self.impl, "results": self.results, "ulps": self.ulps, "files": self.files}
+        given = {"impl": self.impl, "results": self.results, "ulps": self.ulps, "atol": self.atol, "files": self.files}
         given["timeout"] = self.timeout != _DEFAULT_TIMEOUT and self.timeout
-        return [word for name, value in given.items() if value for word in (f"--{name}", str(value))]
+        pairs = [*given.items(), *(("definition", path) for path in self.definitions), ("golden", self.golden)]
+        return [word for name, value in pairs if value for word in (f"--{name}", str(value))]
 
 
 @dataclass
@@ -74,6 +80,8 @@ def opened(options: Options, first: Record) -> Iterator[Session]:
     seed, revision = options.seed, REVISION
     subject: Subject | None = None
     with ExitStack() as stack:
+        if options.definitions or options.golden:
+            stack.enter_context(knowing(load_golden(first.cells["OpName"], options.definitions, options.golden).golden))
         try:
             get_num_threads()  # A bad setting would refuse calls, and so pass the rows that expect an error.
             if options.impl is not None:
@@ -84,7 +92,9 @@ def opened(options: Options, first: Record) -> Iterator[Session]:
             subject = results = Results(options.results)
             seed = results.seed_of(first) if seed is None else seed
             revision = results.revision_of(first)
-        settings = Settings(seed or 0, subject=subject, ulps=options.ulps, files=options.files, revision=revision)
+        settings = Settings(
+            seed or 0, subject=subject, ulps=options.ulps, atol=options.atol, files=options.files, revision=revision
+        )
         # A device elsewhere cannot be asked about other rows.
         yield Session(
             settings, Run(seed or 0, options.modules, options.words), 0 if options.results else options.shrink

@@ -6,7 +6,7 @@ from dataclasses import replace
 from opwright.core.function import declaration
 from opwright.ops.groups.group_reduce import group_reduce
 from opwright.tables.binding import named_parameters
-from opwright.tables.mapping import find_operator, is_atb, namesake_of
+from opwright.tables.mapping import find_golden, find_operator, is_atb, namesake_of
 from opwright.tables.reader import Record, slug
 from opwright.tables.row import Row
 
@@ -20,6 +20,8 @@ def _is_generated(record: Record, kind: str) -> bool:
 
 def as_meant(record: Record, row: Row, revision: int) -> Row:
     """The row that now says the same."""
+    if find_golden(row.operator):
+        return row
     # ATB's Pad has no parameters, and ours always has one.
     if (ours := namesake_of(row.operator)) and (row.parameters or not is_atb(row.operator)):
         return replace(row, operator=ours) if _is_generated(record, "case|bad_[a-z]+") else row

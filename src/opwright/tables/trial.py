@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
@@ -50,6 +50,7 @@ class Settings:
     subject: Subject | None = None
     """Whose kernels are judged, if not ours."""
     ulps: float = 0
+    atol: float = 0
     files: Path | None = None
     """The folder of the tensor files, if not the table's."""
     revision: int = REVISION
@@ -88,7 +89,7 @@ class Trial:
                 spec = Spec(outputs[place].exact.shape, outputs[place].dtype)
                 stored = read_tensor("OutTensorFile", _folder(self.record, self.settings), name, spec)
                 outputs[place] = with_stored_answer(outputs[place], stored)
-        return [with_ulps(each, self.settings.ulps) for each in outputs]
+        return [replace(with_ulps(each, self.settings.ulps), atol=self.settings.atol) for each in outputs]
 
     def think_ahead(self) -> None:
         """Find what is expected while another process computes. An error comes again when the answer is judged."""

@@ -31,6 +31,10 @@ class Expected:
     """A further absolute error, given the exact values and the scales of some elements."""
     moved: bool = False
     """Whether the values are copies, so that the signs of zeros and the payloads of NaNs count too."""
+    may_vanish: Callable[[], Any] = lambda: False
+    """For each infinite element, whether the infinity is multiplied by what may underflow, which then gives NaN."""
+    atol: float = 0
+    """A further absolute error, which integers get too."""
 
     @property
     def rounded(self) -> Array:
@@ -42,7 +46,8 @@ class Expected:
             return lambda: np.broadcast_to(rule(), self.exact.shape).reshape(shape)
 
         exact = self.exact.reshape(shape)
-        return replace(self, exact=exact, scale=fitted(self.scale), may_overflow=fitted(self.may_overflow))
+        scale, may_overflow, may_vanish = map(fitted, (self.scale, self.may_overflow, self.may_vanish))
+        return replace(self, exact=exact, scale=scale, may_overflow=may_overflow, may_vanish=may_vanish)
 
 
 @dataclass(frozen=True)
@@ -87,6 +92,10 @@ def deviations(expected: Expected, got: Array) -> Deviations:
         differs = (got != exact) & ~((got != got) & (exact != exact))
     places = np.flatnonzero(differs)
     got, exact = widen(got[places]), exact[places]
+    if dtype.is_integer and expected.atol >= 1:
+        # The difference wraps, and is right when it is read as unsigned.
+        apart = (np.maximum(got, exact) - np.minimum(got, exact)).astype(UNSIGNED_BY_SIZE[dtype.size].numpy)
+        return Deviations(places, got, exact, np.full(places.size, expected.atol), apart > expected.atol)
     if dtype.kind != "float" or not places.size:
         return Deviations(places, got, exact, np.zeros(places.size), np.ones(places.size, bool))
     if expected.moved:
@@ -96,12 +105,14 @@ def deviations(expected: Expected, got: Array) -> Deviations:
         return np.broadcast_to(values, shape).reshape(-1)[places]
 
     scale = at_places(expected.scale())
-    right, allowed = _within_bound(dtype, got, exact, scale, expected.leeway(exact, scale))
+    right, allowed = _within_bound(dtype, got, exact, scale, expected.leeway(exact, scale) + expected.atol)
     # Terms that can overflow may give anything that is not finite, and have no bound if their scale overflows too.
     unbounded = np.isinf(scale) & np.isfinite(exact)
     doubtful = ~right & (scale > np.finfo(dtype.compute.numpy).max) & (unbounded | ~np.isfinite(got))
     if doubtful.any():
         right |= doubtful & at_places(expected.may_overflow())
+    if (lost := ~right & np.isinf(exact) & np.isnan(got)).any():
+        right |= lost & at_places(expected.may_vanish())
     return Deviations(places, got, exact, allowed, ~right)
 
 

@@ -35,6 +35,11 @@ class Family:
     suspects: list[Row] = field(default_factory=list)
     """Rows that are likely to be refused."""
     is_atb: bool = False
+    only_linked: bool = False
+    """Whether the checks pass more than a kernel need take, as NumPy's broadcasting does. Equal sizes then stay equal,
+    none is 0, and parameters keep to `values`."""
+    stated: Sequence[Row] = ()
+    """Rows that the table starts with, as they are."""
 
 
 def family_of(name: str) -> Family:

@@ -14,7 +14,7 @@ from opwright.tables.binding import Binding
 from opwright.tables.generation import edits
 from opwright.tables.generation.family import Family
 from opwright.tables.generation.large import enlarged
-from opwright.tables.mapping import find_operator
+from opwright.tables.mapping import find_golden, find_operator
 from opwright.tables.row import Bounds, InputTensor, Row
 from opwright.tables.writer import with_outputs
 
@@ -36,7 +36,8 @@ _STRICT = "ERROR_ANY"
 
 def rows_for_all(family: Family) -> int:
     """The fewest rows that have every combination of dtypes, the large rows and the usual share of refusals."""
-    return (len(family.combinations) + _MOST_LARGE_ROWS) * _ROWS_PER_REFUSAL // (_ROWS_PER_REFUSAL - 1) + 1
+    valid = len(family.combinations) + _MOST_LARGE_ROWS
+    return len(family.stated) + valid * _ROWS_PER_REFUSAL // (_ROWS_PER_REFUSAL - 1) + 1
 
 
 def large_rows_among(count: int) -> int:
@@ -46,11 +47,17 @@ def large_rows_among(count: int) -> int:
 def generate(
     family: Family, count: int, seed: int = 0, special: bool = True, large: int = 0
 ) -> Iterator[tuple[Row, str]]:
-    """`count` rows, with their names: ordinary ones, `large` large ones, and those that must be refused.
+    """`count` rows, with their names: stated, ordinary and `large` large ones, then those that must be refused.
 
     Every combination of dtypes has one before any has a second.
     """
-    walker = _Walker(family, random.Random(seed), special)
+    stated = [(with_outputs(row, _bound(row)[1]), "case") for row in family.stated[:count]]
+    walked = _walked(family, count - len(stated), _Walker(family, random.Random(seed), special), large)
+    for number, (row, kind) in enumerate(itertools.chain(stated, walked), 1):
+        yield replace(row, number=number), f"{row.operator}_{kind}_{number}"
+
+
+def _walked(family: Family, count: int, walker: "_Walker", large: int) -> Iterator[tuple[Row, str]]:
     groups = walker.rng.sample(family.combinations, len(family.combinations))
     refusals = count // _ROWS_PER_REFUSAL
     if count >= len(groups):
@@ -63,8 +70,7 @@ def generate(
         else:
             row, binding = walker.accepted(group, keep_dtypes=number <= len(groups))
         refused = walker.refused(row, binding) if number > valid else None
-        row, kind = refused or (with_outputs(replace(row, expected_error=None), binding), "case")
-        yield replace(row, number=number), f"{row.operator}_{kind}_{number}"
+        yield refused or (with_outputs(replace(row, expected_error=None), binding), "case")
 
 
 class _Walker:
@@ -77,21 +83,35 @@ class _Walker:
         # A combination's first row should compute something.
         steps = [_bound(rng.choice((_filled(samples) if keep_dtypes else []) or samples))]
         for _ in range(rng.randrange(1, 9)):
-            change = rng.choice((self._resize,) * 4 + (self._parameter,) * 3 + (self._size, self._rank, self._count))
-            if not keep_dtypes and rng.random() < 0.05 and not self.family.is_atb:
-                change = self._dtype
-            step = edits.repaired(change(steps[-1][0]))
+            step = self._linked_step(steps[-1][0]) if self.family.only_linked else self._step(steps[-1][0], keep_dtypes)
             if step and self._fits(*step, empty=not keep_dtypes):
                 steps.append(step)
         row, binding = next((step for step in steps[:0:-1] if _has_valid_data(*step)), steps[0])
         return self._with_data(row, binding, self.special), binding
+
+    def _step(self, row: Row, keep_dtypes: bool) -> tuple[Row, Binding] | None:
+        change = self.rng.choice((self._resize,) * 4 + (self._parameter,) * 3 + (self._size, self._rank, self._count))
+        if not keep_dtypes and self.rng.random() < 0.05 and not self.family.is_atb:
+            change = self._dtype
+        return edits.repaired(change(row))
+
+    def _linked_step(self, row: Row) -> tuple[Row, Binding] | None:
+        rng, values = self.rng, self.family.values
+        sizes = [size for shape in edits.shapes_of(row) for size in shape if size > 1]
+        if values and rng.random() < 0.3:
+            key = rng.choice(list(values))
+            rows = [edits.with_parameter(row, key, rng.choice(values[key]))]
+        else:
+            new = rng.choice(_SIZES[1:]) * rng.choice((1, 1, 1, 8))
+            rows = list(edits.linked(row, rng.choice(sizes), new)) if sizes else []
+        return next(filter(None, (edits.repaired(each) for each in rows if self._fits(each, None, empty=False))), None)
 
     def large(self, samples: list[Row], turn: int) -> tuple[Row, Binding]:
         samples = _filled(samples) or samples
         # Few axes are likelier, since then one can be long and another still be broad.
         ranks = [max((sum(size > 1 for size in spec.sizes) for spec in row.specs), default=0) for row in samples]
         weights = [(1 if rank > 1 else 0.05) / max(rank, 1) ** 2 for rank in ranks]
-        row, binding = enlarged(_bound(self.rng.choices(samples, weights)[0]), turn, self.rng, _has_valid_data)
+        row, binding = enlarged(_bound(self.rng.choices(samples, weights)[0]), turn, _has_valid_data)
         # One NaN in a long sum would hide any fault.
         return self._with_data(row, binding, special=False), binding
 
@@ -100,6 +120,8 @@ class _Walker:
         changes = {"dtype": self._dtype, "shape": self._size, "parameter": self._bad_parameter}
         changes |= {"declared": self._suspect, "rank": self._one_rank, "count": self._count}
         plain = replace(row, inputs=[InputTensor(tensor.spec, tensor.layout) for tensor in row.inputs])
+        if self.family.only_linked:  # Without its ranges, the data could be what is refused.
+            plain = row
         for fault in itertools.islice(self._faults, _MOST_TRIES // 4):
             if fault == "data":
                 if bad := self._bad_data(plain, binding):
@@ -113,8 +135,10 @@ class _Walker:
         return None
 
     def _fits(self, row: Row, binding: Binding | None, empty: bool) -> bool:
-        shapes = [spec.sizes for spec in (*row.specs, *(binding.outputs if binding else ()))]
-        if any(0 in shape for shape in shapes) and (self.family.is_atb or not empty):
+        shapes = [spec.sizes for spec in (*row.specs, *((*binding.outputs, *binding.scratch) if binding else ()))]
+        if any(0 in shape for shape in shapes) and (
+            self.family.is_atb or (binding and self.family.only_linked) or not empty
+        ):
             return False
         # An empty axis counts as 1, as the other sizes may still take memory.
         elements = sum(math.prod(size or 1 for size in shape) + 16 for shape in shapes)
@@ -129,6 +153,8 @@ class _Walker:
         own_floats = rng.random() < 0.6
 
         def tensor(position: int, given: InputTensor) -> InputTensor:
+            if given.bounds and self.family.only_linked:
+                return given
             dtype, drawn = given.spec.dtype, position in binding.draws
             drawn = drawn and (own_floats or dtype.kind != "float")
             bounds = None if drawn or dtype.kind == "bool" else integers if dtype.is_integer else floats
@@ -139,7 +165,8 @@ class _Walker:
             )
             return InputTensor(given.spec, given.layout, generator, bounds)
 
-        return replace(row, inputs=list(itertools.starmap(tensor, enumerate(row.inputs))))
+        varied = replace(row, inputs=list(itertools.starmap(tensor, enumerate(row.inputs))))
+        return row if self.family.only_linked and edits.data_fault(varied, binding) else varied
 
     def _bad_data(self, row: Row, binding: Binding) -> Row | None:
         """An input that holds just one value, and that the nearest to a valid one, so that any seed shows it."""
@@ -189,7 +216,7 @@ class _Walker:
     def _dtype(self, row: Row) -> Row:
         """Another dtype for one input, or for all that share its dtype."""
         dtypes = [spec.dtype for spec in row.specs]
-        if not dtypes:
+        if not dtypes or not self.family.other_dtypes:
             return row
         position, new = self.rng.randrange(len(dtypes)), self.rng.choice(self.family.other_dtypes)
         alike = dtypes[position] if self.rng.random() < 0.5 else None
@@ -268,6 +295,8 @@ def _error_subject(error: OpError, row: Row) -> str:
 
 
 def _is_input(name: str, row: Row) -> bool:
+    if golden := find_golden(row.operator):
+        return any(tensor.name == name for tensor in golden.definition.inputs)
     found = find_operator(row.operator)
     return not isinstance(found, Operation) and name.partition("[")[0] in declaration(found).inputs
 

@@ -1,7 +1,6 @@
 """Rows with one axis so long that a device must cut it into tiles, and share it among its cores."""
 
 import math
-import random
 from collections.abc import Callable
 
 from opwright.tables.binding import Binding
@@ -21,7 +20,7 @@ _MOST_FULL_TENSORS = 6
 _GROWTH = 8
 
 
-def enlarged(start: Step, turn: int, rng: random.Random, is_valid: Callable[[Row, Binding], bool]) -> Step:
+def enlarged(start: Step, turn: int, is_valid: Callable[[Row, Binding], bool]) -> Step:
     """The row, as near to the turn's length as it can be. Turns go through the axes from the last, then the lengths."""
     shapes = sorted(edits.shapes_of(start[0]), key=math.prod, reverse=True)
     sizes = list(dict.fromkeys(size for shape in shapes for size in shape[::-1] if size > 1)) or [1]
@@ -38,7 +37,7 @@ def enlarged(start: Step, turn: int, rng: random.Random, is_valid: Callable[[Row
                     return rounded
         return old
 
-    others, room = rng.sample([each for each in sizes if each != size], len(sizes) - 1), _MOST_ELEMENTS // length
+    others, room = [each for each in sizes if each != size], _MOST_ELEMENTS // length
     # First it passes all the others, so that none of them is taken for it.
     size = resize(size, _BREADTH + 1 if size <= _BREADTH else size)
     for place, other in enumerate(others):

@@ -9,7 +9,7 @@ from typing import Any
 
 from opwright.core.errors import OpError
 from opwright.tables.generation import edits
-from opwright.tables.mapping import is_atb
+from opwright.tables.mapping import find_golden, is_atb
 from opwright.tables.outcome import Outcome
 from opwright.tables.row import Row, StatedOutputs, parse_row
 from opwright.tables.runner import run_record
@@ -90,6 +90,8 @@ def _edited(row: Row) -> Iterator[Row]:
         for new in _lower(old, least=1):
             yield edits.resized(row, old, new)
             yield edits.resized(row, old, new, in_parameters=True)
+    if find_golden(row.operator):
+        return  # Any other change could lead to shapes that only NumPy takes.
     for axis in range(max(map(len, shapes), default=0)):
         yield from _without_axis(row, axis)
     for position in range(len(shapes)):

@@ -1,0 +1,7 @@
+REG_OP(RmsNorm)
+    .INPUT(x, TensorType({DT_FLOAT, DT_FLOAT16, DT_BF16}))
+    .INPUT(gamma, TensorType({DT_FLOAT, DT_FLOAT16, DT_BF16}))
+    .OUTPUT(y, TensorType({DT_FLOAT, DT_FLOAT16, DT_BF16}))
+    .OUTPUT(rstd, TensorType({DT_FLOAT}))
+    .ATTR(epsilon, Float, 1e-6)
+    .OP_END_FACTORY_REG(RmsNorm)
