@@ -66,6 +66,26 @@ def test_fused_unfused_and_reference_runs_agree(seed, dtype):
     np.testing.assert_allclose(fused.astype(float), reference.astype(float), rtol=0, atol=scale)
 
 
+@pytest.mark.parametrize(
+    "seed", [seed if seed in (8, 9, 17) else pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(22)]
+)
+def test_runs_on_dask_and_jax_agree(seed):
+    da, jax = pytest.importorskip("dask.array"), pytest.importorskip("jax")
+    graph, feeds = random_graph(seed, "float32")
+    wanted = [graph["y"], *graph.gradients("y", list(feeds))]
+    y, *gradients = expected = list(graph.run(feeds, wanted).values())
+
+    def check(found, expected):
+        for got, each in zip(found, expected, strict=True):
+            np.testing.assert_allclose(got, each, rtol=0, atol=1e-4 * (1 + abs(each).max()), strict=True)
+
+    for width in (COLUMNS, 25):
+        chunked = {name: da.from_array(array, (3, width)[-array.ndim :]) for name, array in feeds.items()}
+        check(da.compute(*graph.run(chunked, wanted).values()), expected)
+    found, pull_back = jax.vjp(lambda feeds: graph.run(feeds)["y"], jax.tree.map(jax.numpy.asarray, feeds))
+    check([found, *map(pull_back(np.ones_like(y))[0].get, feeds)], [y, *gradients])
+
+
 @pytest.mark.parametrize("seed", range(44))
 def test_gradients_match_finite_differences(seed):
     graph, feeds = random_graph(seed, "float64")

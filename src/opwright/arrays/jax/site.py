@@ -26,17 +26,16 @@ class Work:
     """A loop, as it runs on the buffers of JAX's arrays."""
 
     def __init__(
-        self, name: str, loop: Loop, owners: list[str], read: list[int], results: Sequence[Spec], makes_outputs: bool
+        self, name: str, loop: Loop, owners: list[str], read: list[int], results: Sequence[Spec], sized_by_data: bool
     ) -> None:
-        """With `makes_outputs`, its step returns new arrays."""
-        self.name, self.loop, self._results, self._makes_outputs = name, loop, results, makes_outputs
+        self.name, self.loop, self._results, self._sized_by_data = name, loop, results, sized_by_data
         self.owners = owners
         """For each operand, the input that it is or belongs to."""
         self.read = read
         """The operands that the loop reads, in its order."""
         self.outputs = [Spec(y.shape, jax.dtypes.canonicalize_dtype(y.dtype.numpy), y.name) for y in results]
         """As JAX holds them: in 32 bits, unless it is set to allow 64."""
-        self._direct = self.outputs == list(results) and not makes_outputs
+        self._direct = self.outputs == list(results) and not sized_by_data
 
     @cached_property
     def allocators(self) -> list[Callable[[], Array]]:
@@ -48,7 +47,7 @@ class Work:
         if self._direct:
             self.step(inputs, outputs)
             return
-        if self._makes_outputs:
+        if self._sized_by_data:
             results = self.step(inputs, ())
         else:
             self.step(inputs, results := [cpu.allocator(spec)() for spec in self._results])
@@ -88,11 +87,10 @@ class Site(Work):
         specs = [(name, spec) for name in self.operator.inputs for spec in specs_in(call.arguments[name])]
         places = {spec.name: place for place, (_, spec) in enumerate(specs)}
         owners, read = [name for name, _ in specs], [places[spec.name] for spec in loop.inputs]
-        makes_outputs = unsized.sized_by_data or self.operator.body is not None
-        super().__init__(self.operator.name, loop, owners, read, call.outputs, makes_outputs)
+        super().__init__(self.operator.name, loop, owners, read, call.outputs, unsized.sized_by_data)
 
     def _prepare(self, inputs: Sequence[Array]) -> Any:
-        return bodies().host_step(self.call, "cpu", False) if self.operator.body else super()._prepare(inputs)
+        return bodies().filling_step(self.call, inputs) if self.operator.body else super()._prepare(inputs)
 
     def __repr__(self) -> str:
         return f"{self.operator.name}({', '.join(f'{name}={value!r}' for name, value in self.attributes.items())})"

@@ -1,10 +1,12 @@
 """Running the bodies of composites, and their gradients. The folders below reach it as `registry.bodies()`."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from opwright.backends import Step
 from opwright.core.handlers import keep_plan, new_plan_cache
 from opwright.core.open_sizes import is_open
 from opwright.core.operator import Call, specs_in
@@ -19,6 +21,7 @@ from opwright.graph.running.devices import Device, host
 from opwright.graph.running.engines import engine_for
 from opwright.graph.running.program import Program
 from opwright.graph.running.runner import Runner
+from opwright.graph.running.schedule import schedule
 
 _backward_passes = new_plan_cache()
 
@@ -26,6 +29,29 @@ _backward_passes = new_plan_cache()
 def host_step(call: Call, backend: str, keeps_order: bool) -> Callable[..., tuple[Any, ...]]:
     """A function from the call's NumPy arrays, or their stand-ins, to a tuple of new outputs."""
     return _step(call, host(backend) if keeps_order else _with_dense_results(backend))
+
+
+def filling_step(call: Call, arrays: Sequence[Any]) -> Step:
+    """For NumPy arrays like these, and then the dense outputs. A body of one kernel writes those itself."""
+    inputs, outputs = composites.traced(call)
+    outputs = composites.without_composites(outputs)
+    kernels = schedule(outputs, inlines=True, streams=True, joins_rows=True)
+    if len(kernels) == 1 and kernels[0].loop and Counter(kernels[0].writes) == Counter(outputs):
+        (kernel,), places = kernels, {value: place for place, value in enumerate([*inputs, *outputs])}
+        constants = {each: each.known() for each in kernel.reads if each not in places}
+
+        def among(given: Sequence[Any], values: Sequence[Value]) -> list[Any]:
+            return [given[places[each]] if each in places else constants[each] for each in values]
+
+        step = host("cpu").prepare(kernels[0].loop, among(arrays, kernel.reads))
+        return lambda *given: step(*among(given, [*kernel.reads, *kernel.writes]))
+    program = Program(host("cpu"), inputs, outputs, fuse=True, fresh=False)
+
+    def copying(*given: Any) -> None:
+        for output, result in zip(given[len(inputs) :], program(given[: len(inputs)]), strict=True):
+            output[...] = result
+
+    return copying
 
 
 def card_step(call: Call, device: Any) -> Callable[..., tuple[Any, ...]]:

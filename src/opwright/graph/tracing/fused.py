@@ -203,10 +203,10 @@ class Fused(Wrapper, Generic[Parameters, Result]):
         if key not in cache.unfused:
             with closing(common_rules.CommonTrace(arguments)) as trace:
                 if traced := trace.run(self._function):
-                    sizes, inputs = _sizes_of(arguments.integers, arguments.arrays), [*arguments.arrays, *trace.outside]
-                    self._keep(cache, key, trace, traced, sizes)
+                    self._keep(cache, key, trace, traced, _sizes_of(arguments.integers, arguments.arrays))
+                inputs = [*arguments.arrays, *map(np.asarray, trace.outside)]
             if traced:
-                return traced.results(Runner.__call__, inputs, traced.admission(*sizes))
+                return traced.results(Runner.__call__, inputs, ())  # It has no symbols.
         result = plain()
         handlers.keep_plan(cache.unfused, key, True)  # Not after an error, which may have been the arguments' fault.
         return result

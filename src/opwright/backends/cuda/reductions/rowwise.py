@@ -33,7 +33,7 @@ from opwright.scalar.folds import bindings, given, variable
 
 # A program has 256 KiB of registers: a quarter for a row of one tensor, and half for those of all that it holds.
 _MOST_ROW_BYTES, _MOST_HELD_BYTES = 1 << 16, 1 << 17
-_MOST_THREADS, _LEAST_NEIGHBOURS, _ENOUGH_PROGRAMS = 512, 32, 512
+_MOST_THREADS, _LEAST_NEIGHBOURS, _ENOUGH_PROGRAMS = 512, 32, 256
 
 _SOURCE = """
 @triton.jit(do_not_specialize={unspecialised})
