@@ -186,7 +186,7 @@ def test_a_stored_sum_may_be_one_rounding_off_but_no_more(run, table, tmp_path):
 
 def test_files_alone_can_judge_an_operator_that_is_unknown_here(run, table, tmp_path):
     X.tofile(tmp_path / "x.bin")
-    row = NEGATIVE | {"OpName": "RopeOperation", "InTensorFile": "x.bin", "OutTensorFile": "x.bin"}
+    row = NEGATIVE | {"OpName": "AllReduceOperation", "InTensorFile": "x.bin", "OutTensorFile": "x.bin"}
     path = table(row | {"OutDType": "float", "OutShape": "3,2"})
     (folder,) = answered(path, tmp_path / "dump")
     np.nextafter(X, np.float32(9)).tofile(folder / "output0.bin")

@@ -83,7 +83,7 @@ REFUSED = [
 ]
 
 NOT_RUN = [
-    ({"OpName": "SelfAttentionOperation"}, "unsupported", "OpName"),
+    ({"OpName": "AllReduceOperation"}, "unsupported", "OpName"),
     ({"OpParam": '{"indexType": 1, "mode": 2}'}, "unsupported", "OpParam"),
     (call("Gather", "float;int32", "5,3;5,2", '{"batch_dims": 1}'), "unsupported", "OpParam"),
     (call("add", "float", "3", '{"x1": "one"}'), "unsupported", "OpParam"),
