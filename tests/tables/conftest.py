@@ -72,9 +72,10 @@ def run(tmp_path, use_kernels):
 
 @pytest.fixture
 def cases(tmp_path):
-    """Generate an operator's table."""
+    """Generate an operator's table. Large rows take long, so it has none unless asked. None leaves it open."""
 
-    def write(name, *options):
+    def write(name, *options, large=0):
+        options += () if large is None else ("--large", large)
         path = tmp_path / f"{name}.csv"
         arguments = ["cases", name, "--out", str(path), *map(str, options)]
         assert CliRunner().invoke(app, arguments, catch_exceptions=False).exit_code == 0

@@ -50,13 +50,15 @@ def total(terms, how):
     return np.add.accumulate(terms[..., ::-1] if how == "reversed" else terms, -1, terms.dtype)[..., -1]
 
 
-def reduce_sum(how, x, axis=None, keepdims=False, mean=False):
+def reduce_sum(how, x, axis=None, keepdims=False, skip_nan=False, mean=False):
     axes = range(x.ndim) if axis is None else [each % x.ndim for each in np.atleast_1d(axis).astype(int)]
     terms = x.astype(np.float64) if mean and not is_float(x) else widened(x, how)
     terms = np.moveaxis(terms, axes, range(-len(axes), 0))
     count = math.prod(x.shape[each] for each in axes)
-    sums = total(terms.reshape(*terms.shape[: x.ndim - len(axes)], count), how)
-    sums = sums / terms.dtype.type(count + (how == "off by one")) if mean else sums
+    terms = terms.reshape(*terms.shape[: x.ndim - len(axes)], count)
+    skipped = (terms != terms) & skip_nan
+    sums = total(np.where(skipped, 0, terms), how)
+    sums = sums / (count - skipped.sum(-1) + (how == "off by one")).astype(terms.dtype) if mean else sums
     return (np.expand_dims(sums, tuple(axes)) if keepdims else sums).astype(x.dtype if is_float(x) else terms.dtype)
 
 

@@ -19,7 +19,7 @@ def rows_of(path):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_generated_table_passes(name, cases, run):
-    ran = run(cases(name, "--count", 64 if name.endswith("Operation") else 16, "--large", 0), "--shrink", 0)
+    ran = run(cases(name, "--count", 64 if name.endswith("Operation") else 16), "--shrink", 0)
     assert ran.code == 0, ran.stdout
     assert any(not row["message"] for row in ran.rows)
 
@@ -28,16 +28,12 @@ def test_a_generated_table_passes(name, cases, run):
 def test_by_default_every_dtype_combination_computes_something(name, cases):
     operator = ow.declaration(getattr(ow, name))
     declared = {tuple(each[tensor] for tensor in operator.tensors) for each in operator.dtype_combinations()}
-    rows = [
-        row
-        for row in rows_of(cases(name, "--large", 0))
-        if not row.expected_error and all(spec.size for spec in row.specs)
-    ]
+    rows = [row for row in rows_of(cases(name)) if not row.expected_error and all(spec.size for spec in row.specs)]
     assert {(*(spec.dtype for spec in row.specs), *row.outputs.dtypes) for row in rows} == declared
 
 
 def test_a_table_has_edge_sizes_varied_attributes_and_every_kind_of_refusal(cases):
-    rows = rows_of(cases("index_add", "--count", 400, "--large", 0))
+    rows = rows_of(cases("index_add", "--count", 400))
     valid = [row for row in rows if not row.expected_error]
     assert [row.number for row in rows] == list(range(1, 401))
     assert {size for row in valid for spec in row.specs for size in spec.sizes} >= {0, 1, 15, 16, 17, 64, 65}
@@ -51,7 +47,7 @@ def test_a_table_has_edge_sizes_varied_attributes_and_every_kind_of_refusal(case
 
 
 def test_by_default_each_axis_crosses_tiles_and_cores(cases):
-    shapes = [row.specs[0].sizes for row in rows_of(cases("softmax")) if not row.expected_error]
+    shapes = [row.specs[0].sizes for row in rows_of(cases("softmax", large=None)) if not row.expected_error]
     large = [shape for shape in shapes if math.prod(shape) > 1 << 14]
     assert 8 <= len(large) <= 12 and 1 << 20 < max(map(math.prod, large)) <= 1_100_000
     assert max(shape[0] for shape in large) > 1 << 16 and max(shape[-1] for shape in large) > 1 << 16
@@ -60,7 +56,7 @@ def test_by_default_each_axis_crosses_tiles_and_cores(cases):
 
 @pytest.mark.parametrize("name", ["IndexAddOperation", "matmul", "compare_and_bitpack", "avg_pool1d_backward"])
 def test_large_rows_keep_their_shapes_linked_and_pass(name, cases, run):
-    path = cases(name, "--count", 2, "--large", 2)
+    path = cases(name, "--count", 2, large=2)
     assert max(size for row in rows_of(path) for spec in row.specs for size in spec.sizes) > 1 << 16
     assert run(path).statuses == ["passed"] * 2
 
@@ -82,7 +78,7 @@ def test_a_table_for_atb_has_no_empty_tensor_and_no_rank_0(cases):
 
 def test_the_seed_decides_the_table_and_without_out_it_is_printed(cases):
     text = cases("Unpack", "--count", 30).read_text()
-    assert CliRunner().invoke(app, ["cases", "Unpack", "--count", "30"]).stdout == text
+    assert CliRunner().invoke(app, ["cases", "Unpack", "--count", "30", "--large", "0"]).stdout == text
     assert cases("Unpack", "--count", 30, "--seed", 1).read_text() != text
 
 

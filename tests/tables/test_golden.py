@@ -82,7 +82,7 @@ FLAWS = {
 
 @pytest.mark.parametrize("op", FLAWS)
 def test_a_float32_kernel_passes_and_each_flawed_one_fails(op, cases):
-    path = cases(op, *options(*source_of(op)), "--count", 100, "--large", 0, *ROTATE * (op == "Rotate"))
+    path = cases(op, *options(*source_of(op)), "--count", 100, *ROTATE * (op == "Rotate"))
     found = golden_failures(path, op, FLAWS[op])
     assert found.pop(None) == []
     assert [flaw for flaw, rows in found.items() if not rows] == []
@@ -90,7 +90,7 @@ def test_a_float32_kernel_passes_and_each_flawed_one_fails(op, cases):
 
 
 def test_an_rms_norm_that_is_wrong_past_column_8192_is_caught(cases):
-    path = cases("RmsNorm", *options(*RMS_NORM), "--count", 48)
+    path = cases("RmsNorm", *options(*RMS_NORM), "--count", 48, large=None)
     found = golden_failures(path, "RmsNorm", ["first tile's mean", "first tile's gamma"])
     assert found.pop(None) == []
     assert all(rows and all(row.specs[1].size > 8192 for row, _ in rows) for rows in found.values())
@@ -119,7 +119,7 @@ def declared_swi_glu():
 
 
 def test_an_operator_that_is_declared_by_its_oracle_is_judged_alike(declared_swi_glu, cases):
-    found = failures(cases(declared_swi_glu, "--count", 100, "--large", 0), "SwiGlu", FLAWS["SwiGlu"])
+    found = failures(cases(declared_swi_glu, "--count", 100), "SwiGlu", FLAWS["SwiGlu"])
     assert found.pop(None) == [] and all(found.values())
 
 
@@ -148,7 +148,7 @@ def test_every_format_of_definition_gives_a_table(name, cases, tmp_path):
 
 
 def test_optional_inputs_dtype_attributes_and_ranges_are_varied_or_kept(cases):
-    rows = valid_rows(cases("LayerNorm", *options(*source_of("LayerNorm")), "--range", "gamma=2,3", "--large", 0))
+    rows = valid_rows(cases("LayerNorm", *options(*source_of("LayerNorm")), "--range", "gamma=2,3"))
     assert {(len(row.inputs), "gamma" in row.parameters) for row in rows} == {(3, 0), (2, 0), (2, 1), (1, 0)}
     assert {row.inputs[1].bounds for row in rows if len(row.inputs) == 3} == {(2, 3)}
     rows = valid_rows(cases("Positives", *options(*source_of("Positives")), "--count", 8))
@@ -159,7 +159,7 @@ def test_optional_inputs_dtype_attributes_and_ranges_are_varied_or_kept(cases):
 
 
 def test_sizes_in_a_ratio_change_together(cases):
-    rows = valid_rows(cases("Rotate", *options(*source_of("Rotate")), *ROTATE, "--count", 1, "--large", 1))
+    rows = valid_rows(cases("Rotate", *options(*source_of("Rotate")), *ROTATE, "--count", 1, large=1))
     assert rows[0].specs[0].sizes[-1] == 2 * rows[0].specs[1].sizes[-1] > 1 << 16
 
 

@@ -135,10 +135,11 @@ class _Walker:
         return None
 
     def _fits(self, row: Row, binding: Binding | None, empty: bool) -> bool:
-        shapes = [spec.sizes for spec in (*row.specs, *((*binding.outputs, *binding.scratch) if binding else ()))]
-        if any(0 in shape for shape in shapes) and (
-            self.family.is_atb or (binding and self.family.only_linked) or not empty
-        ):
+        family = self.family
+        # A golden function's outputs have their sizes only as scratch.
+        outputs = (binding.scratch if family.only_linked else binding.outputs) if binding else ()
+        shapes = [spec.sizes for spec in (*row.specs, *outputs)]
+        if any(0 in shape for shape in shapes) and (family.is_atb or family.only_linked or not empty):
             return False
         # An empty axis counts as 1, as the other sizes may still take memory.
         elements = sum(math.prod(size or 1 for size in shape) + 16 for shape in shapes)
