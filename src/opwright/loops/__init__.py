@@ -6,7 +6,7 @@ from opwright.loops.groups import GroupReduce, Scatter
 from opwright.loops.indexing import Gather, PutAlong, TakeAlong
 from opwright.loops.layout import NOWHERE, Box, Copy, Line, Stack, Track, Unstack
 from opwright.loops.loop import Loop
-from opwright.loops.pooling import WindowMax, WindowMean, Windows, WindowSpread
+from opwright.loops.pooling import WindowReduce, Windows, WindowSpread
 from opwright.loops.reductions import Reduce, Scan
 
 __all__ = [
@@ -26,8 +26,7 @@ __all__ = [
     "TakeAlong",
     "Track",
     "Unstack",
-    "WindowMax",
-    "WindowMean",
+    "WindowReduce",
     "WindowSpread",
     "Windows",
 ]

@@ -20,16 +20,7 @@ from opwright.loops.elementwise import Map, UnpackBits
 from opwright.loops.groups import GatherDot, GroupOrder, GroupReduce, GroupSoftmax, Scatter
 from opwright.loops.indexing import Gather, PutAlong, TakeAlong
 from opwright.loops.layout import Concat, Copy, Reshape, Split, Stack, Unstack
-from opwright.loops.pooling import (
-    WindowArgmax,
-    WindowLoop,
-    WindowMax,
-    WindowMean,
-    WindowPut,
-    Windows,
-    WindowSpread,
-    WindowTake,
-)
+from opwright.loops.pooling import WindowArgmax, WindowLoop, WindowPut, WindowReduce, Windows, WindowSpread, WindowTake
 from opwright.loops.products import MatrixProduct
 from opwright.loops.reductions import Combine, Reduce, Running, Scan, Softmax
 from opwright.loops.rowwise import RowWise, Stage, broadcast_extent, folded_extent, is_stage, size_of
@@ -440,15 +431,23 @@ def _check_windows(windows: Windows, *, needs_data: bool) -> None:
         raise ShapeError(f"window {empty}", "has no element", "at least one")
 
 
-@_checks(WindowMean, WindowSpread, WindowMax, WindowArgmax, WindowTake, WindowPut)
+@_checks(WindowReduce, WindowSpread, WindowArgmax, WindowTake, WindowPut)
 def _window(loop: WindowLoop, _: Written) -> Written:
     source, axis, end = loop.source, loop.axis, loop.axis + len(loop.windows)
-    _of_kind(_REAL if isinstance(loop, WindowMax | WindowArgmax) else _FLOATS, source)
+    _of_kind(_REAL if loop.maximises or isinstance(loop, WindowArgmax) else _FLOATS, source)
+    if isinstance(loop, WindowReduce):
+        _one_of("combine", loop.combine, ("mean", "maximum"))
+    if isinstance(loop, WindowReduce) and loop.skip_nan:
+        _of_kind(_FLOATS, source)
+        for windows in loop.windows:
+            _one_of(
+                "what windows that skip NaNs count", windows.counted, [(windows.left, windows.left + windows.width)]
+            )
     _one_of("the number of pooled axes", len(loop.windows), (1, 2))
     _from_front(axis, source)
     source.length(end - 1)
     for windows in loop.windows:
-        _check_windows(windows, needs_data=not isinstance(loop, WindowMean | WindowSpread))
+        _check_windows(windows, needs_data=not (loop.averages or isinstance(loop, WindowSpread)))
     before, after = source.sizes[:axis], source.sizes[end:]
     whole = *before, *(each.width for each in loop.windows), *after
     pooled = *before, *(each.count for each in loop.windows), *after

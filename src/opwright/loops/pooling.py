@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Literal, Self
 
 from opwright.core.errors import ShapeError
 from opwright.core.spec import Spec
@@ -138,21 +138,34 @@ class WindowLoop:
     def inner(self) -> int:
         return math.prod(self.source.sizes[self.axis + len(self.windows) :])
 
+    @property
+    def averages(self) -> bool:
+        return isinstance(self, WindowReduce) and self.combine == "mean"
 
-class WindowMean(WindowLoop):
-    """Each window's sum over its divisor, which is the product of its divisors on each axis."""
+    @property
+    def maximises(self) -> bool:
+        return isinstance(self, WindowReduce) and self.combine == "maximum"
+
+
+@dataclass(frozen=True)
+class WindowReduce(WindowLoop):
+    """Each window's largest element, or NaN if it has one; or its sum over the product of its axes' divisors."""
+
+    combine: Literal["mean", "maximum"]
+    skip_nan: bool = False
+    """Whether NaNs are left out, as pads that do not count are. A window with nothing else gives NaN."""
+
+    @property
+    def streamed(self) -> tuple[Spec, ...]:
+        return () if self.skip_nan else super().streamed
 
 
 class WindowSpread(WindowLoop):
-    """The transpose of `WindowMean`.
+    """The transpose of a `WindowReduce` to the mean.
 
     The source has a value for each window. Each position of the unpadded axes gets the sum, over the windows
     that hold it, of value over divisor.
     """
-
-
-class WindowMax(WindowLoop):
-    """Each window's largest element, or NaN if it has one."""
 
 
 class WindowArgmax(WindowLoop):

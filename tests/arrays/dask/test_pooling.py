@@ -34,3 +34,13 @@ def test_windows_of_every_form():
         ):
             check(rng, function, inputs, attributes | {"axis": 1}, most_cuts=4)
         tried += 1
+
+
+def test_windows_that_skip_nans():
+    rng = np.random.default_rng(0)
+    for ksize, dtype in ((2, "float32"), (17, "float32"), (25, "float16")):
+        x = rng.integers(-9, 9, (60, 3)).astype(dtype)
+        x[rng.random(x.shape) < [0.1, 0.6, 0.97]] = np.nan
+        attributes = {"ksize": ksize, "strides": 2, "pads": 1, "axis": 0, "skip_nan": True}
+        for function in (ow.avg_pool1d, ow.max_pool1d):
+            check(rng, function, [x], attributes, most_cuts=20)

@@ -50,3 +50,16 @@ def test_avg_pool2d():
     for sample in samples:
         arguments = sample.input, *sample.args[:5]  # Without `divisor_override`, which has no counterpart.
         assert_same(sample.input, avg_pool2d(*arguments), theirs(*arguments))
+
+
+def test_windows_that_skip_nans():
+    x = torch.tensor([2, torch.nan, 5, 1, torch.nan, torch.nan, -3, 4], dtype=torch.float64, requires_grad=True)
+    windows = x.unfold(0, 3, 1)
+    assert_same(x, ow.avg_pool1d(x, ksize=3, strides=1, skip_nan=True), windows.nanmean(1))
+    assert_same(x, ow.max_pool1d(x, ksize=3, strides=1, skip_nan=True), x.unfold(0, 3, 1).nan_to_num(-9).amax(1))
+
+
+def test_a_skipped_nan_loses_the_gradient_even_to_minus_infinity():
+    x = torch.tensor([torch.nan, -torch.inf, torch.nan, torch.nan], requires_grad=True)
+    ow.max_pool1d(x, ksize=2, skip_nan=True).sum().backward()
+    assert x.grad.tolist() == [0, 1, 0, 0]

@@ -19,16 +19,9 @@ from opwright.arrays.dask.chunks import Box, Grid, Span
 from opwright.arrays.dask.graph import Graph, Node, Source, in_groups, most_elements
 from opwright.core.dtypes import float64, int64
 from opwright.core.parameters import Array
-from opwright.loops.pooling import (
-    WindowArgmax,
-    WindowLoop,
-    WindowMax,
-    WindowMean,
-    WindowPut,
-    Windows,
-    WindowSpread,
-    WindowTake,
-)
+from opwright.core.spec import Spec
+from opwright.loops import skipping
+from opwright.loops.pooling import WindowArgmax, WindowLoop, WindowPut, WindowReduce, Windows, WindowSpread, WindowTake
 
 
 def _on_pooled_axes(loop: WindowLoop, change: Callable[[Windows, Any], Any], items: tuple[Any, ...]) -> Any:
@@ -81,7 +74,19 @@ def _parts(source: Source, box: Box) -> list[Box]:
 
 
 def _share(loop: WindowLoop, positions: Box, windows: Box, block: Array) -> Array:
-    return _run(loop, positions, windows, block if isinstance(loop, WindowMax) else blocks.converted(block, float64))
+    return _run(loop, positions, windows, block if loop.maximises else blocks.converted(block, float64))
+
+
+def _skipping_share(loop: WindowReduce, which: int, positions: Box, windows: Box, block: Array) -> Array:
+    """Of the numbers, or of the flags."""
+    making, plain = skipping.numbers_and_flags(replace(loop, source=blocks.spec(block)))[which]
+    return _share(plain, positions, windows, blocks.run(making, [block], block.shape, making.result.dtype))
+
+
+def _joined(loop: WindowReduce, numbers: Array, flags: Array) -> Array:
+    arrays = {"numbers": numbers, "flags": flags}
+    joining = skipping.joining(loop, *(Spec(each.shape, each.dtype, name) for name, each in arrays.items()))
+    return blocks.run(joining, [arrays[spec.name] for spec in joining.inputs], numbers.shape, loop.source.dtype)
 
 
 def _largest(*terms: Array) -> Array:
@@ -91,13 +96,13 @@ def _largest(*terms: Array) -> Array:
 
 
 def _of_shares(graph: Graph, loop: WindowLoop, shares: Sequence[Node]) -> Node:
-    combine = _largest if isinstance(loop, WindowMax) else blocks.total
+    combine = _largest if loop.maximises else blocks.total
     while len(shares) > 1:
         shares = [graph.task(combine, *group) for group in in_groups(shares)]
     return graph.task(blocks.converted, shares[0], loop.source.dtype)
 
 
-def reduced(graph: Graph, loop: WindowMean | WindowMax) -> list[da.Array]:
+def reduced(graph: Graph, loop: WindowReduce) -> list[da.Array]:
     source = graph.source(loop.source)
     long = _is_long(loop, source.grid)
     grid = _pooled_grid(loop, source.grid, long)
@@ -106,8 +111,16 @@ def reduced(graph: Graph, loop: WindowMean | WindowMax) -> list[da.Array]:
         reach = _on_pooled_axes(loop, _reach, box)
         if not long:
             return graph.task(_run, loop, reach, box, source.read(reach))
-        shares = [graph.task(_share, loop, part, box, source.read(part)) for part in _parts(source, reach)]
-        return _of_shares(graph, loop, shares)
+        parts = [(part, source.read(part)) for part in _parts(source, reach)]
+        if not loop.skip_nan:
+            return _of_shares(graph, loop, [graph.task(_share, loop, part, box, read) for part, read in parts])
+        pooled = [
+            _of_shares(
+                graph, plain, [graph.task(_skipping_share, loop, which, part, box, read) for part, read in parts]
+            )
+            for which, (_, plain) in enumerate(skipping.numbers_and_flags(loop))
+        ]
+        return graph.task(_joined, loop, *pooled)
 
     return graph.results(grid, [block(box) for box in chunks.boxes(grid)])
 
@@ -169,11 +182,4 @@ def put(graph: Graph, loop: WindowPut) -> list[da.Array]:
     return graph.results(source.grid, [block(box) for box in chunks.boxes(source.grid)])
 
 
-LOOPS = {
-    WindowMean: reduced,
-    WindowMax: reduced,
-    WindowSpread: spread,
-    WindowArgmax: choose,
-    WindowTake: choose,
-    WindowPut: put,
-}
+LOOPS = {WindowReduce: reduced, WindowSpread: spread, WindowArgmax: choose, WindowTake: choose, WindowPut: put}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opwright.core.parameters import Array
-from opwright.loops.pooling import WindowArgmax, WindowLoop, WindowMax, WindowMean, WindowPut, WindowSpread, WindowTake
+from opwright.loops.pooling import WindowArgmax, WindowLoop, WindowPut, WindowReduce, WindowSpread, WindowTake
 
 
 def _axes(loop: WindowLoop) -> tuple[int, ...]:
@@ -25,10 +25,16 @@ def _each_window(loop: WindowLoop) -> Iterator[tuple[Any, Any, int]]:
         yield (*lead, *(slice(number, number + 1) for number in numbers)), (*lead, *elements), divisor
 
 
-def _mean(loop: WindowMean, source: Array, out: Array) -> None:
-    values = source.astype(np.float64)
+def _reduce(loop: WindowReduce, source: Array, out: Array) -> None:
+    values = source.astype(np.float64 if loop.averages else loop.source.dtype.compute.numpy)
     for window, elements, divisor in _each_window(loop):
-        out[window] = values[elements].sum(_axes(loop), keepdims=True) / float(divisor)
+        terms, axes = values[elements], _axes(loop)
+        if loop.maximises:
+            out[window] = (np.fmax if loop.skip_nan else np.maximum).reduce(terms, axes, keepdims=True)
+        elif loop.skip_nan:
+            out[window] = np.nansum(terms, axes, keepdims=True) / np.sum(terms == terms, axes, keepdims=True)
+        else:
+            out[window] = terms.sum(axes, keepdims=True) / float(divisor)
 
 
 def _spread(loop: WindowSpread, source: Array, out: Array) -> None:
@@ -37,12 +43,6 @@ def _spread(loop: WindowSpread, source: Array, out: Array) -> None:
     for window, elements, divisor in _each_window(loop):
         sums[elements] += values[window] / float(divisor)
     out[...] = sums
-
-
-def _max(loop: WindowMax, source: Array, out: Array) -> None:
-    values = source.astype(loop.source.dtype.compute.numpy)
-    for window, elements, _ in _each_window(loop):
-        out[window] = values[elements].max(_axes(loop), keepdims=True)
 
 
 def _flat(loop: WindowLoop, array: Array) -> Array:
@@ -75,11 +75,4 @@ def _put(loop: WindowPut, source: Array, values: Array, out: Array) -> None:
     out[...] = sums.reshape(out.shape)
 
 
-LOOPS = {
-    WindowMean: _mean,
-    WindowSpread: _spread,
-    WindowMax: _max,
-    WindowArgmax: _argmax,
-    WindowTake: _take,
-    WindowPut: _put,
-}
+LOOPS = {WindowReduce: _reduce, WindowSpread: _spread, WindowArgmax: _argmax, WindowTake: _take, WindowPut: _put}

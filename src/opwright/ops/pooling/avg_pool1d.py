@@ -9,27 +9,56 @@ from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
-from opwright.loops.pooling import WindowMean
+from opwright.core.registry import ow
+from opwright.core.spec import Shape, Spec
+from opwright.core.transforms import Chosen, Widened
+from opwright.loops.pooling import WindowReduce
 from opwright.ops.gradients import Zeros
 from opwright.ops.pooling import oracles
 from opwright.ops.pooling.avg_pool1d_backward import avg_pool1d_backward
 from opwright.ops.pooling.shared import Ends, along_one
+from opwright.ops.reductions.shared import taken, without_nans
 
 T = DTypeVar("floats")
 
 
-def _gradient(grad: Any, call: Call, zeros: Zeros, **attributes: Any) -> Any:
+def _shape(x: Spec, skip_nan: bool, **given: Any) -> Shape:
+    if skip_nan and given["count_include_pad"]:
+        raise ShapeError("count_include_pad", "is True", "False, since `skip_nan` counts only the numbers in x")
+    return along_one(**given).pooled(x)
+
+
+def _oracle(x: Array, skip_nan: bool, call: Call, **given: Any) -> Array:
+    pooling, counted = along_one(**given), taken(x, skip_nan)
+    means = oracles.means(np.where(counted, x, 0), pooling)
+    return means / oracles.means(counted.astype(float), pooling) if skip_nan else means
+
+
+def _error_scale(x: Array, skip_nan: bool, call: Call, **given: Any) -> Array:
+    pooling, counted = along_one(**given), taken(x, skip_nan)
+    scale = oracles.mean_error_scale(np.where(counted, x, 0), pooling)
+    return 2 * scale / oracles.means(counted.astype(float), pooling) if skip_nan else scale
+
+
+def _gradient(grad: Any, call: Call, zeros: Zeros, skip_nan: bool, **attributes: Any) -> Any:
     return avg_pool1d_backward(grad, zeros(call.arguments["x"]), **attributes)
+
+
+def _skipping_gradient(grad: Any, x: Any, call: Call, skip_nan: bool, **attributes: Any) -> Any:
+    flags = ow.astype(ow.equal(x, x), dtype=call.outputs[0].dtype.name)
+    present = avg_pool1d(flags, **attributes)
+    shares = ow.divide(grad, ow.where(ow.equal(present, 0), 1, present))
+    return without_nans(avg_pool1d_backward(shares, flags, **attributes), x, skip_nan)
 
 
 @operator(
     inputs={"x": T},
     outputs={"y": T},
-    shape=lambda x, **given: along_one(**given).pooled(x),
-    lower=lambda x, y, **given: WindowMean(x, *along_one(**given).over(x)),
-    oracle=lambda x, call, **given: oracles.means(x, along_one(**given)),
-    error_scale=lambda x, call, **given: oracles.mean_error_scale(x, along_one(**given)),
-    gradients={"x": _gradient},
+    shape=_shape,
+    lower=lambda x, y, skip_nan, **given: WindowReduce(x, *along_one(**given).over(x), "mean", skip_nan),
+    oracle=_oracle,
+    error_scale=_error_scale,
+    gradients={"x": Chosen(lambda skip_nan: Widened(_skipping_gradient) if skip_nan else _gradient)},
     batched=["x"],
     cases=[
         example([1.0, 3.0, 5.0, 7.0], ksize=2, gives=[2, 6]),
@@ -42,6 +71,8 @@ def _gradient(grad: Any, call: Call, zeros: Zeros, **attributes: Any) -> Any:
         case((41, 3), ksize=4, pads=(5, 2), count_include_pad=True, axis=0),
         case((900,), ksize=100, strides=40),
         case((300,), ksize=70, strides=1),
+        example([1.0, np.nan, np.nan, 2.0, 4.0], ksize=2, strides=1, skip_nan=True, gives=[1, np.nan, 2, 3]),
+        refused([1.0, 2.0], ksize=2, count_include_pad=True, skip_nan=True, raises=ShapeError),
         refused([1, 2], ksize=2, raises=DTypeError),
         refused([1.0, 2.0], ksize=3, raises=ShapeError),
         refused([1.0, 2.0], ksize=0, raises=ShapeError),
@@ -59,6 +90,7 @@ def avg_pool1d(
     ceil_mode: bool = False,
     count_include_pad: bool = False,
     axis: int = -1,
+    skip_nan: bool = False,
     out: Array | None = None,
 ) -> Array:
     """Average the windows along `axis`: each window's sum over its divisor.
@@ -70,5 +102,6 @@ def avg_pool1d(
     lie d apart, so that (k - 1) d + 1 takes the place of k above.
 
     A NaN, an infinity or a huge value affects only the windows that hold it, and the time per output does
-    not grow with `ksize` at stride 1.
+    not grow with `ksize` at stride 1. `skip_nan` averages the elements that are not NaN, and gives NaN where
+    there are none. It does not go with `count_include_pad`.
     """

@@ -7,7 +7,7 @@ from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
-from opwright.loops.pooling import WindowMean
+from opwright.loops.pooling import WindowReduce
 from opwright.ops.gradients import Zeros
 from opwright.ops.pooling import oracles
 from opwright.ops.pooling.avg_pool2d_backward import avg_pool2d_backward
@@ -24,7 +24,7 @@ def _gradient(grad: Any, call: Call, zeros: Zeros, **attributes: Any) -> Any:
     inputs={"x": T},
     outputs={"y": T},
     shape=lambda x, **given: along_two(**given).pooled(x),
-    lower=lambda x, y, **given: WindowMean(x, *along_two(**given).over(x)),
+    lower=lambda x, y, **given: WindowReduce(x, *along_two(**given).over(x), "mean"),
     oracle=lambda x, call, **given: oracles.means(x, along_two(**given)),
     error_scale=lambda x, call, **given: oracles.mean_error_scale(x, along_two(**given)),
     gradients={"x": _gradient},

@@ -6,7 +6,7 @@ from opwright.core.cases import case, example, refused
 from opwright.core.errors import ShapeError
 from opwright.core.function import operator
 from opwright.core.parameters import Array, DTypeVar
-from opwright.loops.pooling import WindowMax
+from opwright.loops.pooling import WindowReduce
 from opwright.ops.pooling import oracles
 from opwright.ops.pooling.max_pool_backward import max_pool_backward
 from opwright.ops.pooling.shared import LAST_POOLED_AXIS, Format, Pads, Pair, along_two
@@ -22,7 +22,7 @@ def _gradient(grad: Any, x: Any, format: str, **attributes: Any) -> Any:
     inputs={"x": T},
     outputs={"y": T},
     shape=lambda x, **given: along_two(**given).pooled(x),
-    lower=lambda x, y, **given: WindowMax(x, *along_two(**given).over(x)),
+    lower=lambda x, y, **given: WindowReduce(x, *along_two(**given).over(x), "maximum"),
     oracle=lambda x, call, **given: oracles.maxima(x, along_two(**given)),
     gradients={"x": _gradient},
     batched=["x"],

@@ -83,11 +83,12 @@ def spread_error_scale(dy: Array, x: Array, pooling: Pooling) -> Array:
     return roundings * spread(abs(dy), x, pooling)
 
 
-def maxima(x: Array, pooling: Pooling) -> Array:
+def maxima(x: Array, pooling: Pooling, skip_nan: bool = False) -> Array:
     lowest = -np.inf if x.dtype.kind == "f" else False if x.dtype == bool else np.iinfo(x.dtype).min
+    larger, lowest = (np.fmax, np.nan) if skip_nan and x.dtype.kind == "f" else (np.maximum, lowest)
     for along in oracle_axes(x.shape, pooling):
         rows = x.swapaxes(along.axis, -1)
-        x = _folded(np.maximum, lowest, rows, *along.between(0, along.width), along.dilation).swapaxes(along.axis, -1)
+        x = _folded(larger, lowest, rows, *along.between(0, along.width), along.dilation).swapaxes(along.axis, -1)
     return x
 
 

@@ -10,7 +10,7 @@ A *plane* is the pooled axes of one item, and a *tap* is one element of a window
 | `WindowSpread` | Otherwise | `separable.prepare_spread` | `spread_kernel.spread` |
 | `WindowArgmax`, `WindowTake`, `WindowPut` | Otherwise | `separable.prepare_argmax` | `argmax_kernel.argmax` |
 
-`avg_pool*` lower to `WindowMean`, their gradients to `WindowSpread`, and `max_pool1d` and `max_pool2d` to `WindowMax`.
+`avg_pool*`, `max_pool1d` and `max_pool2d` lower to `WindowReduce`, and the gradients of averages to `WindowSpread`.
 `max_pool_indices`, `max_pool_take` and `max_pool_backward` lower to the three loops of the last row.
 
 The last three kernels share a vertical pass, in `separable_kernel.py`, and a horizontal one, in `lines_kernel.py`.

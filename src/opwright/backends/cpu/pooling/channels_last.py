@@ -26,7 +26,7 @@ from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.core.symbols import greater
 from opwright.loops.layout import Reshape
-from opwright.loops.pooling import WindowLoop, Windows
+from opwright.loops.pooling import WindowLoop, WindowReduce, Windows
 
 Prepare = Callable[[WindowLoop, Sequence[Meta]], Step]
 Cut = tuple[int | slice, ...]
@@ -41,6 +41,11 @@ def _has_channels_last(loop: WindowLoop, x: Meta) -> bool:
     return grain is not None and grain.pitch * loop.outer == x.size and grain.lines >= PLANES
 
 
+def _maker_of(loop: WindowLoop) -> Callable[..., WindowLoop]:
+    """From tensors, an axis and windows, to a loop that does the same."""
+    return partial(WindowReduce, combine=loop.combine) if isinstance(loop, WindowReduce) else type(loop)
+
+
 def _transposing_first(prepare: Prepare, loop: WindowLoop, inputs: Sequence[Meta], marked: Sequence[bool]) -> Step:
     """The step that makes dense copies of the marked inputs, and pools those."""
     specs = [Spec(x.shape, loop.source.dtype) for x in inputs]
@@ -51,7 +56,7 @@ def _transposing_first(prepare: Prepare, loop: WindowLoop, inputs: Sequence[Meta
     }
     models = [Meta(x.shape, loop.source.dtype.numpy) if place in copies else x for place, x in enumerate(inputs)]
     axis = loop.axis + inputs[0].ndim - len(loop.source.sizes)
-    pool = prepare(type(loop)(specs[0], axis, loop.windows, *specs[1:]), models)
+    pool = prepare(_maker_of(loop)(specs[0], axis, loop.windows, *specs[1:]), models)
 
     def step(*arrays: Array) -> None:
         dense = list(arrays)
@@ -81,7 +86,7 @@ def _cuts(loop: WindowLoop) -> list[Cut]:
 
 def _in_parts(prepare: Prepare, loop: WindowLoop, marked: Sequence[bool]) -> Step:
     """The parts are many and long, so Python cuts and plans them in each call."""
-    kind, axis, dtype, context = type(loop), loop.axis, loop.source.dtype, copy_context()
+    kind, axis, dtype, context = _maker_of(loop), loop.axis, loop.source.dtype, copy_context()
 
     def run(windows: Sequence[Any], *arrays: Array) -> None:
         source, *values = (Spec(x.shape, dtype) for x in arrays[:-1])

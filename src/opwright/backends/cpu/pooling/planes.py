@@ -13,25 +13,9 @@ from opwright.backends.cpu.sum_order import POOLING_CHAIN
 from opwright.backends.meta import Meta
 from opwright.core.dtypes import BY_NAME, DType, float16, float64
 from opwright.core.symbols import greater, lesser
-from opwright.loops.pooling import (
-    WindowArgmax,
-    WindowLoop,
-    WindowMax,
-    WindowMean,
-    WindowPut,
-    Windows,
-    WindowSpread,
-    WindowTake,
-)
+from opwright.loops.pooling import WindowArgmax, WindowLoop, WindowPut, Windows, WindowSpread, WindowTake
 
-TASKS: dict[type, str] = {
-    WindowMean: "mean",
-    WindowMax: "max",
-    WindowSpread: "spread",
-    WindowArgmax: "locate",
-    WindowTake: "take",
-    WindowPut: "put",
-}
+_TASKS = {WindowSpread: "spread", WindowArgmax: "locate", WindowTake: "take", WindowPut: "put"}
 LANES = 32
 """The totals that a pass along a line holds at once."""
 ROWS_AT_ONCE = 8
@@ -117,10 +101,14 @@ def code_of(dtype: DType) -> int:
     return 2 * dtype.max_exponent + 1 << dtype.precision - 1
 
 
+def task_of(loop: WindowLoop) -> str:
+    return "mean" if loop.averages else "max" if loop.maximises else _TASKS[type(loop)]
+
+
 def kernel_type(loop: WindowLoop) -> DType:
     """Loops that only order their elements share a kernel among the types that `code_of` tells apart."""
     dtype = loop.source.dtype
-    if isinstance(loop, WindowMean | WindowSpread | WindowPut):
+    if loop.averages or isinstance(loop, WindowSpread | WindowPut):
         return dtype
     return signed_like(dtype) if dtype.kind != "float" else float16 if dtype.size == 2 else dtype
 

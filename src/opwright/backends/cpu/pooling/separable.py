@@ -17,7 +17,6 @@ from opwright.backends.cpu.machine import PREFETCH_BYTES
 from opwright.backends.cpu.pooling.planes import (
     LANES,
     ROWS_AT_ONCE,
-    TASKS,
     Axis,
     Counted,
     Planes,
@@ -30,6 +29,7 @@ from opwright.backends.cpu.pooling.planes import (
     signed_like,
     source_of,
     sums_type,
+    task_of,
 )
 from opwright.backends.cpu.runtime.jobs import ceil_div, job, round_up, should_stream
 from opwright.backends.cpu.runtime.words import Address
@@ -37,7 +37,7 @@ from opwright.backends.cpu.sum_order import POOLING_LINE_CHAIN, POOLING_TILE_BYT
 from opwright.backends.meta import Meta
 from opwright.core.dtypes import DType, float32, int64
 from opwright.core.symbols import greater, lesser
-from opwright.loops.pooling import WindowLoop, WindowMax, WindowMean, WindowPut, Windows
+from opwright.loops.pooling import WindowLoop, WindowPut, WindowReduce, Windows
 
 INT128 = DType("int128", "int", 16)
 """For kernels alone: no tensor has it."""
@@ -283,10 +283,10 @@ class PoolSizes(NamedTuple):
     streaming: int
 
 
-def prepare_pool(loop: WindowMean | WindowMax, planes: Planes, x: Meta) -> Step:
+def prepare_pool(loop: WindowReduce, planes: Planes, x: Meta) -> Step:
     (outer, down, across, inner), dtype = planes, loop.source.dtype
     totals = signed_like(dtype)
-    if isinstance(loop, WindowMean):
+    if loop.averages:
         totals = _sums_type(dtype, lesser(down.size, down.width), lesser(across.size, across.width))
     room = POOLING_TILE_BYTES // totals.size
     sizes, method = _tiled(planes, _source(loop, planes, x), dtype.size, totals, room=room)
@@ -463,7 +463,7 @@ def prepare_argmax(loop: WindowLoop, planes: Planes, inputs: Sequence[Meta]) -> 
     copies_region = sums != dtype if sums else values_layout is not None
     region_bytes = sizes.tile.planes * regions.part_length * regions.unit * (sums or dtype.compute).size
     return job(
-        Variant("pooling.argmax_kernel.argmax", (TASKS[type(loop)], kernel_type(loop), totals, sums, method)),
+        Variant("pooling.argmax_kernel.argmax", (task_of(loop), kernel_type(loop), totals, sums, method)),
         ArgmaxSizes(
             passes=sizes,
             regions=regions,

@@ -12,7 +12,6 @@ from opwright.backends import Step
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.layout.strided import layout_of
 from opwright.backends.cpu.pooling.planes import (
-    TASKS,
     Axis,
     Counted,
     axis_of,
@@ -20,13 +19,14 @@ from opwright.backends.cpu.pooling.planes import (
     counted_of,
     kernel_type,
     most_holders,
+    task_of,
 )
 from opwright.backends.cpu.runtime.jobs import ceil_div, job, round_up, should_stream
 from opwright.backends.cpu.runtime.words import Address
 from opwright.backends.cpu.sum_order import POOLING_CHAIN
 from opwright.backends.meta import Meta
 from opwright.core.symbols import greater, lesser
-from opwright.loops.pooling import WindowArgmax, WindowLoop, WindowMax, WindowMean, WindowPut, Windows, WindowSpread
+from opwright.loops.pooling import WindowArgmax, WindowLoop, WindowPut, WindowReduce, Windows, WindowSpread
 
 PLANES = 8
 """The fewest that this strategy takes, and how many it transposes at once."""
@@ -69,7 +69,7 @@ def suits(loop: WindowLoop) -> bool:
     if loop.inner != 1 or not 0 < elements <= _MOST_ELEMENTS or loop.outer < PLANES:
         return False
     # The other kernels run along rows of results, or along whole windows.
-    if isinstance(loop, WindowMean | WindowMax) and (across.count > 5 or across.size >= 7):
+    if isinstance(loop, WindowReduce) and (across.count > 5 or across.size >= 7):
         return False
     if isinstance(loop, WindowSpread) and across.width >= 24:
         return False
@@ -79,7 +79,7 @@ def suits(loop: WindowLoop) -> bool:
     if isinstance(loop, WindowSpread | WindowPut):
         is_global = all(each.count == 1 for each in loop.windows)
         return not is_global and math.prod(map(most_holders, loop.windows)) <= POOLING_CHAIN
-    return not isinstance(loop, WindowMean) or math.prod(each.size for each in loop.windows) <= POOLING_CHAIN
+    return not loop.averages or math.prod(each.size for each in loop.windows) <= POOLING_CHAIN
 
 
 def prepare(loop: WindowLoop, inputs: Sequence[Meta]) -> Step:
@@ -101,7 +101,7 @@ def prepare(loop: WindowLoop, inputs: Sequence[Meta]) -> Step:
     )
     source, values, *_ = *(Input(layout_of(x), x.size // loop.outer) for x in inputs), Input(None, 0)
     return job(
-        Variant("pooling.small_planes_kernel.pool", (TASKS[type(loop)], kernel_type(loop))),
+        Variant("pooling.small_planes_kernel.pool", (task_of(loop), kernel_type(loop))),
         Sizes(
             source=source,
             values=values,

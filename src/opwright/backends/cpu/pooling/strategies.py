@@ -1,26 +1,29 @@
 """Choosing the strategy for each pooling loop."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from opwright.backends import Step
+from opwright.backends import Step, cpu
 from opwright.backends.cpu.pooling import separable, small_planes, unrolled
 from opwright.backends.cpu.pooling.channels_last import with_channels_last
-from opwright.backends.cpu.pooling.planes import TASKS, on_one_axis, planes_of
+from opwright.backends.cpu.pooling.planes import on_one_axis, planes_of
 from opwright.backends.meta import Meta
-from opwright.loops.pooling import WindowLoop, WindowMax, WindowMean, WindowSpread
+from opwright.backends.skipping import skipping_nans
+from opwright.core.parameters import Array
+from opwright.core.spec import Spec
+from opwright.loops.pooling import WindowArgmax, WindowLoop, WindowPut, WindowReduce, WindowSpread, WindowTake
 
 
 def _prepare(loop: WindowLoop, inputs: Sequence[Meta]) -> Step:
     lengths = [each.width if isinstance(loop, WindowSpread) else each.count for each in loop.windows]
     has_no_result = not all((loop.outer, *lengths, loop.inner))
-    if has_no_result or not (loop.source.size or isinstance(loop, WindowMean | WindowMax | WindowSpread)):
+    if has_no_result or not (loop.source.size or isinstance(loop, WindowReduce | WindowSpread)):
         return lambda *arrays: None
     if small_planes.suits(loop):
         return small_planes.prepare(loop, inputs)
     planes = planes_of(loop)
     if isinstance(loop, WindowSpread):
         return separable.prepare_spread(loop, planes, inputs[0])
-    if not isinstance(loop, WindowMean | WindowMax):
+    if not isinstance(loop, WindowReduce):
         return separable.prepare_argmax(loop, planes, inputs)
     if form := unrolled.form_for(loop, planes):
         return unrolled.prepare(loop, planes, form, inputs[0])
@@ -29,10 +32,29 @@ def _prepare(loop: WindowLoop, inputs: Sequence[Meta]) -> Step:
 
 def _order_is_fixed(loop: WindowLoop) -> bool:
     """Maxima have none. Unrolled sums go down and then across, whatever their lanes are."""
-    if not isinstance(loop, WindowMean) or small_planes.suits(loop):
-        return isinstance(loop, WindowMax)
+    if isinstance(loop, WindowReduce) and loop.skip_nan:
+        return False
+    if not loop.averages or small_planes.suits(loop):
+        return loop.maximises
     form = unrolled.form_for(loop, planes_of(loop))
     return form is not None and form.method != "dots" and (len(loop.windows) == 1 or on_one_axis(loop) is None)
 
 
-LOOPS = dict.fromkeys(TASKS, with_channels_last(_prepare, _order_is_fixed))
+_PLAIN = with_channels_last(_prepare, _order_is_fixed)
+
+
+def _allocator(spec: Spec) -> Callable[[Array], Array]:
+    new = cpu.allocator(spec)
+    return lambda source: new()
+
+
+def _prepare_reduce(loop: WindowReduce, inputs: Sequence[Meta], out: Meta | None) -> Step:
+    if not loop.skip_nan:
+        return _PLAIN.prepare(loop, inputs, out)
+    return skipping_nans(loop, inputs[0], lambda stage, metas: cpu.prepare(stage, metas, None), _allocator)
+
+
+LOOPS = {
+    WindowReduce: _PLAIN._replace(prepare=_prepare_reduce),
+    **dict.fromkeys((WindowSpread, WindowArgmax, WindowTake, WindowPut), _PLAIN),
+}

@@ -28,7 +28,7 @@ from opwright.backends.meta import Meta
 from opwright.core.dtypes import DType
 from opwright.core.parameters import Array
 from opwright.core.symbols import greater, lesser
-from opwright.loops.pooling import WindowMax, WindowMean, Windows
+from opwright.loops.pooling import WindowReduce, Windows
 
 PIXELS = 4
 """How many windows of few columns go together."""
@@ -99,10 +99,10 @@ def _lanes(run: int, most: int) -> int:
     return lanes // 2 if wastes_much else lanes
 
 
-def form_for(loop: WindowMean | WindowMax, planes: Planes) -> Form | None:
+def form_for(loop: WindowReduce, planes: Planes) -> Form | None:
     """None if the windows are too large."""
     (_, down, across, inner), dtype = planes, loop.source.dtype
-    widest = 64 // (dtype.compute if isinstance(loop, WindowMean) else dtype).size
+    widest = 64 // (dtype.compute if loop.averages else dtype).size
 
     def form(method: str, lanes: int, taps: int = across.size, stride: int = 1) -> Form:
         return Form(
@@ -139,8 +139,8 @@ def _padding_row(dtype: DType, means: bool) -> Array:
     return np.full(_LONGEST_EXTENT, -np.inf if dtype.kind == "float" else dtype.limits[0], dtype.numpy)
 
 
-def prepare(loop: WindowMean | WindowMax, planes: Planes, form: Form, x: Meta) -> Step:
-    (outer, down, across, inner), dtype, means = planes, loop.source.dtype, isinstance(loop, WindowMean)
+def prepare(loop: WindowReduce, planes: Planes, form: Form, x: Meta) -> Step:
+    (outer, down, across, inner), dtype, means = planes, loop.source.dtype, loop.averages
     source = source_of(x, dtype, planes=outer, height=down.width, width=across.width, inner=inner)
     advance, lines = across.stride * inner, outer * down.count
     windows = evened(across.count, _LINE_ELEMENTS // advance, 64 if inner < 8 else 1)

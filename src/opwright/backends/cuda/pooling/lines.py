@@ -22,7 +22,7 @@ from opwright.backends.cuda.runtime.tensors import Tensor, new_tensor, zero
 from opwright.backends.cuda.runtime.tuning import tile
 from opwright.backends.meta import Meta
 from opwright.core.symbols import greater, lesser
-from opwright.loops.pooling import WindowLoop, WindowMax, Windows
+from opwright.loops.pooling import WindowLoop, Windows
 
 _GROUP = 8
 _MOST_OVERLAP = 8
@@ -65,7 +65,7 @@ _Stage = Callable[[Tensor, Tensor | None, Tensor], None]
 class _Planner:
     def __init__(self, loop: WindowLoop) -> None:
         self.outer, _, self.inner = loop.source.around(loop.axis)
-        self.maxima = isinstance(loop, WindowMax)
+        self.maxima = loop.maximises
         self.compute = loop.source.dtype.compute
 
     def arguments(self, source: _Source) -> tuple[object, ...]:
@@ -151,7 +151,7 @@ def prepare_totals(loop: WindowLoop, source: Meta) -> Step:
         return lambda source, out: zero(out)  # Windows may lie in the pads of an empty axis.
     (windows,) = loop.windows
     spans = _Spans(-windows.left, windows.size, windows.stride, windows.count)
-    divisors = None if isinstance(loop, WindowMax) else _divisors(windows)
+    divisors = None if loop.maximises else _divisors(windows)
     stage = _Planner(loop).stage(_Source(source, loop.axis), spans, divisors)
     return lambda source, out: stage(source, None, out)
 

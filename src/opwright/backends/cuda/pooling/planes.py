@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from opwright.backends import Step
+from opwright.backends import Step, cuda
 from opwright.backends.cuda.jit.numbers import torch_compute_type
 from opwright.backends.cuda.pooling import lines
 from opwright.backends.cuda.pooling import taps as window_taps
@@ -20,18 +20,10 @@ from opwright.backends.cuda.runtime.strides import layout_of, reach_of, strides_
 from opwright.backends.cuda.runtime.tensors import Tensor, new_tensor, zero
 from opwright.backends.cuda.runtime.tuning import tile
 from opwright.backends.meta import Meta
+from opwright.backends.skipping import skipping_nans
 from opwright.core.spec import Spec
 from opwright.core.symbols import greater, lesser
-from opwright.loops.pooling import (
-    WindowArgmax,
-    WindowLoop,
-    WindowMax,
-    WindowMean,
-    WindowPut,
-    Windows,
-    WindowSpread,
-    WindowTake,
-)
+from opwright.loops.pooling import WindowArgmax, WindowLoop, WindowPut, WindowReduce, Windows, WindowSpread, WindowTake
 
 _MOST_DIRECT_TAPS = 36
 _MOST_UNROLLED = 4
@@ -111,12 +103,18 @@ def _is_direct(loop: WindowLoop, taps: int) -> bool:
     return any(each.dilation > 1 for each in loop.windows) or (len(loop.windows) == 2 and taps <= _MOST_DIRECT_TAPS)
 
 
-def _prepare_totals(loop: WindowMean | WindowMax, source: Meta) -> Step:
+def _allocator(spec: Spec) -> Callable[[Tensor], Tensor]:
+    return lambda source: new_tensor(source, spec.sizes, getattr(torch, spec.dtype.name))
+
+
+def _prepare_totals(loop: WindowReduce, source: Meta) -> Step:
+    if loop.skip_nan:
+        return skipping_nans(loop, source, cuda.prepare, _allocator)
     if not loop.source.size:
         return lambda source, out: zero(out)  # Windows may lie in the pads of an empty axis.
     if not _is_direct(loop, math.prod(each.size for each in loop.windows)):
         return _axis_by_axis(loop, source, lines.prepare_totals)
-    launch = _Planes(loop).pool("max" if isinstance(loop, WindowMax) else "mean", source)
+    launch = _Planes(loop).pool("max" if loop.maximises else "mean", source)
     return lambda source, out: launch(source, None, out)
 
 
@@ -153,8 +151,7 @@ def _prepare_put(loop: WindowPut, source: Meta, values: Meta) -> Step:
 
 
 LOOPS = {
-    WindowMean: _prepare_totals,
-    WindowMax: _prepare_totals,
+    WindowReduce: _prepare_totals,
     WindowSpread: _prepare_spread,
     WindowArgmax: _prepare_argmax,
     WindowTake: _prepare_take,
