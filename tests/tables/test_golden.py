@@ -190,6 +190,7 @@ def test_a_table_starts_with_the_cases_for_msopst(definitions, tmp_path):
         ("[[64], [128]]", "[[64], [127]]", "cannot call it with the shapes 2,3,128;127"),
         ("1e-5", '"small"', "the value of epsilon is not of type float"),
         ('"op": "RmsNorm",', '"op": "RmsNorm"', "not valid JSON"),
+        ("[", "// RmsNorm\n[", ":1: error: not valid JSON"),
     ],
 )
 def test_a_bad_case_is_named(old, new, message, tmp_path):

@@ -46,8 +46,9 @@ class Case:
     line: int
 
 
-def holds_cases(text: str) -> bool:
-    return '"case_name"' in text and text.lstrip("\ufeff \t\r\n").startswith(("[", "{"))
+def holds_cases(path: Path, text: str) -> bool:
+    is_json = path.suffix.lower() == ".json" or text.lstrip("\ufeff \t\r\n").startswith(("[", "{"))
+    return is_json and '"case_name"' in text
 
 
 def read_cases(path: Path, text: str) -> tuple[list[Case], list[str]]:

@@ -49,7 +49,7 @@ def _read(name: str, paths: Sequence[Path]) -> tuple[list[Definition], list[msop
     """The operator's definitions in the format that says the most, and its cases."""
     cases, notes, others = list[msopst.Case](), list[str](), []
     for path in paths:
-        if msopst.holds_cases(text := _text_of(path)):
+        if msopst.holds_cases(path, text := _text_of(path)):
             found, remarks = msopst.read_cases(path, text)
             cases, notes = cases + found, notes + remarks
         else:
