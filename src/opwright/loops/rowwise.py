@@ -10,10 +10,13 @@ from functools import cached_property
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-from opwright.core.spec import Spec
+from opwright.core.dtypes import DType, float64
+from opwright.core.spec import Shape, Spec
 from opwright.loops.elementwise import Map
-from opwright.loops.reductions import Reduce
-from opwright.scalar import Expr, element
+from opwright.loops.reductions import Combine, Reduce, Softmax
+from opwright.scalar import Expr, cast, element, where
+from opwright.scalar.exponential import exp
+from opwright.scalar.logarithm import log1p
 
 Around = tuple[int, int, int]
 Extent = Literal["each", "row", "column", "single"]
@@ -96,6 +99,34 @@ def is_stage(loop: object) -> bool:
         is_plain = not (loop.lag or loop.pack_bits) and loop.repeat == (1, 1)
         return is_plain and all(node.kind != "position" for node in loop.value.walk())
     return isinstance(loop, Reduce) and not (loop.locates or loop.raw)
+
+
+def stages_of(loop: Softmax) -> list[Map | Reduce]:
+    """Its own arithmetic, step for step. The last gives its result."""
+    x, axes, compute = loop.source, (loop.axis,), loop.source.dtype.compute
+    stages: list[Map | Reduce] = []
+
+    def mapped(value: Expr, shape: Shape, dtype: DType = compute) -> Spec:
+        stages.append(Map(value, Spec(shape, dtype, f"{x.name} {len(stages)}")))
+        return stages[-1].result
+
+    def folded(terms: Spec, combine: Combine, dtype: DType) -> Expr:
+        stages.append(Reduce(terms, Spec(per_row, dtype, f"{x.name} {len(stages)}"), axes, combine))
+        return element(stages[-1].result)
+
+    per_row = x.replacing(loop.axis, 1)
+    shifted = element(x) - folded(x, "maximum", x.dtype)
+    powers = mapped(exp(shifted), x.shape)
+    if not loop.log:
+        mapped(element(powers) * element(mapped(1 / folded(powers, "add", compute), per_row)), x.shape, x.dtype)
+        return stages
+    # The terms of 1 are summed apart, since they would swamp the others. A logarithm near 0 needs those.
+    power = element(powers)
+    rest, ones = (
+        folded(mapped(where(power >= 1, *pair), x.shape), "add", float64) for pair in ((0, power), (power, 0))
+    )
+    mapped(shifted - element(mapped(log1p(cast(rest + (ones - 1), compute)), per_row)), x.shape, x.dtype)
+    return stages
 
 
 def rows_of(loop: Reduce) -> Around | None:

@@ -120,6 +120,46 @@ def test_many_tiny_rows(length):
         assert_same(ow.fuse(softmax_and_sums)(*map(fences.copy, inputs)), softmax_and_sums(*inputs))
 
 
+def channel_norm(x, weight, scale):
+    along = {"axis": 1, "keepdims": True}
+    powers = ow.exp(x - ow.max(x, **along))
+    return powers / ow.sum(powers, **along) * weight * scale, ow.mean(x * weight, axis=1), ow.var(x, axis=1)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "layout"),
+    [
+        ((3, 16, 1500), "float32", "dense"),
+        ((1, 2, 32), "float32", "reversed"),
+        ((2, 17, 70), "bfloat16", "padded rows"),
+        ((2, 255, 33), "bfloat16", "dense"),
+        ((2, 256, 200), "float64", "fortran"),
+        ((1, 512, 130), "float64", "dense"),
+    ],
+)
+def test_strided_rows(shape, dtype, layout):
+    rng, (outer, length, inner) = np.random.default_rng(0), shape
+    inputs = [inputs_of(rng, each, dtype)[0] for each in (shape, (length, 1), (outer, 1, inner))]
+    function = ow.fuse(channel_norm)
+    assert one_kernel(function, *inputs)
+    with fenced() as fences, mock.patch.object(rowwise, "_in_turn", side_effect=AssertionError):
+        assert_same(function(*[LAYOUTS[layout](x, fences) for x in inputs]), channel_norm(*inputs))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_softmax_joins_in(dtype):
+    def entropy(x, other, _):
+        terms = ow.softmax(x * 3) * ow.log_softmax(other)
+        return terms, ow.sum(terms, axis=-1)
+
+    for shape in (9, 30), (5, 16_383):
+        inputs = inputs_of(np.random.default_rng(0), shape, dtype)
+        for x in inputs[:2]:
+            x[0], x[1, 1:], x[2, 3], x[3, :2] = -np.inf, -np.inf, np.nan, 9
+        assert one_kernel(ow.fuse(entropy), *inputs)
+        assert_same(ow.fuse(entropy)(*inputs), entropy(*inputs))
+
+
 def test_zeros_still_absorb():
     def products(x, y, z):
         inner = ow.multiply_absorbing(x, y)
@@ -147,6 +187,7 @@ def test_operands_of_every_extent():
     "formula",
     [
         lambda x: x - ow.sum(x, axis=1),
+        lambda x: ow.softmax(x, axis=0) / ow.sum(x, **ALONG),
         lambda x: x / ow.sum(x, **ALONG) - ow.sum(x, axis=0),
         lambda x: ow.flip(y := x - ow.max(x, **ALONG), axis=0) * ow.sum(y, **ALONG),
         lambda x: (y := x - ow.max(x, **ALONG)).reshape(2, -1) / ow.sum(y.reshape(2, -1), **ALONG),

@@ -1,12 +1,12 @@
 """Joining the kernels that work on the same rows into one, which reads each row from memory once.
 
-A reduction along the last axes starts a group. The kernels around it join if their loops can be stages of its
+A reduction along adjacent axes starts a group. The kernels around it join if their loops can be stages of its
 `RowWise`, and if that leaves an order in which all can run.
 """
 
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from opwright.core.spec import Spec
@@ -14,6 +14,7 @@ from opwright.graph.building.value import Value
 from opwright.graph.running.kernel import Kernel
 from opwright.loops import Loop, Map, Reduce
 from opwright.loops.fused import Fused
+from opwright.loops.reductions import Softmax
 from opwright.loops.rowwise import (
     Around,
     Extent,
@@ -25,6 +26,7 @@ from opwright.loops.rowwise import (
     is_stage,
     rows_of,
     size_of,
+    stages_of,
 )
 from opwright.scalar import element, substitute
 
@@ -32,6 +34,10 @@ from opwright.scalar import element, substitute
 _MOST_NODES = 128
 # A group is closed once so many kernels in a row have not joined it, so that planning takes linear time.
 _MOST_PASSED_OVER = 8
+# By itself, a longer softmax would be summed in another order than its stages are.
+_LONGEST_SOFTMAX = (16 << 10) - 1
+# Strided rows are read many side by side, which must fill a vector and fit a cache.
+_FEWEST_STRIDED, _LONGEST_STRIDED = 32, 512
 
 
 class _Read(NamedTuple):
@@ -40,7 +46,8 @@ class _Read(NamedTuple):
     spread: tuple[int, ...] | None = None
 
 
-class _Part(NamedTuple):
+@dataclass(eq=False)
+class _Part:
     """A kernel's loop, or one of its producers, as a stage."""
 
     stage: Stage
@@ -57,15 +64,27 @@ class _Part(NamedTuple):
 def _part(loop: Loop, values: Iterator[Value], around: Around) -> _Part | None:
     """None if the loop does not follow these rows."""
     own, producers = (loop.loop, loop.producers) if isinstance(loop, Fused) else (loop, [None] * len(loop.inputs))
-    if not isinstance(own, Map | Reduce) or not is_stage(own) or (extent := _result_extent(own, around)) is None:
-        return None
-    reads = []
-    for spec, producer in zip(own.inputs, producers, strict=True):
-        source = next(values) if producer is None else _part(producer, values, around)
-        if source is None or (read := _read(source, spec, Stage(own, extent), around)) is None:
+    sources: dict[str, Value | _Part | None] = {
+        spec.name: next(values) if producer is None else _part(producer, values, around)
+        for spec, producer in zip(own.inputs, producers, strict=True)
+    }
+    part = None
+    for each in _stages(own):
+        if (extent := _result_extent(each, around)) is None:
             return None
-        reads.append(read)
-    return _Part(Stage(own, extent), reads)
+        reads = [_read(sources[spec.name], spec, Stage(each, extent), around) for spec in each.inputs]
+        if any(read is None for read in reads):
+            return None
+        part = sources[each.result.name] = _Part(Stage(each, extent), [read for read in reads if read])
+    return part
+
+
+def _stages(loop: Loop | None) -> Sequence[Map | Reduce]:
+    """None at all if it cannot be part of a row-wise loop."""
+    if isinstance(loop, Softmax):
+        _, length, inner = loop.source.around(loop.axis)
+        return stages_of(loop) if inner == 1 and 1 < length <= _LONGEST_SOFTMAX else []
+    return [loop] if isinstance(loop, Map | Reduce) and is_stage(loop) else []
 
 
 def _result_extent(loop: Map | Reduce, around: Around) -> Extent | None:
@@ -74,8 +93,10 @@ def _result_extent(loop: Map | Reduce, around: Around) -> Extent | None:
     return "each" if loop.size == size_of("each", around) else "row" if loop.size == size_of("row", around) else None
 
 
-def _read(source: Value | _Part, spec: Spec, reader: Stage, around: Around) -> _Read | None:
+def _read(source: Value | _Part | None, spec: Spec, reader: Stage, around: Around) -> _Read | None:
     loop = reader.loop
+    if source is None:
+        return None
     if isinstance(loop, Reduce):
         return _Read(source, "each")
     if spec.size == loop.size:
@@ -88,10 +109,12 @@ def _read(source: Value | _Part, spec: Spec, reader: Stage, around: Around) -> _
     return _Read(source, extent) if extent else _Read(source, "each", loop.shape)
 
 
-def _rows_folded_by(kernel: Kernel) -> Around | None:
-    loop = kernel.loop.loop if isinstance(kernel.loop, Fused) else kernel.loop
-    around = rows_of(loop) if isinstance(loop, Reduce) and loop.source.size else None
-    return around if around and around[2] == 1 else None
+def _rows_folded_by(kernel: Kernel, strided: bool) -> Around | None:
+    stages = _stages(kernel.loop.loop if isinstance(kernel.loop, Fused) else kernel.loop)
+    if not stages or not isinstance(loop := stages[0], Reduce) or not loop.source.size or not (around := rows_of(loop)):
+        return None
+    _, length, inner = around
+    return around if (inner >= _FEWEST_STRIDED and length <= _LONGEST_STRIDED if strided else inner == 1) else None
 
 
 def _is_reshape(kernel: Kernel) -> bool:
@@ -146,7 +169,7 @@ class _Group:
         """Take the kernel in, if it fits."""
         reads = [self._memory.owner(value) for value in kernel.reads]
         shares = any(value in self.written or self.reads_whole(value) for value in reads)
-        if not (shares or kernel.writes[0] in self._reads or _rows_folded_by(kernel)):
+        if not (shares or kernel.writes[0] in self._reads or _rows_folded_by(kernel, self.around[2] != 1)):
             return False
         if self._nodes + len(kernel.nodes) > _MOST_NODES or (part := self._as_part(kernel)) is None:
             return False
@@ -199,11 +222,14 @@ class _Writer:
         """One for each operand."""
         self.stages: list[Stage] = []
         self.results: dict[Value, Spec] = {}
+        self._added: dict[_Part, Spec] = {}
 
     def add(self, part: _Part) -> Spec:
+        if part in self._added:
+            return self._added[part]
         loop = part.stage.loop
         seen = [Spec(x.sizes, x.dtype, self._name(x, read)) for x, read in zip(loop.inputs, part.reads, strict=True)]
-        result = Spec(loop.result.sizes, loop.result.dtype, f"t{len(self.stages)}")
+        result = self._added[part] = Spec(loop.result.sizes, loop.result.dtype, f"t{len(self.stages)}")
         if isinstance(loop, Reduce):
             loop = replace(loop, source=seen[0], result=result)
         else:
@@ -226,14 +252,14 @@ class _Writer:
 
 
 class _Joiner:
-    def __init__(self, memory: _Memory) -> None:
-        self._memory, self._pending = memory, deque(memory.kernels)
+    def __init__(self, memory: _Memory, strided: bool) -> None:
+        self._memory, self._strided, self._pending = memory, strided, deque(memory.kernels)
         self.order: dict[Kernel, None] = {}
         self._grouped: set[Kernel] = set()
         """Those that are in the order as members of a group."""
         while self._pending:
             kernel = self._pending.popleft()
-            if (around := _rows_folded_by(kernel)) and self._take(group := _Group(around, memory), kernel):
+            if (around := _rows_folded_by(kernel, strided)) and self._take(group := _Group(around, memory), kernel):
                 self._grow(group)
                 self._grouped.update(group.parts)
                 kernel = group.as_kernel()
@@ -250,7 +276,9 @@ class _Joiner:
                 passed_over = 0
                 continue
             passed_over += 1
-            if any(value in late or value in group.written for value in reads) or _rows_folded_by(kernel):
+            if any(value in late or value in group.written for value in reads) or _rows_folded_by(
+                kernel, self._strided
+            ):
                 after.append(kernel)
                 late.update(kernel.writes)
             else:
@@ -274,8 +302,10 @@ class _Joiner:
         return any(reader in self.order or reader in self._grouped for reader in readers)
 
 
-def joined_by_rows(kernels: Sequence[Kernel], outputs: Sequence[Value]) -> list[Kernel]:
-    if not any(map(_rows_folded_by, kernels)):
-        return list(kernels)
-    memory = _Memory(kernels, outputs)
-    return memory.with_reshapes(list(_Joiner(memory).order), outputs)
+def joined_by_rows(kernels: list[Kernel], outputs: Sequence[Value]) -> list[Kernel]:
+    """Contiguous rows go first, since a sum across them is also one along strided rows."""
+    for strided in False, True:
+        if any(_rows_folded_by(kernel, strided) for kernel in kernels):
+            memory = _Memory(kernels, outputs)
+            kernels = memory.with_reshapes(list(_Joiner(memory, strided).order), outputs)
+    return kernels

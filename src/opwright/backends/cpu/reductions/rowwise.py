@@ -31,13 +31,17 @@ from opwright.loops import Loop, Reduce
 from opwright.loops.fused import Fused
 from opwright.loops.rowwise import RowWise, Stage
 
-Length = int | Literal["short", "long"]
-"""That of a tiny row is part of the variant."""
+Length = int | Literal["plain", "short", "long"]
+"""Which order a row is summed in. The length of a tiny row is part of the variant."""
 
+TINY_ROWS_AT_ONCE = 16
 MERGED_COLUMNS = 256
 """A block of the job that finishes a sum across the rows."""
 
-_LONGEST_TINY_ROW, _FEWEST_TINY_ROWS = 8, 256
+_LONGEST_STRIDED_ROW = sum_order.LONGEST_CHAIN * sum_order.CHAINS * sum_order.ROW_VECTOR_BYTES // float64.size
+_WIDEST_PATCH = 1024
+# So many rows are summed across in long chains, whose lanes hold a vector of them.
+_LONGEST_TINY_ROW, _FEWEST_TINY_ROWS = 8, sum_order.LONGEST_SHORT_ROW + 1
 _PATCH_BYTES, _MOST_PATCH_ROWS = 2 * L1_BYTES // 3, 128
 _TRANSPOSED_PATCH_ROWS = 16
 # As slow as streaming this many bytes: a sweep and a function for each position, and a sweep for each row.
@@ -48,6 +52,7 @@ class Chains(NamedTuple):
     """How the rows are taken. Across them, row i of a *chain* is added to line i % `lanes` of its partial sums.
 
     So a block is the patches of one chain that meet in the same lines. Chains start afresh in each *slab* of rows.
+    With no such sum, a chain is one patch.
     """
 
     slab: int
@@ -72,6 +77,8 @@ class Place(NamedTuple):
 class Sizes(NamedTuple):
     length: int
     patch_rows: int
+    state_bytes: int
+    """The room for each part of a fold's states."""
     chains: Chains
     blocks_in_chain: int
     places: Address
@@ -93,15 +100,24 @@ class MergeSizes(NamedTuple):
 
 
 def prepare(loop: RowWise, inputs: Sequence[Meta], out: Meta | None) -> Step:
-    (rows, _, inner), sweeps = loop.around, Sweeps(loop)
+    (outer, length, inner), sweeps = loop.around, Sweeps(loop)
+    rows, is_too_long = outer * inner, inner != 1 and length > _LONGEST_STRIDED_ROW
     folds = [each.loop for each in loop.stages if isinstance(each.loop, Reduce) and each.extent == "row"]
-    if inner != 1 or any(map(_first_pass, folds)) or 2 * rows <= threads_for(_work(loop, sweeps.program)):
+    saves_no_pass = sum(isinstance(each.loop, Reduce) or each.extent == "each" for each in loop.stages) == 1
+    if (
+        saves_no_pass
+        or is_too_long
+        or any(map(_first_pass, folds))
+        or 2 * rows <= threads_for(_work(loop, sweeps.program))
+    ):
         return _stage_by_stage(loop, inputs)
     sums = [each for each in loop.stages if each.extent == "column"]
     orders = [_order_across(each.loop, rows) for each in sums if isinstance(each.loop, Reduce)]
     if apart := [each for each, order in zip(sums, orders, strict=True) if order is None or order != orders[0]]:
         return _with_sums_apart(loop, inputs, apart)
-    swept = _swept(loop, inputs, sweeps, orders[0] if orders else None)
+    across = orders[0] if orders else None
+    patches = _of_rows(loop, inputs, sweeps.program, across) if inner == 1 else _of_columns(loop, sweeps.program)
+    swept = _swept(loop, inputs, sweeps, patches, across[1] if across else None)
     # The kernel returns 1 if a mean or a product may have left the range on the way, which `Reduce` can mend.
     return lambda *arrays: swept(*arrays) and _stage_by_stage(loop, inputs)(*arrays)
 
@@ -130,58 +146,94 @@ def _position_bytes(program: Program) -> int:
 
 
 def _work(loop: RowWise, program: Program) -> int:
-    (rows, length, _), sweeps = loop.around, [sweep for sweep in program.sweeps if sweep.extent == "each"]
+    (outer, length, inner), sweeps = loop.around, [sweep for sweep in program.sweeps if sweep.extent == "each"]
     functions = sum(row[0] == "function" for sweep in sweeps for row in sweep.rows)
     cost = _position_bytes(program) + len(sweeps) * _SWEEP_BYTES + functions * _FUNCTION_BYTES
-    return rows * (length * cost + len(sweeps) * _ROW_BYTES)
+    return outer * (inner * length * cost + len(sweeps) * _ROW_BYTES)
 
 
-def _patch_rows(loop: RowWise, inputs: Sequence[Meta], program: Program) -> int:
-    """A power of two."""
-    least = _TRANSPOSED_PATCH_ROWS if any(map(grain_of, inputs)) else 1
-    fitting = _PATCH_BYTES // (loop.around[1] * greater(_position_bytes(program), 1))
-    return 1 << lesser(greater(fitting, least), _MOST_PATCH_ROWS).bit_length() - 1
+class _Patches(NamedTuple):
+    length: Length
+    rows: int
+    chains: Chains
+    state_bytes: int
+    ahead: int
 
 
-def _aligns(length: int) -> bool:
-    return CACHE_LINE <= length <= L1_BYTES
+def _of_rows(loop: RowWise, inputs: Sequence[Meta], program: Program, across: tuple[Chains, DType] | None) -> _Patches:
+    """They have a power of two of rows."""
+    (rows, length, _), threads = loop.around, threads_for(_work(loop, program))
+    row_bytes = length * greater(_position_bytes(program), 1)
+    is_tiny = length <= _LONGEST_TINY_ROW and rows >= _FEWEST_TINY_ROWS
+    fewest = TINY_ROWS_AT_ONCE if is_tiny else _TRANSPOSED_PATCH_ROWS if any(map(grain_of, inputs)) else 1
+    count = 1 << lesser(greater(_PATCH_BYTES // row_bytes, fewest), _MOST_PATCH_ROWS).bit_length() - 1
+    chains = across[0] if across else Chains(slab=rows, rows=count, in_slab=ceil_div(rows, count), lanes=1)
+    if across and threads > 1 and rows // chains.slab * chains.in_slab < 2 * threads:
+        count = lesser(count, greater(chains.lanes // 4, TINY_ROWS_AT_ONCE if is_tiny else 1))
+    return _Patches(
+        length=int(length) if is_tiny else "long" if length > sum_order.LONGEST_SHORT_ROW else "short",
+        rows=count,
+        chains=chains,
+        state_bytes=round_up(lesser(count, rows), ROWS_AT_ONCE) * sum_order.ROW_VECTOR_BYTES,
+        ahead=greater(count, chains.lanes) * length if count * row_bytes <= L2_BYTES // 2 else PREFETCH_BYTES // 4,
+    )
 
 
-def _swept(loop: RowWise, inputs: Sequence[Meta], sweeps: Sweeps, across: tuple[Chains, DType] | None) -> Step:
-    (rows, length, _), program = loop.around, sweeps.program
-    work, patch_rows = _work(loop, program), _patch_rows(loop, inputs, program)
-    chains, near = across or (Chains(slab=rows, rows=patch_rows, in_slab=ceil_div(rows, patch_rows), lanes=1), float64)
-    total = rows // chains.slab * chains.in_slab
-    is_tiny = length <= _LONGEST_TINY_ROW and rows >= _FEWEST_TINY_ROWS and (not across or chains.lanes >= ROWS_AT_ONCE)
-    if across and total < 2 * threads_for(work) and threads_for(work) > 1:
-        patch_rows = lesser(patch_rows, greater(chains.lanes // 4, ROWS_AT_ONCE if is_tiny else 1))
-    blocks_in_chain = greater(chains.lanes // patch_rows, 1)
+def _of_columns(loop: RowWise, program: Program) -> _Patches:
+    """They stay in the second cache, since memory needs their lines to be long."""
+    _, length, inner = loop.around
+    fitting = L2_BYTES // 4 // (length * greater(_position_bytes(program), 1))
+    across = ceil_div(inner, lesser(greater(fitting, CACHE_LINE), _WIDEST_PATCH))
+    count = round_up(ceil_div(inner, across), CACHE_LINE)
+    order: Length = "long" if length > sum_order.LONGEST_SHORT_ROW else "short"
+    if length <= sum_order.LONGEST_PLAIN_COLUMN:
+        order = "plain"
+    return _Patches(
+        length=order,
+        rows=count,
+        chains=Chains(slab=inner, rows=count, in_slab=ceil_div(inner, count), lanes=1),
+        state_bytes=count * sum_order.ROW_VECTOR_BYTES * (sum_order.CHAINS if order == "long" else 1),
+        ahead=count if count < inner else length * inner,
+    )
 
+
+def _aligns(loop: RowWise) -> bool:
+    _, length, inner = loop.around
+    return inner == 1 and CACHE_LINE <= length <= L1_BYTES
+
+
+def _swept(loop: RowWise, inputs: Sequence[Meta], sweeps: Sweeps, patches: _Patches, near: DType | None) -> Step:
+    """`near` is the type in which the sums across the rows are added, if there are any."""
+    (outer, length, inner), program, chains = loop.around, sweeps.program, patches.chains
+    chain_count, blocks_in_chain = (
+        outer * inner // chains.slab * chains.in_slab,
+        greater(chains.lanes // patches.rows, 1),
+    )
     sums = [slot for slot in sweeps.reductions if program.slots[slot].extent == "column"]
-    partial = round_up(total * chains.lanes * length + MOST_LANES, CACHE_LINE)
+    partial = round_up(chain_count * chains.lanes * length + MOST_LANES, CACHE_LINE)
     starts = {slot: place * partial for place, slot in enumerate(sums)}
-    places, scratch = _places(loop, inputs, sweeps, lesser(patch_rows, rows), starts)
-    patch_bytes = patch_rows * length * _position_bytes(program)
+    places, scratch = _places(loop, inputs, sweeps, patches, starts)
+
     written = [spec for spec in loop.outputs if loop.extents[spec.name] == "each"]
-    narrowest = min((spec.dtype.size for spec in written), default=1)
+    line_bytes = (length if inner == 1 else inner) * min((spec.dtype.size for spec in written), default=1)
     sizes = Sizes(
         length=length,
-        patch_rows=patch_rows,
+        patch_rows=patches.rows,
+        state_bytes=patches.state_bytes,
         chains=chains,
         blocks_in_chain=blocks_in_chain,
         places=Words(places),
         constants=Words(sweeps.constants),
-        ahead=greater(patch_rows, chains.lanes) * length if patch_bytes <= L2_BYTES // 2 else PREFETCH_BYTES // 4,
-        aligns=_aligns(length),
-        streaming=should_stream(sum(spec.nbytes for spec in written)) and length * narrowest % CACHE_LINE == 0,
+        ahead=patches.ahead,
+        aligns=_aligns(loop),
+        streaming=should_stream(sum(spec.nbytes for spec in written)) and line_bytes % CACHE_LINE == 0,
     )
-    kind: Length = int(length) if is_tiny else "long" if length > sum_order.LONGEST_SHORT_ROW else "short"
-    variant = Variant("reductions.rowwise_kernel.sweep", (program, kind))
+    variant = Variant("reductions.rowwise_kernel.sweep", (program, patches.length, bool(inner != 1)))
     scratch = scratch if scratch > STACK_BYTES else 0
-    sweep = job(variant, sizes, blocks=total * blocks_in_chain, work=work, scratch=scratch)
-    if not sums:
+    sweep = job(variant, sizes, blocks=chain_count * blocks_in_chain, work=_work(loop, program), scratch=scratch)
+    if near is None:
         return sweep
-    merges = {slot: _merge(sweeps.reductions[slot], chains, rows, starts[slot]) for slot in sums}
+    merges = {slot: _merge(sweeps.reductions[slot], chains, outer, starts[slot]) for slot in sums}
     new_partials = cpu.allocator(Spec((len(sums) * partial,), near))
 
     def step(*arrays: Array) -> bool:
@@ -195,27 +247,27 @@ def _swept(loop: RowWise, inputs: Sequence[Meta], sweeps: Sweeps, across: tuple[
 
 
 def _places(
-    loop: RowWise, inputs: Sequence[Meta], sweeps: Sweeps, patch_rows: int, starts: dict[int, int]
+    loop: RowWise, inputs: Sequence[Meta], sweeps: Sweeps, patches: _Patches, starts: dict[int, int]
 ) -> tuple[list[Place], int]:
     """One for each slot, and the bytes of scratch that they take."""
-    program, length, places, end = sweeps.program, loop.around[1], [], 0
-    counts = {"each": patch_rows * length, "row": patch_rows, "column": length, "single": 1}
+    (outer, length, inner), program, places, end = loop.around, sweeps.program, [], 0
+    rows = lesser(patches.rows, outer) if inner == 1 else patches.rows
+    counts = {"each": rows * length, "row": rows, "column": length, "single": 1}
     for number, (dtype, extent) in enumerate(program.slots):
         place = Place(layout=None, buffer=end, states=starts.get(number, 0))
         if number < program.operands:
             array, spread = inputs[number], loop.operands[number].spread
             place = place._replace(layout=layout_of(array if spread is None else array.broadcast_to(spread)))
-        is_array = number < program.operands + program.outputs
-        if place.layout is not None or not is_array or (extent == "column" and _aligns(length)):
-            spare = ROWS_AT_ONCE if place.layout is None else MOST_LANES
-            end += round_up((counts[extent] + spare) * dtype.size, CACHE_LINE)
+        is_copied = place.layout is not None or (number < program.operands and extent == "column" and _aligns(loop))
+        if is_copied or number >= program.operands + program.outputs:
+            end += round_up((counts[extent] + MOST_LANES) * dtype.size, CACHE_LINE)
         if extent == "row" and (fold := sweeps.reductions.get(number)):
             folding = folding_of(fold)
-            segment = segment_length(folding, fold.source.sizes, fold.axes) if folding.rounds else length
-            place = place._replace(
-                states=end, segment=segment, divisor=folding.operands.divisor, ddof=folding.operands.ddof
-            )
-            end += round_up(patch_rows, ROWS_AT_ONCE) * sum_order.ROW_VECTOR_BYTES * folding.parts
+            is_cut = folding.rounds and inner == 1 and patches.length == "long"
+            segment = segment_length(folding, fold.source.sizes, fold.axes) if is_cut else length
+            divisor, ddof = folding.operands.divisor, folding.operands.ddof
+            place = place._replace(states=end, segment=segment, divisor=divisor, ddof=ddof)
+            end += patches.state_bytes * folding.parts
         places.append(place)
     return places, end
 

@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from opwright.backends.cpu.elementwise.expression_kernel import bits_of, with_quick_roundings
 from opwright.backends.cpu.jit.control import chosen, rarely, require
 from opwright.backends.cpu.jit.expressions import evaluate
-from opwright.backends.cpu.jit.frame import read, record, sizes, tensor, words_in
+from opwright.backends.cpu.jit.frame import read, read_rows, record, sizes, tensor, words_in
 from opwright.backends.cpu.jit.masked import load_some, store_some
 from opwright.backends.cpu.jit.simd import (
     address_of,
@@ -28,7 +29,7 @@ from opwright.backends.cpu.jit.values import Pointer, Vector, Word, any_lane, st
 from opwright.backends.cpu.machine import CACHE_LINE
 from opwright.backends.cpu.reductions.folds_kernel import Arithmetic, Fold, State, first_lanes, fold_for
 from opwright.backends.cpu.reductions.reduce_kernel import collapsed_lanes
-from opwright.backends.cpu.reductions.rowwise import MERGED_COLUMNS, Length, MergeSizes, Place, Sizes
+from opwright.backends.cpu.reductions.rowwise import MERGED_COLUMNS, TINY_ROWS_AT_ONCE, Length, MergeSizes, Place, Sizes
 from opwright.backends.cpu.reductions.sweeps import Program, Sink, Sweep
 from opwright.backends.cpu.reductions.tiling import ROWS_AT_ONCE
 from opwright.backends.cpu.reductions.tiling_kernel import Totals, row_lanes, store_first, workspace
@@ -44,7 +45,9 @@ _FAR_LANES = 4
 _FEWEST_ALIGNED = 12
 
 
-def sweep(program: Program, length: Length) -> Callable[..., None]:
+def sweep(program: Program, length: Length, strided: bool) -> Callable[..., None]:
+    """If the rows are `strided`, they lie side by side as the columns of each slab."""
+
     @staged
     def kernel(call: Word, first: Word, last: Word, worker: Word) -> None:
         size, memory = sizes(call, Sizes), workspace(call, worker)
@@ -58,12 +61,21 @@ def sweep(program: Program, length: Length) -> Callable[..., None]:
             partials = slots.cleared_partials(chain * chains.lanes + own, least(size.patch_rows, chains.lanes))
             for row in range(start + own, stop, most(size.patch_rows, chains.lanes)):
                 rows = least(size.patch_rows, stop - row)
-                places = slots.of_patch(row, rows, partials)
+                patch = slots.of_columns(slab, row, rows) if strided else slots.of_rows(row, rows, partials)
                 for each in program.sweeps:
-                    _sweeper(each, slots, places, rows, length).run()
+                    _sweeper(each, slots, patch, length, strided).run()
         finish_streams(size.streaming)
 
     return kernel
+
+
+class _Patch(NamedTuple):
+    """Its *lines* are contiguous in memory: they are its rows, or if those are strided, they cross them."""
+
+    rows: Word
+    places: Sequence[Pointer]
+    pitches: Sequence[Word]
+    """For each slot, where it starts, and how far apart its lines are."""
 
 
 class _Slots:
@@ -113,13 +125,29 @@ class _Slots:
                 _clear(found[slot], lines * length)
         return found
 
-    def of_patch(self, row: Word, rows: Word, partials: dict[int, Pointer]) -> list[Pointer]:
+    def of_rows(self, row: Word, rows: Word, partials: dict[int, Pointer]) -> _Patch:
         known, length = self._shared | partials, self.size.length
         spans = {"each": (row * length, rows * length), "row": (row, rows)}
-        return [
+        places = [
             known[number] if number in known else self._found(number, *spans[extent])
             for number, (_, extent) in enumerate(self.program.slots)
         ]
+        return _Patch(rows, places, [length] * len(places))
+
+    def of_columns(self, slab: Word, row: Word, rows: Word) -> _Patch:
+        length, inner = self.size.length, self.size.chains.slab
+        start = row + slab * inner * (length - 1)
+
+        def found(number: int) -> tuple[Pointer, Word]:
+            dtype, extent = self.program.slots[number]
+            if extent != "each":
+                return self._shared.get(number) or self._found(number, row, rows), 0
+            if number >= self.program.operands:
+                return self._found(number, start, 0), inner if number < self.arrays else self.size.patch_rows
+            array, words = tensor(self.call, number, dtype), self.words(number)
+            return read_rows(array, words.layout, start, length, inner, rows, view(self.memory + words.buffer, dtype))
+
+        return _Patch(rows, *zip(*map(found, range(len(self.program.slots))), strict=True))
 
 
 @staged
@@ -147,6 +175,7 @@ class _RowFold:
         self.words, self.folding, self._term_type = slots.words(sink.slot), sink.folding, sink.term_type
         operands = sink.folding.operands._replace(divisor=self.words.divisor, ddof=self.words.ddof)
         self.fold: Fold = fold_for(*sink.folding[:4], operands)
+        self.near_types = [part.dtype for part in self.fold.nothing(1)]
         self._results, self._rows = view(results, sink.folding.result), rows
 
     def with_terms(self, near: State, terms: Vector, some: Word) -> State:
@@ -168,10 +197,11 @@ class _RowFold:
 
 
 class _Sweeper(ABC):
-    """One sweep over one patch, whose slots lie at `places`."""
+    """One sweep over one patch."""
 
-    def __init__(self, own: Sweep, slots: _Slots, places: Sequence[Pointer], rows: Word, lanes: int) -> None:
-        self.sweep, self.slots, self.places, self.rows, self.lanes = own, slots, places, rows, lanes
+    def __init__(self, own: Sweep, slots: _Slots, patch: _Patch, lanes: int, length: Length) -> None:
+        self.sweep, self.slots, self.lanes, self.length = own, slots, lanes, length
+        rows, places, _ = self.rows, self.places, self._pitches = patch
         self.size, self.kinds = slots.size, slots.program.slots
         whole = with_quick_roundings(from_rows(own.rows), [slot.dtype for slot in self.kinds])
         self._values = [self._as_stored(value, sink) for value, sink in zip(whole.operands, own.sinks, strict=True)]
@@ -197,15 +227,18 @@ class _Sweeper(ABC):
         """What lies in the scratch has room for whole vectors."""
         return some if slot < self.slots.arrays or self.kinds[slot].extent != "row" else None
 
-    def loaded(self, extent: Extent, at: Word, lanes: int, some: Word) -> Elements:
+    def _at(self, slot: int, line: Word, at: Word) -> Pointer:
+        return self.places[slot] + (line * self._pitches[slot] + at if self.kinds[slot].extent == "each" else at)
+
+    def loaded(self, extent: Extent, at: Word, lanes: int, some: Word, line: Word = 0) -> Elements:
         """The elements of each slot of this extent that the sweep reads."""
         read = {row[3] for row in self.sweep.rows if row[0] == "element" and self.kinds[row[3]].extent == extent}
-        return {slot: load_some(self.places[slot] + at, lanes, self._room(slot, some)) for slot in sorted(read)}
+        return {slot: load_some(self._at(slot, line, at), lanes, self._room(slot, some)) for slot in sorted(read)}
 
     def picked(self, extent: Extent, at: Word, picks: Sequence[int], some: Word = None) -> Elements:
         return {slot: value.shuffle(picks) for slot, value in self.loaded(extent, at, max(picks) + 1, some).items()}
 
-    def put(self, elements: Elements, row: Word, column: Word, some: Word) -> list[Vector]:
+    def put(self, elements: Elements, line: Word, at: Word, some: Word) -> list[Vector]:
         """Compute a vector and store it, or add it across the rows. Gives the terms of the folds along them."""
         known, size, terms = elements | self._singles, self.size, []
 
@@ -213,14 +246,13 @@ class _Sweeper(ABC):
             return (known if node.kind == "element" else self._constants)[node.payload]
 
         for sink, value in zip(self.sweep.sinks, evaluate(self._values, leaf, self.lanes), strict=True):
-            place = self.places[sink.slot]
+            place = self._at(sink.slot, line, at)
             if self._along(sink):
                 terms.append(value)
             elif sink.folding:
-                place += (row & size.chains.lanes - 1) * size.length + column
+                place += (line & size.chains.lanes - 1) * size.length
                 store_some(place, load_some(place, self.lanes, some) + value, some)
             else:
-                place += row if self.sweep.extent == "row" else row * size.length + column
                 bits = bits_of(value, place.dtype)
                 if sink.is_final and some is None:
                     stream(view(place, bits.dtype), bits, size.streaming)
@@ -228,12 +260,16 @@ class _Sweeper(ABC):
                     store_some(place, bits, self._room(sink.slot, some))
         return terms
 
-    def at_positions(self, elements: Elements, row: Word, column: Word, some: Word) -> list[Vector]:
-        position = row * self.size.length + column
+    def at_positions(self, elements: Elements, line: Word, at: Word, some: Word) -> list[Vector]:
         for slot in self.sweep.prefetched:
-            place = self.slots.to_prefetch(slot, self.places[slot] + position)
+            place = self.slots.to_prefetch(slot, self._at(slot, line, at))
             prefetch(place, 0, self.lanes * place.dtype.size)
-        return self.put(elements | self.loaded("each", position, self.lanes, some), row, column, some)
+        return self.put(elements | self.loaded("each", at, self.lanes, some, line), line, at, some)
+
+    def waiting(self, own: _RowFold, kinds: Sequence[DType], pitch: Word) -> Totals:
+        """A fold's states in the scratch."""
+        start, part_bytes = self.slots.memory + own.words.states, self.size.state_bytes
+        return Totals(own.fold, tuple(view(start + part * part_bytes, kind) for part, kind in enumerate(kinds)), pitch)
 
 
 class _ForEachRow(_Sweeper):
@@ -243,17 +279,17 @@ class _ForEachRow(_Sweeper):
     def run(self) -> None:
         for row in range(0, self.rows, self.lanes):
             count = least(self.rows - row, self.lanes)
-            self.put(self.loaded("row", row, self.lanes, count), row, 0, count)
+            self.put(self.loaded("row", row, self.lanes, count), 0, row, count)
 
 
 class _TinyRows(_Sweeper):
-    """A vector holds `ROWS_AT_ONCE` rows, end to end."""
+    """A vector holds several rows, end to end."""
 
     @staged
     def run(self) -> None:
-        length = self.lanes // ROWS_AT_ONCE
+        length = int(self.length)
         columns = self.picked("column", 0, [lane % length for lane in range(self.lanes)])
-        for row, count in _vectors(0, self.rows, ROWS_AT_ONCE):
+        for row, count in _vectors(0, self.rows, self.lanes // length):
             elements = columns | self.picked("row", row, [lane // length for lane in range(self.lanes)], count)
             found = self.at_positions(elements, row, 0, None if count is None else count * length)
             for fold, terms in zip(self.folds, found, strict=True):
@@ -262,7 +298,7 @@ class _TinyRows(_Sweeper):
     @staticmethod
     def _folded(own: _RowFold, terms: Vector, length: int) -> State:
         """What would be a lane of a short row's state is a vector, with a lane for each row."""
-        states = [own.fold.nothing(ROWS_AT_ONCE)] * row_lanes(own.fold, long=False)
+        states = [own.fold.nothing(terms.lanes // length)] * row_lanes(own.fold, long=False)
         for column in range(length):
             lane = column % len(states)
             states[lane] = own.with_terms(states[lane], terms.shuffle(range(column, terms.lanes, length)), None)
@@ -272,16 +308,13 @@ class _TinyRows(_Sweeper):
 class _AlongRows(_Sweeper):
     """Each row's states wait in the scratch, so that several rows are finished at once."""
 
-    long: bool
-
-    def waiting(self, own: _RowFold, kinds: Sequence[DType], lanes: int) -> Totals:
-        start, part_bytes = self.slots.memory + own.words.states, (self.rows + 7 & -8) * ROW_VECTOR_BYTES
-        return Totals(own.fold, tuple(view(start + part * part_bytes, kind) for part, kind in enumerate(kinds)), lanes)
+    def _near_lanes(self, own: _RowFold) -> int:
+        return row_lanes(own.fold, self.length == "long") if own.folding.rounds else self.lanes
 
     @staged
     def span(self, row: Word, start: Word, stop: Word, of_row: Elements) -> list[State]:
         """The near states of these columns."""
-        nears = [x.fold.nothing(row_lanes(x.fold, self.long) if x.folding.rounds else self.lanes) for x in self.folds]
+        nears = [x.fold.nothing(self._near_lanes(x)) for x in self.folds]
         for at, some in _vectors(start, stop, self.lanes):
             found = self.at_positions(of_row | self.loaded("column", at, self.lanes, some), row, at, some)
             nears = [x.with_terms(near, terms, some) for x, near, terms in zip(self.folds, nears, found, strict=True)]
@@ -289,8 +322,6 @@ class _AlongRows(_Sweeper):
 
 
 class _ShortRows(_AlongRows):
-    long = False
-
     @staged
     def run(self) -> None:
         waiting = [self._waiting(own) for own in self.folds]
@@ -305,12 +336,10 @@ class _ShortRows(_AlongRows):
 
     def _waiting(self, own: _RowFold) -> Totals:
         lanes = min(ROWS_AT_ONCE, row_lanes(own.fold, long=False))
-        return self.waiting(own, [part.dtype for part in own.fold.nothing(1)], lanes)
+        return self.waiting(own, own.near_types, lanes)
 
 
 class _LongRows(_AlongRows):
-    long = True
-
     @staged
     def run(self) -> None:
         waiting = [self.waiting(own, own.fold.far, 1) for own in self.folds]
@@ -341,16 +370,47 @@ class _LongRows(_AlongRows):
         return [own.fold.combine(*pair) for own, *pair in zip(self.folds, earlier, later, strict=True)]
 
 
-def _sweeper(own: Sweep, slots: _Slots, places: Sequence[Pointer], rows: Word, length: Length) -> _Sweeper:
+class _Columns(_Sweeper):
+    """Strided rows of at most one chain. Each lane of a row's state becomes a line of states, one for each row."""
+
+    @staged
+    def run(self) -> None:
+        waiting = [self.waiting(own, own.near_types, self.size.patch_rows) for own in self.folds]
+        for own, states in zip(self.folds, waiting, strict=True):
+            states.fill(self._lines(own), own.fold.nothing(self.lanes))
+        for line in range(self.size.length):
+            of_line = self.picked("column", line, [0] * self.lanes)
+            for at, some in _vectors(0, self.rows, self.lanes):
+                found = self.at_positions(of_line | self.loaded("row", at, self.lanes, some), line, at, some)
+                for own, states, terms in zip(self.folds, waiting, found, strict=True):
+                    near = states.from_row(line & self._lines(own) - 1) + at
+                    near.set(own.with_terms(near.get(self.lanes), terms, None))
+        for own, states in zip(self.folds, waiting, strict=True):
+            for at in range(0, self.rows, ROWS_AT_ONCE):
+                own.finish(at, self._total(own, states + at))
+
+    def _lines(self, own: _RowFold) -> int:
+        return row_lanes(own.fold, self.length == "long") if own.folding.rounds and self.length != "plain" else 1
+
+    def _total(self, own: _RowFold, states: Totals) -> State:
+        fold, lines = own.fold, [states.from_row(line).get(ROWS_AT_ONCE) for line in range(self._lines(own))]
+        if self.length != "long" or len(lines) == 1:
+            return collapsed_lanes(fold, lines, long=False)
+        return fold.combine(fold.widened(fold.nothing(ROWS_AT_ONCE), 0), collapsed_lanes(fold, lines, long=True))
+
+
+def _sweeper(own: Sweep, slots: _Slots, patch: _Patch, length: Length, strided: bool) -> _Sweeper:
     if own.extent == "row":
-        return _ForEachRow(own, slots, places, rows, ROWS_AT_ONCE)
+        return _ForEachRow(own, slots, patch, ROWS_AT_ONCE * (1 if length == "long" else 2), length)
     if isinstance(length, int):
-        return _TinyRows(own, slots, places, rows, ROWS_AT_ONCE * length)
+        return _TinyRows(own, slots, patch, length * (TINY_ROWS_AT_ONCE if length <= 4 else ROWS_AT_ONCE), length)
     along = [x.folding for x in own.sinks if x.folding and slots.program.slots[x.slot].extent == "row"]
     lanes = ROW_VECTOR_BYTES // max([4, *(folding.near.size for folding in along)])
+    if strided:
+        return _Columns(own, slots, patch, CHAINS * lanes, length)
     if length == "long":
-        return _LongRows(own, slots, places, rows, CHAINS * lanes)
-    return _ShortRows(own, slots, places, rows, 2 * lanes)
+        return _LongRows(own, slots, patch, CHAINS * lanes, length)
+    return _ShortRows(own, slots, patch, 2 * lanes, length)
 
 
 def merge(near: DType, result: DType, long: bool) -> Callable[..., None]:
