@@ -34,7 +34,7 @@ def _order_is_fixed(loop: WindowLoop) -> bool:
     """Maxima have none. Unrolled sums go down and then across, whatever their lanes are."""
     if isinstance(loop, WindowReduce) and loop.skip_nan:
         return False
-    if not loop.averages or small_planes.suits(loop):
+    if not isinstance(loop, WindowReduce) or loop.maximises or small_planes.suits(loop):
         return loop.maximises
     form = unrolled.form_for(loop, planes_of(loop))
     return form is not None and form.method != "dots" and (len(loop.windows) == 1 or on_one_axis(loop) is None)

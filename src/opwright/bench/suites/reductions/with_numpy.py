@@ -39,7 +39,7 @@ def _running(extreme: np.ufunc) -> Callable[[Problem], Idioms]:
     return idioms
 
 
-var, std, norm = map(_statistic, (np.var, np.std, np.linalg.norm))
+var, std, norm = _statistic(np.var), _statistic(np.std), _statistic(np.linalg.norm)
 cummin, cummax = map(_running, (np.minimum, np.maximum))
 
 
