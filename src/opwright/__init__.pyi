@@ -154,6 +154,14 @@ from opwright.ops.reductions.truth import all as all
 from opwright.ops.reductions.truth import any as any
 from opwright.ops.reductions.variance import std as std
 from opwright.ops.reductions.variance import var as var
+from opwright.ops.rows.cross_entropy import cross_entropy as cross_entropy
+from opwright.ops.rows.norms import add_rms_norm as add_rms_norm
+from opwright.ops.rows.norms import layer_norm as layer_norm
+from opwright.ops.rows.norms import rms_norm as rms_norm
+from opwright.ops.rows.quantize import dequantize as dequantize
+from opwright.ops.rows.quantize import quantize as quantize
+from opwright.ops.rows.rotary_embedding import rotary_embedding as rotary_embedding
+from opwright.ops.rows.swiglu import swiglu as swiglu
 from opwright.ops.search.hamming_topk import hamming_topk as hamming_topk
 from opwright.ops.search.top_k import top_k as top_k
 from opwright.ops.selection.argwhere import argwhere as argwhere

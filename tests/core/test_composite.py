@@ -124,6 +124,9 @@ def test_on_tensors(damped):
         close((y := function(x, w)).detach(), plain(X, W))
         for got, expected in zip(torch.autograd.grad(y, (x, w), torch.tensor(SEED)), slopes(), strict=True):
             close(got, expected)
+    model = type("Model", (torch.nn.Module,), {"forward": lambda _, x, w: damped(x, w)})()
+    exported = torch.export.export(model, (x, w), dynamic_shapes=({0: torch.export.Dim("rows")}, None))
+    close(exported.module()(x[:3], w).detach(), plain(X[:3], W))
     close(torch.vmap(damped, (0, None))(x, w).detach(), plain(X, W))
     close(torch.vmap(damped, (None, 0))(w, x).detach(), plain(W, X))
     small = [each[..., :2].detach().double().requires_grad_() for each in (x[:2], w)]

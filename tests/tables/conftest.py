@@ -7,6 +7,8 @@ from typer.testing import CliRunner
 from opwright.backends import cpu, reference
 from opwright.cli.main import app
 from opwright.core.handlers import forget_plans
+from opwright.graph.running import composites
+from opwright.graph.running.devices import host
 from opwright.tables.reader import COLUMNS
 
 INDEX_ADD = {
@@ -36,6 +38,8 @@ def use_kernels(monkeypatch):
 
     def use(prepare=reference.prepare):
         monkeypatch.setattr(cpu, "prepare", prepare)
+        # No other kernels compute an input as they load it.
+        monkeypatch.setattr(composites, "_with_dense_results", lambda _: host("reference"))
         forget_plans()
 
     yield use

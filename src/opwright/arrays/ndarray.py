@@ -184,7 +184,7 @@ def plan_for(
     select = _selector(checked, loop)
     if checked.operator.body:
         backend_name = backend.__name__.rpartition(".")[2]
-        return _plan_of_body(checked, select, bodies().host_step(checked, backend_name, keeps_order))
+        return _plan_of_body(checked, select, bodies().host_step(checked, backend_name))
     models: Sequence[Any] = select(tuple(inputs))
     target: Any = out
     reordered = in_memory_order(loop, models, out, checked.outputs) if keeps_order and backend is cpu else None

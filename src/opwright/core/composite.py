@@ -20,13 +20,14 @@ def composite(
     cases: Sequence[Case],
     shape: Rule | None = None,
     error_scale: Rule | None = None,
-    gradients: Mapping[str, Rule] | None = None,
+    gradients: Mapping[str, Rule | None] | None = None,
     batched: Sequence[str] = (),
 ) -> Callable[[Function], Function]:
     """Declare an operator as `operator` does, but by the decorated function's body, which calls other operators.
 
     The body gets graph values, with halves widened to float32, and its floats are rounded once to the declared dtypes.
-    The shapes, the batching and the gradient of each input follow from it, unless they are given.
+    The shapes, the batching and the gradient of each input follow from it, unless they are given. An input whose
+    rule is None has no gradient.
     """
 
     def declare(body: Function) -> Function:
@@ -38,7 +39,8 @@ def composite(
             raise TypeError("no input of a composite can take a Groups")
         varying = [name for name, each in plain.inputs.items() if _may_vary(each)]
         derived = dict.fromkeys(varying, from_body) if any(map(_may_vary, plain.outputs.values())) else {}
-        declared: Operator = replace(plain, body=body, gradients={**derived, **(gradients or {})})
+        rules = {name: rule for name, rule in {**derived, **(gradients or {})}.items() if rule is not None}
+        declared: Operator = replace(plain, body=body, gradients=rules)
         return function_for(declared, body)
 
     return declare

@@ -33,7 +33,8 @@ def drawn(function, case, dtype=None, seed=0):
     fitting = [each for each in combinations if each[first].name == (dtype or "float64")]
     if dtype and not fitting:
         return None
-    dtypes = max(fitting or combinations, key=lambda each: sum(row.name == "int64" for row in each.values()))
+    widest = sorted(combinations, key=lambda each: -sum(row.name == "float64" for row in each.values()))
+    dtypes = max(fitting or widest, key=lambda each: sum(row.name == "int64" for row in each.values()))
     call, rng = call_for(operator, case, dtypes), np.random.default_rng(seed)
     attributes = {name: call.arguments[name] for name in operator.attributes}
     return call, tuple(draw_input(rng, call, name) for name in operator.inputs), attributes

@@ -13,7 +13,7 @@ from torch.autograd import profiler
 
 from opwright.arrays.groups import register_with_torch
 from opwright.arrays.numbers import changing_numbers
-from opwright.arrays.torch import autocast, plans
+from opwright.arrays.torch import autocast, body_gradients, plans  # noqa: F401 (it registers an entry)
 from opwright.arrays.torch.routing import moved_scalars, route
 from opwright.arrays.torch.state import TYPES, mode, mode_unless_profiled
 from opwright.arrays.torch_dtypes import dtype_of, from_numpy

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from opwright.core.errors import DeclarationError, OpError, ShapeError
+from opwright.core.open_sizes import is_open
 from opwright.core.operator import Call, Operator, specs_in
 from opwright.core.spec import Spec
 from opwright.core.transforms import BROADCASTING, batched_attributes
@@ -38,6 +39,17 @@ def with_inputs(operator: Operator, arguments: Mapping[str, Any]) -> tuple[dict[
     return {**arguments, **tensors}, [node.outputs[0] for node in graph.nodes]
 
 
+def with_closed_sizes(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """It narrows a compiled program to the present value of each size that was open."""
+
+    def closed(value: Any) -> Any:
+        if isinstance(value, Spec):
+            return Spec(closed(value.shape), value.dtype, value.name)
+        return tuple(map(closed, value)) if isinstance(value, tuple) else int(value) if is_open(value) else value
+
+    return {name: closed(value) for name, value in arguments.items()}
+
+
 def _widened(x: Value) -> Value:
     return x.astype(x.dtype.compute) if x.dtype.kind == "float" and x.dtype != x.dtype.compute else x
 
@@ -62,6 +74,8 @@ def shapes(operator: Operator, arguments: Mapping[str, Any]) -> Any:
     try:
         found: Sequence[Any] = each_tensor(lambda y: y.shape, _unrounded(operator, values), Value)
     except Exception as error:
+        if any(is_open(size) for x in inputs for size in x.shape or ()):  # A graph takes none as a number.
+            return shapes(operator, with_closed_sizes(arguments))
         is_counted = all(each.presence != "dynamic" for each in operator.outputs.values())
         if all(x.has_sizes for x in inputs) or type(error) is ShapeError or not is_counted:
             raise
@@ -168,10 +182,10 @@ def takes_batch(call: Call, attributes: Mapping[str, Any], mapped: Collection[st
     batch = {
         name: each_tensor(lambda x: Spec((size, *x.sizes), x.dtype), call.arguments[name], Spec) for name in mapped
     }
-    inputs, outputs = traced(call)
     try:
+        inputs, outputs = traced(call)
         _, batch_outputs = traced(call.operator.check({**call.arguments, **attributes, **batch}))
-    except (OpError, ValueError, AssertionError):  # It takes only certain ranks.
+    except (OpError, ValueError, AssertionError):  # It takes only certain ranks, or no open sizes.
         return False
     owners = [name for name in call.operator.inputs for _ in specs_in(call.arguments[name])]
     varied = {x for x, name in zip(inputs, owners, strict=True) if name in mapped}

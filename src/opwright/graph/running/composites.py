@@ -26,9 +26,9 @@ from opwright.graph.running.schedule import schedule
 _backward_passes = new_plan_cache()
 
 
-def host_step(call: Call, backend: str, keeps_order: bool) -> Callable[..., tuple[Any, ...]]:
+def host_step(call: Call, backend: str) -> Callable[..., tuple[Any, ...]]:
     """A function from the call's NumPy arrays, or their stand-ins, to a tuple of new outputs."""
-    return _step(call, host(backend) if keeps_order else _with_dense_results(backend))
+    return _step(call, _with_dense_results(backend))
 
 
 def filling_step(call: Call, arrays: Sequence[Any]) -> Step:
@@ -82,12 +82,21 @@ def gradients(call: Call, kept: Mapping[str, Any], grad: Any, wanted: tuple[str,
     given = [*leaves([kept[name] for name in names]), *(grads[place] for place in composites.smooth_places(call))]
     if isinstance(given[0], Value):
         found = composites.grafted(*composites.backward_graph(call, wanted), given)
+    elif type(given[0]).__module__.startswith("torch") and (entry := _compiler_entry()).serves(given):
+        found = entry.gradients(call, kept, grads, wanted)
     elif any(is_open(size) for each in given for size in each.shape):  # A runner's plans are for whole numbers.
-        found = engine_for(given, "cpu").compile(*composites.backward_graph(call, wanted), fuse=True, fresh=True)(given)
+        graph = composites.backward_graph(call.operator.check(composites.with_closed_sizes(call.arguments)), wanted)
+        found = engine_for(given, "cpu").compile(*graph, fuse=True, fresh=True)(given)
     else:
         found = _backward_pass(call, wanted)(given)
     rest = iter(found)
     return {name: composites.each_tensor(lambda _: next(rest), call.arguments[name], Spec) for name in wanted}
+
+
+def _compiler_entry() -> Any:
+    from opwright.arrays.torch import body_gradients
+
+    return body_gradients
 
 
 def _backward_pass(call: Call, wanted: tuple[str, ...]) -> Runner:
@@ -107,4 +116,4 @@ def _backward_pass(call: Call, wanted: tuple[str, ...]) -> Runner:
         seeds = [composites.new_input(inputs[0].graph, y.spec) for y in targets]
         found = pull_back(targets, seeds, list(leaves([values[name] for name in wanted])))
         keep_plan(_backward_passes, key, runner := Runner([*inputs, *seeds], found))
-    return runner  # type: ignore[no-any-return]
+    return runner

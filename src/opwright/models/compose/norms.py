@@ -4,14 +4,14 @@ float32 is widened, which takes no further pass over the data. float64, and high
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from opwright.core.dtypes import float64
 from opwright.graph.building.value import Value
 from opwright.models.compose import maths, windows
 from opwright.models.compose.maths import Axes
-from opwright.models.compose.shapes import cast, constant, ow, without_gradient
+from opwright.models.compose.shapes import cast, constant, dims, ow, product, reshaped, without_gradient
 from opwright.models.compose.windows import Window
 
 
@@ -30,11 +30,11 @@ def _unit_for(peak: Value, power: float, epsilon: float) -> Value:
     return ow.where(((peak > bound) & (peak < math.inf)) | ((peak < 1 / bound) & (peak > 0)), peak, 1)
 
 
-def in_range(x: Value, axes: Axes, power: float, epsilon: float = 0) -> tuple[Value, Value]:
+def in_range(x: Value, axes: Axes, power: float) -> tuple[Value, Value]:
     """x in a dtype and a unit that suit sums of this power along the axes, and that unit."""
     if _widening_will_do(x, power):
         return (wide := cast(x, float64)), constant(wide, 1)
-    unit = _unit_for(maths.greatest(abs(x), axes, True), power, epsilon)
+    unit = _unit_for(maths.greatest(abs(x), axes, True), power, 0)
     return x / unit, unit
 
 
@@ -68,9 +68,11 @@ def normalized(x: Value, axes: Axes, power: float) -> Value:
     return cast(scaled / ow.where(size == 0, math.inf, size), x.dtype)
 
 
-def inverse_rms(scaled: Value, unit: Value, axes: Axes, epsilon: float) -> Value:
-    """What takes `scaled` to a root mean square of 1. Epsilon is added to the mean square of `scaled * unit`."""
-    return ow.rsqrt(maths.mean(ow.square(scaled), axes, True) + epsilon / unit / unit)
+def by_rows(function: Callable[..., Value], x: Value, first: int, epsilon: float) -> Value:
+    """`ow.rms_norm` or `ow.layer_norm`, over all the axes from `first` on."""
+    if first == x.ndim - 1:
+        return function(x, eps=epsilon)
+    return reshaped(function(reshaped(x, [*dims(x)[:first], product(dims(x)[first:])]), eps=epsilon), dims(x))
 
 
 def centred(x: Value, axes: Axes, epsilon: float) -> tuple[Value, Value, Value]:
@@ -98,11 +100,11 @@ class Standardized:
 
 
 def standardized(x: Value, axes: Sequence[int], epsilon: float) -> Standardized:
-    """(x - mean) / sqrt(variance + epsilon)"""
+    """(x - mean) / sqrt(variance + epsilon) over any axes, with the moments, which `ow.layer_norm` does not give."""
     over = tuple(axes)
     deviations, unit, mean = centred(x, over, epsilon)
-    inverse = inverse_rms(deviations, unit, over, epsilon)
-    variance = maths.mean(ow.square(deviations), over, True) * unit * unit
+    mean_square = maths.mean(ow.square(deviations), over, True)
+    inverse, variance = ow.rsqrt(mean_square + epsilon / unit / unit), mean_square * unit * unit
     return Standardized(*(cast(each, x.dtype) for each in (deviations * inverse, mean, variance, inverse / unit)))
 
 

@@ -18,10 +18,6 @@ def _widest(*inputs: Value) -> DType:
     return max((each.dtype.compute for each in inputs), key=lambda dtype: dtype.size)
 
 
-def _axes_from(axis: int, x: Value) -> tuple[int, ...]:
-    return tuple(range(axis_of(axis, x.ndim), x.ndim))
-
-
 def _batch_norm(
     x: Value,
     scale: Value,
@@ -48,7 +44,7 @@ def _batch_norm(
 
 
 def _instance_norm(x: Value, scale: Value, bias: Value, /, *, epsilon: float) -> Value:
-    return norms.standardized(x, range(2, x.ndim), epsilon).values * along(scale, 1, x.ndim) + along(bias, 1, x.ndim)
+    return norms.by_rows(ow.layer_norm, x, 2, epsilon) * along(scale, 1, x.ndim) + along(bias, 1, x.ndim)
 
 
 def _group_norm(x: Value, scale: Value, bias: Value, /, *, num_groups: int, epsilon: float, stash_type: int) -> Value:
@@ -57,23 +53,23 @@ def _group_norm(x: Value, scale: Value, bias: Value, /, *, num_groups: int, epsi
     for each in (scale, bias):
         each.spec.matching((channels,), "one for each channel")
     groups = reshaped(x, [dims(x)[0], num_groups, product([channels // num_groups, *dims(x)[2:]])])
-    y = reshaped(norms.standardized(groups, [2], epsilon).values, dims(x))
+    y = reshaped(ow.layer_norm(groups, eps=epsilon), dims(x))
     return y * along(scale, 1, x.ndim) + along(bias, 1, x.ndim)
 
 
 def _layer_norm(
     x: Value, scale: Value, bias: Value | None = None, /, *, axis: int, epsilon: float, stash_type: int
 ) -> list[Value]:
-    layer = norms.standardized(cast(x, x.dtype.compute), _axes_from(axis, x), epsilon)
-    y = layer.values * scale
+    wide, first = cast(x, x.dtype.compute), axis_of(axis, x.ndim)
+    y = norms.by_rows(ow.layer_norm, wide, first, epsilon) * scale
+    layer = norms.standardized(wide, range(first, x.ndim), epsilon)
     stashed = [cast(each, our_dtype(stash_type)) for each in (layer.mean, layer.inverse_deviation)]
     return [cast(y if bias is None else y + bias, x.dtype), *stashed]
 
 
 def _rms_norm(x: Value, scale: Value, /, *, axis: int, epsilon: float, stash_type: int) -> Value:
-    axes, dtype = _axes_from(axis, x), _widest(x, scale)
-    scaled, unit = norms.in_range(cast(x, dtype), axes, 2, epsilon)
-    return cast(cast(scaled * norms.inverse_rms(scaled, unit, axes, epsilon), dtype) * scale, scale.dtype)
+    y = norms.by_rows(ow.rms_norm, cast(x, _widest(x, scale)), axis_of(axis, x.ndim), epsilon)
+    return cast(y * scale, scale.dtype)
 
 
 def _mean_variance_norm(x: Value, /, *, axes: Sequence[int], epsilon: float = 1e-9) -> Value:

@@ -61,7 +61,7 @@ def _sparse_cross_entropy(logits: Value, labels: Value, /) -> list[Value]:
     classes = length(logits, -1)
     labels = checked(labels, ow.all((labels >= 0) & (labels < classes)), f"each label is in [0, {classes})")
     chosen = one_hot(labels, classes, constant(logits, 1), constant(logits, 0), -1)
-    return [-maths.total(ow.where(chosen != 0, ow.log_softmax(logits), 0), (-1,)), ow.softmax(logits) - chosen]
+    return [ow.cross_entropy(logits, labels), ow.softmax(logits) - chosen]
 
 
 def _batch_norm(

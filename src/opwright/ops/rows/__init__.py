@@ -1,0 +1,1 @@
+"""Composites that work on each row, which is the last axis."""
