@@ -12,6 +12,8 @@ from support.replays import rehearsals
 import opwright as ow
 from opwright.backends.cpu.reductions import rowwise
 from opwright.backends.cpu.runtime import jobs
+from opwright.bench.suites import rowwise as suite
+from opwright.bench.suites.fused import fused_for
 
 ALONG = {"axis": -1, "keepdims": True}
 pytestmark = pytest.mark.filterwarnings("ignore:invalid value", "ignore:divide by zero")
@@ -19,7 +21,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:invalid value", "ignore:divide b
 
 def layer_norm(x, other, weight):
     centred = x + other - ow.mean(x + other, **ALONG)
-    return (centred / ow.sqrt(ow.mean(centred * centred, **ALONG) + 1e-5) * weight,)
+    return (centred / ow.sqrt(ow.mean(centred * centred, **ALONG) + 1e-5) * (1 + weight),)
 
 
 def softmax_and_sums(x, other, weight):
@@ -103,6 +105,13 @@ def test_it_is_one_job(formula):
     assert one_kernel(function, *inputs)
     with mock.patch.object(rowwise, "_in_turn", side_effect=AssertionError):
         function(*inputs)
+
+
+@pytest.mark.parametrize("formula", suite.MATRICES_AND_ROWS)
+def test_each_formula_of_the_benchmark_is_one_kernel(formula):
+    matrices, rows = suite.MATRICES_AND_ROWS[formula]
+    inputs = [np.ones(shape, np.float16) for shape in [(40, 50)] * matrices + [(50,)] * rows]
+    assert one_kernel(fused_for(formula), *inputs)
 
 
 def test_a_mean_whose_sum_overflows():
@@ -207,7 +216,7 @@ def test_a_backward_pass_is_one_kernel():
         found = torch.autograd.grad(y, inputs, upstream)
     assert {len(call.args[0].outputs) for call in swept.call_args_list} <= {2, 3}
     assert swept.called
-    expected = torch.nn.functional.layer_norm(inputs[0] + inputs[1], (50,), inputs[2])
+    expected = torch.nn.functional.layer_norm(inputs[0] + inputs[1], (50,), 1 + inputs[2])
     torch.testing.assert_close(found, torch.autograd.grad(expected, inputs, upstream))
 
 

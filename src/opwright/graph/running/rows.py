@@ -5,7 +5,7 @@ A reduction along adjacent axes starts a group. The kernels around it join if th
 """
 
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -28,12 +28,14 @@ from opwright.loops.rowwise import (
     size_of,
     stages_of,
 )
-from opwright.scalar import element, substitute
+from opwright.scalar import Expr, element, substitute
 
 # This bounds the time to compile a kernel.
 _MOST_NODES = 128
 # A group is closed once so many kernels in a row have not joined it, so that planning takes linear time.
 _MOST_PASSED_OVER = 8
+# A map on the columns, such as a weight's cast, is computed for each row if it has no more operations than this.
+_MOST_REPEATED_OPERATIONS = 3
 # By itself, a longer softmax would be summed in another order than its stages are.
 _LONGEST_SOFTMAX = (16 << 10) - 1
 # Strided rows are read many side by side, which must fill a vector and fit a cache.
@@ -117,6 +119,13 @@ def _rows_folded_by(kernel: Kernel, strided: bool) -> Around | None:
     return around if (inner >= _FEWEST_STRIDED and length <= _LONGEST_STRIDED if strided else inner == 1) else None
 
 
+def _is_cheap(loop: Loop | None) -> bool:
+    if not isinstance(loop, Map) or not is_stage(loop):
+        return False
+    kinds = [node.kind for node in loop.stored.walk() if node.operands]
+    return len(kinds) <= _MOST_REPEATED_OPERATIONS and {"function", "divide", "sqrt"}.isdisjoint(kinds)
+
+
 def _is_reshape(kernel: Kernel) -> bool:
     return kernel.loop is None and kernel.reads[0].size == kernel.writes[0].size
 
@@ -194,29 +203,39 @@ class _Group:
             loop = Map(element(source.spec), kernel.writes[0].spec)
         return None if loop is None else _part(loop, iter(kernel.reads), self.around)
 
-    def as_kernel(self) -> Kernel:
-        memory, kernels = self._memory, sorted(self.parts, key=lambda kernel: kernel.nodes[-1].number)
+    def repeatable(self) -> Iterator[Kernel]:
+        """The cheap maps whose results nothing else needs, and which it reads by columns."""
+        memory = self._memory
+        for value, reads in self._reads.items():
+            kernel = memory.writers.get(value)
+            if kernel is None or self._is_stored(value) or not _is_cheap(kernel.loop) or len(self.parts) == 1:
+                continue
+            has_one_shape = all(each.sizes == value.sizes for each in kernel.reads)
+            if has_one_shape and all(read.source is value and read.extent == "column" for read in reads):
+                yield kernel
+
+    def _is_stored(self, value: Value) -> bool:
+        return value in self._memory.returned or any(each not in self.parts for each in self._memory.readers[value])
+
+    def as_kernel(self, repeated: Sequence[Kernel]) -> Kernel:
+        kernels = sorted(self.parts, key=lambda kernel: kernel.nodes[-1].number)
         if len(kernels) == 1:
             return kernels[0]
-        writer = _Writer(memory)
+        writer = _Writer(self._memory, {kernel.writes[0]: kernel for kernel in repeated})
         for kernel in kernels:
             writer.results[kernel.writes[0]] = writer.add(self.parts[kernel])
-        stored = [
-            value
-            for value in writer.results
-            if value in memory.returned or any(reader not in self.parts for reader in memory.readers[value])
-        ]
+        stored = list(filter(self._is_stored, writer.results))
         outputs = tuple(writer.results[value] for value in stored)
         loop = RowWise(self.around, tuple(writer.operands), tuple(writer.stages), outputs)
-        nodes = sorted({node for kernel in kernels for node in kernel.nodes}, key=lambda node: node.number)
+        nodes = sorted({node for each in (*kernels, *repeated) for node in each.nodes}, key=lambda node: node.number)
         return Kernel(loop, writer.values, nodes, stored)
 
 
 class _Writer:
     """Names tensors by their places, so that equal layers of a model have equal loops."""
 
-    def __init__(self, memory: _Memory) -> None:
-        self._memory = memory
+    def __init__(self, memory: _Memory, repeated: Mapping[Value, Kernel]) -> None:
+        self._memory, self._repeated = memory, repeated
         self.operands: list[Operand] = []
         self.values: list[Value] = []
         """One for each operand."""
@@ -228,15 +247,21 @@ class _Writer:
         if part in self._added:
             return self._added[part]
         loop = part.stage.loop
-        seen = [Spec(x.sizes, x.dtype, self._name(x, read)) for x, read in zip(loop.inputs, part.reads, strict=True)]
+        seen = {x.name: self._element(x, read) for x, read in zip(loop.inputs, part.reads, strict=True)}
         result = self._added[part] = Spec(loop.result.sizes, loop.result.dtype, f"t{len(self.stages)}")
         if isinstance(loop, Reduce):
-            loop = replace(loop, source=seen[0], result=result)
+            loop = replace(loop, source=seen[loop.source.name].payload[0], result=result)
         else:
-            renamed = {old.name: element(new) for old, new in zip(loop.inputs, seen, strict=True)}
-            loop = replace(loop, value=substitute(loop.value, renamed), result=result)
+            loop = replace(loop, value=substitute(loop.value, seen), result=result)
         self.stages.append(Stage(loop, part.stage.extent))
         return result
+
+    def _element(self, spec: Spec, read: _Read) -> Expr:
+        if isinstance(read.source, _Part) or (kernel := self._repeated.get(read.source)) is None:
+            return element(Spec(spec.sizes, spec.dtype, self._name(spec, read)))
+        assert isinstance(kernel.loop, Map)
+        pairs = zip(kernel.loop.inputs, kernel.reads, strict=True)
+        return substitute(kernel.loop.stored, {x.name: self._element(x, _Read(value, "column")) for x, value in pairs})
 
     def _name(self, spec: Spec, read: _Read) -> str:
         if isinstance(read.source, _Part):
@@ -261,8 +286,11 @@ class _Joiner:
             kernel = self._pending.popleft()
             if (around := _rows_folded_by(kernel, strided)) and self._take(group := _Group(around, memory), kernel):
                 self._grow(group)
-                self._grouped.update(group.parts)
-                kernel = group.as_kernel()
+                repeated = [each for each in group.repeatable() if each in self.order]
+                for each in repeated:
+                    del self.order[each]
+                self._grouped.update(group.parts, repeated)
+                kernel = group.as_kernel(repeated)
             self.order[kernel] = None
 
     def _grow(self, group: _Group) -> None:

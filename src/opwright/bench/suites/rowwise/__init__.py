@@ -46,11 +46,46 @@ def cosine_similarity(xp: Any, a: Any, b: Any) -> Any:
     return _like(xp, xp.sum(x * y, axis=-1) * xp.rsqrt(xp.sum(x * x, axis=-1) * xp.sum(y * y, axis=-1)), a)
 
 
+def min_max_scaling(xp: Any, given: Any, weight: Any) -> Any:
+    x, weight = _wide(xp, given, weight)
+    least = xp.min(x, **ALONG)
+    return _like(xp, (x - least) / (xp.max(x, **ALONG) - least + 1e-6) * weight, given)
+
+
+def entropy(xp: Any, given: Any) -> Any:
+    (x,) = _wide(xp, given)
+    shifted = x - xp.max(x, **ALONG)
+    powers = xp.exp(shifted)
+    total = xp.sum(powers, axis=-1)
+    return _like(xp, xp.log(total) - xp.sum(powers * shifted, axis=-1) / total, given)
+
+
+def correlation(xp: Any, a: Any, b: Any) -> Any:
+    x, y = (each - xp.mean(each, **ALONG) for each in _wide(xp, a, b))
+    return _like(xp, cosine_similarity(xp, x, y), a)
+
+
+def gated_rms_norm(xp: Any, given: Any, gate: Any, weight: Any) -> Any:
+    x, gate = _wide(xp, given, gate)
+    return _like(xp, rms_norm(xp, x * gate * xp.sigmoid(gate), weight), given)
+
+
+def rejection(xp: Any, a: Any, b: Any) -> Any:
+    """The part of each row of a that is at right angles to that of b."""
+    x, y = _wide(xp, a, b)
+    return _like(xp, x - xp.sum(x * y, **ALONG) / xp.sum(y * y, **ALONG) * y, a)
+
+
 MATRICES_AND_ROWS: dict[Formula, tuple[int, int]] = {
     layer_norm: (1, 2),
     rms_norm: (1, 1),
     softmax: (1, 0),
     cosine_similarity: (2, 0),
+    min_max_scaling: (1, 1),
+    entropy: (1, 0),
+    correlation: (2, 0),
+    gated_rms_norm: (2, 1),
+    rejection: (2, 0),
 }
 
 
@@ -69,6 +104,11 @@ _CASES = [
     *((softmax, "float32", width) for width in (16, 200, 4096)),
     (softmax, "bfloat16", 1024),
     (cosine_similarity, "float32", 384),
+    (min_max_scaling, "float32", 300),
+    (entropy, "float32", 1000),
+    (correlation, "float16", 500),
+    (gated_rms_norm, "bfloat16", 2048),
+    (rejection, "float32", 96),
 ]
 
 REGIMES: dict[str, dict[str, tuple[Any, ...]]] = {

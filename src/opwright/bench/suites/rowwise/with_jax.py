@@ -11,7 +11,8 @@ from opwright.bench.peers.with_jax import jitted
 from opwright.bench.workloads import Problem
 
 _FUNCTIONS = SimpleNamespace(
-    **{name: getattr(jnp, name) for name in ("exp", "log", "sum", "mean", "max", "min", "where", "tanh")},
+    **{name: getattr(jnp, name) for name in ("exp", "log", "sum", "mean", "max", "min")},
+    sigmoid=jax.nn.sigmoid,
     rsqrt=jax.lax.rsqrt,
     astype=lambda x, dtype: x.astype(dtype),
 )

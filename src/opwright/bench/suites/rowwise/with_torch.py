@@ -13,7 +13,7 @@ from opwright.bench.suites.fused.with_torch import eager_and_compiled
 from opwright.bench.workloads import Problem
 
 _FUNCTIONS = SimpleNamespace(
-    **{name: getattr(torch, name) for name in ("exp", "log", "sum", "mean", "rsqrt", "where", "tanh")},
+    **{name: getattr(torch, name) for name in ("exp", "log", "sum", "mean", "rsqrt", "sigmoid")},
     max=torch.amax,
     min=torch.amin,
     astype=lambda x, dtype: x.to(getattr(torch, dtype)),
