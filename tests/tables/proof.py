@@ -132,6 +132,8 @@ def avg_pool1d(how, x, ksize, strides=None, pads=(0, 0), dilations=1, axis=-1, *
         divisors[-1] = ksize
     with_zero = np.concatenate([values, np.zeros((*values.shape[:-1], 1), values.dtype)], -1)
     terms = with_zero[..., np.where(inside, places + (how == "off by one"), width)]
+    if flags.get("skip_nan"):
+        divisors, terms = divisors - np.isnan(terms).sum(-1), np.where(np.isnan(terms), 0, terms)
     return np.moveaxis(total(terms, how) / divisors.astype(values.dtype), -1, axis).astype(x.dtype)
 
 

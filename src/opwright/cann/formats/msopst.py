@@ -1,7 +1,6 @@
 """msopst's test cases. They are calls and no definition, so `read` passes them over. Test tables start from them."""
 
 import itertools
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -93,12 +92,12 @@ def _operands(source: Source, tensor: Object, fallback: str) -> list[Operand]:
         raise Unreadable(tensor.offset("type"), f'{name} has no "type"')
     dtypes = ["" if word in _ABSENT else source.dtype(word, tensor.offset("type"), "msopgen") for word in types]
     layouts = ["" if word in _ABSENT else source.layout(word, tensor.offset(format_key)) for word in formats]
-    lists = layouts, _shapes(tensor, shape_key), dtypes, _ranges(source, tensor)
-    if math.prod(map(len, lists)) > _MOST_CALLS:
+    shapes, ranges = _shapes(tensor, shape_key), _ranges(source, tensor)
+    if len(layouts) * len(shapes) * len(dtypes) * len(ranges) > _MOST_CALLS:
         raise Unreadable(tensor.span.start, f"{name} makes more than {_MOST_CALLS} calls, which is the limit")
     return [
         Operand(name, dtype if layout else "", layout, shape, bounds)
-        for layout, shape, dtype, bounds in itertools.product(*lists)
+        for layout, shape, dtype, bounds in itertools.product(layouts, shapes, dtypes, ranges)
     ]
 
 

@@ -129,8 +129,8 @@ class _Walker:
                 continue
             for _ in range(4):
                 bad = changes[fault](plain)
-                error = edits.checked(replace(bad, expected_error=_STRICT))
-                if isinstance(error, OpError) and bad.inputs and self._fits(bad, None, empty=True):
+                fits = bad.inputs and self._fits(bad, None, empty=True)
+                if fits and isinstance(error := edits.checked(replace(bad, expected_error=_STRICT)), OpError):
                     return replace(bad, expected_error=_error_name(error, bad)), f"bad_{_error_subject(error, bad)}"
         return None
 
