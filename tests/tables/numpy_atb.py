@@ -170,7 +170,27 @@ def paged_attention(query, keys, values, tables, lengths, *mask, headNum, qkScal
     return np.array(rows)
 
 
+def rms_norm(x, *rest, layerType, **sections):
+    """Here and in the next, the inputs are added in their own dtype."""
+    (section,), (*added, gamma) = sections.values(), rest
+    x = sum((each.reshape(x.shape if each.size == x.size else -1) for each in added), x)
+    y = wide(x) / np.sqrt(np.square(wide(x)).mean(-1, keepdims=True) + np.float32(section["epsilon"]))
+    return [(y * (wide(gamma).ravel() + section.get("modelType", 0))).astype(x.dtype), x][: 1 + (layerType == 2)]
+
+
+def layer_norm(x, *rest, layerType, **sections):
+    (section,), (*residual, gamma, beta) = sections.values(), rest
+    if residual:
+        x = x + (np.float32(section["zoomScaleValue"]) * wide(residual[0])).astype(x.dtype)
+    axes = tuple(range(section.get("beginNormAxis", -1) % x.ndim, x.ndim))
+    spread = np.sqrt(wide(x).var(axes, keepdims=True) + np.float32(section["epsilon"]))
+    y = (wide(x) - wide(x).mean(axes, keepdims=True)) / spread * wide(gamma) + wide(beta)
+    return [y.astype(x.dtype), x][: 1 + (layerType == 2)]
+
+
 KERNELS = {
+    "LayerNorm": layer_norm,
+    "RmsNorm": rms_norm,
     "Gating": gating,
     "Linear": linear,
     "Nonzero": nonzero,

@@ -30,11 +30,18 @@ def test_an_independent_implementation_passes_the_generated_tables(run, cases):
     assert {row["operator"] for row in ran.rows} == set(names)
 
 
-@pytest.mark.parametrize("name", ["Linear", "Rope", "SelfAttention", "PagedAttention"])
+@pytest.mark.parametrize("name", ["RmsNorm", "LayerNorm", "Linear", "Rope", "SelfAttention", "PagedAttention"])
 def test_the_bounds_for_another_s_kernel_catch_an_error_of_three_percent(name, run, cases):
     table = cases(f"{name}Operation", "--count", 12)
     ran = run(table, "--name", "*_case_*", "--shrink", 0, "--impl", f"{Path(__file__).with_name('numpy_atb.py')}:off")
     assert ran.statuses.count("failed") >= 0.7 * len(ran.statuses), ran.statuses
+
+
+def test_rms_norm_takes_its_bias_on_either_side_of_the_residual(run, table):
+    parameters, dtypes = '"layerType": 2, "preNormParam": {"epsilon": 0.1, "hasBias": true}', "bf16;bf16;bf16;bf16"
+    rows = table(*(call("RmsNorm", parameters, dtypes, shapes) for shapes in ("4,6;4,6;6;6", "4,6;1,6;4,6;6")))
+    for kernels in ((), ("--impl", f"{Path(__file__).with_name('numpy_atb.py')}:run")):
+        assert run(rows, *kernels).statuses == ["passed"] * 2
 
 
 def test_a_plain_bfloat16_mask_hides_where_it_holds_1():
@@ -68,7 +75,14 @@ def paged(parameters, shapes=PAGES):
     return drawn("PagedAttention", parameters, "float16;float16;float16;int32;int32", shapes)
 
 
+DUMPED_NORM = (
+    '"layerType": 1, "normParam": {"epsilon": 1e-6, "quantType": 0, "rstd": false, "precisionMode": 1}, '
+    '"preNormParam": {"epsilon": 1e-5, "hasBias": true, "quantType": 2}, "postNormParam": {"epsilon": 1e-5}'
+)
 ACCEPTED = [
+    pair("RmsNorm", DUMPED_NORM, shapes="4,6;6", OutShape="4,6"),
+    call("RmsNorm", '"layerType": 2, "hasBias": true', HALF_4, "4,6;4,6;6;1,6", OutShape="4,6;4,6"),
+    call("LayerNorm", '"layerType": 1', "float;float;float", "4,6;4,6;4,6", OutShape="4,6"),
     call("Sort", '"num": [2]', OutDType="float16;int32", OutShape="4,2;4,2"),
     call("Nonzero", "", "int64", OutShape="2,24;1"),
     drawn("Gating", '"topkExpertNum": 2, "cumSumNum": 4', "int32;int32", "6;6", OutShape="6;4;6"),
@@ -96,6 +110,10 @@ ACCEPTED = [
     call("Transdata", '"transdataType": 1, "outCrops": [4, 17]', shapes="3,2,16,16", InFormat="fractal_nz"),
 ]
 REFUSED = [
+    pair("RmsNorm", "", shapes="4,6;6"),
+    pair("RmsNorm", '"layerType": 1', shapes="4,6;4"),
+    pair("RmsNorm", '"layerType": 3', shapes="4,6;6"),
+    call("LayerNorm", '"layerType": 1, "beginNormAxis": 2', "float;float;float", "4,6;6;6"),
     call("Sort", '"num": [7]'),
     drawn("Gating", '"cumSumNum": 4', "int32;int32", "6;5"),
     call("Gating", '"cumSumNum": 4', "int32;int32", "1;1", DataGenType="random;customize", DataGenRange="4,4;0,0"),
@@ -138,6 +156,11 @@ BEYOND_LIMITS = [
     call("Split", '"splitNum": 4'),
 ]
 UNSUPPORTED = [
+    *(
+        pair("RmsNorm", f'"layerType": 1, {more}', shapes="4,6;6")
+        for more in ('"normParam": {"quantType": 2}', '"rstd": true', '"epsilon": 0', '"preNormParam": {"hasBias": 2}')
+    ),
+    call("LayerNorm", '"layerType": 1, "beginNormAxis": 1', "float;float;float", "4,6;6;6"),
     call("Sort", '"num": [1]', shapes="0,6"),
     drawn("Gating", '"cumSumNum": 0', "int32;int32", "6;6"),
     pair("Linear", '"hasBias": false, "outDataType": 1', "int8;int8"),

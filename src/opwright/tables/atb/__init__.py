@@ -8,6 +8,7 @@ from opwright.tables.atb import (
     index_add,
     linear,
     moves,
+    norms,
     ordering,
     reductions,
     rope,
@@ -21,5 +22,6 @@ OPERATIONS = (
     *(reductions.CUMSUM, reductions.REDUCE, reductions.SOFTMAX),
     *(selections.FILL, selections.GATHER, selections.ONEHOT, selections.WHERE),
     *(attention.PAGED_ATTENTION, attention.SELF_ATTENTION, cache.RESHAPE_AND_CACHE, linear.LINEAR, rope.ROPE),
+    *(norms.LAYER_NORM, norms.RMS_NORM),
     *(ordering.GATING, ordering.NONZERO, ordering.SORT, sequences.PAD, sequences.UNPAD),
 )

@@ -99,11 +99,13 @@ class Operation:
     """The values that an enumeration is known to have."""
     nested: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The keys that may also be given inside an object, by its key."""
+    unused: Callable[[dict[str, Any]], Collection[str]] = lambda parameters: ()
+    """The objects that a row's type does not use, though they have the same keys as the one that it does."""
     layouts: Callable[[Request], tuple[str, str]] = lambda request: ("ND", "ND")
     """Those of the inputs and of the outputs."""
     always_strict: bool = False
     ungenerated: Sequence[Sample] = ()
-    """Valid calls too, but only for data that a generated row cannot promise."""
+    """Valid calls too, for which a generated row could have data or an order of inputs that ATB does not take."""
 
     def bind(self, row: Row) -> Binding:
         """ATB's limits differ between releases and chips, so they bind only a row that expects an error."""
@@ -141,6 +143,10 @@ class Operation:
             if not isinstance(members := parameters.pop(key), dict):
                 raise _unknown(key, members, "an object")
             members = named_parameters(members, self.nested[key])
+            if key in self.unused(parameters):
+                for name, value in members.items():
+                    _typed(name, value, self.defaults[name])
+                continue
             if twice := members.keys() & parameters.keys():
                 raise Malformed("OpParam", f"gives {min(twice)} twice")
             parameters |= members
