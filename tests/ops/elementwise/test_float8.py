@@ -56,6 +56,18 @@ def test_a_fused_round_trip_still_rounds(float8):
     np.testing.assert_array_equal(round_trip(x), x.astype(float8).astype(np.float32) * 2)
 
 
+def test_quantizing_fills_the_range_and_never_overflows(float8):
+    info, row = ml_dtypes.finfo(float8), np.random.default_rng(0).uniform(-1, 1, 300)
+    # The smallest rows have subnormal scales, which may have been rounded down by much.
+    x = np.float32(row * 10.0 ** np.arange(-42, 39)[:, None])
+    q, scale = ow.quantize(x, dtype=float8)
+    assert q.dtype == float8 and np.isfinite(q.astype(float)).all()
+    usual = scale > np.finfo(np.float32).smallest_normal
+    assert (abs(q.astype(float)).max(1)[usual] == float(info.max)).all()
+    allowed = np.maximum(abs(x) * float(info.eps), scale[:, None] * float(info.smallest_subnormal)) * 0.501
+    assert (abs(ow.dequantize(q, scale) - x) <= allowed)[usual].all()
+
+
 def test_pytorch(float8):
     torch = pytest.importorskip("torch")
     x, dtype = around_float8(float8, np.float32), getattr(torch, float8.__name__)

@@ -14,7 +14,11 @@ from opwright.core.parameters import Array, DTypeVar
 from opwright.core.registry import ow
 from opwright.core.spec import Shape, Spec
 
-_LARGEST = 127
+_STEPS = "int8 float8"
+
+
+def _largest(dtype: DType) -> float:
+    return dtype.limits[1] if dtype.is_integer else dtype.largest
 
 
 def _scale_dtype(x: Spec) -> DType:
@@ -23,38 +27,44 @@ def _scale_dtype(x: Spec) -> DType:
 
 def _oracle(x: Array, call: Call) -> tuple[Any, Any]:
     """The scale and each quotient are rounded to the scale's dtype."""
-    dtype = call.outputs[1].dtype.numpy
-    scale = (abs(x).max(-1, keepdims=True, initial=0) / _LARGEST).astype(dtype)
-    steps = np.nan_to_num((x / scale).astype(dtype), posinf=0, neginf=0)
-    return np.rint(steps).clip(-_LARGEST, _LARGEST).astype(np.int8), scale[..., 0].astype(float)
+    narrow, dtype = call.outputs[0].dtype, call.outputs[1].dtype.numpy
+    largest = _largest(narrow)
+    scale = (abs(x).max(-1, keepdims=True, initial=0) / largest).astype(dtype)
+    steps = np.where((scale > 0) & np.isfinite(scale), (x / scale).astype(dtype), 0).clip(-largest, largest)
+    return np.rint(steps).astype(narrow.numpy) if narrow.is_integer else steps.astype(float), scale[..., 0].astype(
+        float
+    )
 
 
-def _quantized(x: Any) -> tuple[Any, Any]:
+def _quantized(x: Any, dtype: Any) -> tuple[Any, Any]:
     peak = ow.max(abs(x), axis=-1, keepdims=True) if x.sizes[-1] else ow.sum(x, axis=-1, keepdims=True)
-    scale = peak / _LARGEST
-    steps = ow.where((scale > 0) & ow.isfinite(scale), ow.round(x / scale), 0)
-    return ow.clip(steps, -_LARGEST, _LARGEST).astype("int8"), scale.reshape(x.sizes[:-1])
+    largest = _largest(dtype)
+    scale = peak / largest
+    steps = ow.where((scale > 0) & ow.isfinite(scale), ow.round(x / scale) if dtype.is_integer else x / scale, 0)
+    return ow.clip(steps, -largest, largest).astype(dtype), scale.reshape(x.sizes[:-1])
 
 
 @composite(
     inputs={"x": DTypeVar("floats")},
-    outputs={"q": DTypeVar("int8"), "scale": DTypeVar("float32 float64", rule=_scale_dtype)},
+    outputs={"q": DTypeVar(_STEPS, attribute="dtype"), "scale": DTypeVar("float32 float64", rule=_scale_dtype)},
     shape=lambda x: (x.shape, x.replacing(-1)),
     oracle=_oracle,
     gradients={"x": None},
     batched=["x"],
     cases=[
         example([[254.0, -5.0, 7.0], [0.0, 0.0, 0.0]], gives=([[127, -2, 4], [0, 0, 0]], [2.0, 0.0])),
+        example([[896.0, -0.6]], dtype="float8_e4m3fn", gives=([[448, -0.3125]], [2.0])),
         case((5, 37)),
         refused([1, 2], raises=DTypeError),
     ],
 )
-def quantize(x: ArrayLike) -> tuple[Array, Array]:
-    """Each row as int8 steps of its own scale: scale = max(abs(x)) / 127, and q = round(x / scale), ties to even.
+def quantize(x: ArrayLike, *, dtype: DTypeLike = "int8") -> tuple[Array, Array]:
+    """Each row in int8 or a float8 type, with its own scale: q = x / scale, rounded to nearest with ties to even.
 
-    The scale of halves is float32. A row whose scale is 0, infinite or NaN has q = 0. It has no gradient.
+    scale = max(abs(x)) / m, where m is 127 for int8, 448 for float8_e4m3fn and 57,344 for float8_e5m2. The scale of
+    halves is float32. A row whose scale is 0, infinite or NaN has q = 0. It has no gradient.
     """
-    return _quantized(x)
+    return _quantized(x, dtype)
 
 
 def _dequantized_shape(q: Spec, scale: Spec) -> Shape:
@@ -68,11 +78,12 @@ def _dequantized(q: Any, scale: Any, dtype: Any) -> Any:
 
 
 @composite(
-    inputs={"q": DTypeVar("int8"), "scale": DTypeVar("floats")},
+    inputs={"q": DTypeVar(_STEPS), "scale": DTypeVar("floats")},
     outputs={"y": DTypeVar("floats", attribute="dtype")},
     shape=_dequantized_shape,
     oracle=lambda q, scale: q * scale[..., None],
     error_scale=lambda q, scale: abs(q * scale[..., None]),
+    gradients={"q": None},
     batched=["q", "scale"],
     cases=[
         example([[127, -2], [1, 0]], [2.0, 0.5], gives=[[254.0, -4.0], [0.5, 0.0]]),
