@@ -99,6 +99,15 @@ def test_another_s_functions_get_a_few_ulps_and_may_flush_but_its_arithmetic_get
     assert not passes_as_foreign(ow.add, [x, x], stepped(x + x, 1))
 
 
+def test_nan_passes_only_where_an_infinity_meets_what_underflows():
+    def takes_nan(gate, up):
+        return passes_as_foreign(ow.swiglu, [f32(gate), f32(up)], f32(NAN))
+
+    assert takes_nan(-INF, 2) and takes_nan(-100, INF) and passes_as_foreign(ow.silu, [f32(-INF)], f32(NAN))
+    assert not any(takes_nan(*pair) for pair in [(-100, 2), (-5, INF), (INF, 2), (0, 2)])
+    assert not passes_as_foreign(ow.softmax, [f32(-INF, 1)], f32(NAN, 1))
+
+
 def test_ulps_are_of_the_output_s_dtype_and_never_reach_copies_or_integers():
     x = np.array([1.1, 2.3], np.float16)
     assert [passes_as_foreign(ow.add, [x, x], stepped(x + x, step), ulps=2) for step in (2, 3)] == [True, False]

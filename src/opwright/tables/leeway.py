@@ -65,6 +65,8 @@ def foreign_expectations(call: Call, inputs: Sequence[Any]) -> list[Expected]:
     outputs = expectations(call, inputs)
     operator, oracle = call.operator, _oracle_of(call, inputs)
     tensors = [each for each in flatten(tuple(inputs)) if isinstance(each, np.ndarray)]
+    if operator.name in ("silu", "swiglu"):
+        outputs[0] = _with_plain_sigmoid(outputs[0], oracle, tensors)
     if operator.lower is None:
         # A composite's bound is that of our own sums, which may be more accurate than the plain ones.
         return for_any_formula(outputs, oracle, tensors, estimate=bool(operator.body) or not operator.error_scale)
@@ -74,6 +76,16 @@ def foreign_expectations(call: Call, inputs: Sequence[Any]) -> list[Expected]:
         if _rests_on_a_function(call, loop):
             outputs[0] = for_any_formula(outputs, oracle, tensors, estimate=False)[0]
     return outputs
+
+
+def _with_plain_sigmoid(expected: Expected, oracle: Oracle, inputs: Sequence[Array]) -> Expected:
+    """At -inf, x * sigmoid(x) is NaN, where we give its limit."""
+
+    def may_vanish() -> Any:
+        marked = [np.where(x == -np.inf, np.nan, x) for x in map(widen, inputs)]
+        return (expected.exact == 0) & np.isnan(oracle(marked)[0])
+
+    return replace(expected, may_vanish=may_vanish)
 
 
 def _oracle_of(call: Call, inputs: Sequence[Any]) -> Oracle:
@@ -112,8 +124,11 @@ def for_any_formula(
 
     def loosened(place: int, given: Expected) -> Expected:
         def may_vanish() -> Any:
+            if not (infinite := np.isinf(given.exact)).any():
+                return given.may_vanish()
             change = without_infinities(_LARGE, place) - without_infinities(0, place)
-            return change.shape == given.exact.shape and abs(change) <= _LARGE * _flushed(given.dtype)
+            vanishes = change.shape == given.exact.shape and abs(change) <= _LARGE * _flushed(given.dtype)
+            return given.may_vanish() | (infinite & vanishes)
 
         result = replace(approximated(given), may_vanish=may_vanish)
         if not estimate:

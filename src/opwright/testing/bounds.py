@@ -32,7 +32,7 @@ class Expected:
     moved: bool = False
     """Whether the values are copies, so that the signs of zeros and the payloads of NaNs count too."""
     may_vanish: Callable[[], Any] = lambda: False
-    """For each infinite element, whether the infinity is multiplied by what may underflow, which then gives NaN."""
+    """For each element, whether an infinite input is multiplied by what may underflow, which then gives NaN."""
     atol: float = 0
     """A further absolute error, which integers get too."""
 
@@ -111,7 +111,7 @@ def deviations(expected: Expected, got: Array) -> Deviations:
     doubtful = ~right & (scale > np.finfo(dtype.compute.numpy).max) & (unbounded | ~np.isfinite(got))
     if doubtful.any():
         right |= doubtful & at_places(expected.may_overflow())
-    if (lost := ~right & np.isinf(exact) & np.isnan(got)).any():
+    if (lost := ~right & np.isnan(got)).any():
         right |= lost & at_places(expected.may_vanish())
     return Deviations(places, got, exact, allowed, ~right)
 
