@@ -118,6 +118,24 @@ def test_on_dask_with_any_chunks(da, chunks):
     assert_close(da.compute(*ow.fuse(function)(da.from_array(X, chunks), da.from_array(W), B)), function(X, W, B))
 
 
+@pytest.mark.parametrize("chunks", [(1, 5, 40), (2, 5, 39)], ids=str)
+def test_on_dask_along_an_inner_axis(da, chunks):
+    x, weight = (np.resize(X, shape) for shape in ((3, 5, 40), (5, 1)))
+    fused, lazy = (
+        ow.fuse(lambda x, weight: ow.softmax(x, axis=1) + x / x.max(1, keepdims=True) * weight),
+        da.from_array(x, chunks),
+    )
+    assert any(key[0].startswith("fused") for key in fused(lazy, weight).dask if isinstance(key, tuple))
+    assert_close(fused(lazy, weight).compute(), fused(x, weight))
+
+
+def test_a_softmax_joins_in(module):
+    def function(x):
+        return ow.log_softmax(x * 0.5 + 1), ow.softmax(x * x) * x
+
+    assert_close([*map(np.asarray, ow.fuse(function)(module.asarray(X)))], function(X))
+
+
 def test_what_only_the_framework_knows_runs_as_the_plain_function(module):
     x = module.asarray(X)
     for function in (

@@ -26,9 +26,9 @@ def _shape_of(extent: Extent, positions: Shape, axes: tuple[int, ...]) -> Shape:
 
 
 def build(graph: Graph, loop: RowWise) -> list[da.Array] | None:
-    """None if a row is cut or not along the last axes, or if the stages see the positions in unlike shapes."""
+    """None if a row is cut, or if the stages see the positions in unlike shapes."""
     folds = (stage.loop for stage in loop.stages if isinstance(stage.loop, Reduce) and stage.extent == "row")
-    if (fold := next(folds, None)) is None or loop.around[2] != 1:
+    if (fold := next(folds, None)) is None:
         return None
     shape, axes = fold.source.sizes, fold.axes
     if any(operand.spread not in (None, shape) for operand in loop.operands):
@@ -82,7 +82,8 @@ def _localised(loop: RowWise, shape: Shape, axes: tuple[int, ...], arrays: tuple
             others = tuple(axis for axis in range(len(shape)) if axis not in axes)
             own = replace(own, source=specs[own.source.name], result=result, axes=others, divisor=1)
         stages.append(Stage(own, extent))
-    around = math.prod(_shape_of("row", shape, axes)), loop.around[1], 1
+    last = max(axis for axis in axes if shape[axis] != 1)
+    around = math.prod(_shape_of("row", shape, axes)[:last]), loop.around[1], math.prod(shape[last + 1 :])
     return RowWise(around, tuple(operands), tuple(stages), tuple(specs[y.name] for y in loop.outputs))
 
 

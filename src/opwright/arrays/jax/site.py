@@ -90,7 +90,7 @@ class Site(Work):
         super().__init__(self.operator.name, loop, owners, read, call.outputs, unsized.sized_by_data)
 
     def _prepare(self, inputs: Sequence[Array]) -> Any:
-        return bodies().filling_step(self.call, inputs) if self.operator.body else super()._prepare(inputs)
+        return bodies().filling_step(self.call) if self.operator.body else super()._prepare(inputs)
 
     def __repr__(self) -> str:
         return f"{self.operator.name}({', '.join(f'{name}={value!r}' for name, value in self.attributes.items())})"

@@ -31,27 +31,25 @@ def host_step(call: Call, backend: str) -> Callable[..., tuple[Any, ...]]:
     return _step(call, _with_dense_results(backend))
 
 
-def filling_step(call: Call, arrays: Sequence[Any]) -> Step:
-    """For NumPy arrays like these, and then the dense outputs. A body of one kernel writes those itself."""
+def filling_step(call: Call) -> Step:
+    """On dense NumPy inputs, and then the outputs. Where one kernel gives all of those, it writes them itself."""
     inputs, outputs = composites.traced(call)
-    outputs = composites.without_composites(outputs)
+    outputs, device, count = composites.without_composites(outputs), host("cpu"), len(inputs)
     kernels = schedule(outputs, inlines=True, streams=True, joins_rows=True)
-    if len(kernels) == 1 and kernels[0].loop and Counter(kernels[0].writes) == Counter(outputs):
-        (kernel,), places = kernels, {value: place for place, value in enumerate([*inputs, *outputs])}
-        constants = {each: each.known() for each in kernel.reads if each not in places}
+    last = next((each for each in kernels if each.loop and Counter(each.writes) == Counter(outputs)), None)
+    program = Program(device, inputs, last.reads if last else outputs, fuse=True, fresh=False)
+    places, steps = {each: count + place for place, each in enumerate(outputs)}, list[Step]()
 
-        def among(given: Sequence[Any], values: Sequence[Value]) -> list[Any]:
-            return [given[places[each]] if each in places else constants[each] for each in values]
+    def step(*given: Any) -> None:
+        found = program(given[:count])
+        if last and last.loop:
+            steps[:] = steps or [device.prepare(last.loop, found)]
+            steps[0](*found, *[given[places[each]] for each in last.writes])
+        else:
+            for target, result in zip(given[count:], found, strict=True):
+                target[...] = result
 
-        step = host("cpu").prepare(kernels[0].loop, among(arrays, kernel.reads))
-        return lambda *given: step(*among(given, [*kernel.reads, *kernel.writes]))
-    program = Program(host("cpu"), inputs, outputs, fuse=True, fresh=False)
-
-    def copying(*given: Any) -> None:
-        for output, result in zip(given[len(inputs) :], program(given[: len(inputs)]), strict=True):
-            output[...] = result
-
-    return copying
+    return step
 
 
 def card_step(call: Call, device: Any) -> Callable[..., tuple[Any, ...]]:
