@@ -42,6 +42,16 @@ def test_float8_converts_as_ml_dtypes_does(device, float8):
     device("gpu_map.converts_float8", float8)
 
 
+def test_rows_are_quantized_to_float8(device, compiler):
+    scenario = Scenario("quantize", "bfloat16", ((5, 40),), {"dtype": "float8_e4m3fn"})
+    device("scenario", scenario)
+    assert compiler("compiled", scenario)
+
+
+def test_float8_is_padded_with_a_number(device):
+    device("scenario", Scenario("pad", "float8_e5m2", ((40,),), {"pads": (1, 2), "value": 0.3}))
+
+
 PLAIN = [
     SCENARIOS[0],
     Scenario("round", "float32", ((4096,),)),
