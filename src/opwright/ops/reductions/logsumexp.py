@@ -28,7 +28,8 @@ from opwright.ops.reductions.shared import (
 
 def _oracle(x: Array, axis: Axes, keepdims: bool, skip_nan: bool) -> Any:
     terms = np.where(taken(x, skip_nan), x.astype(float), -np.inf)
-    return np.logaddexp.reduce(terms, axis=axis, keepdims=keepdims)
+    pairwise: Any = np.logaddexp
+    return pairwise.reduce(terms, axis, keepdims=keepdims)
 
 
 def _error_scale(x: Array, axis: Axes, keepdims: bool, skip_nan: bool, call: Call) -> Any:
