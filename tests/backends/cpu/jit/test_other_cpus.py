@@ -32,7 +32,7 @@ TARGETS = {
     "F16C taken away": (X86, "haswell", "+f16c,-avx"),
 }
 IMPORT = "from backends.cpu.jit.test_other_cpus import check_compiles, digests"
-QUICK = ("gelu", "floor", "softmax")
+QUICK = ("gelu", "floor", "softmax", "rms_norm")
 FUSE_IF_THEY_CAN = ("gather_dot", "gather_reduce")
 DTYPES = ("float16", "float32", "bfloat16", "float64", "int8", "uint64")
 

@@ -146,12 +146,21 @@ class Checking(StackListing):
     def atomic_rmw(self, op: str, ptr: Any, val: Any, *others: Any) -> Any:
         return super().atomic_rmw(op, self.checked(ptr, val.type, stores=True), val, *others)
 
+    def within_bounds(self, args: Sequence[Any], *, stores: bool) -> list[Any]:
+        """The arguments of a masked load or store, which takes a vector's first lanes."""
+        place, mask, values = (args[1], args[3], args[0]) if stores else (args[0], args[2], args[3])
+        count = self.zext(self.ctpop(self.bitcast(mask, ir.IntType(mask.type.count))), WORD)
+        fits = self.allowed(place, self.mul(count, WORD(_bits_in(values.type.element) // 8)), stores=stores)
+        return [self.select(fits, mask, mask.type(None)) if each is mask else each for each in args]
+
     def call(self, fn: Any, args: Sequence[Any], *others: Any, **keywords: Any) -> Any:
         kinds = [getattr(each.type, "element", each.type) for each in args]
         if fn.name.startswith("llvm.memcpy"):
             target, source, size, volatile = args
             fits = self.and_(self.allowed(target, size, stores=True), self.allowed(source, size, stores=False))
             args = target, source, self.select(fits, size, WORD(0)), volatile
+        elif fn.name.startswith("llvm.masked."):
+            args = self.within_bounds(args, stores=".store." in fn.name)
         elif any(kind.is_pointer for kind in kinds) and not fn.name.startswith("llvm.prefetch"):
             raise NotImplementedError(f"{fn.name} has no bounds check")
         return super().call(fn, args, *others, **keywords)

@@ -3,9 +3,8 @@
 from llvmlite import ir
 
 from opwright.backends.cpu.jit.convert import convert, narrow, widen
-from opwright.backends.cpu.jit.simd import counting, load, load_bits, splat, store, view
+from opwright.backends.cpu.jit.simd import counting, load, splat, store, view
 from opwright.backends.cpu.jit.values import Pointer, Vector, Word, call_intrinsic, literal
-from opwright.backends.cpu.jit.variants import CHECKS_BOUNDS
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, bool_, int32
 
 _ANY_ALIGNMENT = ir.IntType(32)(1)
@@ -18,7 +17,7 @@ def load_some(place: Pointer, lanes: int, count: Word) -> Vector:
     kind = UNSIGNED_BY_SIZE[place.dtype.size]
     ones = literal(1, place.dtype.compute, lanes)
     ones = convert(ones, kind) if place.dtype == bool_ else narrow(ones, place.dtype).bitcast(kind)
-    operands = place.ir, _ANY_ALIGNMENT, _mask(place, lanes, count).ir, ones.ir
+    operands = place.ir, _ANY_ALIGNMENT, _mask(lanes, count).ir, ones.ir
     bits = ones.having(call_intrinsic(f"llvm.masked.load.v{lanes}i{8 * kind.size}.p0", ones.ir.type, *operands))
     return convert(bits, bool_) if place.dtype == bool_ else widen(bits.bitcast(place.dtype))
 
@@ -29,12 +28,9 @@ def store_some(place: Pointer, bits: Vector, count: Word) -> None:
     if count is None:
         store(view(place, bits.dtype), bits)
         return
-    operands = bits.ir, place.ir, _ANY_ALIGNMENT, _mask(place, bits.lanes, count).ir
+    operands = bits.ir, place.ir, _ANY_ALIGNMENT, _mask(bits.lanes, count).ir
     call_intrinsic(f"llvm.masked.store.v{bits.lanes}i{8 * bits.dtype.size}.p0", ir.VoidType(), *operands)
 
 
-def _mask(place: Pointer, lanes: int, count: Word) -> Vector:
-    if CHECKS_BOUNDS:  # Only plain loads and stores are checked.
-        load_bits(place, 1)
-        load_bits(place + (count - 1), 1)
+def _mask(lanes: int, count: Word) -> Vector:
     return counting(lanes, int32) < splat(count, int32, lanes)
