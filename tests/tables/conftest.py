@@ -7,6 +7,8 @@ from typer.testing import CliRunner
 from opwright.backends import cpu, reference
 from opwright.cli.main import app
 from opwright.core.handlers import forget_plans
+from opwright.graph.running import composites
+from opwright.graph.running.devices import host
 from opwright.tables.reader import COLUMNS
 
 INDEX_ADD = {
@@ -36,6 +38,8 @@ def use_kernels(monkeypatch):
 
     def use(prepare=reference.prepare):
         monkeypatch.setattr(cpu, "prepare", prepare)
+        # No other kernels compute an input as they load it.
+        monkeypatch.setattr(composites, "_with_dense_results", lambda _: host("reference"))
         forget_plans()
 
     yield use
@@ -72,9 +76,10 @@ def run(tmp_path, use_kernels):
 
 @pytest.fixture
 def cases(tmp_path):
-    """Generate an operator's table."""
+    """Generate an operator's table. Large rows take long, so it has none unless asked. None leaves it open."""
 
-    def write(name, *options):
+    def write(name, *options, large=0):
+        options += () if large is None else ("--large", large)
         path = tmp_path / f"{name}.csv"
         arguments = ["cases", name, "--out", str(path), *map(str, options)]
         assert CliRunner().invoke(app, arguments, catch_exceptions=False).exit_code == 0

@@ -50,13 +50,15 @@ def total(terms, how):
     return np.add.accumulate(terms[..., ::-1] if how == "reversed" else terms, -1, terms.dtype)[..., -1]
 
 
-def reduce_sum(how, x, axis=None, keepdims=False, mean=False):
+def reduce_sum(how, x, axis=None, keepdims=False, skip_nan=False, mean=False):
     axes = range(x.ndim) if axis is None else [each % x.ndim for each in np.atleast_1d(axis).astype(int)]
     terms = x.astype(np.float64) if mean and not is_float(x) else widened(x, how)
     terms = np.moveaxis(terms, axes, range(-len(axes), 0))
     count = math.prod(x.shape[each] for each in axes)
-    sums = total(terms.reshape(*terms.shape[: x.ndim - len(axes)], count), how)
-    sums = sums / terms.dtype.type(count + (how == "off by one")) if mean else sums
+    terms = terms.reshape(*terms.shape[: x.ndim - len(axes)], count)
+    skipped = (terms != terms) & skip_nan
+    sums = total(np.where(skipped, 0, terms), how)
+    sums = sums / (count - skipped.sum(-1) + (how == "off by one")).astype(terms.dtype) if mean else sums
     return (np.expand_dims(sums, tuple(axes)) if keepdims else sums).astype(x.dtype if is_float(x) else terms.dtype)
 
 
@@ -130,6 +132,8 @@ def avg_pool1d(how, x, ksize, strides=None, pads=(0, 0), dilations=1, axis=-1, *
         divisors[-1] = ksize
     with_zero = np.concatenate([values, np.zeros((*values.shape[:-1], 1), values.dtype)], -1)
     terms = with_zero[..., np.where(inside, places + (how == "off by one"), width)]
+    if flags.get("skip_nan"):
+        divisors, terms = divisors - np.isnan(terms).sum(-1), np.where(np.isnan(terms), 0, terms)
     return np.moveaxis(total(terms, how) / divisors.astype(values.dtype), -1, axis).astype(x.dtype)
 
 

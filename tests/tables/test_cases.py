@@ -1,3 +1,5 @@
+import math
+
 import pytest
 from typer.testing import CliRunner
 
@@ -44,6 +46,21 @@ def test_a_table_has_edge_sizes_varied_attributes_and_every_kind_of_refusal(case
     }
 
 
+def test_by_default_each_axis_crosses_tiles_and_cores(cases):
+    shapes = [row.specs[0].sizes for row in rows_of(cases("softmax", large=None)) if not row.expected_error]
+    large = [shape for shape in shapes if math.prod(shape) > 1 << 14]
+    assert 8 <= len(large) <= 12 and 1 << 20 < max(map(math.prod, large)) <= 1_100_000
+    assert max(shape[0] for shape in large) > 1 << 16 and max(shape[-1] for shape in large) > 1 << 16
+    assert any(sorted(shape)[-1] > 8192 and sorted(shape)[-2] > 96 for shape in large if len(shape) > 1)
+
+
+@pytest.mark.parametrize("name", ["IndexAddOperation", "matmul", "compare_and_bitpack", "avg_pool1d_backward"])
+def test_large_rows_keep_their_shapes_linked_and_pass(name, cases, run):
+    path = cases(name, "--count", 2, large=2)
+    assert max(size for row in rows_of(path) for spec in row.specs for size in spec.sizes) > 1 << 16
+    assert run(path).statuses == ["passed"] * 2
+
+
 def test_a_tensor_whose_shape_follows_from_another_s_is_resized_with_it(cases):
     rows = rows_of(cases("avg_pool1d_backward", "--count", 80))
     assert len({row.specs[0].shape for row in rows if not row.expected_error}) > 30
@@ -61,7 +78,7 @@ def test_a_table_for_atb_has_no_empty_tensor_and_no_rank_0(cases):
 
 def test_the_seed_decides_the_table_and_without_out_it_is_printed(cases):
     text = cases("Unpack", "--count", 30).read_text()
-    assert CliRunner().invoke(app, ["cases", "Unpack", "--count", "30"]).stdout == text
+    assert CliRunner().invoke(app, ["cases", "Unpack", "--count", "30", "--large", "0"]).stdout == text
     assert cases("Unpack", "--count", 30, "--seed", 1).read_text() != text
 
 

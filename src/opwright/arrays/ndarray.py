@@ -10,6 +10,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from opwright.arrays.by_oracle import by_oracle
 from opwright.arrays.coercion import coerce_inputs, plain_array
 from opwright.arrays.numbers import changing_numbers
 from opwright.backends import cpu
@@ -23,6 +24,7 @@ from opwright.core.errors import DTypeError, OpError, ShapeError
 from opwright.core.function import Function, declaration
 from opwright.core.operator import Call, Operator, specs_in
 from opwright.core.parameters import Array
+from opwright.core.registry import bodies
 from opwright.core.spec import Spec
 from opwright.core.symbols import fixed
 from opwright.loops import Loop, Map, Scatter
@@ -79,7 +81,9 @@ def call(
     given = arguments.get("out")
     out = None if given is None else plain_array("out", given, "a NumPy array")
     attributes = [each.plain(arguments[name]) for name, each in operator.attributes.items()]
-    if backend is cpu:
+    if not operator.has_kernels:
+        result = _from_oracle(checked_call(operator, [*inputs.values(), *attributes]), [*inputs.values()], out)
+    elif backend is cpu:
         # Later calls come with no coercion, so they find this one's script only if they need none.
         as_given = [arguments[name] if _unchanged(arguments[name], value) else value for name, value in inputs.items()]
         remember((replayer := _replayer(operator)).replay)
@@ -87,6 +91,20 @@ def call(
     else:
         result = planned(operator, out, *inputs.values(), *attributes, backend=backend)()
     return result if given is None else given
+
+
+def _from_oracle(checked: Call, inputs: Sequence[Any], out: Array | None) -> Any:
+    result = by_oracle(checked, inputs)
+    if out is not None:
+        check_out(out, spec_of(result))
+        _check_writeable(out)
+        out[...] = result
+    return result
+
+
+def _check_writeable(out: Array) -> None:
+    if type(out) is np.ndarray and not out.flags.writeable:
+        raise ShapeError("out", "is read-only", "a writeable array")
 
 
 def checked_call(operator: Operator, given: Sequence[Any]) -> Call:
@@ -164,6 +182,9 @@ def plan_for(
             result.check_possible()
     loop: Loop = checked.lower()
     select = _selector(checked, loop)
+    if checked.operator.body:
+        backend_name = backend.__name__.rpartition(".")[2]
+        return _plan_of_body(checked, select, bodies().host_step(checked, backend_name))
     models: Sequence[Any] = select(tuple(inputs))
     target: Any = out
     reordered = in_memory_order(loop, models, out, checked.outputs) if keeps_order and backend is cpu else None
@@ -203,6 +224,21 @@ def plan_for(
     return into_new_arrays
 
 
+def _plan_of_body(checked: Call, select: Callable[..., Any], step: Callable[..., Any]) -> Plan:
+    into_its_own_arrays = _plan_sized_by_data(checked.operator.name, select, step, single=False)
+
+    def by_its_body(out: Array | None, *inputs: Any) -> Any:
+        if out is not None:
+            _check_writeable(out)
+        result = checked.structured(into_its_own_arrays(None, *inputs))
+        if out is None:
+            return result
+        in_python(setitem, out, ..., result)
+        return out
+
+    return by_its_body
+
+
 def _plan_sized_by_data(name: str, select: Callable[..., Any], step: Callable[..., Any], single: bool) -> Plan:
     def into_its_own_arrays(_: None, *inputs: Any) -> Any:
         try:
@@ -233,8 +269,7 @@ def _plan_with_out(
     def into_out(out: Array, *inputs: Any) -> Array:
         arrays = select(inputs)
         try:
-            if type(out) is np.ndarray and not out.flags.writeable:
-                raise ShapeError("out", "is read-only", "a writeable array")
+            _check_writeable(out)
             if updates_in_place and _same_view(out, arrays[0]):
                 step(out, *[in_python(_detached, each) if may_overlap(each, out) else each for each in arrays[1:]], out)
             elif dense and (True not in [may_overlap(each, out) for each in arrays] or only_replaces(arrays, out)):

@@ -3,6 +3,7 @@
 Each kind has a function here that checks its fields against one another, and gives the tensors that it writes.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from operator import index
@@ -19,33 +20,26 @@ from opwright.loops.elementwise import Map, UnpackBits
 from opwright.loops.groups import GatherDot, GroupOrder, GroupReduce, GroupSoftmax, Scatter
 from opwright.loops.indexing import Gather, PutAlong, TakeAlong
 from opwright.loops.layout import Concat, Copy, Reshape, Split, Stack, Unstack
-from opwright.loops.pooling import (
-    WindowArgmax,
-    WindowLoop,
-    WindowMax,
-    WindowMean,
-    WindowPut,
-    Windows,
-    WindowSpread,
-    WindowTake,
-)
+from opwright.loops.pooling import WindowArgmax, WindowLoop, WindowPut, WindowReduce, Windows, WindowSpread, WindowTake
 from opwright.loops.products import MatrixProduct
-from opwright.loops.reductions import Combine, Locate, Reduce, Scan, Softmax
+from opwright.loops.reductions import Combine, Reduce, Running, Scan, Softmax
+from opwright.loops.rowwise import RowWise, Stage, broadcast_extent, folded_extent, is_stage, size_of
 from opwright.loops.search import NearestCodes, TopK
 from opwright.loops.selection import Compress, Coordinates, FindRuns, Repeat
 from opwright.scalar.folds import GIVE_FLOATS, Reduction
 
 Written = Sequence[Spec]
+Writes = Callable[[Any, Written], Written]
 
 _FLOATS = ("float",)
 _INTEGERS = ("int", "uint")
 _REAL = (*_FLOATS, *_INTEGERS, "bool")
 
 
-def _checks(*kinds: type) -> Callable[[Callable[[Any, Written], Written]], None]:
+def _checks(*kinds: type) -> Callable[[Writes], Writes]:
     """Register a function of a loop and the declared outputs."""
 
-    def register(writes: Callable[[Any, Written], Written]) -> None:
+    def register(writes: Writes) -> Writes:
         def check(loop: Any, call: Call) -> None:
             try:
                 _check_inputs(loop.tensors_read if isinstance(loop, Map) else loop.inputs, call)
@@ -60,6 +54,7 @@ def _checks(*kinds: type) -> Callable[[Callable[[Any, Written], Written]], None]
 
         for kind in kinds:
             check_loop.register(kind, check)
+        return writes
 
     return register
 
@@ -101,7 +96,7 @@ def _same(tensor: Spec, shape: Shape, dtype: DType, reason: str) -> None:
 
 def _of_kind(kinds: Sequence[str], *tensors: Spec) -> None:
     for tensor in tensors:
-        if tensor.dtype.kind not in kinds:
+        if ("float8" if tensor.dtype.is_float8 else tensor.dtype.kind) not in kinds:
             raise DTypeError(tensor.name, f"has dtype {tensor.dtype}", f"a dtype of kind {' or '.join(kinds)}")
 
 
@@ -153,7 +148,7 @@ def _broadcast(first: Sequence[int], other: Spec, sizes: Sequence[int]) -> tuple
 
 @_checks(Map)
 def _map(loop: Map, _: Written) -> Written:
-    _of_kind(_REAL, _known(loop.result))
+    _of_kind((*_REAL, "float8"), _known(loop.result))
     _within("lag", loop.lag, 0)
     if loop.repeat != (1, 1):
         outer, inner = loop.repeat
@@ -297,7 +292,7 @@ def _gather_dot(loop: GatherDot, _: Written) -> Written:
     return (Spec((count, *x1.sizes[1 : 1 + loop.keep]), x1.dtype),)
 
 
-def _reduced(loop: Reduce | Locate, result: Spec, *, needs_terms: bool) -> None:
+def _reduced(loop: Reduce, result: Spec, *, needs_terms: bool) -> None:
     """The result may have or lack any axes of length 1."""
     source, axes = loop.source, loop.axes
     _of_kind(_REAL, source, result)
@@ -313,34 +308,40 @@ def _reduced(loop: Reduce | Locate, result: Spec, *, needs_terms: bool) -> None:
 @_checks(Reduce)
 def _reduce(loop: Reduce, _: Written) -> Written:
     extreme = loop.combine in ("minimum", "maximum")
-    _one_of("combine", loop.combine, ("minimum", "maximum") if loop.result.dtype == bool_ else get_args(Combine))
-    _reduced(loop, loop.result, needs_terms=extreme and loop.result.dtype != bool_)
-    if extreme and loop.result.dtype != bool_:
+    _one_of("combine", loop.combine, ("minimum", "maximum") if loop.is_truth else get_args(Combine))
+    _one_of("raw", loop.raw, [False])
+    _one_of("order", loop.order, (1, 2, math.inf))
+    _reduced(loop, loop.result, needs_terms=(extreme and not loop.is_truth) or loop.locates)
+    if extreme and not loop.is_truth:
         _same(loop.result, loop.result.shape, loop.source.dtype, "an extreme keeps its dtype")
+    if loop.locates:
+        _same(loop.result, loop.result.shape, int64, "that of a place")
+        if len(loop.axes) not in (1, len(loop.source.sizes)):
+            raise ShapeError("axes", f"is {loop.axes}", "one axis, or all")
     if loop.divisor != 1:
         _one_of("combine, with a divisor,", loop.combine, ["add"])
-    if loop.divisor != 1 or (loop.combine == "add" and loop.source.dtype.kind == "float"):
+        _one_of("skip_nan, with a divisor,", loop.skip_nan, [False])
+    if loop.skip_nan:
+        _of_kind(_FLOATS, loop.source, *[loop.result] * (not loop.locates))
+    is_statistic = not (loop.locates or loop.combine in get_args(Running))
+    if is_statistic or loop.divisor != 1 or (loop.combine == "add" and loop.source.dtype.kind == "float"):
         _of_kind(_FLOATS, loop.result)
     return (loop.result,)
-
-
-@_checks(Locate)
-def _locate(loop: Locate, outputs: Written) -> Written:
-    _one_of("combine", loop.combine, ("minimum", "maximum"))
-    if len(loop.axes) not in (1, len(loop.source.sizes)):
-        raise ShapeError("axes", f"is {loop.axes}", "one axis, or all")
-    _reduced(loop, result := Spec(outputs[0].shape if outputs else (), int64, "the result"), needs_terms=True)
-    return (result,)
 
 
 @_checks(Scan)
 def _scan(loop: Scan, _: Written) -> Written:
     source, result = loop.source, _known(loop.result)
     _of_kind(_REAL, source)
-    _of_kind(_FLOATS if source.dtype.kind == "float" else (*_FLOATS, *_INTEGERS), result)
+    _one_of("combine", loop.combine, get_args(Running))
+    if loop.combine in ("minimum", "maximum"):
+        _same(result, result.shape, source.dtype, "an extreme keeps its dtype")
+        _one_of("exclusive, for an extreme,", loop.exclusive, [False])
+    else:
+        _of_kind(_FLOATS if source.dtype.kind == "float" else (*_FLOATS, *_INTEGERS), result)
     if loop.axis is not None:
         _from_front(loop.axis, source)
-    _same(result, (source.size,) if loop.axis is None else source.shape, result.dtype, "a sum for each element")
+    _same(result, (source.size,) if loop.axis is None else source.shape, result.dtype, "a total for each element")
     return (result,)
 
 
@@ -349,6 +350,55 @@ def _softmax(loop: Softmax, _: Written) -> Written:
     _of_kind(_FLOATS, loop.source)
     _from_front(loop.axis, loop.source)
     return (loop.source,)
+
+
+@_checks(RowWise)
+def _row_wise(loop: RowWise, _: Written) -> Written:
+    for size in loop.around:
+        _within("a size of the rows", size, 1)
+    known: dict[str, Spec] = {}
+    for spec, extent, spread in loop.operands:
+        _of_kind(_REAL, spec)
+        whole = spec if spread is None else Spec(_broadcast(spread, spec, spec.sizes), spec.dtype)
+        _one_of(f"the size of {spec.name}", whole.size, [size_of(extent, loop.around)])
+        known[spec.name] = spec
+    for stage in loop.stages:
+        _check_stage(stage, loop, known)
+        if stage.result.name in known:
+            raise ShapeError("a stage's result", f"is named {stage.result.name!r}", "a name of its own")
+        known[stage.result.name] = stage.result
+    results = {stage.result.name: stage.result for stage in loop.stages}
+    for spec in loop.outputs:
+        if results.pop(spec.name, None) != spec:
+            raise ShapeError("an output", f"is {spec.name!r}", "the result of a stage, once")
+    return loop.outputs
+
+
+def _check_stage(stage: Stage, whole: RowWise, known: dict[str, Spec]) -> None:
+    loop, name = stage.loop, f"the stage that gives {stage.result.name}"
+    if not is_stage(loop):
+        raise ShapeError(name, f"is a {type(loop).__name__}", "a plain Map, or a Reduce that gives values")
+    (_map if isinstance(loop, Map) else _reduce)(loop, [])
+    extents = ["each", "row"] if isinstance(loop, Map) else [folded_extent(loop, whole.around)]
+    _one_of(f"the extent of {name}", stage.extent, extents)
+    _one_of(f"the size of {name}", stage.result.size, [size_of(stage.extent, whole.around)])
+    spreads = {operand.spec.name: operand.spread for operand in whole.operands}
+    for spec in loop.inputs:
+        if spec.name not in known or (spec.size, spec.dtype) != (known[spec.name].size, known[spec.name].dtype):
+            raise ShapeError(name, f"reads {spec.name!r}", "an operand or an earlier result, in its size and dtype")
+        extent = whole.extents[spec.name]
+        if extent == "column" and spec.name not in spreads:
+            raise ShapeError(name, f"reads {spec.name!r}", "no sum across the rows")
+        if isinstance(loop, Reduce):
+            fits = extent == "each" and spec.size == size_of(extent, whole.around)
+        elif extent == "single" or spec.size == loop.size:
+            fits = extent in ("single", stage.extent)
+        elif extent == "each":
+            fits = stage.extent == "each" and spreads.get(spec.name) == loop.shape
+        else:
+            fits = stage.extent == "each" and broadcast_extent(spec.sizes, loop.shape, whole.around) == extent
+        if not fits:
+            raise ShapeError(name, f"reads {spec.name} in shape {spec.shape}", f"one that has the extent {extent!r}")
 
 
 @_checks(MatrixProduct)
@@ -381,15 +431,23 @@ def _check_windows(windows: Windows, *, needs_data: bool) -> None:
         raise ShapeError(f"window {empty}", "has no element", "at least one")
 
 
-@_checks(WindowMean, WindowSpread, WindowMax, WindowArgmax, WindowTake, WindowPut)
+@_checks(WindowReduce, WindowSpread, WindowArgmax, WindowTake, WindowPut)
 def _window(loop: WindowLoop, _: Written) -> Written:
     source, axis, end = loop.source, loop.axis, loop.axis + len(loop.windows)
-    _of_kind(_REAL if isinstance(loop, WindowMax | WindowArgmax) else _FLOATS, source)
+    _of_kind(_REAL if loop.maximises or isinstance(loop, WindowArgmax) else _FLOATS, source)
+    if isinstance(loop, WindowReduce):
+        _one_of("combine", loop.combine, ("mean", "maximum"))
+    if isinstance(loop, WindowReduce) and loop.skip_nan:
+        _of_kind(_FLOATS, source)
+        for windows in loop.windows:
+            _one_of(
+                "what windows that skip NaNs count", windows.counted, [(windows.left, windows.left + windows.width)]
+            )
     _one_of("the number of pooled axes", len(loop.windows), (1, 2))
     _from_front(axis, source)
     source.length(end - 1)
     for windows in loop.windows:
-        _check_windows(windows, needs_data=not isinstance(loop, WindowMean | WindowSpread))
+        _check_windows(windows, needs_data=not (loop.averages or isinstance(loop, WindowSpread)))
     before, after = source.sizes[:axis], source.sizes[end:]
     whole = *before, *(each.width for each in loop.windows), *after
     pooled = *before, *(each.count for each in loop.windows), *after

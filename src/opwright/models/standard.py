@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, TensorProto, defs, helper
 
-from opwright.core.dtypes import DType, complex32, float16
+from opwright.core.dtypes import DType, float16
 from opwright.core.operator import Operator
 from opwright.graph.building.node import Node, arguments_of
 from opwright.graph.building.value import Value
@@ -15,7 +15,7 @@ from opwright.models.compose.maths import extremes
 from opwright.models.from_onnx.elementwise import is_plain_exponent
 from opwright.models.from_onnx.probabilities import exponents_summed
 from opwright.models.from_onnx.schemas import schema_of
-from opwright.models.from_onnx.specs import code_of
+from opwright.models.from_onnx.specs import SAVED_AS_BITS, code_of
 from opwright.models.from_onnx.table import MACROS, TRANSLATIONS
 
 OPSET = 21
@@ -64,7 +64,9 @@ def _elementwise(op_type: str, floats_only: bool = False, **attributes: Any) -> 
 
 
 def _reduction(op_type: str) -> Callable[..., Any]:
-    def standard(x: Value, axis: Sequence[int] | None, keepdims: bool) -> Any:
+    def standard(x: Value, axis: Sequence[int] | None, keepdims: bool, skip_nan: bool) -> Any:
+        if skip_nan:
+            return None
         axes = _list(range(x.ndim) if axis is None else axis)
         return _is_float(x) and Standard(op_type, [x, axes], {"keepdims": int(keepdims), "noop_with_empty_axes": 1})
 
@@ -181,7 +183,7 @@ _TABLE: dict[str, Callable[..., Any]] = {
 
 def standard_form(node: Node) -> Standard | None:
     assert node.op is not None
-    if any(each.dtype is complex32 or each.shape is None for each in (*node.inputs, *node.outputs)):
+    if any(each.dtype in SAVED_AS_BITS or each.shape is None for each in (*node.inputs, *node.outputs)):
         return None
     if not isinstance(node.op, Operator):
         return _as_it_came(node)

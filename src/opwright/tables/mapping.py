@@ -2,7 +2,8 @@
 
 import re
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any
 
@@ -12,14 +13,31 @@ from opwright.tables.atb.operation import Operation
 from opwright.tables.binding import Binding
 from opwright.tables.declared import bind_declared
 from opwright.tables.errors import UnknownOperator
+from opwright.tables.golden.operator import Golden
+from opwright.tables.reader import name_key
 from opwright.tables.row import Row
 
 Binder = Callable[[Row], Binding]
 
 _BY_LOWER_NAME = {operation.name.lower(): operation for operation in OPERATIONS}
-# ATB's, which are not implemented here and only share a name with one of ours.
+# ATB's, which only share a name with one of ours.
 _NAMESAKES = {"padoperation": "Pad", "matmuloperation": "Matmul"}
 _find_function = lru_cache(maxsize=1024)(find_function)
+_goldens: list[Golden] = []
+
+
+@contextmanager
+def knowing(golden: Golden) -> Iterator[None]:
+    """Meanwhile its name stands for this operator, even if one of ours has that name too."""
+    _goldens.append(golden)
+    try:
+        yield
+    finally:
+        _goldens.pop()
+
+
+def find_golden(name: str) -> Golden | None:
+    return next((each for each in _goldens if name_key(each.definition.op) == name_key(name)), None)
 
 
 def bare_name(name: str) -> str:
@@ -28,7 +46,7 @@ def bare_name(name: str) -> str:
 
 
 def is_atb(name: str) -> bool:
-    return bare_name(name).lower() in _BY_LOWER_NAME
+    return bare_name(name).lower() in _BY_LOWER_NAME and not find_golden(name)
 
 
 def namesake_of(name: str) -> str | None:
@@ -40,7 +58,7 @@ def namesake_of(name: str) -> str | None:
 def find_operator(name: str) -> Operation | Callable[..., Any]:
     """ATB's operator of this name, or else the function of one that is declared here."""
     bare = bare_name(name).lower()
-    if ours := namesake_of(name):
+    if not is_atb(name) and (ours := namesake_of(name)):
         problem = f"has ATB's {reprlib.repr(name)}, which is not implemented; our {ours} is another operator"
         raise UnknownOperator("OpName", problem)
     # The whole name comes first, since one of the user's may itself end in a number.
@@ -54,5 +72,5 @@ def find_operator(name: str) -> Operation | Callable[..., Any]:
 
 def find_binder(name: str) -> Binder:
     """The function that binds this operator's rows. It raises OpError for a row that the operator refuses."""
-    found = find_operator(name)
-    return found.bind if isinstance(found, Operation) else partial(bind_declared, found)
+    found = find_golden(name) or find_operator(name)
+    return found.bind if isinstance(found, Operation | Golden) else partial(bind_declared, found)

@@ -13,17 +13,19 @@ from opwright.tables.atb.operation import Operation
 from opwright.tables.binding import Binding
 from opwright.tables.generation import edits
 from opwright.tables.generation.family import Family
-from opwright.tables.mapping import find_operator
+from opwright.tables.generation.large import enlarged
+from opwright.tables.mapping import find_golden, find_operator
 from opwright.tables.row import Bounds, InputTensor, Row
 from opwright.tables.writer import with_outputs
 
 # Nothing, one, and both sides of the widths of vectors, blocks and tiles.
 _SIZES = (0, 1, 1, 1, 2, 2, 3, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 48, 63, 64, 65, 127, 128, 129, 255, 256, 257, 1025)
-# Of a row's inputs and outputs together. A longer sum's bound would begin to hide one lost term.
+# Of an ordinary row's inputs and outputs together. A longer sum's bound would begin to hide one lost term.
 _MOST_ELEMENTS = 1 << 14
 _MOST_AXES = 6
 _MOST_TRIES = 40
 _ROWS_PER_REFUSAL = 8
+_ROWS_PER_LARGE_ROW, _MOST_LARGE_ROWS = 16, 12
 # Both signs; no term small enough to go unnoticed; saturation; and values near zero.
 _FLOAT_BOUNDS: tuple[Bounds, ...] = ((-4, 4), (-4, 4), (1, 2), (1, 2), (-100, 100), (-0.01, 0.01))
 # Wrapping, and ties.
@@ -33,22 +35,42 @@ _STRICT = "ERROR_ANY"
 
 
 def rows_for_all(family: Family) -> int:
-    """The fewest rows that have every combination of dtypes, and the usual share of refusals."""
-    return len(family.combinations) * _ROWS_PER_REFUSAL // (_ROWS_PER_REFUSAL - 1) + 1
+    """The fewest rows that have every combination of dtypes, the large rows and the usual share of refusals."""
+    valid = len(family.combinations) + _MOST_LARGE_ROWS
+    return len(family.stated) + valid * _ROWS_PER_REFUSAL // (_ROWS_PER_REFUSAL - 1) + 1
 
 
-def generate(family: Family, count: int, seed: int = 0, special: bool = True) -> Iterator[tuple[Row, str]]:
-    """`count` rows, with their names. Every combination of dtypes has one before any has a second."""
-    walker = _Walker(family, random.Random(seed), special)
+def large_rows_among(count: int) -> int:
+    return min((count - 1) // _ROWS_PER_LARGE_ROW, _MOST_LARGE_ROWS)
+
+
+def generate(
+    family: Family, count: int, seed: int = 0, special: bool = True, large: int = 0
+) -> Iterator[tuple[Row, str]]:
+    """`count` rows, with their names: stated, ordinary and `large` large ones, then those that must be refused.
+
+    Every combination of dtypes has one before any has a second.
+    """
+    stated = [(with_outputs(row, _bound(row)[1]), "case") for row in family.stated[:count]]
+    walked = _walked(family, count - len(stated), _Walker(family, random.Random(seed), special), large)
+    for number, (row, kind) in enumerate(itertools.chain(stated, walked), 1):
+        yield replace(row, number=number), f"{row.operator}_{kind}_{number}"
+
+
+def _walked(family: Family, count: int, walker: "_Walker", large: int) -> Iterator[tuple[Row, str]]:
     groups = walker.rng.sample(family.combinations, len(family.combinations))
     refusals = count // _ROWS_PER_REFUSAL
     if count >= len(groups):
         refusals = min(refusals, count - len(groups))
+    valid = count - refusals
+    ordinary = max(valid - large, 0)
     for number, group in zip(range(1, count + 1), itertools.cycle(groups)):
-        row, binding = walker.accepted(group, keep_dtypes=number <= len(groups))
-        refused = walker.refused(row, binding) if number > count - refusals else None
-        row, kind = refused or (with_outputs(replace(row, expected_error=None), binding), "case")
-        yield replace(row, number=number), f"{row.operator}_{kind}_{number}"
+        if ordinary < number <= valid:
+            row, binding = walker.large(group, number - ordinary - 1)
+        else:
+            row, binding = walker.accepted(group, keep_dtypes=number <= len(groups))
+        refused = walker.refused(row, binding) if number > valid else None
+        yield refused or (with_outputs(replace(row, expected_error=None), binding), "case")
 
 
 class _Walker:
@@ -59,27 +81,47 @@ class _Walker:
     def accepted(self, samples: list[Row], keep_dtypes: bool) -> tuple[Row, Binding]:
         rng = self.rng
         # A combination's first row should compute something.
-        filled = [row for row in samples if all(spec.size for spec in row.specs)] if keep_dtypes else []
-        start = replace(rng.choice(filled or samples), expected_error=_STRICT)
-        binding = edits.checked(start)
-        if not isinstance(binding, Binding):
-            raise ValueError(f"a declared case of {start.operator} cannot be a row: {binding or start.parameters}")
-        steps = [(start, binding)]
+        steps = [_bound(rng.choice((_filled(samples) if keep_dtypes else []) or samples))]
         for _ in range(rng.randrange(1, 9)):
-            change = rng.choice((self._resize,) * 4 + (self._parameter,) * 3 + (self._size, self._rank, self._count))
-            if not keep_dtypes and rng.random() < 0.05 and not self.family.is_atb:
-                change = self._dtype
-            step = edits.repaired(change(steps[-1][0]))
+            step = self._linked_step(steps[-1][0]) if self.family.only_linked else self._step(steps[-1][0], keep_dtypes)
             if step and self._fits(*step, empty=not keep_dtypes):
                 steps.append(step)
         row, binding = next((step for step in steps[:0:-1] if _has_valid_data(*step)), steps[0])
-        return self._with_data(row, binding), binding
+        return self._with_data(row, binding, self.special), binding
+
+    def _step(self, row: Row, keep_dtypes: bool) -> tuple[Row, Binding] | None:
+        change = self.rng.choice((self._resize,) * 4 + (self._parameter,) * 3 + (self._size, self._rank, self._count))
+        if not keep_dtypes and self.rng.random() < 0.05 and not self.family.is_atb:
+            change = self._dtype
+        return edits.repaired(change(row))
+
+    def _linked_step(self, row: Row) -> tuple[Row, Binding] | None:
+        rng, values = self.rng, self.family.values
+        sizes = [size for shape in edits.shapes_of(row) for size in shape if size > 1]
+        if values and rng.random() < 0.3:
+            key = rng.choice(list(values))
+            rows = [edits.with_parameter(row, key, rng.choice(values[key]))]
+        else:
+            new = rng.choice(_SIZES[1:]) * rng.choice((1, 1, 1, 8))
+            rows = list(edits.linked(row, rng.choice(sizes), new)) if sizes else []
+        return next(filter(None, (edits.repaired(each) for each in rows if self._fits(each, None, empty=False))), None)
+
+    def large(self, samples: list[Row], turn: int) -> tuple[Row, Binding]:
+        samples = _filled(samples) or samples
+        # Few axes are likelier, since then one can be long and another still be broad.
+        ranks = [max((sum(size > 1 for size in spec.sizes) for spec in row.specs), default=0) for row in samples]
+        weights = [(1 if rank > 1 else 0.05) / max(rank, 1) ** 2 for rank in ranks]
+        row, binding = enlarged(_bound(self.rng.choices(samples, weights)[0]), turn, _has_valid_data)
+        # One NaN in a long sum would hide any fault.
+        return self._with_data(row, binding, special=False), binding
 
     def refused(self, row: Row, binding: Binding) -> tuple[Row, str] | None:
         """A row that differs from this valid one by one fault, with the fault's name."""
         changes = {"dtype": self._dtype, "shape": self._size, "parameter": self._bad_parameter}
         changes |= {"declared": self._suspect, "rank": self._one_rank, "count": self._count}
         plain = replace(row, inputs=[InputTensor(tensor.spec, tensor.layout) for tensor in row.inputs])
+        if self.family.only_linked:  # Without its ranges, the data could be what is refused.
+            plain = row
         for fault in itertools.islice(self._faults, _MOST_TRIES // 4):
             if fault == "data":
                 if bad := self._bad_data(plain, binding):
@@ -87,28 +129,33 @@ class _Walker:
                 continue
             for _ in range(4):
                 bad = changes[fault](plain)
-                error = edits.checked(replace(bad, expected_error=_STRICT))
-                if isinstance(error, OpError) and bad.inputs and self._fits(bad, None, empty=True):
+                fits = bad.inputs and self._fits(bad, None, empty=True)
+                if fits and isinstance(error := edits.checked(replace(bad, expected_error=_STRICT)), OpError):
                     return replace(bad, expected_error=_error_name(error, bad)), f"bad_{_error_subject(error, bad)}"
         return None
 
     def _fits(self, row: Row, binding: Binding | None, empty: bool) -> bool:
-        shapes = [spec.sizes for spec in (*row.specs, *(binding.outputs if binding else ()))]
-        if any(0 in shape for shape in shapes) and (self.family.is_atb or not empty):
+        family = self.family
+        # A golden function's outputs have their sizes only as scratch.
+        outputs = (binding.scratch if family.only_linked else binding.outputs) if binding else ()
+        shapes = [spec.sizes for spec in (*row.specs, *outputs)]
+        if any(0 in shape for shape in shapes) and (family.is_atb or family.only_linked or not empty):
             return False
         # An empty axis counts as 1, as the other sizes may still take memory.
         elements = sum(math.prod(size or 1 for size in shape) + 16 for shape in shapes)
         ranks = all(self.family.is_atb <= len(shape) <= _MOST_AXES for shape in shapes)
         return ranks and elements <= _MOST_ELEMENTS
 
-    def _with_data(self, row: Row, binding: Binding) -> Row:
+    def _with_data(self, row: Row, binding: Binding, special: bool) -> Row:
         rng = self.rng
-        special = self.special and binding.takes_extremes and rng.random() < 0.25
+        special = special and binding.takes_extremes and rng.random() < 0.25
         floats, integers = rng.choice(_FLOAT_BOUNDS), rng.choice(_INTEGER_BOUNDS[not binding.takes_extremes :])
         # An operator's own floats lie in its domain, or have ties. Other ranges reach the rest.
         own_floats = rng.random() < 0.6
 
         def tensor(position: int, given: InputTensor) -> InputTensor:
+            if given.bounds and self.family.only_linked:
+                return given
             dtype, drawn = given.spec.dtype, position in binding.draws
             drawn = drawn and (own_floats or dtype.kind != "float")
             bounds = None if drawn or dtype.kind == "bool" else integers if dtype.is_integer else floats
@@ -119,7 +166,8 @@ class _Walker:
             )
             return InputTensor(given.spec, given.layout, generator, bounds)
 
-        return replace(row, inputs=list(itertools.starmap(tensor, enumerate(row.inputs))))
+        varied = replace(row, inputs=list(itertools.starmap(tensor, enumerate(row.inputs))))
+        return row if self.family.only_linked and edits.data_fault(varied, binding) else varied
 
     def _bad_data(self, row: Row, binding: Binding) -> Row | None:
         """An input that holds just one value, and that the nearest to a valid one, so that any seed shows it."""
@@ -169,7 +217,7 @@ class _Walker:
     def _dtype(self, row: Row) -> Row:
         """Another dtype for one input, or for all that share its dtype."""
         dtypes = [spec.dtype for spec in row.specs]
-        if not dtypes:
+        if not dtypes or not self.family.other_dtypes:
             return row
         position, new = self.rng.randrange(len(dtypes)), self.rng.choice(self.family.other_dtypes)
         alike = dtypes[position] if self.rng.random() < 0.5 else None
@@ -220,6 +268,18 @@ class _Walker:
         return value
 
 
+def _filled(samples: list[Row]) -> list[Row]:
+    return [row for row in samples if all(spec.size for spec in row.specs)]
+
+
+def _bound(sample: Row) -> tuple[Row, Binding]:
+    row = replace(sample, expected_error=_STRICT)
+    binding = edits.checked(row)
+    if not isinstance(binding, Binding):
+        raise ValueError(f"a declared case of {row.operator} cannot be a row: {binding or row.parameters}")
+    return row, binding
+
+
 def _has_valid_data(row: Row, binding: Binding) -> bool:
     """Shapes can leave no valid data, as when indices point into an empty axis."""
     return not binding.draws or edits.data_fault(row, binding) is None
@@ -236,6 +296,8 @@ def _error_subject(error: OpError, row: Row) -> str:
 
 
 def _is_input(name: str, row: Row) -> bool:
+    if golden := find_golden(row.operator):
+        return any(tensor.name == name for tensor in golden.definition.inputs)
     found = find_operator(row.operator)
     return not isinstance(found, Operation) and name.partition("[")[0] in declaration(found).inputs
 

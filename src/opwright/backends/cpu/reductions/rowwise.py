@@ -1,0 +1,335 @@
+"""Planning a row-wise loop. A *patch* is a few adjacent rows, which the kernel sweeps while they are in the cache.
+
+Every sum takes its terms in the order of `reduce.py`, so the loop has the bits of its stages run in turn. They are so
+run where the kernel cannot follow that order, or would leave most threads idle.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+from opwright.backends import Step, cpu
+from opwright.backends.cpu import sum_order
+from opwright.backends.cpu.jit.variants import Variant
+from opwright.backends.cpu.layout.strided import grain_of, layout_of
+from opwright.backends.cpu.machine import CACHE_LINE, L1_BYTES, L2_BYTES, PREFETCH_BYTES
+from opwright.backends.cpu.planner import Planner
+from opwright.backends.cpu.reductions.reduce import first_pass_axes, folding_of, segment_length
+from opwright.backends.cpu.reductions.sweeps import Program, Sweeps
+from opwright.backends.cpu.reductions.tiling import MOST_LANES, ROWS_AT_ONCE, STACK_BYTES
+from opwright.backends.cpu.runtime.jobs import ceil_div, job, round_up, should_stream, threads_for
+from opwright.backends.cpu.runtime.words import Address, Words
+from opwright.backends.meta import Meta
+from opwright.backends.stages import in_turn
+from opwright.core.dtypes import DType, float64
+from opwright.core.parameters import Array
+from opwright.core.spec import Spec
+from opwright.core.symbols import greater, lesser
+from opwright.loops import Loop, Reduce
+from opwright.loops.fused import Fused
+from opwright.loops.rowwise import RowWise, Stage
+
+Length = int | Literal["plain", "short", "long"]
+"""Which order a row is summed in. The length of a tiny row is part of the variant."""
+
+TINY_ROWS_AT_ONCE = 16
+MERGED_COLUMNS = 256
+"""A block of the job that finishes a sum across the rows."""
+
+_LONGEST_STRIDED_ROW = sum_order.LONGEST_CHAIN * sum_order.CHAINS * sum_order.ROW_VECTOR_BYTES // float64.size
+_WIDEST_PATCH = 1024
+# So many rows are summed across in long chains, whose lanes hold a vector of them.
+_LONGEST_TINY_ROW, _FEWEST_TINY_ROWS = 8, sum_order.LONGEST_SHORT_ROW + 1
+_PATCH_BYTES, _MOST_PATCH_ROWS = 2 * L1_BYTES // 3, 128
+_TRANSPOSED_PATCH_ROWS = 16
+# As slow as streaming this many bytes: a sweep and a function for each position, and a sweep for each row.
+_SWEEP_BYTES, _FUNCTION_BYTES, _ROW_BYTES = 2, 16, 64
+
+
+class Chains(NamedTuple):
+    """How the rows are taken. Across them, row i of a *chain* is added to line i % `lanes` of its partial sums.
+
+    So a block is the patches of one chain that meet in the same lines. Chains start afresh in each *slab* of rows.
+    With no such sum, a chain is one patch.
+    """
+
+    slab: int
+    rows: int
+    in_slab: int
+    lanes: int
+
+
+class Place(NamedTuple):
+    """Where a slot lies, and what a fold into it needs."""
+
+    layout: Address
+    buffer: int
+    """An offset in the scratch."""
+    states: int
+    """The same, for the states of a fold along the rows. For a sum across them, an offset among the partial sums."""
+    segment: int = 0
+    divisor: int = 1
+    ddof: int = 0
+
+
+class Sizes(NamedTuple):
+    length: int
+    patch_rows: int
+    state_bytes: int
+    """The room for each part of a fold's states."""
+    chains: Chains
+    blocks_in_chain: int
+    places: Address
+    constants: Address
+    ahead: int
+    """How far to prefetch, in positions."""
+    aligns: int
+    """Whether an operand with an element for each column has a buffer, even if it is dense."""
+    streaming: int
+
+
+class MergeSizes(NamedTuple):
+    length: int
+    chains: Chains
+    start: int
+    """An offset among the partial sums."""
+    segment: int
+    """In chains."""
+
+
+def prepare(loop: RowWise, inputs: Sequence[Meta], out: Meta | None) -> Step:
+    (outer, length, inner), sweeps = loop.around, Sweeps(loop)
+    rows, is_too_long = outer * inner, inner != 1 and length > _LONGEST_STRIDED_ROW
+    folds = [each.loop for each in loop.stages if isinstance(each.loop, Reduce) and each.extent == "row"]
+    saves_no_pass = sum(isinstance(each.loop, Reduce) or each.extent == "each" for each in loop.stages) == 1
+    if (
+        saves_no_pass
+        or is_too_long
+        or any(map(_first_pass, folds))
+        or 2 * rows <= threads_for(_work(loop, sweeps.program))
+    ):
+        return _stage_by_stage(loop, inputs)
+    sums = [each for each in loop.stages if each.extent == "column"]
+    orders = [_order_across(each.loop, rows) for each in sums if isinstance(each.loop, Reduce)]
+    if apart := [each for each, order in zip(sums, orders, strict=True) if order is None or order != orders[0]]:
+        return _with_sums_apart(loop, inputs, apart)
+    across = orders[0] if orders else None
+    patches = _of_rows(loop, inputs, sweeps.program, across) if inner == 1 else _of_columns(loop, sweeps.program)
+    swept = _swept(loop, inputs, sweeps, patches, across[1] if across else None)
+    # The kernel returns 1 if a mean or a product may have left the range on the way, which `Reduce` can mend.
+    return lambda *arrays: swept(*arrays) and _stage_by_stage(loop, inputs)(*arrays)
+
+
+def _first_pass(loop: Reduce) -> Sequence[int]:
+    return first_pass_axes(folding_of(loop), loop.source.sizes, loop.axes)
+
+
+def _order_across(loop: Reduce, rows: int) -> tuple[Chains, DType] | None:
+    """The chains of a sum across the rows, and the type that they add in. None if the kernel cannot follow it."""
+    folding, axes, sizes = folding_of(loop), _first_pass(loop), loop.source.sizes
+    slab = math.prod(sizes[axis] for axis in axes) if axes else rows
+    is_outer_first = bool(axes) and any(axis > axes[-1] and sizes[axis] != 1 for axis in loop.axes)
+    if folding.kind != "add" or not folding.rounds or is_outer_first or slab <= sum_order.LONGEST_PLAIN_COLUMN:
+        return None
+    lanes = sum_order.ROW_VECTOR_BYTES // folding.near.size
+    if slab <= sum_order.LONGEST_SHORT_ROW:
+        return Chains(slab=slab, rows=slab, in_slab=1, lanes=lanes), folding.near
+    lanes *= sum_order.CHAINS
+    chain = lanes * sum_order.LONGEST_CHAIN
+    return Chains(slab=slab, rows=chain, in_slab=ceil_div(slab, chain), lanes=lanes), folding.near
+
+
+def _position_bytes(program: Program) -> int:
+    return sum(slot.dtype.size for slot in program.slots if slot.extent == "each")
+
+
+def _work(loop: RowWise, program: Program) -> int:
+    (outer, length, inner), sweeps = loop.around, [sweep for sweep in program.sweeps if sweep.extent == "each"]
+    functions = sum(row[0] == "function" for sweep in sweeps for row in sweep.rows)
+    cost = _position_bytes(program) + len(sweeps) * _SWEEP_BYTES + functions * _FUNCTION_BYTES
+    return outer * (inner * length * cost + len(sweeps) * _ROW_BYTES)
+
+
+class _Patches(NamedTuple):
+    length: Length
+    rows: int
+    chains: Chains
+    state_bytes: int
+    ahead: int
+
+
+def _of_rows(loop: RowWise, inputs: Sequence[Meta], program: Program, across: tuple[Chains, DType] | None) -> _Patches:
+    """They have a power of two of rows."""
+    (rows, length, _), threads = loop.around, threads_for(_work(loop, program))
+    row_bytes = length * greater(_position_bytes(program), 1)
+    is_tiny = length <= _LONGEST_TINY_ROW and rows >= _FEWEST_TINY_ROWS
+    fewest = TINY_ROWS_AT_ONCE if is_tiny else _TRANSPOSED_PATCH_ROWS if any(map(grain_of, inputs)) else 1
+    count = 1 << lesser(greater(_PATCH_BYTES // row_bytes, fewest), _MOST_PATCH_ROWS).bit_length() - 1
+    chains = across[0] if across else Chains(slab=rows, rows=count, in_slab=ceil_div(rows, count), lanes=1)
+    if across and threads > 1 and rows // chains.slab * chains.in_slab < 2 * threads:
+        count = lesser(count, greater(chains.lanes // 4, TINY_ROWS_AT_ONCE if is_tiny else 1))
+    return _Patches(
+        length=int(length) if is_tiny else "long" if length > sum_order.LONGEST_SHORT_ROW else "short",
+        rows=count,
+        chains=chains,
+        state_bytes=round_up(lesser(count, rows), ROWS_AT_ONCE) * sum_order.ROW_VECTOR_BYTES,
+        ahead=greater(count, chains.lanes) * length if count * row_bytes <= L2_BYTES // 2 else PREFETCH_BYTES // 4,
+    )
+
+
+def _of_columns(loop: RowWise, program: Program) -> _Patches:
+    """They stay in the second cache, since memory needs their lines to be long."""
+    _, length, inner = loop.around
+    fitting = L2_BYTES // 4 // (length * greater(_position_bytes(program), 1))
+    across = ceil_div(inner, lesser(greater(fitting, CACHE_LINE), _WIDEST_PATCH))
+    count = round_up(ceil_div(inner, across), CACHE_LINE)
+    order: Length = "long" if length > sum_order.LONGEST_SHORT_ROW else "short"
+    if length <= sum_order.LONGEST_PLAIN_COLUMN:
+        order = "plain"
+    return _Patches(
+        length=order,
+        rows=count,
+        chains=Chains(slab=inner, rows=count, in_slab=ceil_div(inner, count), lanes=1),
+        state_bytes=count * sum_order.ROW_VECTOR_BYTES * (sum_order.CHAINS if order == "long" else 1),
+        ahead=count if count < inner else length * inner,
+    )
+
+
+def _aligns(loop: RowWise) -> bool:
+    _, length, inner = loop.around
+    return inner == 1 and CACHE_LINE <= length <= L1_BYTES
+
+
+def _swept(loop: RowWise, inputs: Sequence[Meta], sweeps: Sweeps, patches: _Patches, near: DType | None) -> Step:
+    """`near` is the type in which the sums across the rows are added, if there are any."""
+    (outer, length, inner), program, chains = loop.around, sweeps.program, patches.chains
+    chain_count, blocks_in_chain = (
+        outer * inner // chains.slab * chains.in_slab,
+        greater(chains.lanes // patches.rows, 1),
+    )
+    sums = [slot for slot in sweeps.reductions if program.slots[slot].extent == "column"]
+    partial = round_up(chain_count * chains.lanes * length + MOST_LANES, CACHE_LINE)
+    starts = {slot: place * partial for place, slot in enumerate(sums)}
+    places, scratch = _places(loop, inputs, sweeps, patches, starts)
+
+    written = [spec for spec in loop.outputs if loop.extents[spec.name] == "each"]
+    line_bytes = (length if inner == 1 else inner) * min((spec.dtype.size for spec in written), default=1)
+    sizes = Sizes(
+        length=length,
+        patch_rows=patches.rows,
+        state_bytes=patches.state_bytes,
+        chains=chains,
+        blocks_in_chain=blocks_in_chain,
+        places=Words(places),
+        constants=Words(sweeps.constants),
+        ahead=patches.ahead,
+        aligns=_aligns(loop),
+        streaming=should_stream(sum(spec.nbytes for spec in written)) and line_bytes % CACHE_LINE == 0,
+    )
+    variant = Variant("reductions.rowwise_kernel.sweep", (program, patches.length, bool(inner != 1)))
+    scratch = scratch if scratch > STACK_BYTES else 0
+    sweep = job(variant, sizes, blocks=chain_count * blocks_in_chain, work=_work(loop, program), scratch=scratch)
+    if near is None:
+        return sweep
+    merges = {slot: _merge(sweeps.reductions[slot], chains, outer, starts[slot]) for slot in sums}
+    new_partials = cpu.allocator(Spec((len(sums) * partial,), near))
+
+    def step(*arrays: Array) -> bool:
+        if sweep(*arrays, partials := new_partials()):
+            return True
+        for slot, merge in merges.items():
+            merge(partials, arrays[slot])
+        return False
+
+    return step
+
+
+def _places(
+    loop: RowWise, inputs: Sequence[Meta], sweeps: Sweeps, patches: _Patches, starts: dict[int, int]
+) -> tuple[list[Place], int]:
+    """One for each slot, and the bytes of scratch that they take."""
+    (outer, length, inner), program, places, end = loop.around, sweeps.program, [], 0
+    rows = lesser(patches.rows, outer) if inner == 1 else patches.rows
+    counts = {"each": rows * length, "row": rows, "column": length, "single": 1}
+    for number, (dtype, extent) in enumerate(program.slots):
+        place = Place(layout=None, buffer=end, states=starts.get(number, 0))
+        if number < program.operands:
+            array, spread = inputs[number], loop.operands[number].spread
+            place = place._replace(layout=layout_of(array if spread is None else array.broadcast_to(spread)))
+        is_copied = place.layout is not None or (number < program.operands and extent == "column" and _aligns(loop))
+        if is_copied or number >= program.operands + program.outputs:
+            end += round_up((counts[extent] + MOST_LANES) * dtype.size, CACHE_LINE)
+        if extent == "row" and (fold := sweeps.reductions.get(number)):
+            folding = folding_of(fold)
+            is_cut = folding.rounds and inner == 1 and patches.length == "long"
+            segment = segment_length(folding, fold.source.sizes, fold.axes) if is_cut else length
+            divisor, ddof = folding.operands.divisor, folding.operands.ddof
+            place = place._replace(states=end, segment=segment, divisor=divisor, ddof=ddof)
+            end += patches.state_bytes * folding.parts
+        places.append(place)
+    return places, end
+
+
+def _merge(loop: Reduce, chains: Chains, rows: int, start: int) -> Step:
+    """From the partial sums to the result. With several slabs, each has a float64 sum, and `Reduce` adds those."""
+    folding, axes, length = folding_of(loop), _first_pass(loop), loop.result.size
+    segment = ceil_div(segment_length(folding, loop.source.sizes, axes or loop.axes), chains.rows)
+    constants = folding.near, float64 if axes else loop.result.dtype, bool(chains.slab > sum_order.LONGEST_SHORT_ROW)
+    slabs = rows // chains.slab
+    merge = job(
+        Variant("reductions.rowwise_kernel.merge", constants),
+        MergeSizes(length=length, chains=chains, start=start, segment=segment),
+        blocks=slabs * ceil_div(length, MERGED_COLUMNS),
+        work=slabs * chains.in_slab * chains.lanes * length * folding.near.size,
+    )
+    if not axes:
+        return merge
+    sums = Spec(tuple(1 if axis in axes else size for axis, size in enumerate(loop.source.sizes)), float64)
+    new_sums, second = cpu.allocator(sums), cpu.prepare(replace(loop, source=sums), [_dense(sums)], None)
+
+    def step(partials: Array, out: Array) -> None:
+        merge(partials, aside := new_sums())
+        second(aside, out)
+
+    return step
+
+
+def _dense(spec: Spec) -> Meta:
+    return Meta(spec.sizes, spec.dtype.numpy)
+
+
+def _in_turn(loops: Sequence[tuple[Loop, Sequence[Spec]]], whole: RowWise, inputs: Sequence[Meta]) -> Step:
+    given = {spec.name: meta for spec, meta in zip(whole.inputs, inputs, strict=True)}
+
+    def prepared(loop: Loop) -> Step:
+        return cpu.prepare(loop, [given.get(spec.name) or _dense(spec) for spec in loop.inputs], None)
+
+    return in_turn(loops, whole, prepared, cpu.allocator)
+
+
+def _stage_by_stage(loop: RowWise, inputs: Sequence[Meta]) -> Step:
+    """A map that only one reduction reads is computed as that loads it."""
+    uses = Counter(spec.name for each in loop.stages for spec in each.loop.inputs)
+    uses.update(spec.name for spec in loop.outputs)
+    loops: dict[str, tuple[Loop, Sequence[Spec]]] = {}
+    for stage in loop.stages:
+        own: Loop = stage.loop
+        if isinstance(own, Reduce) and uses[name := own.source.name] == 1 and name in loops:
+            own = Fused(own, (loops.pop(name)[0],))
+        loops[stage.result.name] = own, [stage.result]
+    return _in_turn(list(loops.values()), loop, inputs)
+
+
+def _with_sums_apart(loop: RowWise, inputs: Sequence[Meta], sums: Sequence[Stage]) -> Step:
+    """The terms of these sums across the rows are stored, and then added."""
+    results = {each.result.name for each in sums}
+    stored = {spec.name for spec in loop.outputs} | {each.loop.inputs[0].name for each in sums}
+    stages = tuple(each for each in loop.stages if each.result.name not in results)
+    rest = replace(loop, stages=stages, outputs=tuple(each.result for each in stages if each.result.name in stored))
+    first = [(rest, rest.outputs)] if stages else []
+    return _in_turn([*first, *((each.loop, [each.result]) for each in sums)], loop, inputs)
+
+
+LOOPS = {RowWise: Planner(prepare)}

@@ -1,0 +1,437 @@
+"""The kernels of a row-wise loop. The arrays are its operands, its outputs, and any partial sums across the rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from opwright.backends.cpu.elementwise.expression_kernel import bits_of, with_quick_roundings
+from opwright.backends.cpu.jit.control import chosen, rarely, require
+from opwright.backends.cpu.jit.expressions import evaluate
+from opwright.backends.cpu.jit.frame import read, read_rows, record, sizes, tensor, words_in
+from opwright.backends.cpu.jit.masked import load_some, store_some
+from opwright.backends.cpu.jit.simd import (
+    address_of,
+    divide,
+    finish_streams,
+    from_bits,
+    least,
+    load_bits,
+    most,
+    pointer,
+    prefetch,
+    splat,
+    store,
+    stream,
+    view,
+)
+from opwright.backends.cpu.jit.staging import staged
+from opwright.backends.cpu.jit.values import Pointer, Vector, Word, any_lane, stack_array
+from opwright.backends.cpu.machine import CACHE_LINE
+from opwright.backends.cpu.reductions.folds_kernel import Arithmetic, Fold, State, first_lanes, fold_for
+from opwright.backends.cpu.reductions.reduce_kernel import collapsed_lanes
+from opwright.backends.cpu.reductions.rowwise import MERGED_COLUMNS, TINY_ROWS_AT_ONCE, Length, MergeSizes, Place, Sizes
+from opwright.backends.cpu.reductions.sweeps import Program, Sink, Sweep
+from opwright.backends.cpu.reductions.tiling import ROWS_AT_ONCE
+from opwright.backends.cpu.reductions.tiling_kernel import Totals, row_lanes, store_first, workspace
+from opwright.backends.cpu.sum_order import CHAINS, LONGEST_CHAIN, ROW_VECTOR_BYTES
+from opwright.core.dtypes import DType, bfloat16, int64, uint8
+from opwright.loops.rowwise import Extent
+from opwright.scalar.expression import Expr, from_rows
+
+Elements = dict[int, Vector]
+"""By slot."""
+
+_FAR_LANES = 4
+_FEWEST_ALIGNED = 12
+
+
+def sweep(program: Program, length: Length, strided: bool) -> Callable[..., None]:
+    """If the rows are `strided`, they lie side by side as the columns of each slab."""
+
+    @staged
+    def kernel(call: Word, first: Word, last: Word, worker: Word) -> None:
+        size, memory = sizes(call, Sizes), workspace(call, worker)
+        chains = size.chains
+        slots = _Slots(call, program, size, memory, divide((last - first) * chains.rows, size.blocks_in_chain)[0])
+        for block in range(first, last):
+            chain, part = divide(block, size.blocks_in_chain)
+            slab, in_slab = divide(chain, chains.in_slab)
+            start = slab * chains.slab + in_slab * chains.rows
+            stop, own = least(start + chains.rows, (slab + 1) * chains.slab), part * size.patch_rows
+            partials = slots.cleared_partials(chain * chains.lanes + own, least(size.patch_rows, chains.lanes))
+            for row in range(start + own, stop, most(size.patch_rows, chains.lanes)):
+                rows = least(size.patch_rows, stop - row)
+                patch = slots.of_columns(slab, row, rows) if strided else slots.of_rows(row, rows, partials)
+                for each in program.sweeps:
+                    _sweeper(each, slots, patch, length, strided).run()
+        finish_streams(size.streaming)
+
+    return kernel
+
+
+class _Patch(NamedTuple):
+    """Its *lines* are contiguous in memory: they are its rows, or if those are strided, they cross them."""
+
+    rows: Word
+    places: Sequence[Pointer]
+    pitches: Sequence[Word]
+    """For each slot, where it starts, and how far apart its lines are."""
+
+
+class _Slots:
+    def __init__(self, call: Word, program: Program, size: Sizes, memory: Pointer, rows: Word) -> None:
+        """For a turn of about so many rows."""
+        self.call, self.program, self.size, self.memory = call, program, size, memory
+        self.arrays = program.operands + program.outputs
+        given = list(enumerate(program.slots[: program.operands]))
+        self._shared = {number: self._found(number, 0, 1) for number, slot in given if slot.extent == "single"}
+        self._shared |= {number: self._column(number, rows) for number, slot in given if slot.extent == "column"}
+
+    def words(self, number: int) -> Place:
+        return record(self.size.places + 8 * words_in(Place) * number, Place)
+
+    def to_prefetch(self, number: int, place: Pointer) -> Pointer:
+        """Given the place that a sweep is at. What is written past the caches must not be fetched into them."""
+        if number < self.program.operands:
+            return place + self.size.ahead
+        return pointer(chosen(self.size.streaming > 0, address_of(self.memory), address_of(place)), place.dtype)
+
+    def _found(self, number: int, start: Word, count: Word) -> Pointer:
+        dtype, words = self.program.slots[number].dtype, self.words(number)
+        buffer = view(self.memory + words.buffer, dtype)
+        if number >= self.arrays:
+            return buffer
+        array = tensor(self.call, number, dtype)
+        return read(array, words.layout, start, count, buffer) if number < self.program.operands else array + start
+
+    @staged
+    def _column(self, number: int, rows: Word) -> Pointer:
+        """Loads that straddle cache lines take twice as long, so one that many rows read is copied to start on one."""
+        place, words = self._found(number, 0, self.size.length), self.words(number)
+        if not self.size.aligns or rows < _FEWEST_ALIGNED or not address_of(place) & CACHE_LINE - 1:
+            return place
+        source, buffer = view(place, uint8), self.memory + words.buffer
+        last = self.size.length * place.dtype.size - CACHE_LINE
+        for at in range(0, last + CACHE_LINE, CACHE_LINE):
+            store(buffer + least(at, last), load_bits(source + least(at, last), CACHE_LINE))
+        return view(buffer, place.dtype)
+
+    def cleared_partials(self, line: Word, lines: Word) -> dict[int, Pointer]:
+        """By slot, these lines of the partial sums across the rows."""
+        found, length = {}, self.size.length
+        for slot, folding, *_ in (sink for each in self.program.sweeps for sink in each.sinks):
+            if folding and self.program.slots[slot].extent == "column":
+                found[slot] = tensor(self.call, self.arrays, folding.near) + (self.words(slot).states + line * length)
+                _clear(found[slot], lines * length)
+        return found
+
+    def of_rows(self, row: Word, rows: Word, partials: dict[int, Pointer]) -> _Patch:
+        known, length = self._shared | partials, self.size.length
+        spans = {"each": (row * length, rows * length), "row": (row, rows)}
+        places = [
+            known[number] if number in known else self._found(number, *spans[extent])
+            for number, (_, extent) in enumerate(self.program.slots)
+        ]
+        return _Patch(rows, places, [length] * len(places))
+
+    def of_columns(self, slab: Word, row: Word, rows: Word) -> _Patch:
+        length, inner = self.size.length, self.size.chains.slab
+        start = row + slab * inner * (length - 1)
+
+        def found(number: int) -> tuple[Pointer, Word]:
+            dtype, extent = self.program.slots[number]
+            if extent != "each":
+                return self._shared.get(number) or self._found(number, row, rows), 0
+            if number >= self.program.operands:
+                return self._found(number, start, 0), inner if number < self.arrays else self.size.patch_rows
+            array, words = tensor(self.call, number, dtype), self.words(number)
+            return read_rows(array, words.layout, start, length, inner, rows, view(self.memory + words.buffer, dtype))
+
+        return _Patch(rows, *zip(*map(found, range(len(self.program.slots))), strict=True))
+
+
+@staged
+def _vectors(start: Word, stop: Word, lanes: int) -> Iterator[tuple[Word, Word]]:
+    """The start of each, and None, or for a last one that is not whole, how many of its lanes count."""
+    whole = stop - (stop - start & lanes - 1)
+    for at in range(start, whole, lanes):
+        yield at, None
+    if whole < stop:
+        yield whole, stop - whole
+
+
+@staged
+def _clear(place: Pointer, count: Word) -> None:
+    for at, some in _vectors(0, count, 16):
+        store_some(place + at, splat(0, place.dtype, 16), some)
+
+
+class _RowFold:
+    """A fold along the rows of a patch."""
+
+    def __init__(self, sink: Sink, slots: _Slots, results: Pointer, rows: Word) -> None:
+        assert sink.folding is not None
+        assert sink.term_type is not None
+        self.words, self.folding, self._term_type = slots.words(sink.slot), sink.folding, sink.term_type
+        operands = sink.folding.operands._replace(divisor=self.words.divisor, ddof=self.words.ddof)
+        self.fold: Fold = fold_for(*sink.folding[:4], operands)
+        self.near_types = [part.dtype for part in self.fold.nothing(1)]
+        self._results, self._rows = view(results, sink.folding.result), rows
+
+    def with_terms(self, near: State, terms: Vector, some: Word) -> State:
+        """A fold loads its terms, so they pass through the stack, which LLVM then leaves out."""
+        source, lanes = self.folding.source, near[0].lanes
+        held = stack_array(source.compute if source.kind == "float" else self._term_type, terms.lanes)
+        store(held, terms)
+        for at in range(0, terms.lanes, lanes):
+            near = self.fold.step(near, view(held + at, source.compute), 0, None if some is None else some - at)
+        return near
+
+    @staged
+    def finish(self, first: Word, far: State) -> None:
+        """Store the results of the rows from `first` on. The kernel returns 1 for a suspect one."""
+        suspect = self.fold.suspect(far)
+        if suspect is not None and rarely(any_lane(suspect)):
+            require(~any_lane(suspect & first_lanes(self._rows - first, far[0])))
+        store(self._results + first, self.fold.result(far))
+
+
+class _Sweeper(ABC):
+    """One sweep over one patch."""
+
+    def __init__(self, own: Sweep, slots: _Slots, patch: _Patch, lanes: int, length: Length) -> None:
+        self.sweep, self.slots, self.lanes, self.length = own, slots, lanes, length
+        rows, places, _ = self.rows, self.places, self._pitches = patch
+        self.size, self.kinds = slots.size, slots.program.slots
+        whole = with_quick_roundings(from_rows(own.rows), [slot.dtype for slot in self.kinds])
+        self._values = [self._as_stored(value, sink) for value, sink in zip(whole.operands, own.sinks, strict=True)]
+        self.folds = tuple(_RowFold(sink, slots, places[sink.slot], rows) for sink in own.sinks if self._along(sink))
+        words = pointer(self.size.constants, int64)
+        constants = [(dtype, number) for kind, dtype, _, number in own.rows if kind == "constant"]
+        self._constants = {number: from_bits(words[number], dtype, lanes) for dtype, number in constants}
+        self._singles = self.picked("single", 0, [0] * lanes)
+
+    @abstractmethod
+    def run(self) -> None: ...
+
+    def _along(self, sink: Sink) -> bool:
+        return sink.folding is not None and self.kinds[sink.slot].extent == "row"
+
+    def _as_stored(self, value: Expr, sink: Sink) -> Expr:
+        """A store rounds by itself, except to bfloat16."""
+        dtype = self.kinds[sink.slot].dtype
+        is_rounded_twice = not sink.folding and value.kind == "rounded" and value.payload == dtype != bfloat16
+        return value.operands[0] if is_rounded_twice else value
+
+    def _room(self, slot: int, some: Word) -> Word:
+        """What lies in the scratch has room for whole vectors."""
+        return some if slot < self.slots.arrays or self.kinds[slot].extent != "row" else None
+
+    def _at(self, slot: int, line: Word, at: Word) -> Pointer:
+        return self.places[slot] + (line * self._pitches[slot] + at if self.kinds[slot].extent == "each" else at)
+
+    def loaded(self, extent: Extent, at: Word, lanes: int, some: Word, line: Word = 0) -> Elements:
+        """The elements of each slot of this extent that the sweep reads."""
+        read = {row[3] for row in self.sweep.rows if row[0] == "element" and self.kinds[row[3]].extent == extent}
+        return {slot: load_some(self._at(slot, line, at), lanes, self._room(slot, some)) for slot in sorted(read)}
+
+    def picked(self, extent: Extent, at: Word, picks: Sequence[int], some: Word = None) -> Elements:
+        return {slot: value.shuffle(picks) for slot, value in self.loaded(extent, at, max(picks) + 1, some).items()}
+
+    def put(self, elements: Elements, line: Word, at: Word, some: Word) -> list[Vector]:
+        """Compute a vector and store it, or add it across the rows. Gives the terms of the folds along them."""
+        known, size, terms = elements | self._singles, self.size, []
+
+        def leaf(node: Expr) -> Vector:
+            return (known if node.kind == "element" else self._constants)[node.payload]
+
+        for sink, value in zip(self.sweep.sinks, evaluate(self._values, leaf, self.lanes), strict=True):
+            place = self._at(sink.slot, line, at)
+            if self._along(sink):
+                terms.append(value)
+            elif sink.folding:
+                place += (line & size.chains.lanes - 1) * size.length
+                store_some(place, load_some(place, self.lanes, some) + value, some)
+            else:
+                bits = bits_of(value, place.dtype)
+                if sink.is_final and some is None:
+                    stream(view(place, bits.dtype), bits, size.streaming)
+                else:
+                    store_some(place, bits, self._room(sink.slot, some))
+        return terms
+
+    def at_positions(self, elements: Elements, line: Word, at: Word, some: Word) -> list[Vector]:
+        for slot in self.sweep.prefetched:
+            place = self.slots.to_prefetch(slot, self._at(slot, line, at))
+            prefetch(place, 0, self.lanes * place.dtype.size)
+        return self.put(elements | self.loaded("each", at, self.lanes, some, line), line, at, some)
+
+    def waiting(self, own: _RowFold, kinds: Sequence[DType], pitch: Word) -> Totals:
+        """A fold's states in the scratch."""
+        start, part_bytes = self.slots.memory + own.words.states, self.size.state_bytes
+        return Totals(own.fold, tuple(view(start + part * part_bytes, kind) for part, kind in enumerate(kinds)), pitch)
+
+
+class _ForEachRow(_Sweeper):
+    """The maps that have one value for each row."""
+
+    @staged
+    def run(self) -> None:
+        for row in range(0, self.rows, self.lanes):
+            count = least(self.rows - row, self.lanes)
+            self.put(self.loaded("row", row, self.lanes, count), 0, row, count)
+
+
+class _TinyRows(_Sweeper):
+    """A vector holds several rows, end to end."""
+
+    @staged
+    def run(self) -> None:
+        length = int(self.length)
+        columns = self.picked("column", 0, [lane % length for lane in range(self.lanes)])
+        for row, count in _vectors(0, self.rows, self.lanes // length):
+            elements = columns | self.picked("row", row, [lane // length for lane in range(self.lanes)], count)
+            found = self.at_positions(elements, row, 0, None if count is None else count * length)
+            for fold, terms in zip(self.folds, found, strict=True):
+                fold.finish(row, self._folded(fold, terms, length))
+
+    @staticmethod
+    def _folded(own: _RowFold, terms: Vector, length: int) -> State:
+        """What would be a lane of a short row's state is a vector, with a lane for each row."""
+        states = [own.fold.nothing(terms.lanes // length)] * row_lanes(own.fold, long=False)
+        for column in range(length):
+            lane = column % len(states)
+            states[lane] = own.with_terms(states[lane], terms.shuffle(range(column, terms.lanes, length)), None)
+        return collapsed_lanes(own.fold, states, long=False)
+
+
+class _AlongRows(_Sweeper):
+    """Each row's states wait in the scratch, so that several rows are finished at once."""
+
+    def _near_lanes(self, own: _RowFold) -> int:
+        return row_lanes(own.fold, self.length == "long") if own.folding.rounds else self.lanes
+
+    @staged
+    def span(self, row: Word, start: Word, stop: Word, of_row: Elements) -> list[State]:
+        """The near states of these columns."""
+        nears = [x.fold.nothing(self._near_lanes(x)) for x in self.folds]
+        for at, some in _vectors(start, stop, self.lanes):
+            found = self.at_positions(of_row | self.loaded("column", at, self.lanes, some), row, at, some)
+            nears = [x.with_terms(near, terms, some) for x, near, terms in zip(self.folds, nears, found, strict=True)]
+        return nears
+
+
+class _ShortRows(_AlongRows):
+    @staged
+    def run(self) -> None:
+        waiting = [self._waiting(own) for own in self.folds]
+        for row in range(self.rows):
+            nears = self.span(row, 0, self.size.length, self.picked("row", row, [0] * self.lanes))
+            for states, near in zip(waiting, nears, strict=True):
+                states.from_row(row).set(states.fold.halved(near, states.pitch))
+        for own, states in zip(self.folds, waiting, strict=True):
+            for first in range(0, self.rows, states.pitch):
+                together = [states.from_row(first + row).get(states.pitch) for row in range(states.pitch)]
+                own.finish(first, own.fold.each_collapsed(together, 0))
+
+    def _waiting(self, own: _RowFold) -> Totals:
+        lanes = min(ROWS_AT_ONCE, row_lanes(own.fold, long=False))
+        return self.waiting(own, own.near_types, lanes)
+
+
+class _LongRows(_AlongRows):
+    @staged
+    def run(self) -> None:
+        waiting = [self.waiting(own, own.fold.far, 1) for own in self.folds]
+        for row in range(self.rows):
+            for states, total in zip(waiting, self._row(row, self.picked("row", row, [0] * self.lanes)), strict=True):
+                (states + row).set(total)
+        for own, states in zip(self.folds, waiting, strict=True):
+            for first in range(0, self.rows, _FAR_LANES):
+                own.finish(first, (states + first).get(_FAR_LANES))
+
+    @staged
+    def _row(self, row: Word, of_row: Elements) -> list[State]:
+        """Chains meet in their segment's total, and segments in the row's."""
+        folds, length, chain = self.folds, self.size.length, self.lanes * LONGEST_CHAIN
+        if not folds:
+            return self.span(row, 0, length, of_row)
+        segment = next((own.words.segment for own in folds if own.folding.rounds), length)
+        totals = nothing = [own.fold.widened(own.fold.nothing(1), 0) for own in folds]
+        for start in range(0, length, segment):
+            stop, parts = least(start + segment, length), nothing
+            for done in range(start, stop, chain):
+                nears = self.span(row, done, least(done + chain, stop), of_row)
+                parts = self._combined(parts, [x.fold.collapsed(near, 0) for x, near in zip(folds, nears, strict=True)])
+            totals = self._combined(totals, parts) if start else parts
+        return totals
+
+    def _combined(self, earlier: Sequence[State], later: Sequence[State]) -> list[State]:
+        return [own.fold.combine(*pair) for own, *pair in zip(self.folds, earlier, later, strict=True)]
+
+
+class _Columns(_Sweeper):
+    """Strided rows of at most one chain. Each lane of a row's state becomes a line of states, one for each row."""
+
+    @staged
+    def run(self) -> None:
+        waiting = [self.waiting(own, own.near_types, self.size.patch_rows) for own in self.folds]
+        for own, states in zip(self.folds, waiting, strict=True):
+            states.fill(self._lines(own), own.fold.nothing(self.lanes))
+        for line in range(self.size.length):
+            of_line = self.picked("column", line, [0] * self.lanes)
+            for at, some in _vectors(0, self.rows, self.lanes):
+                found = self.at_positions(of_line | self.loaded("row", at, self.lanes, some), line, at, some)
+                for own, states, terms in zip(self.folds, waiting, found, strict=True):
+                    near = states.from_row(line & self._lines(own) - 1) + at
+                    near.set(own.with_terms(near.get(self.lanes), terms, None))
+        for own, states in zip(self.folds, waiting, strict=True):
+            for at in range(0, self.rows, ROWS_AT_ONCE):
+                own.finish(at, self._total(own, states + at))
+
+    def _lines(self, own: _RowFold) -> int:
+        return row_lanes(own.fold, self.length == "long") if own.folding.rounds and self.length != "plain" else 1
+
+    def _total(self, own: _RowFold, states: Totals) -> State:
+        fold, lines = own.fold, [states.from_row(line).get(ROWS_AT_ONCE) for line in range(self._lines(own))]
+        if self.length != "long" or len(lines) == 1:
+            return collapsed_lanes(fold, lines, long=False)
+        return fold.combine(fold.widened(fold.nothing(ROWS_AT_ONCE), 0), collapsed_lanes(fold, lines, long=True))
+
+
+def _sweeper(own: Sweep, slots: _Slots, patch: _Patch, length: Length, strided: bool) -> _Sweeper:
+    if own.extent == "row":
+        return _ForEachRow(own, slots, patch, ROWS_AT_ONCE * (1 if length == "long" else 2), length)
+    if isinstance(length, int):
+        return _TinyRows(own, slots, patch, length * (TINY_ROWS_AT_ONCE if length <= 4 else ROWS_AT_ONCE), length)
+    along = [x.folding for x in own.sinks if x.folding and slots.program.slots[x.slot].extent == "row"]
+    lanes = ROW_VECTOR_BYTES // max([4, *(folding.near.size for folding in along)])
+    if strided:
+        return _Columns(own, slots, patch, CHAINS * lanes, length)
+    if length == "long":
+        return _LongRows(own, slots, patch, CHAINS * lanes, length)
+    return _ShortRows(own, slots, patch, 2 * lanes, length)
+
+
+def merge(near: DType, result: DType, long: bool) -> Callable[..., None]:
+    """Finishes a sum across the rows, for each slab. Its arrays are the partial sums and the result."""
+
+    @staged
+    def kernel(call: Word, first: Word, last: Word, worker: Word) -> None:
+        (length, chains, start, segment), fold = sizes(call, MergeSizes), Arithmetic("add", near, result)
+        lanes, width = row_lanes(fold, long), ROW_VECTOR_BYTES // near.size
+        for block in range(first, last):
+            slab, part = divide(block, divide(length + MERGED_COLUMNS - 1, MERGED_COLUMNS)[0])
+            partials = tensor(call, 0, near) + (start + slab * chains.in_slab * lanes * length)
+            for column in range(part * MERGED_COLUMNS, least((part + 1) * MERGED_COLUMNS, length), width):
+                total = fold.widened(fold.nothing(width), 0)
+                for begin in range(0, chains.in_slab, segment):
+                    own = fold.widened(fold.nothing(width), 0)
+                    for chain in range(begin, least(begin + segment, chains.in_slab)):
+                        lines = partials + (chain * lanes * length + column)
+                        states: list[State] = [(load_bits(lines + lane * length, width),) for lane in range(lanes)]
+                        own = fold.combine(own, collapsed_lanes(fold, states, long))
+                    total = fold.combine(total, own)
+                store_first(tensor(call, 1, result) + (slab * length + column), fold.result(total), length - column)
+
+    return kernel
