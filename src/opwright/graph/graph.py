@@ -57,7 +57,7 @@ class Graph(Builder):
     ) -> dict[Any, Any]:
         """Compute `outputs`, by default the graph's own, and return them under the names or values asked for.
 
-        `feeds` has an array for each input that they depend on. Fusion changes no bit of a result.
+        `feeds` has an array for each input that they depend on. On the CPU, fusion changes no bit of a result.
         """
         if type(feeds) is not dict and not isinstance(feeds, Mapping | None):
             raise DTypeError("feeds", f"is a {type(feeds).__name__}", "a dict from names or values to arrays")
