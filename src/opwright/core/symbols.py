@@ -84,8 +84,8 @@ class Symbol:
         self.low, self.high = low, high
         """The bounds that the guards so far imply. A comparison which they decide needs no guard."""
 
-    @property
-    def __class__(self) -> type:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
         """So `isinstance` takes it for an integer."""
         return int
 
