@@ -68,7 +68,7 @@ def test_gather_reduce_derivatives(reduce, weights):
 
 @pytest.mark.parametrize("reduce", ["sum", "mean", "max"])
 def test_the_backward_pass_makes_no_row_for_each_edge(reduce):
-    x, weights, (sources, ids) = leaf(3, 170), leaf(1001), torch.arange(2002).reshape(2, 1001) % 3
+    x, weights, (sources, ids) = leaf(3, 170), leaf(8001), torch.arange(16002).reshape(2, 8001) % 3
     for is_measured in (False, True):
         forget_blocks()
         if is_measured:
