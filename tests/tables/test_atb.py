@@ -37,6 +37,12 @@ def test_the_bounds_for_another_s_kernel_catch_an_error_of_three_percent(name, r
     assert ran.statuses.count("failed") >= 0.7 * len(ran.statuses), ran.statuses
 
 
+def test_generated_sorts_draw_distinct_values(cases):
+    text = Path(cases("SortOperation")).read_text()
+    assert "customize" in text
+    assert not [line for line in text.splitlines() if "random" in line and "NO_ERROR" in line]
+
+
 def test_rms_norm_takes_its_bias_on_either_side_of_the_residual(run, table):
     parameters, dtypes = '"layerType": 2, "preNormParam": {"epsilon": 0.1, "hasBias": true}', "bf16;bf16;bf16;bf16"
     rows = table(*(call("RmsNorm", parameters, dtypes, shapes) for shapes in ("4,6;4,6;6;6", "4,6;1,6;4,6;6")))

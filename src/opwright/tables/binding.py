@@ -42,6 +42,8 @@ class Binding:
     """That of the outputs."""
     takes_extremes: bool = True
     """Whether NaN, the infinities and the ends of an integer's range have an answer that every device shares."""
+    takes_ranges: bool = True
+    """Whether floats from any range may stand in for those that it draws. Not if ties have no shared answer."""
     scratch: Sequence[Spec] = ()
     """Tables that the call makes, and whose size no input or output shows."""
 

@@ -21,7 +21,7 @@ def _sort(request: Request) -> Binding:
     counts, length = request["num"], x.sizes[-1]
     request.require(len(counts) == 1 and 0 < counts[0] <= length, "num", f"one count from 1 to {length}")
     binding = giving(bind_call(ow.top_k, [x], k=counts[0]), int32)
-    return replace(binding, draws={0: lambda rng: _distinct_floats(rng, x)}, takes_extremes=False)
+    return replace(binding, draws={0: lambda rng: _distinct_floats(rng, x)}, takes_extremes=False, takes_ranges=False)
 
 
 def _distinct_floats(rng: np.random.Generator, x: Spec) -> Any:

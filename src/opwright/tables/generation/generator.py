@@ -151,7 +151,7 @@ class _Walker:
         special = special and binding.takes_extremes and rng.random() < 0.25
         floats, integers = rng.choice(_FLOAT_BOUNDS), rng.choice(_INTEGER_BOUNDS[not binding.takes_extremes :])
         # An operator's own floats lie in its domain, or have ties. Other ranges reach the rest.
-        own_floats = rng.random() < 0.6
+        own_floats = rng.random() < 0.6 or not binding.takes_ranges
 
         def tensor(position: int, given: InputTensor) -> InputTensor:
             if given.bounds and self.family.only_linked:
