@@ -9,6 +9,7 @@ import pytest
 import opwright as ow
 from opwright.backends.cpu.products import matmul
 from opwright.backends.cpu.runtime import jobs
+from opwright.backends.cpu.runtime.rehearsal import in_python
 
 
 @pytest.mark.parametrize("dtype", ["float64", "uint64"])
@@ -37,8 +38,11 @@ def test_a_long_product_goes_in_parts(dtype, left, right, monkeypatch):
 
 
 def test_ctrl_c_stops_a_remainder_of_huge_quotients(monkeypatch):
+    def interrupt(*arrays):
+        in_python(lambda *_: signal.raise_signal(signal.SIGINT), *arrays)
+
     def interrupted(whole, parts, result):
-        return in_parts(whole, [parts[0], lambda *arrays: signal.raise_signal(signal.SIGINT), *parts[1:]], result)
+        return in_parts(whole, [parts[0], interrupt, *parts[1:]], result)
 
     in_parts = jobs._interruptible
     monkeypatch.setattr(jobs, "_interruptible", interrupted)

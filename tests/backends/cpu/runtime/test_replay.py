@@ -28,7 +28,8 @@ ROWS = np.array([3, 0, 3, 1], np.int32)
 
 
 def learned(call):
-    call()
+    """After many others, a float goes in as an array when it is first met."""
+    call(), call()
     return call
 
 
@@ -119,6 +120,16 @@ def test_a_full_tree_keeps_serving_its_sizes(monkeypatch):
         assert replayer.run(fixing, None, size) == size
     assert sum(rehearsed) == replay._FEWEST_SCRIPTS + 1
     assert replayer.replay(None, 50) == 50
+
+
+def test_among_many_signatures_one_is_rehearsed_only_if_it_comes_again():
+    replayer = replay.Replayer()
+    for number in range(replay._MANY_SIGNATURES + 1):
+        assert replayer.run(lambda _, x: -x, None, number + 0.5) == -number - 0.5
+    assert replayer.replay(None, 0.5) == -0.5
+    assert replayer.replay(None, number + 0.5) is None
+    replayer.run(lambda _, x: -x, None, number + 0.5)
+    assert replayer.replay(None, number + 0.5) == -number - 0.5
 
 
 def test_the_off_switch():
