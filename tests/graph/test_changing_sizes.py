@@ -9,7 +9,6 @@ import weakref
 
 import numpy as np
 import pytest
-import torch
 from support.replays import planned_afresh, rehearsals
 
 import opwright as ow
@@ -19,6 +18,10 @@ replayed = pytest.mark.skipif(not replay.IS_ON, reason="nothing is replayed")
 
 X = np.arange(24, dtype=np.float32).reshape(4, 6)
 SIZES = [5, 9, 3, 40, 17, 2, 9, 300, 64, 33]
+
+
+def as_tensor(array):
+    return pytest.importorskip("torch").from_numpy(array)
 
 
 def rows(count, width=4, dtype=np.float32):
@@ -91,7 +94,7 @@ def assert_same(got, expected):
         np.testing.assert_allclose(got, expected, rtol=1e-5, atol=1e-5, strict=True)
 
 
-@pytest.mark.parametrize("convert", [np.asarray, torch.from_numpy], ids=["numpy", "torch"])
+@pytest.mark.parametrize("convert", [np.asarray, as_tensor], ids=["numpy", "torch"])
 @pytest.mark.parametrize("name", USES_OF_SIZES)
 def test_a_function_is_traced_once_for_all_sizes(name, convert):
     traces, function = [], USES_OF_SIZES[name]
@@ -102,7 +105,7 @@ def test_a_function_is_traced_once_for_all_sizes(name, convert):
 
 
 @replayed
-@pytest.mark.parametrize("convert", [np.asarray, torch.from_numpy], ids=["numpy", "torch"])
+@pytest.mark.parametrize("convert", [np.asarray, as_tensor], ids=["numpy", "torch"])
 @pytest.mark.parametrize("name", USES_OF_SIZES)
 def test_new_sizes_in_a_known_regime_are_not_rehearsed(name, convert):
     fused, x = ow.fuse(USES_OF_SIZES[name]), convert(rows(140))
@@ -179,6 +182,7 @@ def test_a_function_that_fixes_a_size_keeps_many_traces():
 
 
 def test_pytorch_gets_plain_integers_where_it_needs_them():
+    torch = pytest.importorskip("torch")
     calls = []
 
     def function(x):
@@ -194,6 +198,7 @@ def test_pytorch_gets_plain_integers_where_it_needs_them():
 
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "bool"])
 def test_a_size_is_an_operand_as_any_integer_is(dtype):
+    torch = pytest.importorskip("torch")
     fused = ow.fuse(function := lambda x: x + x.shape[0])
     for count in (5, 255, 2049, 7):
         x = np.ones(count, dtype)
@@ -206,6 +211,7 @@ def test_a_size_is_an_operand_as_any_integer_is(dtype):
 
 
 def test_no_symbol_reaches_the_user():
+    torch = pytest.importorskip("torch")
     log, seen = [], {}
 
     @ow.fuse
@@ -271,6 +277,8 @@ def test_a_graph_gives_the_bits_of_fresh_plans(depth):
 
 
 def test_gradients_of_a_fused_function_have_the_bits_of_fresh_plans():
+    torch = pytest.importorskip("torch")
+
     def gradients(fused, count):
         x, weight = (torch.from_numpy(each).requires_grad_() for each in (rows(count, 8), rows(8, 8)))
         loss = fused(x, weight, torch.arange(count).flip(0))
