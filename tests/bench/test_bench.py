@@ -12,6 +12,7 @@ import opwright as ow
 from opwright.bench import changing, checks, drawn, sweep, timing
 from opwright.bench.interfaces import Contender, on_numpy
 from opwright.bench.peers import with_numpy
+from opwright.bench.suites import layers
 from opwright.bench.workloads import Problem, function_for, suite_by_operator, swept_by
 from opwright.cli.main import app
 
@@ -44,8 +45,8 @@ def no_waiting(monkeypatch):
 def test_every_workload_agrees_with_its_oracle_and_the_installed_peers(seed, tmp_path, exhaustive):
     chosen = sample([operator for operator, suite in SUITES.items() if operator in suite.REGIMES], exhaustive)
     cases, _ = timed(tmp_path, *chosen, "--size", "tiny", "--seed", seed)
-    without_a_peer = set() if find_spec("torch") else {"fuse", "fuse_rows", "gather_reduce"}
-    assert {case["operator"] for case in cases} | without_a_peer == set(chosen)
+    without_a_peer = set() if find_spec("torch") else {"fuse", "fuse_rows", "gather_reduce", *layers.REGIMES}
+    assert {case["operator"] for case in cases} | without_a_peer & set(chosen) == set(chosen)
     assert all(case["ratio"] == min(case["peers"].values()) / case["seconds"] for case in cases)
 
 

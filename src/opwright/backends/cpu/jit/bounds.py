@@ -1,7 +1,7 @@
 """`OPWRIGHT_CHECK_BOUNDS=1`: jobs that raise IndexError if a kernel loads or stores outside what it was given.
 
 Kernels pass each other bare addresses, so an access is checked against one table of all the extents that the running
-job may use. Jobs therefore run one at a time. `kernels/bounds.py` has the other half.
+job may use. Jobs therefore run one at a time. `bounds_kernel.py` has the other half.
 """
 
 import ctypes

@@ -3,7 +3,7 @@
 A kernel is `kernel(call, first, last, worker)`: it does blocks `first` to `last` and returns 0, or 1 for
 bad data. Through `call` it finds its arrays, its scratch, and the job's words: a `Header`, then its own sizes.
 
-A job launches a built-in function whose machine code is `kernels/pool.py`'s `enter`. That reads the arrays' data
+Outside a replay, a job is a built-in function whose machine code is `pool_kernel.enter`. That reads the arrays' data
 pointers by itself, since fetching them in Python, or a call through ctypes, costs more than a small kernel.
 """
 

@@ -2,7 +2,7 @@
 
 They use CPython's portable thread and lock functions, so they work after a fork. A caller whose library has
 an OpenMP team can have jobs run on that instead, since its threads spin long after their own work.
-`kernels/pool.py` has the protocol.
+`pool_kernel.py` has the protocol.
 """
 
 import ctypes
