@@ -212,8 +212,7 @@ def behind(values: Sequence[Any]) -> Rehearsal | None:
 
 def in_python(function: Callable[..., Any], *arguments: Any) -> Any:
     """`function(*arguments)`, which a replay calls too. It must take all its sizes from these arguments."""
-    rehearsal = behind(arguments) or asking()
-    return rehearsal.call(function, arguments) if rehearsal else function(*arguments)
+    return made(None, function, *arguments)
 
 
 def made(meta: Meta | None, function: Callable[..., Any], *arguments: Any) -> Any:
