@@ -12,7 +12,7 @@ from opwright.bench.workloads import Problem
 RUNS_GRAPHS = True
 
 # These have no strided arrays, so they would get a dense copy without being timed for it.
-_COPY_BEFOREHAND = ("jax", "faiss")
+_COPY_BEFOREHAND = ("jax", "faiss", "polars", "duckdb")
 
 
 def versions() -> dict[str, str]:

@@ -25,6 +25,11 @@ _PACKAGES = {
     "faiss": ("faiss",),
     "numbagg": ("numbagg",),
     "numexpr": ("numexpr",),
+    "pandas": ("pandas",),
+    "polars": ("polars",),
+    "DuckDB": ("duckdb", "pyarrow"),
+    "flox": ("flox",),
+    "numpy_groupies": ("numpy_groupies",),
 }
 
 

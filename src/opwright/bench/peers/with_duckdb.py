@@ -1,0 +1,22 @@
+"""DuckDB as a peer."""
+
+from collections.abc import Callable
+from typing import Any
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from opwright.backends.cpu.runtime.threads import get_num_threads
+from opwright.core.parameters import Array
+
+VERSION = duckdb.__version__
+to_numpy = np.asarray
+
+
+def query(sql: str, *, nan_to_null: bool = False, **columns: Array) -> Callable[[], tuple[Any, ...]]:
+    """A call that runs `sql` on a table `t` of these columns, in DuckDB's own storage. It gives Arrow columns."""
+    connection = duckdb.connect(config={"threads": get_num_threads()})
+    given = pa.table({name: pa.array(x, from_pandas=nan_to_null) for name, x in columns.items()})
+    connection.from_arrow(given).create("t")
+    return lambda: tuple(connection.sql(sql).to_arrow_table().columns)
