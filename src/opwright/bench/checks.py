@@ -5,7 +5,7 @@ import numpy as np
 from opwright.bench.interfaces import Contender, Race
 from opwright.bench.peers import sitting_out
 from opwright.bench.workloads import Problem, function_for, suite_by_operator
-from opwright.core.dtypes import as_dtype
+from opwright.core.dtypes import UNSIGNED_BY_SIZE, as_dtype
 from opwright.core.parameters import Array
 from opwright.core.registry import FUNCTIONS
 from opwright.testing.judge import judge
@@ -60,7 +60,8 @@ def _agree(ours: list[Array], theirs: list[Array], flipped: float) -> bool:
     if [(y.shape, y.dtype) for y in ours] != [(y.shape, y.dtype) for y in theirs]:
         return False
     for a, b in zip(ours, theirs, strict=True):
-        if not np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}")):
+        bits = f"u{a.itemsize}" if a.itemsize in UNSIGNED_BY_SIZE else a.dtype
+        if not np.array_equal(a.view(bits), b.view(bits)):
             if as_dtype(a.dtype).kind != "float":
                 if np.count_nonzero(a != b) > flipped * a.size:
                     return False

@@ -11,6 +11,9 @@ import numpy as np
 
 Kind = Literal["bool", "int", "uint", "float", "complex", "opaque"]
 
+NOT_A_TIME = -(1 << 63)
+"""NaT, the missing date or duration, as an int64."""
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DType:
@@ -25,7 +28,7 @@ class DType:
     has_infinity: bool = field(default=True, kw_only=True)
     """If not, a float's top exponent holds numbers too. Only all ones mean NaN then, which overflow gives."""
     opaque: np.dtype[Any] | None = field(default=None, kw_only=True)
-    """The NumPy dtype of a type with no row, whose bits can only be moved."""
+    """The NumPy dtype of a type with no row. Unless it is a time or a string, its bits can only be moved."""
 
     def __repr__(self) -> str:
         return self.name
@@ -75,6 +78,21 @@ class DType:
     def is_float8(self) -> bool:
         """These are stored, moved and converted, and so are not among the "floats" that operators compute on."""
         return self.kind == "float" and self.size == 1
+
+    @property
+    def is_time(self) -> bool:
+        """A date or a duration of any unit, in this machine's byte order."""
+        return self.opaque is not None and self.opaque.kind in "Mm" and self.opaque.isnative
+
+    @property
+    def is_string(self) -> bool:
+        """Bytes or text of a fixed width, padded with zeros, in this machine's byte order."""
+        return self.opaque is not None and self.opaque.kind in "SU" and self.opaque.isnative
+
+    @property
+    def as_number(self) -> "DType":
+        """What a kernel reads: for a time an int64, whose least value is missing. Any other type is its own."""
+        return int64 if self.is_time else self
 
     @property
     def limits(self) -> tuple[int, int]:
@@ -136,12 +154,21 @@ complex128 = DType("complex128", "complex", 16)
 BY_NAME = {row.name: row for row in list(globals().values()) if isinstance(row, DType)}
 UNSIGNED_BY_SIZE = {row.size: row for row in BY_NAME.values() if row.kind == "uint"}
 
+
+@cache
+def _opaque(dtype: np.dtype[Any]) -> DType:
+    return DType(str(dtype), "opaque", dtype.itemsize, opaque=dtype)
+
+
 _GROUPS = {
     "all": tuple(BY_NAME.values()),
     "floats": tuple(row for row in BY_NAME.values() if row.kind == "float" and not row.is_float8),
     "float8": tuple(row for row in BY_NAME.values() if row.is_float8),
     "integers": tuple(row for row in BY_NAME.values() if row.is_integer),
     "complex": tuple(row for row in BY_NAME.values() if row.kind == "complex"),
+    # These groups have no end, so a few members stand for them in tests.
+    "times": (_opaque(np.dtype("datetime64[s]")), _opaque(np.dtype("timedelta64[ns]"))),
+    "strings": (_opaque(np.dtype("S3")), _opaque(np.dtype("U5"))),
 }
 
 
@@ -163,8 +190,3 @@ def as_dtype(value: Any) -> DType:
     # `dtype.name` is computed in Python and takes several microseconds.
     row = BY_NAME.get(dtype.type.__name__) or BY_NAME.get(dtype.name)
     return row or _opaque(dtype)
-
-
-@cache
-def _opaque(dtype: np.dtype[Any]) -> DType:
-    return DType(str(dtype), "opaque", dtype.itemsize, opaque=dtype)

@@ -163,10 +163,13 @@ class Operator:
     def tensors(self) -> dict[str, Input | Output]:
         return {**self.inputs, **self.outputs}
 
-    def dtype_combinations(self) -> Iterator[dict[str, DType]]:
-        """Each supported choice of dtypes, by tensor name and by the name of any attribute that chooses."""
+    def dtype_combinations(self, *, beyond_numbers: bool = False) -> Iterator[dict[str, DType]]:
+        """Each supported choice of dtypes, by tensor name and by the name of any attribute that chooses.
+
+        Only NumPy has times and strings, so samples of those come only `beyond_numbers`.
+        """
         variables = list(dict.fromkeys(each.dtype for each in self.tensors.values() if not each.dtype.rule))
-        for choice in itertools.product(*(variable.choices for variable in variables)):
+        for choice in itertools.product(*(each.tested if beyond_numbers else each.choices for each in variables)):
             chosen = dict(zip(variables, choice, strict=True))
             by_attribute = {v.attribute: dtype for v, dtype in chosen.items() if v.attribute}
             for output in self.outputs.values():

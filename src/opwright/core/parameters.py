@@ -15,11 +15,11 @@ Presence = Literal["required", "optional", "dynamic"]
 class DTypeVar:
     """One choice among dtypes, shared by every tensor that names it.
 
-    `choices` lists dtypes and the groups "floats", "float8", "integers", "complex" and "all", which also admits any
-    other fixed-width NumPy dtype. With `attribute`, that attribute makes the choice; with `rule`, an output's dtype
-    follows from the inputs and attributes that the rule names. With both, the rule decides, and the attribute may
-    default to None. With `promotes`, inputs may differ in dtype, and the choice is
-    what `promotion.promoted` makes of them.
+    `choices` lists dtypes and the groups "floats", "float8", "integers", "complex", "times" (dates and durations of any
+    unit), "strings" (of any fixed width) and "all", which admits any fixed-width NumPy dtype. With `attribute`, that
+    attribute makes the choice; with `rule`, an output's dtype follows from the inputs and attributes that the rule
+    names. With both, the rule decides, and the attribute may default to None. With `promotes`, inputs may differ in
+    dtype, and the choice is what `promotion.promoted` makes of them.
     """
 
     def __init__(
@@ -30,17 +30,23 @@ class DTypeVar:
         rule: Callable[..., DType] | None = None,
         promotes: bool = False,
     ) -> None:
-        self.choices = parse_dtypes(choices)
+        self.tested = parse_dtypes(choices)
+        """The choices, and a few times and strings if it names those groups."""
+        self.choices = tuple(each for each in self.tested if each.opaque is None)
         self.admits_opaque = "all" in choices.split()
+        self.admits_times, self.admits_strings = "times" in choices.split(), "strings" in choices.split()
         self.attribute, self.rule, self.promotes = attribute, rule, promotes
 
     def admits(self, dtype: DType) -> bool:
+        if (self.admits_times and dtype.is_time) or (self.admits_strings and dtype.is_string):
+            return True
         if dtype.opaque is not None:
             return self.admits_opaque and not dtype.opaque.hasobject
         return dtype in self.choices
 
     def __str__(self) -> str:
-        return "any fixed-width dtype" if self.admits_opaque else ", ".join(map(str, self.choices))
+        others = ["datetime64", "timedelta64"] * self.admits_times + ["fixed-width strings"] * self.admits_strings
+        return "any fixed-width dtype" if self.admits_opaque else ", ".join([*map(str, self.choices), *others])
 
 
 @dataclass(frozen=True)

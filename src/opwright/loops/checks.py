@@ -96,7 +96,9 @@ def _same(tensor: Spec, shape: Shape, dtype: DType, reason: str) -> None:
 
 def _of_kind(kinds: Sequence[str], *tensors: Spec) -> None:
     for tensor in tensors:
-        if ("float8" if tensor.dtype.is_float8 else tensor.dtype.kind) not in kinds:
+        dtype = tensor.dtype
+        kind = "float8" if dtype.is_float8 else "time" if dtype.is_time else "string" if dtype.is_string else dtype.kind
+        if kind not in kinds:
             raise DTypeError(tensor.name, f"has dtype {tensor.dtype}", f"a dtype of kind {' or '.join(kinds)}")
 
 

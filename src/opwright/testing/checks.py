@@ -36,7 +36,7 @@ def check_case(function: Callable[..., Any], case: Case, backend: str) -> None:
             np.testing.assert_array_equal(got, np.asarray(expected, got.dtype), label, strict=True)
         return
     rng = np.random.default_rng(0)
-    for dtypes in combinations_for(operator, case):
+    for dtypes in combinations_for(operator, case, beyond_numbers=True):
         call = call_for(operator, case, dtypes)
         inputs = [draw_input(rng, call, name) for name in operator.inputs]
         attributes = {name: call.arguments[name] for name in operator.attributes}

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opwright.core.cases import Case
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import NOT_A_TIME, DType, int64
 from opwright.core.errors import OpError
 from opwright.core.operator import Call, Operator, apply_rule
 from opwright.core.parameters import Array
@@ -14,8 +14,16 @@ from opwright.core.spec import Spec
 
 
 def uniform(rng: np.random.Generator, spec: Spec, bounds: tuple[float, float] | None = None) -> Array:
-    """Values in the closed range `bounds`: by default -4 to 4 for floats, and the whole range of an integer."""
+    """Values in the closed range `bounds`: by default -4 to 4 for floats, and the whole range of an integer.
+
+    A tenth of the times are NaT. Strings have any length up to their width, and few letters, so that some are equal.
+    """
     dtype = spec.dtype
+    if dtype.is_time:
+        ticks = uniform(rng, Spec(spec.shape, int64), bounds or (-(1 << 40), 1 << 40))
+        return np.where(rng.random(spec.sizes) < 0.1, NOT_A_TIME, ticks).view(dtype.numpy)
+    if dtype.is_string:
+        return _strings(rng, spec)
     if dtype.kind == "bool":
         low, high = bounds or (0, 1)
         return np.asarray(rng.integers(int(low), int(high), spec.sizes, endpoint=True), bool)
@@ -27,6 +35,16 @@ def uniform(rng: np.random.Generator, spec: Spec, bounds: tuple[float, float] | 
     if dtype.kind == "complex":
         return np.asarray(values + 1j * rng.uniform(low, high, spec.sizes)).astype(dtype.numpy)
     return np.asarray(values).astype(dtype.numpy)
+
+
+def _strings(rng: np.random.Generator, spec: Spec) -> Array:
+    dtype = spec.dtype.numpy
+    letters: Array = (
+        np.array([65, 97, 200], np.uint8) if dtype.kind == "S" else np.array([97, 0x100, 0x1F600], np.uint32)
+    )
+    width = dtype.itemsize // letters.itemsize
+    used = np.arange(width) < rng.integers(width + 1, size=(*spec.sizes, 1))
+    return (rng.choice(letters, used.shape) * used).view(dtype).reshape(spec.sizes)
 
 
 def draw_input(rng: np.random.Generator, call: Call, name: str) -> Any:
@@ -41,10 +59,10 @@ def draw_input(rng: np.random.Generator, call: Call, name: str) -> Any:
     return value
 
 
-def combinations_for(operator: Operator, case: Case) -> list[dict[str, DType]]:
+def combinations_for(operator: Operator, case: Case, *, beyond_numbers: bool = False) -> list[dict[str, DType]]:
     """The operator's dtype combinations to which a declared case applies."""
-    first = next(iter(operator.inputs))
-    return [each for each in operator.dtype_combinations() if case.dtypes is None or each[first] in case.dtypes]
+    first, combinations = next(iter(operator.inputs)), operator.dtype_combinations(beyond_numbers=beyond_numbers)
+    return [each for each in combinations if case.dtypes is None or each[first] in case.dtypes]
 
 
 def covering_combinations(operator: Operator, case: Case) -> list[dict[str, DType]]:

@@ -129,7 +129,8 @@ def compare(
 
 
 def _worst(place: int, exact: Array, found: Deviations) -> Mismatch:
-    distance = np.nan_to_num(abs(found.got.astype(np.complex128) - found.exact) - found.allowed, nan=np.inf)
+    apart = 0 if as_dtype(found.got.dtype).kind == "opaque" else abs(found.got.astype(np.complex128) - found.exact)
+    distance = np.nan_to_num(apart - found.allowed, nan=np.inf)
     worst = np.argmax(np.where(found.wrong, distance, -np.inf))
     index = tuple(map(int, np.unravel_index(found.places[worst], exact.shape)))
     summary = f"{np.count_nonzero(found.wrong)} of {exact.size} elements are wrong"
