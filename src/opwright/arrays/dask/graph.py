@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import accumulate, product
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
-from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Task, TaskRef
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.task_spec import DataNode, Task, TaskRef
 
 from opwright.arrays.dask import blocks, chunks
 from opwright.arrays.dask.chunks import Box, Grid
@@ -25,6 +25,14 @@ FAN = 4
 SMALL_BYTES = 1 << 20
 """A block of this size is never too large, however small the chunks are."""
 _NEW_CHUNK_BYTES = 32 << 20
+_ENTRIES = "grouped_entries"
+
+
+class Entries(NamedTuple):
+    """The chunks of an array that was reduced by group."""
+
+    ids: Grid
+    block_size: int
 
 
 def new_grid(shape: Sequence[int], width: int) -> Grid:
@@ -79,6 +87,12 @@ class Source:
         self._cuts = [(0, *accumulate(map(int, sizes))) for sizes in array.chunks]
         self.grid = _grid_of(array)
 
+    def entries(self, ids: tuple[int, ...]) -> Entries | None:
+        """What this array was computed from, if that was reduced by ids of this shape."""
+        notes = (layer.collection_annotations or {} for layer in self.array.dask.layers.values())
+        found = [Entries(*note[_ENTRIES]) for note in notes if _ENTRIES in note]
+        return min((each for each in found if tuple(axis[-1] for axis in each.ids) == ids), default=None)
+
     def read(self, box: Box) -> Node:
         hits = list(product(*map(chunks.overlaps, self._cuts, box)))
         parts = [tuple(span for _, span in hit) for hit in hits]
@@ -106,17 +120,23 @@ class Graph:
     def __init__(self, operator: str, loop: Loop, arrays: dict[str, Any], outputs: Sequence[Spec]) -> None:
         self.operator, self.arrays, self.outputs = operator, arrays, outputs
         self._token = tokenize(repr((loop, outputs, {key: _identity(each) for key, each in arrays.items()})))
-        self._tasks: dict[Any, Task] = {}
+        self._tasks: dict[Any, Any] = {}
         self._sources: list[Source] = []
+        self.entries: Entries | None = None
+        """What this call reduces by group. Its results remember that."""
 
     def source(self, spec: Spec, shape: tuple[int, ...] | None = None) -> Source:
         """The input with this spec, seen in another shape if one is given."""
         array = self.arrays[spec.name]
         if isinstance(array, np.ndarray):
             name = f"{spec.name}-{self._token}"
-            array = da.from_array(array, chunks.sizes_in(new_grid(spec.sizes, spec.dtype.size)), name=name)
+            array = da.from_array(array, chunks.sizes_in(self.grid(spec)), name=name)
         self._sources.append(Source(self, spec, array if shape is None else reshaped(array, shape)))
         return self._sources[-1]
+
+    def grid(self, spec: Spec) -> Grid:
+        array = self.arrays[spec.name]
+        return new_grid(spec.sizes, spec.dtype.size) if isinstance(array, np.ndarray) else _grid_of(array)
 
     def grid_like(self, result: Spec) -> Grid:
         """The grid of an input that has the result's shape, even one that is not read."""
@@ -128,6 +148,11 @@ class Graph:
     def task(self, function: Callable[..., Any], *arguments: Any) -> Node:
         key = f"{self.operator}-{function.__name__.strip('_')}-{self._token}", len(self._tasks)
         self._tasks[key] = Task(key, _on_behalf, self.operator, function, *arguments)
+        return TaskRef(key)
+
+    def constant(self, block: Any) -> Node:
+        key = f"{self.operator}-constant-{self._token}", len(self._tasks)
+        self._tasks[key] = DataNode(key, block)
         return TaskRef(key)
 
     def total(self, terms: Sequence[Node]) -> Node:
@@ -150,7 +175,8 @@ class Graph:
                 layer[key] = Task(key, task.func, *task.args)
         inner = f"{operator}-steps-{self._token}"
         inputs = [source.array for source in self._sources]
-        shared = HighLevelGraph.from_collections(inner, self._tasks, inputs)
+        steps = MaterializedLayer(self._tasks, collection_annotations=self.entries and {_ENTRIES: tuple(self.entries)})
+        shared = HighLevelGraph.from_collections(inner, steps, inputs)
         needs = {inner, *(array.name for array in inputs)}
         return [
             da.Array(

@@ -12,7 +12,7 @@ from dask.task_spec import List
 
 from opwright.arrays.dask import blocks, chunks, routing
 from opwright.arrays.dask.chunks import Borders, Box, Span
-from opwright.arrays.dask.graph import FAN, Graph, Node, Source, in_groups, most_elements
+from opwright.arrays.dask.graph import FAN, Entries, Graph, Node, Source, in_groups, most_elements
 from opwright.arrays.dask.indexing import grid_of_requests, looked_up
 from opwright.backends.reference import folds
 from opwright.core.dtypes import DType, as_dtype, complex32, complex64, complex128, float32, float64
@@ -30,14 +30,14 @@ Piece = tuple[Array, Array]
 class _Reduction:
     def __init__(self, graph: Graph, loop: GroupReduce) -> None:
         self.graph, self.loop, self.values = graph, loop, graph.source(loop.values)
-        self.axis, ids = loop.axis % len(self.values.grid), graph.source(loop.ids)
+        self.axis, id_grid = loop.axis % len(self.values.grid), graph.grid(loop.ids)
         self.across = chunks.spliced(self.values.grid, self.axis)
         self.rests = list(chunks.boxes(self.across))
-        self.cuts = self.values.grid[self.axis] if not loop.sources else grid_of_requests(self.values, 0, ids.grid)[0]
+        self.cuts = self.values.grid[self.axis] if not loop.sources else grid_of_requests(self.values, 0, id_grid)[0]
         most = most_elements(self.values.grid, loop.values.dtype.size) // (FAN * chunks.block_size(self.across))
-        self.borders = chunks.limited(((0, loop.size),), most)[0]
-        naming = routing.Indices(loop.ids, partial(check_ids, size=loop.size))
-        self.ids, self.named = naming.read(graph, ids, (self.cuts,)), naming.spans_named(graph, self.borders)
+        self.ids = routing.Indices(loop.ids, partial(check_ids, size=loop.size)).read(graph, (self.cuts,))
+        self.borders = chunks.limited((self.ids.borders(loop.size),), most)[0]
+        self.named = self.ids.spans(self.borders)
 
     def entries(self, rest: Box, span: Span) -> Node:
         return self.values.read(chunks.inserted(rest, self.axis, span))
@@ -50,11 +50,11 @@ class _Reduction:
         merge = partial(graph.task, _merge, fold)
         for rest in self.rests:
             folded = []
-            for ids, span in zip(self.ids, pairwise(self.cuts), strict=True):
+            for ids, span in zip(self.ids.nodes, pairwise(self.cuts), strict=True):
                 entries = self.entries(rest, span) if rows is None else rows[(span,), rest]
                 factors = weights and weights.read((span, *rest[: len(weights.grid) - 1]))
                 folded.append(graph.task(_fold, loop, span[0], ids, entries, factors))
-            arrived = dict(routing.routed(folded, self.named, merge))
+            arrived = routing.routed(folded, self.named, merge)
             for span in pairwise(self.borders):
                 pieces = arrived.get(span, [])
                 while len(pieces) > FAN:
@@ -63,15 +63,15 @@ class _Reduction:
 
 
 def _rows(graph: Graph, table: Source, named: Spec, cuts: Borders, rests: list[Box]) -> dict[tuple[Box, Box], Node]:
-    naming = routing.Indices.into(named, table.spec, 0)
-    requests, spans = naming.read(graph, graph.source(named), (cuts,)), naming.spans_named(graph, table.grid[0])
-    boxes = list(chunks.boxes((cuts,)))
-    return looked_up(graph, 0, requests, boxes, spans, rests, lambda rest, span: table.read((span, *rest)))
+    requests, boxes = routing.Indices.into(named, table.spec, 0).read(graph, (cuts,)), list(chunks.boxes((cuts,)))
+    return looked_up(graph, 0, requests, boxes, table.grid[0], rests, lambda rest, span: table.read((span, *rest)))
 
 
 def _fold(loop: GroupReduce, first: int, ids: Array, entries: Array, weights: Array | None) -> Piece:
     fold = loop.fold()
-    groups, ids = (np.arange(loop.size), ids) if loop.size <= len(ids) else np.unique(ids, return_inverse=True)
+    # States for all groups cost little only beside many entries of few elements.
+    is_narrow = loop.size <= len(ids) and entries.size <= FAN * len(ids)
+    groups, ids = (np.arange(loop.size), ids) if is_narrow else np.unique(ids, return_inverse=True)
     inputs = [entries, ids] if weights is None else [entries, ids, np.arange(len(ids)), weights]
     names = "values", "ids", "sources", "weights"
     specs = dict.fromkeys(names) | {name: blocks.spec(each) for name, each in zip(names, inputs, strict=False)}
@@ -120,7 +120,7 @@ def _finish(loop: GroupReduce, dtype: DType, box: Box, *pieces: Piece) -> Array:
 
 def _build_reduce(graph: Graph, loop: GroupReduce) -> list[da.Array]:
     reduction = _Reduction(graph, loop.without_overflow())
-    nodes = {}
+    nodes, graph.entries = {}, Entries((reduction.cuts,), chunks.block_size(reduction.values.grid))
     for rest, span, pieces in reduction.pieces():
         box = chunks.inserted(rest, reduction.axis, span)
         nodes[box] = graph.task(_finish, reduction.loop, loop.result.dtype, box, *pieces)
@@ -141,7 +141,7 @@ def _build_softmax(graph: Graph, loop: GroupSoftmax) -> list[da.Array]:
         (rest, span): graph.task(_states, loop.normalisers, chunks.inserted(rest, axis, span), *pieces)
         for rest, span, pieces in reduction.pieces()
     }
-    found = looked_up(graph, 1, reduction.ids, boxes, reduction.named, reduction.rests, lambda *key: states[key])
+    found = looked_up(graph, 1, reduction.ids, boxes, reduction.borders, reduction.rests, lambda *key: states[key])
     nodes = {
         chunks.inserted(rest, axis, span): graph.task(_shares, reduction.entries(rest, span), node)
         for ((span,), rest), node in found.items()
@@ -159,7 +159,7 @@ def _products(keep: int, absorbing: bool, rows1: Array, rows2: Array) -> Array:
 def _build_dot(graph: Graph, loop: GatherDot) -> list[da.Array]:
     x1, x2 = graph.source(loop.x1), graph.source(loop.x2)
     across = chunks.common(x1.grid[1:], x2.grid[1:])
-    (cuts,), rests = grid_of_requests(x1, 0, graph.source(loop.rows1).grid), list(chunks.boxes(across))
+    (cuts,), rests = grid_of_requests(x1, 0, graph.grid(loop.rows1)), list(chunks.boxes(across))
     rows1, rows2 = _rows(graph, x1, loop.rows1, cuts, rests), _rows(graph, x2, loop.rows2, cuts, rests)
     terms: dict[Box, list[Node]] = {}
     for box, rest in rows1:
@@ -190,12 +190,12 @@ Updates = Sequence[Array]
 
 
 def _build_scatter(graph: Graph, loop: Scatter) -> list[da.Array]:
-    target, indices, updates = map(graph.source, loop.inputs[:3])
+    target, updates = graph.source(loop.target), graph.source(loop.updates)
     axis = loop.axis % len(target.grid)
     across = chunks.common(chunks.spliced(target.grid, axis), chunks.spliced(updates.grid, axis))
     cuts = updates.grid[axis]
-    naming = routing.Indices.into(loop.indices, loop.target, loop.axis)
-    slots, named = naming.read(graph, indices, (cuts,)), naming.spans_named(graph, target.grid[axis])
+    slots = routing.Indices.into(loop.indices, loop.target, loop.axis).read(graph, (cuts,))
+    named = slots.spans(target.grid[axis])
 
     def merge(span: Span, *pieces: Node) -> Node:
         return graph.task(_merge_sums, axis, span, 2 * chunks.longest(cuts), *pieces)
@@ -203,7 +203,7 @@ def _build_scatter(graph: Graph, loop: Scatter) -> list[da.Array]:
     nodes = {}
     for rest in chunks.boxes(across):
         rows = [updates.read(chunks.inserted(rest, axis, span)) for span in pairwise(cuts)]
-        arrived = dict(routing.routed([List(*piece) for piece in zip(slots, rows, strict=True)], named, merge))
+        arrived = routing.routed([List(*piece) for piece in zip(slots.nodes, rows, strict=True)], named, merge)
         for span in pairwise(target.grid[axis]):
             box = chunks.inserted(rest, axis, span)
             first, *others = in_groups(arrived.get(span, [])) or [[]]

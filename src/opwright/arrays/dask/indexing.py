@@ -1,5 +1,6 @@
 """A gather, which is a scatter's route run both ways: requests for slots go out, and their slices come back."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
@@ -22,44 +23,55 @@ Answer = tuple[Span, Array | None, Array]
 
 
 def gather(graph: Graph, loop: Gather) -> list[da.Array]:
-    source, indices = map(graph.source, loop.inputs)
+    source = graph.source(loop.source)
     axis = loop.axis % len(source.grid)
     across = chunks.spliced(source.grid, axis)
-    index_grid, naming = (
-        grid_of_requests(source, axis, indices.grid),
-        routing.Indices.into(loop.indices, loop.source, loop.axis),
-    )
-    requests, spans = naming.read(graph, indices, index_grid), naming.spans_named(graph, source.grid[axis])
+    # Group statistics that are spread back over their entries will meet those again, so they take their chunks.
+    entries = source.entries(loop.indices.sizes) if isinstance(graph.arrays[loop.indices.name], np.ndarray) else None
+    index_grid = grid_of_requests(source, axis, *(entries or [graph.grid(loop.indices)]))
+    requests = routing.Indices.into(loop.indices, loop.source, loop.axis).read(graph, index_grid)
     boxes, rests = list(chunks.boxes(index_grid)), list(chunks.boxes(across))
-    found = looked_up(
-        graph, axis, requests, boxes, spans, rests, lambda rest, span: source.read(chunks.inserted(rest, axis, span))
-    )
+
+    def read(rest: Box, span: Span) -> Node:
+        return source.read(chunks.inserted(rest, axis, span))
+
+    found = looked_up(graph, axis, requests, boxes, source.grid[axis], rests, read)
     grid = chunks.inserted(across, axis, *index_grid)
     nodes = {chunks.inserted(rest, axis, *box): node for (box, rest), node in found.items()}
     return graph.results(grid, [nodes[box] for box in chunks.boxes(grid)])
 
 
-def grid_of_requests(source: Source, axis: int, grid: Grid) -> Grid:
-    """The indices' grid, cut so that the slices for a block of them are no more than a few chunks of the source."""
-    most = max(most_elements(source.grid, source.spec.dtype.size), chunks.block_size(grid))
+def grid_of_requests(source: Source, axis: int, grid: Grid, block_size: int = 0) -> Grid:
+    """The indices' grid, cut so that the slices for a block of them are no more than a few chunks of the source.
+
+    Or than `block_size`, which is known to fit in memory.
+    """
+    most = max(most_elements(source.grid, source.spec.dtype.size), chunks.block_size(grid), block_size)
     return chunks.limited(grid, most // chunks.block_size(chunks.spliced(source.grid, axis)))
 
 
 def looked_up(
     graph: Graph,
     axis: int,
-    requests: Sequence[Node],
+    requests: routing.Requests,
     boxes: Sequence[Box],
-    spans: Sequence[Span],
+    borders: Borders,
     rests: Sequence[Box],
     read: Callable[[Box, Span], Node],
 ) -> dict[tuple[Box, Box], Node]:
     """The slices for each request, by its box of the indices and a box across the axis. `read` gives a span."""
 
+    def whole(spans: Sequence[Span]) -> dict[Box, list[Node]]:
+        return {rest: [List(span, None, read(rest, span)) for span in spans] for rest in rests}
+
+    def is_direct(box: Box, spans: Sequence[Span]) -> bool:
+        most = FAN * max(longest, math.prod(chunks.shape_of(box)))
+        return len(spans) <= routing.MOST_DIRECT and sum(chunks.shape_of(tuple(spans))) <= most
+
     def answers(requests: Sequence[Node], spans: Sequence[Span]) -> list[dict[Box, list[Node]]]:
         """For each request and each block across the axis, answers that together hold its slots in these spans."""
         if len(spans) <= FAN:
-            return [{rest: [List(span, None, read(rest, span)) for span in spans] for rest in rests}] * len(requests)
+            return [whole(spans)] * len(requests)
         found = []
         for part in routing.parts_of(spans):
             span = routing.hull(part)
@@ -72,10 +84,15 @@ def looked_up(
             )
         return [{rest: [each[i % len(each)][rest] for each in found] for rest in rests} for i in range(len(requests))]
 
+    # A request for nothing still needs a chunk, for the shape of its slices.
+    named, longest = [spans or [(borders[0], borders[1])] for spans in requests.spans(borders)], chunks.longest(borders)
+    far = [place for place, box in enumerate(boxes) if not is_direct(box, named[place])]
+    routed = answers([requests.nodes[place] for place in far], routing.union([named[place] for place in far]))
+    held = dict(zip(far, routed, strict=True))
     return {
-        (box, rest): graph.task(_look_up, axis, chunks.shape_of(box), slots, *each[rest])
-        for box, slots, each in zip(boxes, requests, answers(requests, spans), strict=True)
-        for rest in rests
+        (box, rest): graph.task(_look_up, axis, chunks.shape_of(box), requests.nodes[place], *nodes)
+        for place, box in enumerate(boxes)
+        for rest, nodes in (held.get(place) or whole(named[place])).items()
     }
 
 
@@ -89,6 +106,11 @@ def _answer(axis: int, span: Span, slots: Array, *answers: Answer) -> Answer:
 
 def _look_up(axis: int, shape: tuple[int, ...], slots: Array, *answers: Answer) -> Array:
     model = blocks.spec(answers[0][2])
+    if len(answers) > 1 and sum(rows.shape[axis] for *_, rows in answers) < len(slots):
+        # Joining the few slices costs less than moving the many twice.
+        numbers = np.concatenate([np.arange(*span) if held is None else held for span, held, _ in answers])
+        joined = np.concatenate([rows for *_, rows in answers], axis)
+        answers = ((routing.hull([span for span, *_ in answers]), numbers, joined),)
     result = np.empty(chunks.spliced(model.sizes, axis, len(slots)), model.dtype.numpy)
     for span, held, rows in answers:
         places = routing.places_within(span, slots)
