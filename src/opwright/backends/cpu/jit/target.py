@@ -42,3 +42,9 @@ def machine() -> Any:
     name, features = cpu()
     target = llvm.Target.from_triple(llvm.get_process_triple())
     return target.create_target_machine(cpu=name, features=features, opt=2, codemodel="jitdefault", jit=True)
+
+
+def register_bytes() -> int:
+    """The width of the vector registers in which integers can be compared and permuted."""
+    features = cpu()[1].split(",")
+    return 64 if "+avx512f" in features else 32 if "+avx2" in features else 16

@@ -3,13 +3,11 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from llvmlite import ir
-
-from opwright.backends.cpu.jit.expressions import fenced
 from opwright.backends.cpu.jit.frame import call_function, record
+from opwright.backends.cpu.jit.permutes import looked_up
 from opwright.backends.cpu.jit.simd import address_of, divide, least, load, most, pointer, store, view
 from opwright.backends.cpu.jit.staging import staged
-from opwright.backends.cpu.jit.values import WORD, Pointer, Vector, builder, literal, stack_array
+from opwright.backends.cpu.jit.values import Pointer, literal, stack_array
 from opwright.backends.cpu.layout.bytes_kernel import copy_bytes
 from opwright.backends.cpu.layout.microkernels import Plane
 from opwright.backends.cpu.layout.strided import (
@@ -21,7 +19,7 @@ from opwright.backends.cpu.layout.strided import (
     Strided,
     Tiled,
 )
-from opwright.core.dtypes import UNSIGNED_BY_SIZE, float32, int32, int64, uint8
+from opwright.core.dtypes import UNSIGNED_BY_SIZE, int32, int64, uint8
 
 
 @staged
@@ -139,23 +137,12 @@ def gather() -> Callable[..., int]:
     return kernel
 
 
-def _looked_up(values: Vector, picks: Vector) -> Vector:
-    """LLVM makes one instruction of this, where the CPU has it."""
-    # It would otherwise load the lanes one by one.
-    values, picks = (fenced(each.bitcast(float32)).bitcast(each.dtype) for each in (values, picks))
-    result = values.ir.type(ir.Undefined)
-    for lane in map(WORD, range(picks.lanes)):
-        place = builder().zext(builder().extract_element(picks.ir, lane), WORD)
-        result = builder().insert_element(result, builder().extract_element(values.ir, place), lane)
-    return values.having(result)
-
-
 def _copy_chunks(target: Pointer, source: Pointer, period: Period, first: int, lane: int) -> None:
     dtype, lanes = UNSIGNED_BY_SIZE[lane], CHUNK_BYTES[lane] // lane
     for chunk in (first + number for number in range(UNROLLED_CHUNKS)):
         places, picks = pointer(period.places, int32) + 2 * chunk, pointer(period.picks, dtype) + chunk * lanes
         values = load(view(source + places[0], dtype), lanes)
-        store(view(target + places[1], dtype), _looked_up(values, load(picks, lanes)))
+        store(view(target + places[1], dtype), looked_up(values, load(picks, lanes)))
 
 
 @staged

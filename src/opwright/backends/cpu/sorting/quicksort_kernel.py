@@ -1,0 +1,196 @@
+"""Quicksort and quickselect of int32 or int64 keys, in place and a vector at a time. `quicksort.py` says how to use it.
+
+Each range has bounds on its keys. Equal bounds end it, so repeated keys are quick. Once a range has had too many poor
+pivots, the next ones halve its bounds, so no input takes more passes than twice log2(count), plus the bits of a key.
+"""
+
+from collections.abc import Callable, Sequence
+
+from opwright.backends.cpu.jit.control import chosen
+from opwright.backends.cpu.jit.frame import call_function
+from opwright.backends.cpu.jit.permutes import flagged_first
+from opwright.backends.cpu.jit.simd import (
+    bit_length,
+    counting,
+    lane_mask,
+    least,
+    load,
+    most,
+    pointer,
+    reduced,
+    set_bits,
+    splat,
+    store,
+)
+from opwright.backends.cpu.jit.staging import staged
+from opwright.backends.cpu.jit.target import register_bytes
+from opwright.backends.cpu.jit.values import Pointer, Vector, Word, any_lane, select, stack_array
+from opwright.backends.cpu.sorting.network_kernel import sorted_vectors
+from opwright.core.dtypes import DType, int64
+
+_NETWORK_VECTORS = 16
+_VECTORS_AT_ONCE = 4
+_SAMPLE_LANES = 16
+# The shorter side goes first, so no more ranges wait than a count has bits.
+_MOST_WAITING, _RANGE_WORDS = 64, 5
+
+
+def sort_keys(sorter: Word, keys: Pointer, count: Word) -> None:
+    """Put `count` keys in ascending order. Nothing outside them is read or written."""
+    call_function(sorter, keys, count, 0, count)
+
+
+def select_keys(sorter: Word, keys: Pointer, count: Word, first: Word, last: Word) -> None:
+    """Give the places from `first` up to `last` the keys that a sort would, with none greater before or less after.
+
+    For a few places this takes linear time.
+    """
+    call_function(sorter, keys, count, first, last)
+
+
+def lanes_of(key: DType) -> int:
+    return register_bytes() // key.size
+
+
+def _loaded(keys: Pointer, vectors: int) -> tuple[Vector, ...]:
+    lanes = lanes_of(keys.dtype)
+    return tuple(load(keys + each * lanes, lanes) for each in range(vectors))
+
+
+def _dealt(keys: Pointer, left: Word, right: Word, vectors: Sequence[Vector], pivot: Vector) -> tuple[Word, Word]:
+    """Add the vectors' keys to the two sides of the gap from `left` to `right`, and give the gap that remains."""
+    for vector in vectors:
+        is_low = vector <= pivot
+        arranged, lows = flagged_first(vector, is_low), set_bits(lane_mask(is_low))
+        store(keys + left, arranged)
+        store(keys + (right - vector.lanes), arranged)
+        left, right = left + lows, right - vector.lanes + lows
+    return left, right
+
+
+@staged
+def _partition_long(keys: Pointer, count: Word, bound: Word) -> Word:
+    """Keys from both ends are set aside. Reading from the end with less room then leaves room for whole vectors."""
+    lanes = lanes_of(keys.dtype)
+    step, pivot = _VECTORS_AT_ONCE * lanes, splat(bound, keys.dtype, lanes)
+    aside, set_aside = stack_array(keys.dtype, 2 * step), step + (count & step - 1)
+    for number, vector in enumerate(_loaded(keys, 2 * _VECTORS_AT_ONCE)):
+        store(aside + number * lanes, vector)
+    left, right, unread, unread_end = 0, count, set_aside, count - step
+    current = _loaded(keys + unread_end, _VECTORS_AT_ONCE)
+    while unread < unread_end:
+        taken = chosen(unread - left <= right - unread_end, step, 0)
+        following = _loaded(keys + chosen(taken > 0, unread, unread_end - step), _VECTORS_AT_ONCE)
+        unread, unread_end = unread + taken, unread_end - step + taken
+        left, right = _dealt(keys, left, right, current, pivot)
+        current = following
+    left, right = _dealt(keys, left, right, current, pivot)
+    # The odd keys go first, so that the last vector fills the gap exactly.
+    whole, odd = set_aside & -lanes, set_aside & lanes - 1
+    vector, is_live = load(aside + whole, lanes), counting(lanes, keys.dtype) < splat(odd, keys.dtype, lanes)
+    is_low = (vector <= pivot) & is_live
+    lows = set_bits(lane_mask(is_low))
+    store(keys + left, flagged_first(vector, is_low))
+    store(keys + (right - lanes), flagged_first(vector, is_low | ~is_live))
+    left, right = left + lows, right - odd + lows
+    for done in range(0, whole, lanes):
+        left, right = _dealt(keys, left, right, (load(aside + done, lanes),), pivot)
+    return left
+
+
+@staged
+def partition(keys: Pointer, count: Word, bound: Word) -> Word:
+    """Move the keys that are at most `bound` before the others, and count them."""
+    if count >= 2 * _VECTORS_AT_ONCE * lanes_of(keys.dtype):
+        return _partition_long(keys, count, bound)
+    lows = 0
+    for each in range(count):
+        key = keys[each]
+        keys[each], keys[lows] = keys[lows], key
+        lows += chosen(key <= bound, 1, 0)
+    return lows
+
+
+def _median(a: Vector, b: Vector, c: Vector) -> Vector:
+    middle: Vector = most(least(a, b), least(most(a, b), c))
+    return middle
+
+
+def _pivot(keys: Pointer, count: Word) -> Word:
+    """A median of medians of medians, of 27 keys."""
+    eighth = count - _SAMPLE_LANES >> 3
+    medians = _median(*(load(keys + each * eighth, _SAMPLE_LANES) for each in (1, 4, 7)))
+    for lanes in (4, 1):
+        medians = _median(*(medians.shuffle(range(each * lanes, (each + 1) * lanes)) for each in range(3)))
+    return reduced("smax", medians)
+
+
+def _sort_by_network(keys: Pointer, count: Word, size: int) -> None:
+    """`count` is over half of `size`. Vectors that would pass the end are moved back, and their repeats are padding."""
+    lanes, key = min(lanes_of(keys.dtype), size // 2), keys.dtype
+    whole = range(0, size // 2, lanes)
+    moved = {start: least(start, count - lanes) for start in range(size // 2, size, lanes)}
+    vectors = [load(keys + start, lanes) for start in whole]
+    for start, place in moved.items():
+        vector = load(keys + place, lanes)
+        is_repeat = counting(lanes, key) < splat(start - place, key, lanes)
+        vectors.append(select(is_repeat, vector.like(key.limits[1]), vector))
+    ordered = stack_array(key, size)
+    for start, vector in zip(range(0, size, lanes), sorted_vectors(vectors), strict=True):
+        store(ordered + start, vector)
+        if start in whole:
+            store(keys + start, vector)
+    for place in moved.values():
+        store(keys + place, load(ordered + place, lanes))
+
+
+@staged
+def _sort_short(keys: Pointer, count: Word, size: int) -> None:
+    if count > size // 2:
+        _sort_by_network(keys, count, size)
+    elif size > 2:
+        _sort_short(keys, count, size // 2)
+
+
+@staged
+def _is_sorted(keys: Pointer, count: Word) -> Word:
+    """There are more keys than a vector holds."""
+    lanes = lanes_of(keys.dtype)
+    for done in range(0, count - 1, lanes):
+        place = keys + least(done, count - 1 - lanes)
+        if any_lane(load(place, lanes) > load(place + 1, lanes)):
+            return False
+    return True
+
+
+def quicksort(key: DType) -> Callable[..., None]:
+    most_short = _NETWORK_VECTORS * lanes_of(key)
+
+    @staged
+    def kernel(address: int, count: int, first: int, last: int) -> None:
+        keys, waiting, depth = pointer(address, key), stack_array(int64, _MOST_WAITING * _RANGE_WORDS), 0
+        if count > most_short and _is_sorted(keys, count):
+            return
+        start, stop, (low, high), tries = 0, count, key.limits, 2 * bit_length(count)
+        while True:
+            if low < high and start < last and first < stop:
+                if stop - start > most_short:
+                    halfway = (low & high) + ((low ^ high) >> 1)
+                    bound = least(_pivot(keys + start, stop - start), high - 1) if tries > 0 else halfway
+                    middle = start + _partition_long(keys + start, stop - start, bound)
+                    lower, upper = (start, middle, low, bound, tries - 1), (middle, stop, bound + 1, high, tries - 1)
+                    lower_first = middle - start < stop - middle
+                    for field in tuple(range(_RANGE_WORDS)):
+                        waiting[depth * _RANGE_WORDS + field] = chosen(lower_first, upper[field], lower[field])
+                    start, stop, low, high, tries = [
+                        chosen(lower_first, *pair) for pair in zip(lower, upper, strict=True)
+                    ]
+                    depth += 1
+                    continue
+                _sort_short(keys + start, stop - start, most_short)
+            if not depth:
+                return
+            depth -= 1
+            start, stop, low, high, tries = [waiting[depth * _RANGE_WORDS + each] for each in range(_RANGE_WORDS)]
+
+    return kernel
