@@ -42,11 +42,6 @@ def _outside(indices: Vector, low: Word, high: Word) -> Vector:
     return indices - first | last - indices
 
 
-def is_below(indices: Vector, bound: Word) -> Vector:
-    """For each lane, 0 <= index < bound."""
-    return _outside(indices, 0, bound) >= 0
-
-
 def require_below(indices: Vector, bound: Word) -> None:
     require(~any_lane(_outside(indices, 0, bound) < 0))
 

@@ -6,14 +6,12 @@ from typing import Any, NamedTuple
 from opwright.backends import Step
 from opwright.backends.cpu.indexing.slices import copier
 from opwright.backends.cpu.jit.variants import Variant
-from opwright.backends.cpu.machine import L2_BYTES
+from opwright.backends.cpu.machine import CACHE_LINE, L2_BYTES
 from opwright.backends.cpu.runtime.jobs import Job, ceil_div, job, threads_for
 from opwright.backends.cpu.runtime.memory import allocator_for
 from opwright.backends.cpu.runtime.rehearsal import in_python
-from opwright.backends.cpu.runtime.words import Address
-from opwright.backends.cpu.selection.select import SET_PLACES
 from opwright.backends.meta import Meta
-from opwright.core.dtypes import DType, int32, int64
+from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int32, int64, uint16
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.core.symbols import greater, lesser
@@ -29,9 +27,8 @@ COUNT, OFFSETS, PLACE = 1, 2, 4
 """The phases of a counting sort, as flags."""
 MOST_DIGIT_BITS = 11
 
-# Each reads all the indices.
-_MOST_OWNERS = 8
 _LONG_GROUP = 32
+_BUCKET_BITS, _MOST_LOW_BITS = 7, 16
 
 
 class CheckSizes(NamedTuple):
@@ -39,25 +36,43 @@ class CheckSizes(NamedTuple):
     slots: int
 
 
-class SortSizes(NamedTuple):
+class Pass(NamedTuple):
+    """A variant of the counting sort. It takes one pass, or one to buckets of slots and then one within each bucket."""
+
+    index: DType
+    position: DType
+    orders: bool
+    """Whether it gives the positions."""
+    carried: DType | None
+    to_buckets: bool = False
+    within_buckets: bool = False
+
+
+class PassArrays(NamedTuple):
+    """The indices stand in for any that a pass does not use."""
+
+    indices: Array
+    given_order: Array
+    given_values: Array
+    bucket_offsets: Array
+    counts: Array
+    low_bits: Array
+    order: Array
+    values: Array
+    offsets: Array
+
+
+class PassSizes(NamedTuple):
     indices: int
     slots: int
-    prefetches: int
-    """Whether the order is too large for the cache."""
-
-
-class ShareSizes(NamedTuple):
-    sort: SortSizes
+    low_bits: int
+    """Of an index. Its others are its bucket."""
+    buckets: int
     phases: int
-    shares: int
     share_indices: int
     counts_pitch: int
-
-
-class OwnerSizes(NamedTuple):
-    sort: SortSizes
-    owned_slots: int
-    set_places: Address
+    prefetches: int
+    """Whether the results are too large for the cache."""
 
 
 class RadixSizes(NamedTuple):
@@ -106,38 +121,85 @@ def range_check(index: DType, count: int, slots: int) -> Job:
     return job(variant, CheckSizes(indices=count, slots=slots), blocks=blocks, work=count * index.size)
 
 
-def _variant(function: str, index: DType, position: DType) -> Variant:
-    return Variant(f"indexing.sort_kernel.{function}", (index, position))
-
-
-def sorter(index: DType, count: int, slots: int, position: DType) -> Job:
-    """A function that takes indices, and fills their order and the slots' offsets. It returns 1 for a bad index."""
-    sort = SortSizes(indices=count, slots=slots, prefetches=count * position.size > L2_BYTES)
-    work = 64 * count
-    threads = threads_for(work)
-    # Shares of the indices would write to the same cache lines, unless a slot's positions fill several.
-    if threads > 1 and count < _LONG_GROUP * slots:
-        owned = ceil_div(slots, lesser(threads, _MOST_OWNERS))
-        sizes = OwnerSizes(sort=sort, owned_slots=owned, set_places=SET_PLACES)
-        return job(_variant("by_owners", index, position), sizes, blocks=ceil_div(slots, owned), work=work)
-
-    mean_group = count // greater(slots, 1)
-    shares = greater(1, lesser(threads_for(16 * count), mean_group))
-    pitch = slots + 32  # Threads' rows of counts must not share a cache line.
-
-    def planned(phases: int, blocks: int) -> Job:
-        each = ceil_div(count, shares)
-        sizes = ShareSizes(sort=sort, phases=phases, shares=shares, share_indices=each, counts_pitch=pitch)
-        return job(_variant("by_shares", index, position), sizes, blocks=blocks, work=work)
-
+def _pass(form: Pass, sizes: PassSizes, digits: int, threads: int) -> Callable[[PassArrays], int]:
+    """`digits` is how many counts a share keeps."""
+    count, variant = sizes.indices, Variant("indexing.sort_kernel.by_counting", (form,))
+    shares = greater(1, lesser(threads, count // greater(digits, 1)))
+    # Threads' rows of counts must not share a cache line.
+    sizes = sizes._replace(share_indices=ceil_div(count, shares), counts_pitch=digits + 32)
     if shares == 1:
-        return planned(COUNT | OFFSETS | PLACE, 1)
-    jobs = planned(COUNT, shares), planned(OFFSETS, 1), planned(PLACE, shares)
-    new_counts = allocator_for((shares - 1, pitch), position.numpy)
+        whole = job(variant, sizes, blocks=1, work=64 * count)
+        return lambda arrays: whole(*arrays)
+    jobs = [
+        job(variant, sizes._replace(phases=each), blocks=shares, work=64 * count) for each in (COUNT, OFFSETS, PLACE)
+    ]
+    new_counts = allocator_for((shares - 1, sizes.counts_pitch), form.position.numpy)
 
-    def run(indices: Array, order: Array, offsets: Array) -> int:
-        counts = new_counts()
-        return any(each(indices, order, offsets, counts) for each in jobs)
+    def run(arrays: PassArrays) -> int:
+        arrays = arrays._replace(counts=new_counts())
+        return any(each(*arrays) for each in jobs)
+
+    return run
+
+
+def _wants_buckets(count: int, slots: int, entry_bytes: int, threads: int) -> bool:
+    # One pass keeps a cache line open for each slot.
+    if lesser(CACHE_LINE * slots, count * entry_bytes) > L2_BYTES:
+        return True
+    # Its shares would write to the same lines, unless a slot's entries fill several. Two passes take twice the work.
+    return threads > 2 and count < _LONG_GROUP * slots
+
+
+def sorter(
+    index: DType, count: int, slots: int, position: DType, *, carried: DType | None = None, orders: bool = True
+) -> Job:
+    """A function that takes indices, and fills their order and the slots' offsets. It returns 1 for a bad index.
+
+    With `carried`, it then takes a value of that width for each index, and an array to fill with them in that order.
+    Without `orders`, it leaves the order alone.
+    """
+    form = Pass(index, position, orders, carried and UNSIGNED_BY_SIZE[carried.size])
+    entry_bytes, threads = orders * position.size + (carried.size if carried else 0), threads_for(16 * count)
+    sizes = PassSizes(
+        indices=count,
+        slots=slots,
+        low_bits=0,
+        buckets=1,
+        phases=COUNT,
+        share_indices=count,
+        counts_pitch=0,
+        prefetches=count * entry_bytes > L2_BYTES,
+    )
+    if _wants_buckets(count, slots, entry_bytes, threads):
+        fill = _in_two_passes(form, sizes, threads)
+    else:
+        fill = _pass(form, sizes, slots, threads if count >= _LONG_GROUP * slots else 1)
+
+    def run(indices: Array, order: Array, offsets: Array, *values: Array) -> int:
+        given, moved = values or (indices, indices)
+        arrays = PassArrays(*[indices] * len(PassArrays._fields))
+        return fill(arrays._replace(given_values=given, order=order, values=moved, offsets=offsets))
+
+    return run
+
+
+def _in_two_passes(form: Pass, sizes: PassSizes, threads: int) -> Callable[[PassArrays], int]:
+    low_bits = lesser(greater(greater(sizes.slots - 1, 1).bit_length() - _BUCKET_BITS, 0), _MOST_LOW_BITS)
+    buckets = ceil_div(sizes.slots, 1 << low_bits)
+    sizes = sizes._replace(low_bits=low_bits, buckets=buckets)
+    to_buckets = _pass(form._replace(to_buckets=True), sizes, buckets, threads)
+    within_buckets = _pass(form._replace(index=uint16, within_buckets=True), sizes, 1 << low_bits, threads)
+    kept = {"low_bits": uint16, "order": form.position if form.orders else None, "values": form.carried}
+    allocators = {name: allocator_for((sizes.indices,), dtype.numpy) for name, dtype in kept.items() if dtype}
+    allocators["offsets"] = allocator_for((buckets + 1,), form.position.numpy)
+
+    def run(arrays: PassArrays) -> int:
+        half = arrays._replace(**{name: new() for name, new in allocators.items()})
+        return to_buckets(half) or within_buckets(
+            arrays._replace(
+                indices=half.low_bits, given_order=half.order, given_values=half.values, bucket_offsets=half.offsets
+            )
+        )
 
     return run
 
@@ -159,6 +221,7 @@ def sparse_sorter(index: DType, count: int, slots: int, position: DType) -> Call
         key_bits=position_bits + slot_bits,
         digit_bits=ceil_div(slot_bits, passes),
     )
-    sort = job(_variant("by_digits", index, position), sizes, blocks=1, work=64 * count, scratch=8 * count + 8)
+    variant = Variant("indexing.sort_kernel.by_digits", (index, position))
+    sort = job(variant, sizes, blocks=1, work=64 * count, scratch=8 * count + 8)
     new_slots = allocator_for((count,), int64.numpy)
     return lambda indices, order, offsets: None if sort(indices, order, offsets, named := new_slots()) else named

@@ -1,41 +1,27 @@
 """The kernels that check and sort indices."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 
-from opwright.backends.cpu.indexing.indexed_kernel import checked, is_below, own_places, require_below
+from opwright.backends.cpu.indexing.indexed_kernel import checked, require_below
 from opwright.backends.cpu.indexing.sort import (
     CHECK_BLOCK,
-    CHUNK,
     COUNT,
     MOST_DIGIT_BITS,
     OFFSETS,
     PLACE,
     CheckSizes,
-    OwnerSizes,
+    Pass,
+    PassArrays,
+    PassSizes,
     RadixSizes,
-    ShareSizes,
-    SortSizes,
 )
 from opwright.backends.cpu.jit.control import bisected, chosen, in_vectors, require
 from opwright.backends.cpu.jit.frame import scratch, sizes, tensor
-from opwright.backends.cpu.jit.simd import (
-    counting,
-    lane_mask,
-    least,
-    load,
-    most,
-    prefetch,
-    set_bits,
-    splat,
-    store,
-    within,
-)
+from opwright.backends.cpu.jit.simd import divide, least, load, most, prefetch, store, within
 from opwright.backends.cpu.jit.staging import staged
-from opwright.backends.cpu.jit.values import Pointer, Word, any_lane, literal, stack_array
-from opwright.backends.cpu.machine import PREFETCH_BYTES
-from opwright.core.dtypes import DType, int64
-
-_AHEAD = 16
+from opwright.backends.cpu.jit.values import Pointer, Word, literal, stack_array
+from opwright.backends.cpu.machine import CACHE_LINE, PREFETCH_BYTES
+from opwright.core.dtypes import DType, int64, uint16
 
 
 def check_range(index: DType) -> Callable[..., None]:
@@ -62,119 +48,124 @@ def _to_offsets(counts: Pointer, length: Word, total: Word) -> None:
         counts[place], total = total, total + counts[place]
 
 
-@staged
-def _place(
-    size: SortSizes, indices: Pointer, places: Sequence[Word], laters: Sequence[Word], cursors: Pointer, order: Pointer
-) -> None:
-    """Put these positions where their slots' cursors point, and move those on."""
-    if size.prefetches:
-        for later in checked(indices, laters, size.slots):
-            prefetch(order + cursors[later])
-    targets: tuple[Word, ...] = ()
-    for slot in checked(indices, places, size.slots):
-        targets += (cursors[slot],)
-        cursors[slot] = targets[-1] + 1
-    for place, target in zip(places, targets, strict=True):
-        require(within(target, size.indices))
-        order[target] = place
+class _Pass:
+    """One pass's arrays, and its work on a range of the entries. A *digit* is what the pass sorts an index by."""
+
+    def __init__(self, call: Word, form: Pass) -> None:
+        def array(name: str, dtype: DType) -> Pointer:
+            return tensor(call, PassArrays._fields.index(name), dtype)
+
+        self.form, self.size, self.indices = form, sizes(call, PassSizes), array("indices", form.index)
+        self.counts, self.offsets = array("counts", form.position), array("offsets", form.position)
+        self.bucket_offsets, self.low_bits = array("bucket_offsets", form.position), array("low_bits", uint16)
+        self.given_order, self.order = array("given_order", form.position), array("order", form.position)
+        self.given_values, self.values = (array(name, form.carried or uint16) for name in ("given_values", "values"))
+        wanted = (self.order, form.orders), (self.values, form.carried), (self.low_bits, form.to_buckets)
+        self.results = [result for result, is_wanted in wanted if is_wanted]
+
+    def border(self, bucket: Word) -> Word:
+        """Where a bucket's entries start. A first pass finds them all in one."""
+        if self.form.within_buckets:
+            return least(most(self.bucket_offsets[bucket], 0), self.size.indices)
+        return bucket * self.size.indices
+
+    def _digit(self, index: Word) -> Word:
+        return index >> self.size.low_bits if self.form.to_buckets else index
+
+    @staged
+    def count(self, start: Word, stop: Word, bound: Word, counts: Pointer) -> None:
+        for done, lanes in in_vectors(most(stop - start, 0), 8):
+            if self.form.within_buckets:
+                for result in self.results:
+                    prefetch(result + (start + done))
+            for index in checked(self.indices + (start + done), range(lanes), bound):
+                counts[self._digit(index)] += 1
+
+    @staged
+    def place(self, start: Word, stop: Word, bound: Word, cursors: Pointer) -> None:
+        """Put the entries where their digits' cursors point, and move those on."""
+        form = self.form
+        for done, lanes in in_vectors(most(stop - start, 0), 4):
+            places = [start + done + turn for turn in range(lanes)]
+            indices = checked(self.indices, places, bound)
+            positions = [self.given_order[place] for place in places] if form.within_buckets and form.orders else places
+            values = [load(self.given_values + place, 1) for place in places] if form.carried else places
+            targets: tuple[Word, ...] = ()
+            for digit in [self._digit(index) for index in indices]:
+                targets += (cursors[digit],)
+                cursors[digit] = targets[-1] + 1
+            for target, index, position, value in zip(targets, indices, positions, values, strict=True):
+                require(within(target, self.size.indices))
+                if form.orders:
+                    self.order[target] = position
+                if form.carried:
+                    store(self.values + target, value)
+                if form.to_buckets:
+                    self.low_bits[target] = index & (1 << self.size.low_bits) - 1
+            if not form.within_buckets and self.size.prefetches:
+                for target in targets:
+                    for result in self.results:
+                        prefetch(result + target, CACHE_LINE)
 
 
-def by_shares(index: DType, position: DType) -> Callable[..., None]:
-    """A counting sort. Each share of the indices has a row of counts, which become the places where its positions go.
+def by_counting(form: Pass) -> Callable[..., None]:
+    """A pass of a counting sort. A block is an equal share of the entries, however they fall into buckets.
 
-    The last share's row is the offsets after their leading zero, which it thus leaves as they should be.
+    A bucket within one share is sorted at once. One that spans several takes three launches: each share counts its
+    part in a row of its own, and those counts become the places where its entries go. The row of the bucket's last
+    share is the offsets after their leading zero, which it thus leaves as they should be.
     """
 
     @staged
     def kernel(call: int, first: int, last: int, worker: int) -> None:
-        size, indices = sizes(call, ShareSizes), tensor(call, 0, index)
-        order, offsets, slots = tensor(call, 1, position), tensor(call, 2, position), size.sort.slots
-        counts = tensor(call, 3, position) if size.shares > 1 else offsets
+        entries = _Pass(call, form)
+        size = entries.size
+        buckets = size.buckets if form.within_buckets else 1
         for share in range(first, last):
-            own = counts + share * size.counts_pitch if share < size.shares - 1 else offsets + 1
-            start = share * size.share_indices
-            end = least(start + size.share_indices, size.sort.indices)
-            if size.phases & COUNT:
-                _clear(own, slots)
-                for done, lanes in in_vectors(end - start, 8):
-                    for slot in checked(indices + (start + done), range(lanes), slots):
-                        own[slot] += 1
-            if size.phases & OFFSETS:
-                offsets[0], total = 0, 0
-                for slot in range(slots):
-                    for place in range(slot, (size.shares - 1) * size.counts_pitch, size.counts_pitch):
-                        counts[place], total = total, total + counts[place]
-                    offsets[slot + 1], total = total, total + offsets[slot + 1]
-            if size.phases & PLACE:
-                for done, lanes in in_vectors(end - start, 4):
-                    later = least(start + done + _AHEAD, end - lanes)
-                    places, laters = ([each + turn for turn in range(lanes)] for each in (start + done, later))
-                    _place(size.sort, indices, places, laters, own, order)
+            start = least(share * size.share_indices, size.indices)
+            stop = least(start + size.share_indices, size.indices)
+            if share == 0:
+                entries.offsets[0] = 0
+            earliest = _first_ending_after(entries, buckets, start) if share > 0 else 0
+            for bucket in range(earliest, buckets):
+                begin, end = entries.border(bucket), entries.border(bucket + 1)
+                first_slot = bucket << size.low_bits
+                bound = least(1 << size.low_bits, size.slots - first_slot) if form.within_buckets else size.slots
+                digits = size.buckets if form.to_buckets else bound
+                goes_on = end > stop
+                own = entries.counts + share * size.counts_pitch if goes_on else entries.offsets + (first_slot + 1)
+                phases = size.phases
+                if begin >= start and not goes_on:
+                    phases = chosen(size.phases == COUNT, COUNT | OFFSETS | PLACE, 0)
+                if phases & COUNT:
+                    _clear(own, digits)
+                    entries.count(most(begin, start), least(end, stop), bound, own)
+                if phases & OFFSETS and not goes_on:
+                    if begin >= start:
+                        _to_offsets(own, digits, begin)
+                    else:
+                        first_row = divide(begin, size.share_indices)[0]
+                        rows = entries.counts + first_row * size.counts_pitch
+                        _to_shared_offsets(rows, share - first_row, size.counts_pitch, own, digits, begin)
+                if phases & PLACE:
+                    entries.place(most(begin, start), least(end, stop), bound, own)
+                if goes_on:
+                    break
 
     return kernel
 
 
-@staged
-def _are_sorted(indices: Pointer, count: Word) -> Word:
-    """False too if they are too few for a vector."""
-    last = count - 17
-    for start in range(0, last + 16 if last > 0 else 0, 16):
-        pair = indices + least(start, last)
-        if any_lane(load(pair, 16) > load(pair + 1, 16)):
-            return False
-    return last > 0
+def _first_ending_after(entries: _Pass, buckets: Word, place: Word) -> Word:
+    return bisected(0, buckets, lambda bucket: entries.border(bucket + 1) <= place)
 
 
 @staged
-def _own_sorted(size: SortSizes, indices: Pointer, order: Pointer, ends: Pointer, low: Word, slots: Word) -> None:
-    """An owner's part for indices that are in order, where each count would wait for the last. `ends` are cleared."""
-    checked(indices, [0, size.indices - 1], size.slots)
-    begin = bisected(0, size.indices, lambda place: indices[place] < low)
-    end = bisected(0, size.indices, lambda place: indices[place] < low + slots)
-    for done, lanes in in_vectors(most(end - begin, 0), 8):
-        store(order + (begin + done), splat(begin + done, order.dtype, lanes) + counting(lanes, order.dtype))
-        for turn, slot in enumerate(checked(indices + (begin + done), range(lanes), size.slots)):
-            ends[slot] = begin + done + turn + 1
-    reached = begin
-    for slot in range(low, low + slots):
-        ends[slot] = reached = most(reached, ends[slot])
-
-
-def by_owners(index: DType, position: DType) -> Callable[..., None]:
-    """A counting sort in which each block owns a range of the slots, and so a range of the order."""
-
-    @staged
-    def kernel(call: int, first: int, last: int, worker: int) -> None:
-        size, owned_slots, set_places = sizes(call, OwnerSizes)
-        indices, order, offsets = tensor(call, 0, index), tensor(call, 1, position), tensor(call, 2, position)
-        low, cursors, offsets[0] = first * owned_slots, offsets + 1, 0
-        slots = least(last * owned_slots, size.slots) - low
-
-        def chunks() -> Iterator[tuple[Word, Word, Pointer, Word]]:
-            for start in range(0, size.indices, CHUNK):
-                length = least(CHUNK, size.indices - start)
-                yield start, length, *own_places(indices + start, length, size.slots, low, slots, set_places)
-
-        _clear(cursors + low, slots)
-        if _are_sorted(indices, size.indices):
-            _own_sorted(size, indices, order, cursors, low, slots)
-            return
-        below = 0
-        for start, length, mine, count in chunks():
-            for done, lanes in in_vectors(length if low else 0, 32):
-                below += set_bits(lane_mask(is_below(load(indices + (start + done), lanes), low)))
-            for done, lanes in in_vectors(count, 4):
-                for slot in checked(indices + start, [mine[done + turn] for turn in range(lanes)], size.slots):
-                    cursors[slot] += 1
-        _to_offsets(cursors + low, slots, below)
-        for start, _, mine, count in chunks():
-            for done, lanes in in_vectors(count, 4):
-                places, laters = (
-                    [start + mine[each + turn] for turn in range(lanes)] for each in (done, done + _AHEAD)
-                )
-                _place(size, indices, places, laters, cursors, order)
-
-    return kernel
+def _to_shared_offsets(rows: Pointer, count: Word, pitch: Word, last_row: Pointer, digits: Word, total: Word) -> None:
+    """`_to_offsets`, going down `count` rows and then the last for each digit."""
+    for digit in range(digits):
+        for place in range(digit, count * pitch, pitch):
+            rows[place], total = total, total + rows[place]
+        last_row[digit], total = total, total + last_row[digit]
 
 
 @staged
