@@ -8,6 +8,7 @@ from opwright.backends.cpu.groups.folding_kernel import State
 from opwright.backends.cpu.groups.tables import Form, Sizes
 from opwright.backends.cpu.indexing.indexed_kernel import picked, prefetch_slice
 from opwright.backends.cpu.indexing.sort import CHUNK
+from opwright.backends.cpu.jit import folds
 from opwright.backends.cpu.jit.control import both_ways, chosen, in_vectors, require
 from opwright.backends.cpu.jit.convert import convert, narrow
 from opwright.backends.cpu.jit.frame import read
@@ -88,7 +89,7 @@ class Sums:
             for column, lanes in self._pieces():
                 for row, strip in together:
                     value = strip(column, lanes)
-                    store(row + column, *folding_kernel.step(self.fold, [load(row + column, lanes)], value, 0))
+                    store(row + column, *folds.step(self.fold, [load(row + column, lanes)], value, 0))
 
     def prefetch(self, slot: Word) -> None:
         prefetch_slice(self.cells + slot * self.pitch, self.inner)
@@ -102,7 +103,7 @@ class Sums:
                 total = load(self.cells + done, lanes)
                 if table.copies > 1:
                     for other in range(table.pitch, table.copies * table.pitch, table.pitch):
-                        (total,) = folding_kernel.merge(self.fold, [total], [load(self.cells + (done + other), lanes)])
+                        (total,) = folds.merge(self.fold, [total], [load(self.cells + (done + other), lanes)])
                     if target is not None:
                         total += convert(load(target + done, lanes), self.fold.dtype)
                 if sparing:
@@ -150,7 +151,7 @@ class Cells:
 
     @staged
     def clear(self, slots: Word) -> None:
-        empty = folding_kernel.start(self.fold, self.lanes * self.at_once)
+        empty = folds.start(self.fold, self.lanes * self.at_once)
         cells = folding_kernel.as_cells(self.fold, empty, self.at_once)
         for done in range(0, slots * self.pitch, cells.lanes):
             store(self.cells + done, cells)
@@ -166,7 +167,7 @@ class Cells:
                 cell = self.cells + (slot * self.pitch + done * self.fields)
                 state, value = folding_kernel.load_state(fold, cell, self.lanes), strip(column, self.lanes)
                 if fold.counts == "inferred":  # There is one lane.
-                    require(any_lane(*folding_kernel.evaluated([fold.ordinary], state, value=value)))
+                    require(any_lane(*folds.evaluated([fold.ordinary], state, value=value)))
                 folding_kernel.store_state(fold, cell, self._stepped(state, value, position))
             self._count(slot)
 
@@ -183,7 +184,7 @@ class Cells:
 
     def _stepped(self, state: State, value: Vector, position: Word) -> State:
         """Here and in `_count`, the kernel returns 1 once a group has too many entries for a float32 sum."""
-        fold, state = self.fold, folding_kernel.step(self.fold, state, value, position)
+        fold, state = self.fold, folds.step(self.fold, state, value, position)
         if fold.drifts and (fold.reduce == "var" or fold.counts == "kept"):
             require(~any_lane(state[0 if fold.reduce == "var" else -1] > MOST_FLOAT32_TERMS))
         return state
@@ -210,7 +211,7 @@ class Cells:
                 count = load(tally, at_once) if self.has_tallies else literal(0, fold.tally, at_once)
                 for other in range(table.pitch, table.copies * table.pitch, table.pitch):
                     later = folding_kernel.load_state(fold, cell + other, lanes, at_once)
-                    state = folding_kernel.merge(fold, state, later)
+                    state = folds.merge(fold, state, later)
                     if self.has_tallies:
                         count += load(tally + other, at_once)
                 counts = count.shuffle([lane // lanes for lane in range(at_once * lanes)])

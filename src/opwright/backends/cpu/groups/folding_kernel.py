@@ -1,36 +1,19 @@
-"""A fold on vectors, and the arrays of a job that runs one. In memory, a cell has a vector for each field."""
+"""The arrays of a job that runs a fold, and its states. In memory, a cell has a vector for each field."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from opwright.backends.cpu.groups.folding import STACK_BYTES, Arrays, CommonSizes, Constants, Entries, word_type
 from opwright.backends.cpu.jit.control import chosen, rarely, require
 from opwright.backends.cpu.jit.convert import convert
-from opwright.backends.cpu.jit.expressions import evaluate, fenced
+from opwright.backends.cpu.jit.folds import State, evaluated, opaque
 from opwright.backends.cpu.jit.frame import header, scratch, tensor
 from opwright.backends.cpu.jit.simd import address_of, from_bits, join, least, load, pointer, splat, store, within
 from opwright.backends.cpu.jit.staging import staged
-from opwright.backends.cpu.jit.values import (
-    Pointer,
-    Vector,
-    Word,
-    any_lane,
-    call_intrinsic,
-    literal,
-    select,
-    stack_array,
-    word,
-)
+from opwright.backends.cpu.jit.values import Pointer, Vector, Word, any_lane, select, stack_array, word
 from opwright.backends.cpu.machine import CACHE_LINE
-from opwright.core.dtypes import DType, float32, float64, uint8
-from opwright.scalar import Expr
-from opwright.scalar.folds import MOST_FLOAT32_TERMS, Fold, bindings
-
-State = Sequence[Vector]
-
-# LLVM packs the truth values of a longer vector into bytes, only to unpack them again.
-_COMPARED_BYTES = 32
+from opwright.core.dtypes import DType, uint8
+from opwright.scalar.folds import MOST_FLOAT32_TERMS, Fold
 
 
 class FoldJob:
@@ -77,15 +60,6 @@ def scratch_or_stack(call: Word, worker: Word, dtype: DType) -> Pointer:
     return pointer(chosen(has_scratch, address_of(scratch(call, worker, dtype)), on_stack), dtype)
 
 
-def evaluated(roots: Sequence[Expr], a: State, b: State = (), **variables: Vector) -> State:
-    known, lanes = bindings(a, b) | variables, a[0].lanes
-
-    def leaf(node: Expr) -> Vector:
-        return literal(node.payload, node.dtype, lanes) if node.kind == "constant" else known[node.payload]
-
-    return tuple(evaluate(roots, leaf, lanes))
-
-
 @staged
 def by_length(fold: Fold, terms: Word, lanes: int = 1) -> Iterator[Fold]:
     """A branch for each fold that a group may need, if so many lanes share its terms."""
@@ -95,46 +69,9 @@ def by_length(fold: Fold, terms: Word, lanes: int = 1) -> Iterator[Fold]:
         yield fold.wide
 
 
-def start(fold: Fold, lanes: int) -> State:
-    return tuple(literal(field.payload, field.dtype, lanes) for field in fold.start)
-
-
-def step(fold: Fold, state: State, value: Vector, position: Any, weight: Vector | None = None) -> State:
-    """`position` is a word, or a vector with one for each lane."""
-    value = convert(value, fold.dtype)
-    if weight is not None and fold.reduce in ("sum", "mean") and len(state) == 1 and fold.dtype.kind == "float":
-        return (multiply_add(value, weight, state[0]),)
-    places = position if word(position).lanes else splat(word(position), fold.tally, value.lanes)
-    value, most = value if weight is None else value * weight, _COMPARED_BYTES // fold.dtype.size
-    compares = fold.skip_nan or fold.reduce.endswith(("min", "max"))
-    if value.lanes <= most or not compares:
-        return evaluated(fold.stepped, state, value=value, position=places)
-    stepped = []
-    for first in range(0, value.lanes, most):
-        *fields, part, position = (each.shuffle(range(first, first + most)) for each in (*state, value, places))
-        stepped.append(evaluated(fold.stepped, fields, value=part, position=position))
-    return tuple(join([_fenced(part).bitcast(part.dtype) for part in parts]) for parts in zip(*stepped, strict=True))
-
-
 def absorbed(a: Vector, b: Vector) -> tuple[Vector, Vector]:
     """Factors with the same product, except that a zero absorbs a NaN or an infinity."""
     return select(b == 0, b, a), select(a == 0, a, b)
-
-
-def multiply_add(a: Vector, b: Vector, c: Vector) -> Vector:
-    """Fused where the CPU can."""
-    return a.having(call_intrinsic("llvm.fmuladd", a.ir.type, a.ir, b.ir, c.ir, overloads=[a.ir.type]))
-
-
-def merge(fold: Fold, a: State, b: State) -> State:
-    return evaluated(fold.merged, a, b)
-
-
-def merge_lanes(fold: Fold, state: State) -> State:
-    while half := state[0].lanes // 2:
-        low, high = (tuple(field.shuffle(range(first, first + half)) for field in state) for first in (0, half))
-        state = merge(fold, low, high)
-    return state
 
 
 def _from_word(bits: Word, dtype: DType, lanes: int) -> Vector:
@@ -194,17 +131,10 @@ def load_state(fold: Fold, cell: Pointer, lanes: int, cells: int = 1) -> State:
     return tuple(load(cell + place * lanes, lanes).bitcast(field.dtype) for place, field in enumerate(fold.start))
 
 
-def _fenced(value: Vector) -> Vector:
-    """The same bits, which LLVM cannot trace to how they were made."""
-    if value.dtype.size < 4 or value.lanes == 1:
-        return value
-    return fenced(value.bitcast(float32 if value.dtype.size == 4 else float64))
-
-
 def store_state(fold: Fold, cell: Pointer, state: State) -> None:
     # Or LLVM stores a choice between a new value and the old with a mask, which some CPUs do ten times as slowly.
     for place, field in enumerate(state):
-        store(cell + place * field.lanes, _fenced(field).bitcast(fold.dtype))
+        store(cell + place * field.lanes, opaque(field).bitcast(fold.dtype))
 
 
 @staged

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from opwright.backends.cpu.groups import folding_kernel
 from opwright.backends.cpu.groups.gather_dot import Factor, Sizes
+from opwright.backends.cpu.jit import folds
 from opwright.backends.cpu.jit.control import rarely, require
 from opwright.backends.cpu.jit.convert import convert
 from opwright.backends.cpu.jit.frame import read, scratch, sizes, tensor
@@ -23,7 +24,7 @@ def dots(
         for row in laters:
             prefetch(row + at, 0, lanes * dtype.size)
         a, b = (convert(load(row + at, lanes), compute) for row in rows)
-        return folding_kernel.multiply_add(*folding_kernel.absorbed(a, b) if absorbs else (a, b), total)
+        return folds.multiply_add(*folding_kernel.absorbed(a, b) if absorbs else (a, b), total)
 
     @staged
     def dot(rows: Sequence[Pointer], laters: Sequence[Pointer], start: Word, width: Word, absorbs: bool) -> Vector:
@@ -34,7 +35,7 @@ def dots(
             # The last strip overlaps the one before.
             fresh = counting(lanes, int32) >= splat(whole - last, int32, lanes)
             total = select(fresh, with_strip(total, rows, laters, start + last, absorbs), total)
-        return folding_kernel.merge_lanes(Fold("sum", compute, False, "unused"), [total])[0]
+        return folds.merge_lanes(Fold("sum", compute, False, "unused"), [total])[0]
 
     def row_of(
         x: Pointer, named: Pointer, factor: Factor, size: Sizes, entry: Word, buffer: Pointer

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from opwright.backends.cpu.groups import folding_kernel
 from opwright.backends.cpu.groups.group_softmax import SPAN, Sizes
+from opwright.backends.cpu.jit import folds
 from opwright.backends.cpu.jit.control import chosen, in_vectors, require
 from opwright.backends.cpu.jit.frame import read, sizes, tensor
 from opwright.backends.cpu.jit.simd import divide, least, load, prefetch, store, within
@@ -51,6 +52,6 @@ def shares(dtype: DType, index: DType, lanes: int, one_strip: bool) -> Callable[
                 if one_strip and lanes == 1:
                     prefetch(ids + (start + count + done), 0, 16 * index.size)
                 state, value = [load(field + done, width) for field in fields], load(source + done, width)
-                store(result + done, *folding_kernel.evaluated([share_of(compute)], state, value=value))
+                store(result + done, *folds.evaluated([share_of(compute)], state, value=value))
 
     return kernel

@@ -9,6 +9,7 @@ from opwright.backends.cpu.groups.folding import Entries
 from opwright.backends.cpu.groups.folding_kernel import FoldJob, State, scratch_or_stack
 from opwright.backends.cpu.groups.segments import MOST_AHEAD, ROWS_BUFFERED, Columns, RunSizes, SliceSizes, Tiles
 from opwright.backends.cpu.indexing.indexed_kernel import checked, picked, require_below
+from opwright.backends.cpu.jit import folds
 from opwright.backends.cpu.jit.control import bisected, both_ways, chosen, in_vectors, rarely, require
 from opwright.backends.cpu.jit.convert import convert
 from opwright.backends.cpu.jit.frame import read, sizes
@@ -212,7 +213,7 @@ class _Rows:
                 value, weights = self.job.term(value, weights, fold.dtype), None
             elif weights is not None:
                 value, weights = self.job.factors(convert(value, fold.dtype), weights)
-            state = folding_kernel.step(fold, state, value, self.positions[turn], weights)
+            state = folds.step(fold, state, value, self.positions[turn], weights)
         return state
 
 
@@ -242,7 +243,7 @@ def slices(
     def fold_group(
         fold: Fold, size: SliceSizes, rows: _Rows, walk: _Walk, span: _Span, group: _Group, cells: Pointer
     ) -> None:
-        target, empty = group.target, folding_kernel.start(fold, lanes)
+        target, empty = group.target, folds.start(fold, lanes)
         if target and lanes > 1 and not one_strip:
             # In place, a last strip that overlaps its neighbour must start from what was there before either.
             whole, rest = divide(span.length, lanes)
@@ -334,7 +335,7 @@ def _elements(job: FoldJob, outer: Word, start: Word, count: Word, buffer: Point
 def _with_lanes(fold: Fold, state: State, values: Vector, position: Word, count: Word) -> State:
     """The state after the first `count` lanes."""
     lanes = values.lanes
-    stepped = folding_kernel.step(fold, state, values, splat(position, fold.tally, lanes) + counting(lanes, fold.tally))
+    stepped = folds.step(fold, state, values, splat(position, fold.tally, lanes) + counting(lanes, fold.tally))
     inside = counting(lanes, int32) < splat(count, int32, lanes)
     return tuple(select(inside, *pair) for pair in zip(stepped, state, strict=True))
 
@@ -354,7 +355,7 @@ def runs(fold: Fold, form: Entries, index: DType, lanes: int) -> Callable[..., N
 
     @staged
     def folded(fold: Fold, job: FoldJob, walk: _Walk, outer: Word, end: Word, terms: Pointer) -> State:
-        state = folding_kernel.start(fold, lanes)
+        state = folds.start(fold, lanes)
         later = job.values + (outer * job.size.values.outer_pitch + 2 * RUN_TERMS_BUFFERED)
         refilling = partial(refill, job=job, outer=outer, terms=terms)
         for short in both_ways(walk.is_one_piece(end, lanes)):
@@ -362,7 +363,7 @@ def runs(fold: Fold, form: Entries, index: DType, lanes: int) -> Callable[..., N
                 if not form.sources:
                     prefetch(later + walk.place.value, 0, lanes * form.dtype.size)
                 state = _with_lanes(fold, state, load(terms + low, lanes), walk.place.value, high - low)
-        return folding_kernel.merge_lanes(fold, state)
+        return folds.merge_lanes(fold, state)
 
     @staged
     def kernel(call: Word, first: Word, last: Word, worker: Word) -> None:

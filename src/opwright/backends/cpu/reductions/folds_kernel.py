@@ -13,16 +13,15 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from opwright.backends.cpu.groups import folding_kernel
+from opwright.backends.cpu.jit import folds
 from opwright.backends.cpu.jit.convert import convert
+from opwright.backends.cpu.jit.folds import State
 from opwright.backends.cpu.jit.simd import counting, from_bits, load, splat
 from opwright.backends.cpu.jit.values import Pointer, Vector, Word, any_lane, apply_primitive, literal, select
 from opwright.backends.cpu.reductions.reduce import Kind, Operands
 from opwright.backends.cpu.sum_order import CHAINS, LONGEST_CHAIN
 from opwright.core.dtypes import BY_NAME, UNSIGNED_BY_SIZE, DType, float64, int64, uint16
-from opwright.scalar import folds
-
-State = Sequence[Vector]
+from opwright.scalar import folds as scalar
 
 
 class Fold(ABC):
@@ -126,17 +125,17 @@ class Described(Rounding):
 
     commutes = False
 
-    def __init__(self, near: folds.Fold, far: folds.Fold, result: DType, ddof: Word = 0) -> None:
+    def __init__(self, near: scalar.Fold, far: scalar.Fold, result: DType, ddof: Word = 0) -> None:
         self.ddof = ddof
         self.inner, self.outer, self.target, self.locates = near, far, result.compute, near.locates
         self.near, self.far = near.dtype, tuple(field.dtype for field in far.start)
 
     def nothing(self, lanes: int) -> State:
-        return folding_kernel.start(self.inner, lanes)
+        return folds.start(self.inner, lanes)
 
     def term(self, place: Pointer, lanes: int, index: Word) -> State:
         value = convert(load(place, lanes), self.near)
-        return folding_kernel.evaluated(self.inner.single, [value], value=value, position=self._places(index, lanes))
+        return folds.evaluated(self.inner.single, [value], value=value, position=self._places(index, lanes))
 
     def _places(self, index: Word, lanes: int) -> Vector:
         tally = self.inner.tally
@@ -144,12 +143,12 @@ class Described(Rounding):
 
     def step(self, near: State, place: Pointer, index: Word, count: Word = None) -> State:
         lanes = near[0].lanes
-        stepped = folding_kernel.step(self.inner, near, load(place, lanes), self._places(index, lanes))
+        stepped = folds.step(self.inner, near, load(place, lanes), self._places(index, lanes))
         return stepped if count is None else tuple(map(partial(select, first_lanes(count, near[0])), stepped, near))
 
     def combine(self, earlier: State, later: State) -> State:
         fold = self.outer if tuple(field.dtype for field in earlier) == self.far else self.inner
-        return folding_kernel.merge(fold, earlier, later)
+        return folds.merge(fold, earlier, later)
 
     def _moved(self, state: State, places: Vector) -> State:
         return state[0], select(state[1] < self.inner.nowhere.payload, places, state[1])
@@ -167,7 +166,7 @@ class Described(Rounding):
 
     def result(self, state: State) -> Vector:
         ddof = from_bits(self.ddof, float64, state[0].lanes)
-        return self.rounded(*folding_kernel.evaluated(self.outer.results, state, ddof=ddof))
+        return self.rounded(*folds.evaluated(self.outer.results, state, ddof=ddof))
 
     def results(self, state: State) -> Sequence[Vector]:
         return [field.bitcast(self.target) for field in state] if self.outer.raw else super().results(state)
@@ -194,7 +193,7 @@ class Arithmetic(Rounding):
 class Mean(Arithmetic):
     def __init__(self, source: DType, near: DType, result: DType, divisor: Word) -> None:
         super().__init__("add", near, result, divisor)
-        self.overflows = folds.may_overflow(source)
+        self.overflows = scalar.may_overflow(source)
 
     def suspect(self, state: State) -> Vector | None:
         return _is_nan(state[0] - state[0]) if self.overflows else None
