@@ -18,7 +18,7 @@ def python_in(page):
 @pytest.mark.exhaustive(page=["docs/pytorch.md"])
 @pytest.mark.parametrize("page", [str(page.relative_to(ROOT)) for page in PAGES if "assert" in python_in(page)])
 def test_the_python_on_a_page_runs(page):
-    for framework in re.findall(r"import (torch|jax|dask)", python_in(page)):
+    for framework in re.findall(r"import (torch|jax|dask|pandas|polars|xarray)", python_in(page)):
         pytest.importorskip(framework)
     run_python(python_in(page))
 

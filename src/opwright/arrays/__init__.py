@@ -1,8 +1,11 @@
 """Adaptors between the arrays that users have and the backends. Each loads when its arrays first appear."""
 
+from functools import cache
+from importlib import import_module
 from types import ModuleType
 
 from opwright.core.handlers import Framework, register
+from opwright.core.registry import LOADERS
 
 # These are import statements, not `import_module`, because `torch.compile` can trace only those.
 
@@ -31,6 +34,12 @@ def _dask() -> ModuleType:
     return handler
 
 
+@cache
+def _columns() -> ModuleType:
+    return import_module("opwright.arrays.columns")
+
+
+LOADERS["columns"] = _columns
 register(Framework("a NumPy array", "numpy.asarray", _numpy, masked=("mask", "filled")), "numpy")
 register(Framework("a PyTorch tensor", "torch.as_tensor", _torch, masked=("get_mask", "to_tensor")), "torch")
 register(

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from opwright.arrays.columns import values_of
 from opwright.core.attributes import as_number
 from opwright.core.dtypes import DType, as_dtype, int64
 from opwright.core.errors import DTypeError, ShapeError
-from opwright.core.handlers import has_mask, is_foreign, refuse_mask
+from opwright.core.handlers import has_mask, is_column, is_foreign, refuse_mask
 from opwright.core.operator import Operator
 from opwright.core.parameters import Array, DTypeVar
 
@@ -79,6 +80,8 @@ def refuse_masked_chunk(chunk: Any, name: str) -> Any:
 def _conversion(name: str, value: Any) -> str:
     """Advice that loses nothing. `numpy.asarray` turns integers into floats if any is missing."""
     kind, dtype = type(value), getattr(value, "dtype", None)
+    if hasattr(kind, "columns"):
+        return f"{name}[column], one column at a time"
     if isinstance(plain := getattr(dtype, "numpy_dtype", None), np.dtype):
         return f"{name}.to_numpy({str(plain)!r}), adding na_value=... if any is missing"
     if hasattr(kind, "fill_null"):
@@ -138,7 +141,8 @@ def as_array(name: str, value: Any, dtype_of: DTypeOf = lambda _: None) -> Array
 
 
 def fetched_array(name: str, value: Any) -> Array:
-    """Like `as_array`, but it takes the data of any framework's array."""
+    """Like `as_array`, but it takes the data of any framework's array, or of a column."""
+    value = values_of(name, value) if is_column(value) else value
     if is_foreign(value) and hasattr(value, "compute"):
         value = value.compute()
     refuse_mask(name, value)
@@ -152,7 +156,7 @@ def _check_items(name: str, value: Any, dtype_of: DTypeOf, depth: int = 0) -> No
             raise DTypeError(name, "holds a masked array", "plain ones, such as those from its filled(value)")
     elif isinstance(value, np.generic | int | float | complex | str | bytes | range):
         return
-    elif dtype_of(value) is not None or is_foreign(value):
+    elif dtype_of(value) is not None or is_foreign(value) or is_column(value):
         raise DTypeError(name, "is a list of tensors", "one tensor; join them with opwright.pack")
     elif hasattr(type(value), "__array__"):
         expected = f"numbers or NumPy arrays; convert each with {_conversion('item', value)}"

@@ -7,12 +7,14 @@ from typing import Any, Never
 
 import numpy as np
 
+from opwright.arrays import columns
 from opwright.arrays.coercion import fetched_array
 from opwright.arrays.deferred import must_not_wait_for
+from opwright.arrays.labels import axes_of
 from opwright.core.errors import ArgumentTypeError, DTypeError, OpError, ShapeError
 from opwright.core.function import declaration
 from opwright.core.groups import SortedIds
-from opwright.core.handlers import refuse_mask
+from opwright.core.handlers import is_column, refuse_mask
 from opwright.core.parameters import Array
 from opwright.ops.elementwise.astype import astype
 from opwright.ops.groups.group_order import group_order
@@ -34,6 +36,9 @@ class Groups(SortedIds):
 
     def __init__(self, ids: Any, *surplus: Never, size: int | None = None) -> None:
         package = _package(ids)
+        if package not in ("numpy", "torch"):
+            ids, size = self._unwrapped(ids, size)
+            package = _package(ids)
         if package in ("dask", "opwright"):
             ids = ids._tensors[0] if isinstance(ids, SortedIds) else ids.compute() if package == "dask" else ids
         try:
@@ -51,6 +56,22 @@ class Groups(SortedIds):
             raise
         in_order = not compiling and _counts_up(order)
         self._hold((astype(ids, dtype=dtype), None if in_order else order, offsets), offsets.shape[0] - 1)
+
+    def _unwrapped(self, ids: Any, size: int | None) -> tuple[Any, int | None]:
+        """A column gives its labels, and a categorical the size."""
+        if isinstance(ids, SortedIds):
+            self._axes = ids._axes
+        if not is_column(ids):
+            return ids, size
+        try:
+            array, is_categorical, categories = columns.read("ids", ids)
+            if is_categorical and array.size and array.min() < 0:
+                raise columns.null_codes("ids", can_skip=False)
+        except OpError as error:
+            error.operator = "Groups"
+            raise
+        self._axes = [axis.detached() for axis in axes_of(ids)]
+        return array, categories if size is None else size
 
     @classmethod
     def from_offsets(cls, offsets: Any) -> "Groups":

@@ -12,8 +12,10 @@ import numpy as np
 from opwright.core.attributes import is_plain
 from opwright.core.errors import ArgumentTypeError, OpError
 from opwright.core.groups import SortedIds, extra_names, sortable_inputs, twin_of
+from opwright.core.handlers import has_columns
 from opwright.core.misuse import given_by_position
 from opwright.core.operator import Operator, parameter_names
+from opwright.core.registry import LOADERS
 
 Replay = Callable[..., Any]
 """Takes `out`, the inputs and the attributes, and gives the result, or None for a call that it cannot serve."""
@@ -42,6 +44,8 @@ def build_function(
             for attribute in required:
                 if arguments[attribute.name] is attribute.default:
                     raise ArgumentTypeError(attribute.name, "is missing", attribute.expected)
+            if state is None and has_columns(arguments, declared.inputs):
+                return LOADERS["columns"]().call(function, declared, arguments)
             return handler(declared, arguments, remember)
         except OpError as error:
             error.operator = declared.name
@@ -57,7 +61,8 @@ def build_function(
         first = f"({first}[0] if {first}.__class__ in (list, tuple) and {first} else None)"
     elif tensor.number and len(declared.inputs) > 1:
         first = f"({list(declared.inputs)[1]} if {first}.__class__ in (int, float) else {first})"
-    groups = _handing_over_groups(declared, first, keywords)
+    by_name = f"{{{', '.join(f'{name!r}: {name}' for name in parameters)}}}"
+    groups = _handing_over_groups(declared, first, keywords, by_name)
     given = ", ".join(["out" if declared.takes_out else "None", *declared.inputs])
     attributes = "".join(f"{name}, " for name in declared.attributes)
     quickly, now = ("(_now := _state()) is not None", "_now") if state else (_has_ndarray(declared), "")
@@ -71,7 +76,7 @@ def function({", ".join([*declared.inputs, *_SPARE, *keywords])}):
         return _result
     if (_shortcut := _shortcuts.get(type({first}))) is not None:
         return _shortcut({", ".join([*declared.inputs, *(f"{name}={name}" for name in keywords)])})
-    return _handle({{{", ".join(f"{name!r}: {name}" for name in parameters)}}})
+    return _handle({by_name})
 """
     scope: dict[str, Any] = {
         "__builtins__": vars(builtins),
@@ -87,6 +92,7 @@ def function({", ".join([*declared.inputs, *_SPARE, *keywords])}):
     if sortable_inputs(declared):
         twin = twin or build_function(twin_of(declared), handler, state)
         scope |= {"_twin": twin, "_SortedIds": SortedIds, "_OpError": OpError, "_name": declared.name}
+        scope["_has_columns"] = lambda arguments: state is None and has_columns(arguments, declared.inputs)
     # Each function has a copy of the code, since CPython and `torch.compile` both keep what they learn there.
     name = declared.name
     code = _compiled(source).replace(co_name=name, co_qualname=name, co_filename=f"<operator {name}>")
@@ -116,12 +122,15 @@ def _has_ndarray(declared: Operator) -> str:
     return " or ".join(f"type({name}) is _ndarray" for name in names)
 
 
-def _handing_over_groups(declared: Operator, first: str, keywords: list[str]) -> str:
+def _handing_over_groups(declared: Operator, first: str, keywords: list[str], by_name: str) -> str:
     """Source that passes a call to the twin if any of its indices are a `Groups`."""
     sortable = sortable_inputs(declared)
     if not sortable:
         return ""
     lines = [f"if {' or '.join(f'isinstance({name}, _SortedIds)' for name in sortable)}:"]
+    # The twin would not see the labels of a column that they were made from.
+    labelled = " or ".join(f"isinstance({name}, _SortedIds) and {name}._axes" for name in sortable)
+    lines += [f"    if ({labelled}) and _has_columns({by_name}):", f"        return _handle({by_name})"]
     for name, rule in sortable.items():
         order, offsets = extra_names(name)
         lines += [f"    {order} = {offsets} = None", f"    if isinstance({name}, _SortedIds):"]

@@ -5,6 +5,7 @@ optional inputs for each input that may be sorted, and is registered like any op
 """
 
 import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -24,6 +25,9 @@ class SortedIds:
 
     Group g has the positions `order[offsets[g]:offsets[g + 1]]`, rising. `order` is None if the ids are in order.
     """
+
+    _axes: Sequence[Any] = ()
+    """Those of the labelled column that the ids came from."""
 
     def __init__(self, ids: Any, order: Any, offsets: Any, size: int) -> None:
         self._tensors, self._size = (ids, order, offsets), size

@@ -26,6 +26,8 @@ class Framework(NamedTuple):
 
 
 _FRAMEWORKS: dict[str, Framework] = {}
+_NO_COLUMNS = ("numpy", "builtins", "torch", "ml_dtypes")
+"""The commonest arguments' modules, with those of NumPy's scalars."""
 _PLANS_KEPT = 2048
 _PLAN_CACHES: "WeakValueDictionary[int, _Plans]" = WeakValueDictionary()
 _settings = object()
@@ -49,6 +51,27 @@ def _framework_of(value: object) -> Framework | None:
 def is_foreign(value: object) -> bool:
     """Whether it is an array of a framework other than NumPy."""
     return _framework_of(value) not in (None, _FRAMEWORKS["numpy"])
+
+
+def is_column(value: Any) -> bool:
+    """Whether it is no framework's array, but offers its elements through Arrow's capsules or `__array__`."""
+    kind = type(value)
+    if kind.__module__ in _NO_COLUMNS or _framework_of(value) is not None or hasattr(kind, "columns"):  # A table.
+        return False
+    if hasattr(kind, "__arrow_c_stream__") or hasattr(kind, "__arrow_c_array__"):
+        return True
+    if not hasattr(kind, "__array__") or (dtype := getattr(value, "dtype", None)) is None:
+        return False
+    return type(dtype).__module__.startswith("numpy") or hasattr(kind, "isna") or hasattr(kind, "dims")
+
+
+def has_columns(arguments: Mapping[str, Any], inputs: Mapping[str, Any]) -> bool:
+    for name, tensor in inputs.items():
+        value = arguments[name]
+        for item in value if tensor.presence == "dynamic" and isinstance(value, (list, tuple)) else (value,):
+            if is_column(item):
+                return True
+    return False
 
 
 def has_mask(array: object) -> bool:

@@ -214,7 +214,8 @@ class Operator:
                 if spec.dtype != model.dtype and not tensor.dtype.promotes:
                     raise DTypeError(spec.name, f"has dtype {spec.dtype}", f"{model.name}'s, {model.dtype}")
                 if not tensor.dtype.admits(spec.dtype) and not (tensor.dtype.promotes and spec.dtype.kind == "bool"):
-                    raise DTypeError(spec.name, f"has dtype {spec.dtype}", str(tensor.dtype))
+                    advice = f"; convert strings with {spec.name}.astype(str)" * (spec.dtype == "object")
+                    raise DTypeError(spec.name, f"has dtype {spec.dtype}", f"{tensor.dtype}{advice}")
         return {
             variable: self._promoted(variable, arguments, spec.name) if variable.promotes else spec.dtype
             for variable, spec in first.items()

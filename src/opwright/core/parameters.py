@@ -7,6 +7,7 @@ from typing import Any, Literal
 from numpy.typing import NDArray
 
 from opwright.core.dtypes import DType, parse_dtypes
+from opwright.core.pairing import Keys, broadcast
 
 Array = NDArray[Any]
 Presence = Literal["required", "optional", "dynamic"]
@@ -65,6 +66,13 @@ class Input:
     groups: Callable[..., int | None] | None = None
     """If an `ow.Groups` may stand for these indices: a rule for the size that it must have. If the rule names the
     attribute `size`, a call may leave that out."""
+    categorical: bool = False
+    """Whether it holds ids or keys, for which a categorical's codes may stand. `groups` implies it."""
+    pairing: Callable[..., Keys] = broadcast
+    """Which of its axes meet which of the other inputs', as `core/pairing.py` describes."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "categorical", self.categorical or self.groups is not None)
 
 
 @dataclass(frozen=True)

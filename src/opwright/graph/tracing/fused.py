@@ -15,7 +15,9 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
+from opwright.arrays import columns
 from opwright.arrays.coercion import plain_array
+from opwright.arrays.labels import check_alike
 from opwright.backends.cpu.runtime.replay import Replayer
 from opwright.core import handlers
 from opwright.core.errors import DTypeError
@@ -27,7 +29,7 @@ from opwright.graph.tracing.guards import Check, are_alike, share_contents
 from opwright.graph.tracing.kinds import is_tensor
 from opwright.graph.tracing.reads import Wrapper
 from opwright.graph.tracing.trace import Arguments, Trace, Traced
-from opwright.graph.tracing.trees import is_size
+from opwright.graph.tracing.trees import filled, is_size
 from opwright.graph.tracing.watcher import CAN_WATCH, watching
 
 Parameters = ParamSpec("Parameters")
@@ -141,7 +143,10 @@ class Fused(Wrapper, Generic[Parameters, Result]):
         """The graph for arguments like these, to print or to save. It has copies of the outside arrays."""
         if not CAN_WATCH:
             raise DTypeError("the function", _NEW_PYTHON, "an earlier Python, or opwright.Graph")
-        with closing(Trace(Arguments.of(args, kwargs), by_reference=False, on_symbols=False)) as trace:
+        arguments = _without_columns(Arguments.of(args, kwargs))
+        if any(map(handlers.is_column, arguments.arrays)):
+            raise DTypeError("an argument", "is a categorical", "its codes, since a graph has no categories")
+        with closing(Trace(arguments, by_reference=False, on_symbols=False)) as trace:
             trace.run(self._function)
             if trace.reads.unrepeatable:
                 raise DTypeError("the function", trace.reads.unrepeatable, "one that does the same at every call")
@@ -153,6 +158,8 @@ class Fused(Wrapper, Generic[Parameters, Result]):
             return self._function(*args, **kwargs)
         form, arrays, objects, integers = arguments = Arguments.of(args, kwargs)
         own = _signature(arrays)
+        if own is None and any(map(handlers.is_column, arrays)):
+            return self._call_on_columns(arguments)
         if (signature := own or common_rules.signature(arrays)) is None:
             return self._function(*args, **kwargs)
         if not CAN_WATCH:
@@ -186,6 +193,12 @@ class Fused(Wrapper, Generic[Parameters, Result]):
                 rehearse = _rehearser([*traces, traced], run, given, len(arrays))
                 return state.replayer.run(rehearse, None, given, tuple(kwargs), state.settings())[0]
         return traced.results(Runner.__call__, inputs, sizes)
+
+    def _call_on_columns(self, arguments: Arguments) -> Any:
+        """Categoricals go as they are to the plain function, whose operators can tell whether they are used as ids."""
+        plain = _without_columns(arguments)
+        args, kwargs = filled(plain.form, iter(plain.arrays), iter(plain.objects), iter(plain.integers))
+        return (self._function if any(map(handlers.is_column, plain.arrays)) else self)(*args, **kwargs)
 
     def _trace(
         self, cache: _Cache, key: Any, arguments: Arguments, sizes: Sequence[int]
@@ -252,6 +265,15 @@ class Fused(Wrapper, Generic[Parameters, Result]):
         while sys._getframe(level - 1).f_globals is globals():
             level += 1
         warnings.warn(f"{name} runs unfused, since it {reason}", stacklevel=level)
+
+
+def _without_columns(arguments: Arguments) -> Arguments:
+    """But for categoricals."""
+    named = {f"array argument {place}": each for place, each in enumerate(arguments.arrays)}
+    check_alike(named)
+    read = {name: columns.read(name, each) for name, each in named.items() if handlers.is_column(each)}
+    named |= {name: column.array for name, column in read.items() if not column.is_categorical}
+    return arguments._replace(arrays=[*named.values()])
 
 
 def _sizes_of(integers: Sequence[int], arrays: Sequence[Any]) -> list[int]:

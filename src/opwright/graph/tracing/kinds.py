@@ -8,6 +8,7 @@ from types import (
     EllipsisType,
     FrameType,
     FunctionType,
+    MethodDescriptorType,
     ModuleType,
     NoneType,
     NotImplementedType,
@@ -140,6 +141,7 @@ def is_native(kind: type) -> bool:
         not flags & _HEAP_TYPE
         or bool(flags & _IMMUTABLE_TYPE)
         or type(vars(kind).get("__new__")) is BuiltinFunctionType
+        or MethodDescriptorType in map(type, vars(kind).values())  # Rust's classes may have no `__new__`.
     )
 
 

@@ -65,6 +65,9 @@ def form_of(tree: Any, arrays: list[Any], objects: list[Any] | None, integers: l
     if is_a(tree, Tracer) or (handlers.is_foreign(tree) and hasattr(tree, "dtype")):
         arrays.append(tree)
         return _Array
+    if objects is not None and handlers.is_column(tree):
+        arrays.append(tree)
+        return _Array
     if objects is None and kind is str and AS_TEXT in tree:
         raise UntraceableError("is written into a text that is returned", "the array as a result")
     if is_immutable(tree) or (objects is None and is_a(tree, _PLAIN)):

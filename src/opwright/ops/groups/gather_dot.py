@@ -9,6 +9,7 @@ from opwright.core.errors import IndexRangeError, ShapeError
 from opwright.core.function import operator
 from opwright.core.groups import SortedIds
 from opwright.core.operator import Call
+from opwright.core.pairing import leading, other_axes
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import MOST_AXES, Shape, Spec
 from opwright.loops.groups import GatherDot
@@ -50,14 +51,16 @@ def _rows_of(table: str, name: str) -> Input:
         DTypeVar("integers"),
         draw=lambda rng, **specs: draw_below(rng, specs[table].sizes[0], specs[name]),
         groups=lambda **specs: specs[table].length(0),
+        pairing=leading,
     )
 
 
+_TABLE = Input(T, pairing=other_axes)
 _X = [[1.0, 2.0], [3.0, 4.0]]
 
 
 @operator(
-    inputs={"x1": T, "rows1": _rows_of("x1", "rows1"), "x2": T, "rows2": _rows_of("x2", "rows2")},
+    inputs={"x1": _TABLE, "rows1": _rows_of("x1", "rows1"), "x2": _TABLE, "rows2": _rows_of("x2", "rows2")},
     outputs={"y": T},
     shape=_shape,
     lower=lambda x1, rows1, x2, rows2, keep, absorbing: GatherDot(x1, rows1, x2, rows2, keep, absorbing),

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from opwright.core.errors import IndexRangeError, ShapeError
 from opwright.core.function import operator
 from opwright.core.groups import SortedIds
 from opwright.core.operator import Call
+from opwright.core.pairing import leading, unpaired
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Shape, Spec
 from opwright.core.transforms import Chosen
@@ -92,10 +94,10 @@ _X, _SOURCES, _IDS = [[1.0, 2.0], [30.0, 40.0]], [0, 1, 1], [2, 2, 0]
 
 @operator(
     inputs={
-        "x": T,
-        "sources": Input(DTypeVar("integers"), draw=_draw_sources, groups=lambda x: x.length(0)),
-        "ids": shared.ids_input(),
-        "weights": Input(T, presence="optional"),
+        "x": Input(T, pairing=unpaired),
+        "sources": Input(DTypeVar("integers"), draw=_draw_sources, groups=lambda x: x.length(0), pairing=leading),
+        "ids": replace(shared.ids_input(), pairing=leading),
+        "weights": Input(T, presence="optional", pairing=leading),
     },
     outputs={
         "y": DTypeVar(

@@ -28,7 +28,7 @@ def _oracle(ids: Array, size: int) -> tuple[Array, Array]:
 
 
 @operator(
-    inputs={"ids": Input(DTypeVar("integers bool"), draw=draw_ids)},
+    inputs={"ids": Input(DTypeVar("integers bool"), draw=draw_ids, categorical=True)},
     outputs={"order": POSITIONS, "offsets": POSITIONS},
     shape=_shape,
     lower=lambda ids, size, y_dtype: GroupOrder(ids, size, y_dtype),

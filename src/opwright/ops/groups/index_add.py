@@ -9,6 +9,7 @@ from opwright.core.errors import ArgumentTypeError, DTypeError, IndexRangeError,
 from opwright.core.function import operator
 from opwright.core.groups import SortedIds
 from opwright.core.operator import Call
+from opwright.core.pairing import other_axes
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.registry import ow
 from opwright.core.spec import Shape, Spec
@@ -58,7 +59,11 @@ def _updates_gradient(grad: Any, indices: Any, axis: int, alpha: float, call: Ca
 
 
 @operator(
-    inputs={"x": T, "indices": Input(DTypeVar("integers"), draw=draw_indices, groups=axis_length), "updates": T},
+    inputs={
+        "x": Input(T, pairing=other_axes),
+        "indices": Input(DTypeVar("integers"), draw=draw_indices, groups=axis_length),
+        "updates": T,
+    },
     outputs={"y": T},
     shape=_shape,
     lower=_lower,

@@ -9,6 +9,7 @@ from opwright.core.errors import DTypeError, IndexRangeError, ShapeError
 from opwright.core.function import operator
 from opwright.core.groups import SortedIds
 from opwright.core.operator import Call
+from opwright.core.pairing import unpaired
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.registry import ow
 from opwright.core.spec import Shape, Spec
@@ -43,7 +44,10 @@ def _gradient(grad: Any, indices: Any, axis: int, call: Call, zeros: Zeros) -> A
 
 
 @operator(
-    inputs={"x": T, "indices": Input(DTypeVar("integers"), draw=draw_indices, groups=axis_length)},
+    inputs={
+        "x": Input(T, pairing=unpaired),
+        "indices": Input(DTypeVar("integers"), draw=draw_indices, groups=axis_length),
+    },
     outputs={"y": T},
     shape=_shape,
     lower=_lower,

@@ -7,6 +7,7 @@ from opwright.core.cases import case, example, refused
 from opwright.core.errors import IndexRangeError, ShapeError
 from opwright.core.function import operator
 from opwright.core.operator import Call
+from opwright.core.pairing import other_axes
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.registry import ow
 from opwright.core.spec import Shape, Spec
@@ -49,7 +50,11 @@ def _x_gradient(grad: Any, indices: Any, axis: int, call: Call, zeros: Zeros) ->
 
 
 @operator(
-    inputs={"x": T, "indices": Input(DTypeVar("integers"), draw=draw_indices), "updates": T},
+    inputs={
+        "x": Input(T, pairing=other_axes),
+        "indices": Input(DTypeVar("integers"), draw=draw_indices, categorical=True),
+        "updates": T,
+    },
     outputs={"y": T},
     shape=_shape,
     lower=lambda x, indices, updates, axis: PutAlong(x, indices, updates, axis % len(x.sizes)),

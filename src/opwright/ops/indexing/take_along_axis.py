@@ -7,6 +7,7 @@ from opwright.core.cases import case, example, refused
 from opwright.core.errors import IndexRangeError, ShapeError
 from opwright.core.function import operator
 from opwright.core.operator import Call
+from opwright.core.pairing import other_axes
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Shape, Spec
 from opwright.loops.indexing import TakeAlong
@@ -46,7 +47,10 @@ def _gradient(grad: Any, indices: Any, axis: int, call: Call, zeros: Zeros) -> A
 
 
 @operator(
-    inputs={"x": T, "indices": Input(DTypeVar("integers"), draw=draw_indices)},
+    inputs={
+        "x": Input(T, pairing=other_axes),
+        "indices": Input(DTypeVar("integers"), draw=draw_indices, categorical=True),
+    },
     outputs={"y": T},
     shape=_shape,
     lower=lambda x, indices, y, axis: TakeAlong(x, indices, y, axis % len(y.sizes)),

@@ -8,6 +8,7 @@ from opwright.core.cases import case, example, refused
 from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.function import operator
 from opwright.core.operator import Call
+from opwright.core.pairing import other_axes
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.registry import ow
 from opwright.core.spec import Shape, Spec
@@ -30,7 +31,7 @@ def _gradient(grad: Any, axis: int, call: Call) -> Any:
 
 
 @operator(
-    inputs={"xs": Input(T, presence="dynamic")},
+    inputs={"xs": Input(T, presence="dynamic", pairing=other_axes)},
     outputs={"y": T},
     shape=_shape,
     lower=lambda xs, y, axis: Concat(xs, y, axis),

@@ -9,7 +9,8 @@ from opwright.core.cases import case, example, refused
 from opwright.core.errors import ShapeError
 from opwright.core.function import operator
 from opwright.core.operator import Call, Rule
-from opwright.core.parameters import Array, DTypeVar
+from opwright.core.pairing import Keys
+from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Shape, Spec
 from opwright.core.transforms import Chosen, Widened
 from opwright.loops.products import MatrixProduct
@@ -17,6 +18,17 @@ from opwright.ops.elementwise.declaring import broadcast_shape, floating
 from opwright.ops.reductions.sum_to import sum_to
 
 T = DTypeVar("floats integers bool", promotes=True)
+
+
+def _pairing(rank: int, summed_is_last: bool) -> Keys:
+    matrix = [None, "summed"] if summed_is_last else ["summed", None]
+    return ["summed"] if rank == 1 else [*range(-rank, -2), *matrix]
+
+
+_INPUTS = {
+    "x1": Input(T, pairing=lambda rank, transpose_x1: _pairing(rank, not transpose_x1)),
+    "x2": Input(T, pairing=lambda rank, transpose_x2: _pairing(rank, transpose_x2)),
+}
 
 
 def _as_multiplied(x: Spec, transposed: bool) -> Shape:
@@ -103,7 +115,7 @@ _GRADIENTS = {"x1": _rounded_once(_x1_gradient), "x2": _rounded_once(_x2_gradien
 
 
 @operator(
-    inputs={"x1": T, "x2": T},
+    inputs=_INPUTS,
     outputs={"y": T},
     shape=_shape,
     lower=_lower,
@@ -146,7 +158,7 @@ def _absorbing_error_scale(x1: Array, x2: Array, transpose_x1: bool, transpose_x
 
 
 @operator(
-    inputs={"x1": T, "x2": T},
+    inputs=_INPUTS,
     outputs={"y": DTypeVar("floats", rule=lambda x1, x2: floating(x1, x2))},
     shape=_shape,
     lower=lambda x1, x2, y, transpose_x1, transpose_x2: MatrixProduct(x1, x2, y, (transpose_x1, transpose_x2), True),

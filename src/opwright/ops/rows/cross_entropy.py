@@ -7,6 +7,7 @@ from opwright.core.cases import case, example, refused
 from opwright.core.composite import composite
 from opwright.core.errors import IndexRangeError, ShapeError
 from opwright.core.operator import Call
+from opwright.core.pairing import leading
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.registry import ow
 from opwright.core.spec import Shape, Spec
@@ -66,7 +67,10 @@ def _gradient(grad: Any, logits: Any, labels: Any, loss: Any, ignore_index: int 
     inputs={
         "logits": T,
         "labels": Input(
-            DTypeVar("int32 int64"), draw=lambda rng, logits, labels: draw_below(rng, logits.sizes[-1], labels)
+            DTypeVar("int32 int64"),
+            draw=lambda rng, logits, labels: draw_below(rng, logits.sizes[-1], labels),
+            categorical=True,
+            pairing=leading,
         ),
     },
     outputs={"loss": T},

@@ -10,7 +10,8 @@ from opwright.core.composite import composite
 from opwright.core.dtypes import DType, float64
 from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.operator import Call
-from opwright.core.parameters import Array, DTypeVar
+from opwright.core.pairing import leading
+from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.registry import ow
 from opwright.core.spec import Shape, Spec
 
@@ -78,7 +79,7 @@ def _dequantized(q: Any, scale: Any, dtype: Any) -> Any:
 
 
 @composite(
-    inputs={"q": DTypeVar(_STEPS), "scale": DTypeVar("floats")},
+    inputs={"q": DTypeVar(_STEPS), "scale": Input(DTypeVar("floats"), pairing=leading)},
     outputs={"y": DTypeVar("floats", attribute="dtype")},
     shape=_dequantized_shape,
     oracle=lambda q, scale: q * scale[..., None],

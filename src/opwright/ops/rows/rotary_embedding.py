@@ -7,7 +7,7 @@ from opwright.core.cases import case, example, refused
 from opwright.core.composite import composite
 from opwright.core.errors import ShapeError
 from opwright.core.open_sizes import expected
-from opwright.core.parameters import Array, DTypeVar
+from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.registry import ow
 from opwright.core.spec import Shape, Spec
 
@@ -49,7 +49,11 @@ def _rotated(x: Any, cos: Any, sin: Any, interleaved: bool) -> Any:
 
 
 @composite(
-    inputs={"x": T, "cos": T, "sin": T},
+    inputs={
+        "x": Input(T, pairing=lambda rank, greatest: [*range(greatest - rank, greatest - 1), None]),
+        "cos": T,
+        "sin": T,
+    },
     outputs={"y": T},
     shape=_shape,
     oracle=lambda x, cos, sin, interleaved: np.add(*_terms(x, cos, sin, interleaved)),

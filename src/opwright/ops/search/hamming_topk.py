@@ -5,7 +5,8 @@ from opwright.core.attributes import NonNegative
 from opwright.core.cases import case, example, refused
 from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.function import operator
-from opwright.core.parameters import Array, DTypeVar
+from opwright.core.pairing import unpaired
+from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Shape, Spec
 from opwright.loops.search import NearestCodes
 
@@ -39,7 +40,7 @@ def _oracle(queries: Array, codes: Array, k: int) -> tuple[Array, Array]:
 
 
 @operator(
-    inputs={"queries": T, "codes": T},
+    inputs={"queries": Input(T, pairing=unpaired), "codes": T},
     outputs={"distances": DTypeVar("int32"), "indices": DTypeVar("int64")},
     shape=_shape,
     lower=_lower,

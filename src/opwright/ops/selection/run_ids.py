@@ -5,6 +5,7 @@ from opwright.core.attributes import NonNegative
 from opwright.core.cases import case, example, refused
 from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.function import operator
+from opwright.core.pairing import unpaired
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Shape, Spec
 from opwright.loops.selection import Repeat
@@ -45,7 +46,7 @@ def _draw_lengths(rng: np.random.Generator, lengths: Spec, packed: Spec | None, 
 @operator(
     inputs={
         "lengths": Input(DTypeVar("integers bool"), draw=_draw_lengths),
-        "packed": Input(DTypeVar("all"), presence="optional"),
+        "packed": Input(DTypeVar("all"), presence="optional", pairing=unpaired),
     },
     outputs={"ids": DTypeVar("int64")},
     shape=_shape,

@@ -30,7 +30,7 @@ def _oracle(x: Array) -> tuple[Array, Array]:
 
 
 @operator(
-    inputs={"x": Input(T, draw=draw_runs)},
+    inputs={"x": Input(T, draw=draw_runs, categorical=True)},
     outputs={"values": T, "lengths": DTypeVar("int64")},
     shape=_shape,
     lower=_lower,
