@@ -114,6 +114,36 @@ def test_each_formula_of_the_benchmark_is_one_kernel(formula):
     assert one_kernel(fused_for(formula), *inputs)
 
 
+@pytest.mark.parametrize("shape", [(7, 21), (6, 32), (7, 301), (3, 4099)])
+def test_results_that_are_written_past_the_caches(shape):
+    inputs = inputs_of(np.random.default_rng(0), shape, "float32")
+    with fenced() as fences, mock.patch.object(jobs, "STREAMING_BYTES", 0):
+        found = ow.fuse(lambda *inputs: softmax_and_sums(*inputs))(*map(fences.copy, inputs))
+    assert_same(found, softmax_and_sums(*inputs))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_extremes_of_special_values(dtype):
+    def extremes(x):
+        return ow.max(x, axis=-1), ow.min(x, axis=-1)
+
+    numbers = np.array([np.nan, np.inf, 1, np.finfo(dtype).smallest_subnormal, 0, 0], dtype)
+    numbers.view(f"i{numbers.itemsize}")[-1] = -1
+    x = np.stack(np.meshgrid(*[np.concatenate([numbers, -numbers])] * 2), -1).reshape(-1, 2)
+    assert one_kernel(ow.fuse(extremes), x)
+    assert_same(ow.fuse(extremes)(x), extremes(x))
+
+
+def test_a_nan_keeps_through_a_rounding_to_bfloat16():
+    x, scale = np.ones((5, 40), ow.Spec((), "bfloat16").dtype.numpy), np.full((5, 1), -1, np.int32).view(np.float32)
+
+    def scaled(x, scale):
+        wide = ow.astype(x, dtype="float32")
+        return ow.astype(wide * (ow.sum(wide, **ALONG) * scale), dtype="bfloat16")
+
+    assert np.isnan(ow.fuse(scaled)(x, scale).astype(np.float32)).all()
+
+
 def test_a_mean_whose_sum_overflows():
     x, centre = np.full((3, 40), 3e38, np.float32), ow.fuse(lambda x: x - ow.mean(x, **ALONG))
     assert one_kernel(centre, x)

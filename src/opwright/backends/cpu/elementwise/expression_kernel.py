@@ -98,7 +98,7 @@ def vectors(
     def result(found: Sequence[Vector], numbers: dict[int, Vector], position: Word) -> Vector:
         def leaf(node: Expr) -> Vector:
             if node.kind == "element":
-                return _value(found[node.payload], reads[node.payload][0], paired)
+                return value_of(found[node.payload], reads[node.payload][0], paired)
             if node.kind == "position":
                 return splat(position, int64, lanes) + counting(lanes, int64)
             return numbers[node.payload]
@@ -145,7 +145,7 @@ def vectors(
     return kernel
 
 
-def _value(bits: Vector, dtype: DType, paired: bool) -> Vector:
+def value_of(bits: Vector, dtype: DType, paired: bool) -> Vector:
     if paired:
         pairs = bits.bitcast(uint32)
         return join([pairs << 16, pairs & _UPPER_HALF]).bitcast(float32)

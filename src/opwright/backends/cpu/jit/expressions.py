@@ -4,6 +4,7 @@ from collections import ChainMap
 from collections.abc import Callable, MutableMapping, Sequence
 
 from opwright.backends.cpu.jit.convert import convert, rounded
+from opwright.backends.cpu.jit.target import register_bytes
 from opwright.backends.cpu.jit.values import Vector, any_lane, apply_primitive, builder, call_intrinsic, literal, select
 from opwright.core.dtypes import float32, float64, int32, int64
 from opwright.scalar.expression import Expr, together
@@ -35,13 +36,16 @@ def evaluate(values: Sequence[Expr], leaf: Callable[[Expr], Vector], lanes: int)
         return known[id(root)]
 
     def branch(node: Expr, known: MutableMapping[int, Vector]) -> Vector:
-        usual = known[id(node.operands[2])]
-        mask = _widened(known[id(node.operands[0])], usual.dtype.size)
+        flags, usual = known[id(node.operands[0])], known[id(node.operands[2])]
+        rare = flags
+        if register_bytes() < 64:  # Wider registers come with others that hold a bit for each lane.
+            mask = _widened(flags, usual.dtype.size)
+            flags, rare = mask < 0, _folded(mask) < 0
 
         def mended() -> Vector:
-            return select(mask < 0, emit(node.operands[1], ChainMap({}, known)), usual)
+            return select(flags, emit(node.operands[1], ChainMap({}, known)), usual)
 
-        return unless(any_lane(_folded(mask) < 0), usual, mended)
+        return unless(any_lane(rare), usual, mended)
 
     # The nodes must outlive the table of their ids.
     roots, emitted = expanded(together(values)).operands, dict[int, Vector]()

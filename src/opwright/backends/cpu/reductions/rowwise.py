@@ -35,6 +35,8 @@ Length = int | Literal["plain", "short", "long"]
 """Which order a row is summed in. The length of a tiny row is part of the variant."""
 
 TINY_ROWS_AT_ONCE = 16
+MOST_SIDE_BY_SIDE = 4
+"""Short rows in one vector. Across the rows, each must have its own line of partial sums."""
 MERGED_COLUMNS = 256
 """A block of the job that finishes a sum across the rows."""
 
@@ -88,6 +90,8 @@ class Sizes(NamedTuple):
     aligns: int
     """Whether an operand with an element for each column has a buffer, even if it is dense."""
     streaming: int
+    buffers: int
+    """Whether results go by way of the scratch, to be streamed a patch at a time. Short rows share cache lines."""
 
 
 class MergeSizes(NamedTuple):
@@ -165,13 +169,16 @@ def _of_rows(loop: RowWise, inputs: Sequence[Meta], program: Program, across: tu
     (rows, length, _), threads = loop.around, threads_for(_work(loop, program))
     row_bytes = length * greater(_position_bytes(program), 1)
     is_tiny = length <= _LONGEST_TINY_ROW and rows >= _FEWEST_TINY_ROWS
+    is_long = length > sum_order.LONGEST_SHORT_ROW
     fewest = TINY_ROWS_AT_ONCE if is_tiny else _TRANSPOSED_PATCH_ROWS if any(map(grain_of, inputs)) else 1
     count = 1 << lesser(greater(_PATCH_BYTES // row_bytes, fewest), _MOST_PATCH_ROWS).bit_length() - 1
     chains = across[0] if across else Chains(slab=rows, rows=count, in_slab=ceil_div(rows, count), lanes=1)
     if across and threads > 1 and rows // chains.slab * chains.in_slab < 2 * threads:
-        count = lesser(count, greater(chains.lanes // 4, TINY_ROWS_AT_ONCE if is_tiny else 1))
+        count = lesser(
+            count, greater(chains.lanes // 4, TINY_ROWS_AT_ONCE if is_tiny else 1 if is_long else MOST_SIDE_BY_SIDE)
+        )
     return _Patches(
-        length=int(length) if is_tiny else "long" if length > sum_order.LONGEST_SHORT_ROW else "short",
+        length=int(length) if is_tiny else "long" if is_long else "short",
         rows=count,
         chains=chains,
         state_bytes=round_up(lesser(count, rows), ROWS_AT_ONCE) * sum_order.ROW_VECTOR_BYTES,
@@ -212,10 +219,12 @@ def _swept(loop: RowWise, inputs: Sequence[Meta], sweeps: Sweeps, patches: _Patc
     sums = [slot for slot in sweeps.reductions if program.slots[slot].extent == "column"]
     partial = round_up(chain_count * chains.lanes * length + MOST_LANES, CACHE_LINE)
     starts = {slot: place * partial for place, slot in enumerate(sums)}
-    places, scratch = _places(loop, inputs, sweeps, patches, starts)
-
     written = [spec for spec in loop.outputs if loop.extents[spec.name] == "each"]
     line_bytes = (length if inner == 1 else inner) * min((spec.dtype.size for spec in written), default=1)
+    result_bytes = sum(spec.nbytes for spec in written)
+    streaming = should_stream(result_bytes, line_bytes) and (inner == 1 or line_bytes % CACHE_LINE == 0)
+    buffers = inner == 1 and not streaming and should_stream(result_bytes)
+    places, scratch = _places(loop, inputs, sweeps, patches, starts, buffers)
     sizes = Sizes(
         length=length,
         patch_rows=patches.rows,
@@ -226,7 +235,8 @@ def _swept(loop: RowWise, inputs: Sequence[Meta], sweeps: Sweeps, patches: _Patc
         constants=Words(sweeps.constants),
         ahead=patches.ahead,
         aligns=_aligns(loop),
-        streaming=should_stream(sum(spec.nbytes for spec in written)) and line_bytes % CACHE_LINE == 0,
+        streaming=streaming,
+        buffers=buffers,
     )
     variant = Variant("reductions.rowwise_kernel.sweep", (program, patches.length, bool(inner != 1)))
     scratch = scratch if scratch > STACK_BYTES else 0
@@ -247,7 +257,7 @@ def _swept(loop: RowWise, inputs: Sequence[Meta], sweeps: Sweeps, patches: _Patc
 
 
 def _places(
-    loop: RowWise, inputs: Sequence[Meta], sweeps: Sweeps, patches: _Patches, starts: dict[int, int]
+    loop: RowWise, inputs: Sequence[Meta], sweeps: Sweeps, patches: _Patches, starts: dict[int, int], buffers: bool
 ) -> tuple[list[Place], int]:
     """One for each slot, and the bytes of scratch that they take."""
     (outer, length, inner), program, places, end = loop.around, sweeps.program, [], 0
@@ -259,7 +269,8 @@ def _places(
             array, spread = inputs[number], loop.operands[number].spread
             place = place._replace(layout=layout_of(array if spread is None else array.broadcast_to(spread)))
         is_copied = place.layout is not None or (number < program.operands and extent == "column" and _aligns(loop))
-        if is_copied or number >= program.operands + program.outputs:
+        is_buffered = buffers and extent == "each" and number >= program.operands
+        if is_copied or is_buffered or number >= program.operands + program.outputs:
             end += round_up((counts[extent] + MOST_LANES) * dtype.size, CACHE_LINE)
         if extent == "row" and (fold := sweeps.reductions.get(number)):
             folding = folding_of(fold)

@@ -1,10 +1,12 @@
 """The kernels of a row-wise loop. The arrays are its operands, its outputs, and any partial sums across the rows."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from opwright.backends.cpu.elementwise.expression_kernel import bits_of, with_quick_roundings
+from opwright.backends.cpu.elementwise.expression_kernel import bits_of, value_of, with_quick_roundings
 from opwright.backends.cpu.jit.control import chosen, rarely, require
 from opwright.backends.cpu.jit.expressions import evaluate
 from opwright.backends.cpu.jit.frame import read, read_rows, record, sizes, tensor, words_in
@@ -12,37 +14,52 @@ from opwright.backends.cpu.jit.masked import load_some, store_some
 from opwright.backends.cpu.jit.simd import (
     address_of,
     divide,
+    either_store,
     finish_streams,
     from_bits,
+    join,
     least,
+    load,
     load_bits,
     most,
     pointer,
     prefetch,
     splat,
     store,
-    stream,
+    store_past_caches,
     view,
 )
 from opwright.backends.cpu.jit.staging import staged
-from opwright.backends.cpu.jit.values import Pointer, Vector, Word, any_lane, stack_array
+from opwright.backends.cpu.jit.target import register_bytes
+from opwright.backends.cpu.jit.values import Pointer, Vector, Word, any_lane, apply_primitive, select, stack_array, word
 from opwright.backends.cpu.machine import CACHE_LINE
 from opwright.backends.cpu.reductions.folds_kernel import Arithmetic, Fold, State, first_lanes, fold_for
 from opwright.backends.cpu.reductions.reduce_kernel import collapsed_lanes
-from opwright.backends.cpu.reductions.rowwise import MERGED_COLUMNS, TINY_ROWS_AT_ONCE, Length, MergeSizes, Place, Sizes
+from opwright.backends.cpu.reductions.rowwise import (
+    MERGED_COLUMNS,
+    MOST_SIDE_BY_SIDE,
+    TINY_ROWS_AT_ONCE,
+    Length,
+    MergeSizes,
+    Place,
+    Sizes,
+)
 from opwright.backends.cpu.reductions.sweeps import Program, Sink, Sweep
 from opwright.backends.cpu.reductions.tiling import ROWS_AT_ONCE
 from opwright.backends.cpu.reductions.tiling_kernel import Totals, row_lanes, store_first, workspace
 from opwright.backends.cpu.sum_order import CHAINS, LONGEST_CHAIN, ROW_VECTOR_BYTES
-from opwright.core.dtypes import DType, bfloat16, int64, uint8
+from opwright.core.dtypes import BY_NAME, UNSIGNED_BY_SIZE, DType, bfloat16, float32, int64, uint8
 from opwright.loops.rowwise import Extent
-from opwright.scalar.expression import Expr, from_rows
+from opwright.scalar.expression import Expr, from_rows, where
+from opwright.scalar.floats import isnan
 
 Elements = dict[int, Vector]
 """By slot."""
 
 _FAR_LANES = 4
 _FEWEST_ALIGNED = 12
+# The registers that one value takes. Their instructions alternate, which hides the latency of a long formula.
+_REGISTERS_AT_ONCE = 4
 
 
 def sweep(program: Program, length: Length, strided: bool) -> Callable[..., None]:
@@ -64,7 +81,9 @@ def sweep(program: Program, length: Length, strided: bool) -> Callable[..., None
                 patch = slots.of_columns(slab, row, rows) if strided else slots.of_rows(row, rows, partials)
                 for each in program.sweeps:
                     _sweeper(each, slots, patch, length, strided).run()
-        finish_streams(size.streaming)
+                if not strided and size.buffers:
+                    slots.stream_results(patch, row)
+        finish_streams(size.streaming | size.buffers)
 
     return kernel
 
@@ -90,11 +109,12 @@ class _Slots:
     def words(self, number: int) -> Place:
         return record(self.size.places + 8 * words_in(Place) * number, Place)
 
-    def to_prefetch(self, number: int, place: Pointer) -> Pointer:
-        """Given the place that a sweep is at. What is written past the caches must not be fetched into them."""
+    def to_prefetch(self, number: int, places: Sequence[Pointer]) -> Pointer:
+        """Given where a patch's slots start. What is written past the caches must not be fetched into them."""
         if number < self.program.operands:
-            return place + self.size.ahead
-        return pointer(chosen(self.size.streaming > 0, address_of(self.memory), address_of(place)), place.dtype)
+            return places[number] + self.size.ahead
+        read = next(place for place, slot in zip(places, self.program.slots, strict=True) if slot.extent == "each")
+        return pointer(chosen(self.size.streaming > 0, *map(address_of, (read, places[number]))), places[number].dtype)
 
     def _found(self, number: int, start: Word, count: Word) -> Pointer:
         dtype, words = self.program.slots[number].dtype, self.words(number)
@@ -102,7 +122,20 @@ class _Slots:
         if number >= self.arrays:
             return buffer
         array = tensor(self.call, number, dtype)
-        return read(array, words.layout, start, count, buffer) if number < self.program.operands else array + start
+        if number < self.program.operands:
+            return read(array, words.layout, start, count, buffer)
+        if self.program.slots[number].extent != "each":
+            return array + start
+        return pointer(chosen(self.size.buffers > 0, address_of(buffer), address_of(array + start)), dtype)
+
+    def stream_results(self, patch: _Patch, row: Word) -> None:
+        for number in range(self.program.operands, self.arrays):
+            dtype, extent = self.program.slots[number]
+            if extent == "each":
+                target = tensor(self.call, number, dtype) + row * self.size.length
+                _stream_bytes(
+                    view(target, uint8), view(patch.places[number], uint8), patch.rows * self.size.length * dtype.size
+                )
 
     @staged
     def _column(self, number: int, rows: Word) -> Pointer:
@@ -166,6 +199,55 @@ def _clear(place: Pointer, count: Word) -> None:
         store_some(place + at, splat(0, place.dtype, 16), some)
 
 
+@staged
+def _stream_bytes(target: Pointer, source: Pointer, count: Word) -> None:
+    """The whole cache lines go past the caches."""
+    head = least(-address_of(target) & CACHE_LINE - 1, count)
+    whole = count - (count - head & CACHE_LINE - 1)
+    for at in range(head, whole, CACHE_LINE):
+        store_past_caches(target + at, load_bits(source + at, CACHE_LINE))
+    for start, stop in (word(0), head), (whole, count):
+        for at in range(start, stop):
+            store(target + at, load_bits(source + at, 1))
+
+
+def _parts(whole: Vector, count: int) -> list[Vector]:
+    lanes = whole.lanes // count
+    return [whole.shuffle(range(at, at + lanes)) for at in range(0, whole.lanes, lanes)]
+
+
+def _put_each(parts: Sequence[tuple[Pointer, Vector]], put: Callable[[Pointer, Vector], None]) -> None:
+    for place, part in parts:
+        put(place, part)
+
+
+class _ByRank(Fold):
+    """The greatest or least float, as the integer that counts its place in their order. So a merge is one instruction.
+
+    The count starts at the infinity that loses, so the NaNs of either sign end up on top.
+    """
+
+    def __init__(self, dtype: DType, is_least: bool) -> None:
+        self._float, self._is_least, self._nans = dtype, is_least, (1 << dtype.precision - 1) - 1
+        self.near = BY_NAME[f"int{8 * dtype.size}"]
+        self.far, self.identity = (self.near,), self.near.limits[0]
+
+    def _mirrored(self, bits: Vector) -> Vector:
+        return select(bits < 0, bits ^ self.near.limits[1], bits)
+
+    def term(self, place: Pointer, lanes: int, index: Word) -> State:
+        signed = self._mirrored(load(place, lanes).bitcast(self.near))
+        return ((~signed if self._is_least else signed) - self._nans,)
+
+    def combine(self, earlier: State, later: State) -> State:
+        return (apply_primitive("maximum", earlier[0], later[0]),)
+
+    def result(self, state: State) -> Vector:
+        signed = state[0] + self._nans
+        value = self._mirrored(~signed if self._is_least else signed).bitcast(self._float)
+        return select(apply_primitive("equal", value, value), value, value.like(math.nan))
+
+
 class _RowFold:
     """A fold along the rows of a patch."""
 
@@ -175,6 +257,8 @@ class _RowFold:
         self.words, self.folding, self._term_type = slots.words(sink.slot), sink.folding, sink.term_type
         operands = sink.folding.operands._replace(divisor=self.words.divisor, ddof=self.words.ddof)
         self.fold: Fold = fold_for(*sink.folding[:4], operands)
+        if sink.folding.kind == "greatest" and sink.folding.near.kind == "float":
+            self.fold = _ByRank(sink.folding.near, is_least=bool(sink.folding.operands.flip))
         self.near_types = [part.dtype for part in self.fold.nothing(1)]
         self._results, self._rows = view(results, sink.folding.result), rows
 
@@ -196,20 +280,31 @@ class _RowFold:
         store(self._results + first, self.fold.result(far))
 
 
+def _tamed(program: Program) -> set[int]:
+    """The slots for rows whose NaNs are stored with no payload, so that what follows from them rounds quickly."""
+    if not any(row[0] == "rounded" and row[3] == bfloat16 for each in program.sweeps for row in each.rows):
+        return set()
+    own = range(program.operands + program.outputs, len(program.slots))
+    return {number for number in own if program.slots[number] == (float32, "row")}
+
+
 class _Sweeper(ABC):
-    """One sweep over one patch."""
+    """One sweep over one patch. A vector has `lanes` positions of each of some lines, end to end."""
 
     def __init__(self, own: Sweep, slots: _Slots, patch: _Patch, lanes: int, length: Length) -> None:
         self.sweep, self.slots, self.lanes, self.length = own, slots, lanes, length
         rows, places, _ = self.rows, self.places, self._pitches = patch
         self.size, self.kinds = slots.size, slots.program.slots
-        whole = with_quick_roundings(from_rows(own.rows), [slot.dtype for slot in self.kinds])
+        self._tamed = _tamed(slots.program)
+        read_as = [bfloat16 if number in self._tamed else slot.dtype for number, slot in enumerate(self.kinds)]
+        whole = with_quick_roundings(from_rows(own.rows), read_as)
         self._values = [self._as_stored(value, sink) for value, sink in zip(whole.operands, own.sinks, strict=True)]
         self.folds = tuple(_RowFold(sink, slots, places[sink.slot], rows) for sink in own.sinks if self._along(sink))
         words = pointer(self.size.constants, int64)
         constants = [(dtype, number) for kind, dtype, _, number in own.rows if kind == "constant"]
-        self._constants = {number: from_bits(words[number], dtype, lanes) for dtype, number in constants}
-        self._singles = self.picked("single", 0, [0] * lanes)
+        self._constants = {number: from_bits(words[number], dtype, 1) for dtype, number in constants}
+        self._singles = self.loaded("single", 0, 1, None)
+        self._prefetched = {slot: slots.to_prefetch(slot, places) for slot in own.prefetched}
 
     @abstractmethod
     def run(self) -> None: ...
@@ -220,6 +315,8 @@ class _Sweeper(ABC):
     def _as_stored(self, value: Expr, sink: Sink) -> Expr:
         """A store rounds by itself, except to bfloat16."""
         dtype = self.kinds[sink.slot].dtype
+        if sink.slot in self._tamed and not sink.folding:
+            return where(isnan(value), Expr("literal", dtype, payload=math.nan), value)
         is_rounded_twice = not sink.folding and value.kind == "rounded" and value.payload == dtype != bfloat16
         return value.operands[0] if is_rounded_twice else value
 
@@ -230,41 +327,60 @@ class _Sweeper(ABC):
     def _at(self, slot: int, line: Word, at: Word) -> Pointer:
         return self.places[slot] + (line * self._pitches[slot] + at if self.kinds[slot].extent == "each" else at)
 
-    def loaded(self, extent: Extent, at: Word, lanes: int, some: Word, line: Word = 0) -> Elements:
-        """The elements of each slot of this extent that the sweep reads."""
-        read = {row[3] for row in self.sweep.rows if row[0] == "element" and self.kinds[row[3]].extent == extent}
-        return {slot: load_some(self._at(slot, line, at), lanes, self._room(slot, some)) for slot in sorted(read)}
+    def read(self, extent: Extent) -> list[int]:
+        """The slots of this extent that the sweep reads."""
+        return sorted(
+            {row[3] for row in self.sweep.rows if row[0] == "element" and self.kinds[row[3]].extent == extent}
+        )
+
+    def loaded(self, extent: Extent, at: Word, lanes: int, some: Word, lines: Sequence[Word] = (0,)) -> Elements:
+        return {
+            slot: join([load_some(self._at(slot, line, at), lanes, self._room(slot, some)) for line in lines])
+            for slot in self.read(extent)
+        }
 
     def picked(self, extent: Extent, at: Word, picks: Sequence[int], some: Word = None) -> Elements:
         return {slot: value.shuffle(picks) for slot, value in self.loaded(extent, at, max(picks) + 1, some).items()}
 
-    def put(self, elements: Elements, line: Word, at: Word, some: Word) -> list[Vector]:
-        """Compute a vector and store it, or add it across the rows. Gives the terms of the folds along them."""
-        known, size, terms = elements | self._singles, self.size, []
+    def put(
+        self, elements: Elements, lines: Sequence[Word], at: Word, lanes: int, some: Word, paired: bool = False
+    ) -> list[Vector]:
+        """Compute a vector and store it, or add it across the rows. Gives the terms of the folds along them.
+
+        An element with fewer lanes is spread over them all. A line may be given twice, and then counts once.
+        """
+        known, size, terms, total = elements | self._singles, self.size, [], lanes * len(lines)
 
         def leaf(node: Expr) -> Vector:
-            return (known if node.kind == "element" else self._constants)[node.payload]
+            value = (known if node.kind == "element" else self._constants)[node.payload]
+            return value if value.lanes == total else value.shuffle([n * value.lanes // total for n in range(total)])
 
-        for sink, value in zip(self.sweep.sinks, evaluate(self._values, leaf, self.lanes), strict=True):
-            place = self._at(sink.slot, line, at)
+        for sink, value in zip(self.sweep.sinks, evaluate(self._values, leaf, total), strict=True):
             if self._along(sink):
                 terms.append(value)
-            elif sink.folding:
-                place += (line & size.chains.lanes - 1) * size.length
-                store_some(place, load_some(place, self.lanes, some) + value, some)
+                continue
+            places = [self._at(sink.slot, line, at) for line in lines]
+            if sink.folding:
+                places = [
+                    x + (line & size.chains.lanes - 1) * size.length for x, line in zip(places, lines, strict=True)
+                ]
+                bits = join([load_some(place, lanes, some) for place in places]) + value
             else:
-                bits = bits_of(value, place.dtype)
-                if sink.is_final and some is None:
-                    stream(view(place, bits.dtype), bits, size.streaming)
-                else:
-                    store_some(place, bits, self._room(sink.slot, some))
+                bits = bits_of(value, places[0].dtype, paired).bitcast(UNSIGNED_BY_SIZE[places[0].dtype.size])
+            parts = [(view(x, bits.dtype), part) for x, part in zip(places, _parts(bits, len(lines)), strict=True)]
+            if sink.is_final and some is None and not lanes * bits.dtype.size % 32:
+                either_store(places[:1], size.streaming, partial(_put_each, parts))
+            else:
+                _put_each(parts, partial(store_some, count=self._room(sink.slot, some)))
         return terms
 
+    def prefetch(self, line: Word, at: Word, count: int) -> None:
+        for slot, start in self._prefetched.items():
+            prefetch(start + (line * self._pitches[slot] + at), 0, count * start.dtype.size)
+
     def at_positions(self, elements: Elements, line: Word, at: Word, some: Word) -> list[Vector]:
-        for slot in self.sweep.prefetched:
-            place = self.slots.to_prefetch(slot, self._at(slot, line, at))
-            prefetch(place, 0, self.lanes * place.dtype.size)
-        return self.put(elements | self.loaded("each", at, self.lanes, some, line), line, at, some)
+        self.prefetch(line, at, self.lanes)
+        return self.put(elements | self.loaded("each", at, self.lanes, some, [line]), [line], at, self.lanes, some)
 
     def waiting(self, own: _RowFold, kinds: Sequence[DType], pitch: Word) -> Totals:
         """A fold's states in the scratch."""
@@ -279,7 +395,7 @@ class _ForEachRow(_Sweeper):
     def run(self) -> None:
         for row in range(0, self.rows, self.lanes):
             count = least(self.rows - row, self.lanes)
-            self.put(self.loaded("row", row, self.lanes, count), 0, row, count)
+            self.put(self.loaded("row", row, self.lanes, count), [0], row, self.lanes, count)
 
 
 class _TinyRows(_Sweeper):
@@ -308,27 +424,65 @@ class _TinyRows(_Sweeper):
 class _AlongRows(_Sweeper):
     """Each row's states wait in the scratch, so that several rows are finished at once."""
 
-    def _near_lanes(self, own: _RowFold) -> int:
-        return row_lanes(own.fold, self.length == "long") if own.folding.rounds else self.lanes
+    @property
+    def at_once(self) -> int:
+        """How many times `lanes` a value may have."""
+        folded = [own.fold.near.size for own in self.folds]
+        return min(max(_REGISTERS_AT_ONCE * register_bytes() // (self.lanes * max([4, *folded])), 1), MOST_SIDE_BY_SIDE)
 
-    @staged
-    def span(self, row: Word, start: Word, stop: Word, of_row: Elements) -> list[State]:
-        """The near states of these columns."""
-        nears = [x.fold.nothing(self._near_lanes(x)) for x in self.folds]
-        for at, some in _vectors(start, stop, self.lanes):
-            found = self.at_positions(of_row | self.loaded("column", at, self.lanes, some), row, at, some)
-            nears = [x.with_terms(near, terms, some) for x, near, terms in zip(self.folds, nears, found, strict=True)]
-        return nears
+    def of_rows(self, rows: Sequence[Word]) -> Elements:
+        found = [self.picked("row", row, [0] * self.lanes) for row in rows]
+        return {slot: join([each[slot] for each in found]) for slot in found[0]}
+
+    def _is_all_bfloat16(self) -> bool:
+        slots = [*self.read("column"), *self.read("each"), *(sink.slot for sink in self.sweep.sinks)]
+        return all(self.kinds[x].dtype == bfloat16 for x in slots) and not any(x.folding for x in self.sweep.sinks)
+
+    def _paired(self, of_rows: Elements, rows: Sequence[Word], at: Word, lanes: int) -> Elements:
+        """The even lanes go before the odd ones, and so need no shuffles in or out."""
+        count = lanes * len(rows)
+        picks = [2 * lane % count // lanes * self.lanes for lane in range(count)]
+        return {slot: value.shuffle(picks) for slot, value in of_rows.items()} | {
+            slot: value_of(join([load_bits(self._at(slot, row, at), lanes) for row in rows]), bfloat16, paired=True)
+            for slot in self.read("column") + self.read("each")
+        }
+
+    def nothing(self, rows: int) -> list[list[State]]:
+        """The near states of each fold, for each of these rows."""
+        lanes = [row_lanes(x.fold, self.length == "long") if x.folding.rounds else self.lanes for x in self.folds]
+        return [[own.fold.nothing(count)] * rows for own, count in zip(self.folds, lanes, strict=True)]
+
+    def stepped(
+        self, nears: list[list[State]], rows: Sequence[Word], of_rows: Elements, at: Word, lanes: int, some: Word
+    ) -> list[list[State]]:
+        self.prefetch(rows[0], at * len(rows), lanes * len(rows))
+        if paired := some is None and self._is_all_bfloat16():
+            elements = self._paired(of_rows, rows, at, lanes)
+        else:
+            elements = (
+                of_rows | self.loaded("column", at, lanes, some, rows) | self.loaded("each", at, lanes, some, rows)
+            )
+        found = self.put(elements, rows, at, lanes, some, paired)
+        return [
+            [own.with_terms(*pair, some) for pair in zip(near, _parts(terms, len(rows)), strict=True)]
+            for own, near, terms in zip(self.folds, nears, found, strict=True)
+        ]
 
 
 class _ShortRows(_AlongRows):
+    """Several rows go side by side. Where the patch has too few, its last stands in for the others."""
+
     @staged
     def run(self) -> None:
-        waiting = [self._waiting(own) for own in self.folds]
-        for row in range(self.rows):
-            nears = self.span(row, 0, self.size.length, self.picked("row", row, [0] * self.lanes))
-            for states, near in zip(waiting, nears, strict=True):
-                states.from_row(row).set(states.fold.halved(near, states.pitch))
+        waiting, count = [self._waiting(own) for own in self.folds], self.at_once
+        for row in range(0, self.rows, count):
+            rows = [least(row + later, self.rows - 1) for later in range(count)]
+            nears, of_rows = self.nothing(count), self.of_rows(rows)
+            for at, some in _vectors(0, self.size.length, self.lanes):
+                nears = self.stepped(nears, rows, of_rows, at, self.lanes, some)
+            for states, of_fold in zip(waiting, nears, strict=True):
+                for later, near in enumerate(of_fold):
+                    states.from_row(row + later).set(states.fold.halved(near, states.pitch))
         for own, states in zip(self.folds, waiting, strict=True):
             for first in range(0, self.rows, states.pitch):
                 together = [states.from_row(first + row).get(states.pitch) for row in range(states.pitch)]
@@ -344,18 +498,34 @@ class _LongRows(_AlongRows):
     def run(self) -> None:
         waiting = [self.waiting(own, own.fold.far, 1) for own in self.folds]
         for row in range(self.rows):
-            for states, total in zip(waiting, self._row(row, self.picked("row", row, [0] * self.lanes)), strict=True):
+            for states, total in zip(waiting, self._row(row, self.of_rows([row])), strict=True):
                 (states + row).set(total)
         for own, states in zip(self.folds, waiting, strict=True):
             for first in range(0, self.rows, _FAR_LANES):
                 own.finish(first, (states + first).get(_FAR_LANES))
 
     @staged
+    def span(self, row: Word, start: Word, stop: Word, of_row: Elements) -> list[State]:
+        """The near states of these columns."""
+        nears, wide = self.nothing(1), self.at_once * self.lanes
+        whole = stop - (stop - start & wide - 1)
+        for at in range(start, whole, wide):
+            nears = self.stepped(nears, [row], of_row, at, wide, None)
+        for at in range(whole, stop, self.lanes):
+            nears = self.stepped(nears, [row], of_row, at, self.lanes, stop - at)
+        return [near for (near,) in nears]
+
+    @staged
     def _row(self, row: Word, of_row: Elements) -> list[State]:
         """Chains meet in their segment's total, and segments in the row's."""
         folds, length, chain = self.folds, self.size.length, self.lanes * LONGEST_CHAIN
         if not folds:
-            return self.span(row, 0, length, of_row)
+            head = self._before_alignment(row)
+            for part in range(chosen(head > 0, 0, 1), 2):
+                self.span(row, chosen(part < 1, 0, head), chosen(part < 1, head, length), of_row)
+            return []
+        if all(own.folding.kind == "greatest" for own in folds):
+            return [x.fold.collapsed(near, 0) for x, near in zip(folds, self.span(row, 0, length, of_row), strict=True)]
         segment = next((own.words.segment for own in folds if own.folding.rounds), length)
         totals = nothing = [own.fold.widened(own.fold.nothing(1), 0) for own in folds]
         for start in range(0, length, segment):
@@ -365,6 +535,13 @@ class _LongRows(_AlongRows):
                 parts = self._combined(parts, [x.fold.collapsed(near, 0) for x, near in zip(folds, nears, strict=True)])
             totals = self._combined(totals, parts) if start else parts
         return totals
+
+    def _before_alignment(self, row: Word) -> Word:
+        """How many columns come before a result's first whole cache line, if it is written past the caches."""
+        final = next((self._at(sink.slot, row, 0) for sink in self.sweep.sinks if sink.is_final), None)
+        if final is None:
+            return word(0)
+        return chosen(self.size.streaming > 0, divide(-address_of(final) & CACHE_LINE - 1, final.dtype.size)[0], 0)
 
     def _combined(self, earlier: Sequence[State], later: Sequence[State]) -> list[State]:
         return [own.fold.combine(*pair) for own, *pair in zip(self.folds, earlier, later, strict=True)]
