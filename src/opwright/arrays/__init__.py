@@ -40,6 +40,15 @@ def _columns() -> ModuleType:
 
 
 LOADERS["columns"] = _columns
+
+
+def _groups() -> ModuleType:
+    import opwright.arrays.groups as helpers
+
+    return helpers
+
+
+LOADERS["groups"] = _groups
 register(Framework("a NumPy array", "numpy.asarray", _numpy, masked=("mask", "filled")), "numpy")
 register(Framework("a PyTorch tensor", "torch.as_tensor", _torch, masked=("get_mask", "to_tensor")), "torch")
 register(

@@ -1,4 +1,4 @@
-"""`Groups`: ids that are checked and sorted once."""
+"""`Groups`: ids that are checked and sorted once; and what the group operators' fronts need of each kind of array."""
 
 import sys
 from functools import cache
@@ -8,16 +8,20 @@ from typing import Any, Never
 import numpy as np
 
 from opwright.arrays import columns
-from opwright.arrays.coercion import fetched_array
+from opwright.arrays.coercion import adopted, as_array, fetched_array
 from opwright.arrays.deferred import must_not_wait_for
 from opwright.arrays.labels import axes_of
-from opwright.core.errors import ArgumentTypeError, DTypeError, OpError, ShapeError
+from opwright.core.dtypes import int64
+from opwright.core.errors import ArgumentTypeError, DTypeError, IndexRangeError, OpError, ShapeError
 from opwright.core.function import declaration
-from opwright.core.groups import SortedIds
-from opwright.core.handlers import is_column, refuse_mask
+from opwright.core.groups import Form, SortedIds, refuse_form
+from opwright.core.handlers import handler_for, is_column, is_foreign, refuse_mask
+from opwright.core.operator import Operator
 from opwright.core.parameters import Array
 from opwright.ops.elementwise.astype import astype
 from opwright.ops.groups.group_order import group_order
+from opwright.ops.groups.options import check_range, checked_skip_id, size_for
+from opwright.ops.groups.slots import slots_of
 from opwright.ops.selection.run_ids import run_ids
 
 Tensors = tuple[Any, Any, Any]
@@ -32,44 +36,55 @@ class Groups(SortedIds):
 
     It keeps copies, and never changes. They are arrays of the kind that it was given, on the same device. One made
     from a list, a NumPy array or a Dask array serves values of every kind.
+
+    `size`, `skip_id` and ids of several axes are as in `group_reduce`. `ids`, `order` and `offsets` are then those of
+    the flattened ids, and skipped entries are in one more group, after the last.
     """
 
-    def __init__(self, ids: Any, *surplus: Never, size: int | None = None) -> None:
-        package = _package(ids)
-        if package not in ("numpy", "torch"):
-            ids, size = self._unwrapped(ids, size)
-            package = _package(ids)
-        if package in ("dask", "opwright"):
-            ids = ids._tensors[0] if isinstance(ids, SortedIds) else ids.compute() if package == "dask" else ids
+    def __init__(self, ids: Any, *surplus: Never, size: int | None = None, skip_id: int | None = None) -> None:
         try:
-            if surplus or size is None:
-                got = "is given by position" if surplus else "is missing"
-                raise ArgumentTypeError("size", got, "the number of groups as a keyword, as in Groups(ids, size=8)")
-            compiling = _compiling()
+            if surplus:
+                expected = "the number of groups as a keyword, as in Groups(ids, size=8)"
+                raise ArgumentTypeError("size", "is given by position", expected)
+            compiling, skip_id = _compiling(), checked_skip_id(skip_id)
+            if _package(ids) not in ("numpy", "torch"):
+                ids, size = self._unwrapped(ids, size, skip_id)
+            given = ids = _as_ids(ids.compute() if _package(ids) == "dask" else ids)
+            if size is None:
+                size = size_for(ids, skip_id)
             size = size if type(size) is int or compiling else _SIZE.normalise(size)
-            shape = getattr(ids, "shape", (0,))
+            form = None
+            if (merges := len(ids.shape or ()) > 1) or skip_id is not None:
+                form = tuple(ids.shape) if merges else None, skip_id
+                ids = ids if skip_id is None else slots_of(ids, size, skip_id)
+                ids = ids.reshape((-1,)) if merges else ids
+            spare = skip_id is not None
+            shape = ids.shape
             # To compare sizes that a compiler leaves open would narrow them.
-            dtype = "int64" if compiling or not shape or shape[0] is None else _index_dtype(shape[0], size)
-            order, offsets = group_order(ids, size=size, y_dtype=dtype)
+            dtype = "int64" if compiling or not shape or shape[0] is None else _index_dtype(shape[0], size + spare)
+            try:
+                order, offsets = group_order(ids, size=size + spare, y_dtype=dtype)
+            except IndexRangeError:
+                check_range(given, size, skip_id)
+                raise
         except OpError as error:
             error.operator = "Groups"
             raise
         in_order = not compiling and _counts_up(order)
-        self._hold((astype(ids, dtype=dtype), None if in_order else order, offsets), offsets.shape[0] - 1)
+        self._hold((astype(ids, dtype=dtype), None if in_order else order, offsets), offsets.shape[0] - 1 - spare, form)
 
-    def _unwrapped(self, ids: Any, size: int | None) -> tuple[Any, int | None]:
+    def _unwrapped(self, ids: Any, size: int | None, skip_id: int | None) -> tuple[Any, int | None]:
         """A column gives its labels, and a categorical the size."""
         if isinstance(ids, SortedIds):
+            if ids._form is not None:
+                refuse_form("Groups", "ids")
             self._axes = ids._axes
+            return ids._tensors[0], ids.size if size is None else size
         if not is_column(ids):
             return ids, size
-        try:
-            array, is_categorical, categories = columns.read("ids", ids)
-            if is_categorical and array.size and array.min() < 0:
-                raise columns.null_codes("ids", can_skip=False)
-        except OpError as error:
-            error.operator = "Groups"
-            raise
+        array, is_categorical, categories = columns.read("ids", ids)
+        if is_categorical and skip_id != -1 and array.size and array.min() < 0:
+            raise columns.null_codes("ids", can_skip=True)
         self._axes = [axis.detached() for axis in axes_of(ids)]
         return array, categories if size is None else size
 
@@ -89,10 +104,10 @@ class Groups(SortedIds):
         ids = np.arange(size, dtype=dtype).repeat(borders[1:] - borders[:-1])
         return _restored(_converted((ids, None, borders.astype(dtype)), offsets), size)
 
-    def _hold(self, tensors: Tensors, size: int) -> None:
+    def _hold(self, tensors: Tensors, size: int, form: Form | None) -> None:
         self._on_host = isinstance(tensors[0], np.ndarray)
         ids, order, offsets = map(_frozen, tensors) if self._on_host else tensors
-        self._tensors, self._size = (ids, order, offsets), size
+        self._tensors, self._size, self._form = (ids, order, offsets), size, form
         self._copies: dict[object, Tensors] = {}
         if "jax" in sys.modules and not _compiling():
             register_with_jax()
@@ -117,7 +132,7 @@ class Groups(SortedIds):
 
         make = torch.tensor if self._on_host else torch.as_tensor
         ids, order, offsets = (None if each is None else make(each, device=device) for each in self._tensors)
-        return _restored((ids, order, offsets), self._size)
+        return _restored((ids, order, offsets), self._size, self._form)
 
     def _beside(self, model: Any) -> Tensors:
         if not self._on_host or type(model) is np.ndarray:
@@ -137,15 +152,15 @@ class Groups(SortedIds):
         return self._copies[place]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restored, (self._tensors, self._size)
+        return _restored, (self._tensors, self._size, self._form)
 
     def __repr__(self) -> str:
         return f"<Groups: {self._tensors[0].shape[0]} ids in [0, {self._size})>"
 
 
-def _restored(tensors: Tensors, size: int) -> Groups:
+def _restored(tensors: Tensors, size: int, form: Form | None = None) -> Groups:
     groups = Groups.__new__(Groups)
-    groups._hold(tensors, size)
+    groups._hold(tensors, size, form)
     return groups
 
 
@@ -155,17 +170,22 @@ def register_with_torch() -> None:
 
     trees.register_pytree_node(
         Groups,
-        lambda groups: (list(groups._tensors), None),
-        lambda parts, _: _from_parts(*parts),
+        lambda groups: (list(groups._tensors), groups._form),
+        lambda parts, form: _from_parts(parts, form),
         serialized_type_name="opwright.Groups",
-        flatten_with_keys_fn=lambda groups: ([*zip(map(trees.GetAttrKey, _PARTS), groups._tensors, strict=True)], None),
+        flatten_with_keys_fn=lambda groups: (
+            [*zip(map(trees.GetAttrKey, _PARTS), groups._tensors, strict=True)],
+            groups._form,
+        ),
     )
 
 
-def _from_parts(ids: Any, order: Any, offsets: Any) -> Groups:
-    """A tree's leaves may have been mapped to anything."""
-    shape = getattr(offsets, "shape", None)
-    return _restored((ids, order, offsets), shape[-1] - 1 if shape else 0)
+def _from_parts(parts: Any, form: Any) -> Groups:
+    """A tree's leaves may have been mapped to anything, and a saved form comes back as lists."""
+    ids, order, offsets = parts
+    shape, form = getattr(offsets, "shape", None), form and (form[0] and tuple(form[0]), form[1])
+    spare = form is not None and form[1] is not None
+    return _restored((ids, order, offsets), shape[-1] - 1 - spare if shape else 0, form)
 
 
 @cache
@@ -173,8 +193,59 @@ def register_with_jax() -> None:
     import jax
 
     jax.tree_util.register_pytree_node(
-        Groups, lambda groups: (groups._tensors, groups._size), lambda size, tensors: _restored(tensors, size)
+        Groups,
+        lambda groups: (groups._tensors, (groups._size, groups._form)),
+        lambda rest, tensors: _restored(tensors, *rest),
     )
+
+
+def _as_ids(ids: Any) -> Any:
+    """An array of any framework, which holds integers or bools."""
+    if not is_foreign(ids):
+        array = as_array("ids", ids)
+        ids = array if array.size or isinstance(ids, np.ndarray) else adopted(array, int64)
+    name = str(getattr(ids.dtype, "name", ids.dtype)).removeprefix("torch.")
+    if not name.startswith(("int", "uint", "bool")):
+        raise DTypeError("ids", f"has dtype {name}", str(declaration(group_order).inputs["ids"].dtype))
+    return ids
+
+
+def as_tensors(operator: Operator, arguments: dict[str, Any]) -> tuple[Any, Any]:
+    """A group operator's first input and its ids, as arrays that can meet in a call."""
+    handler_for(arguments, [name for name in operator.inputs if not isinstance(arguments[name], SortedIds)])
+    name = next(iter(operator.inputs))
+    values, ids = arguments[name], arguments["ids"]
+    if not is_foreign(values) or isinstance(values, SortedIds):
+        values = as_array(name, values)
+        values = _like(values, ids._tensors[0] if isinstance(ids, SortedIds) else ids)
+    return values, ids if isinstance(ids, SortedIds) else _like(_as_ids(ids), values)
+
+
+def _like(array: Any, model: Any) -> Any:
+    """In a fused function, an array from outside must be read anew at each call."""
+    if type(array) is not np.ndarray:
+        return array
+    if (package := _package(model)) == "torch":
+        return _as_tensor(array, model)
+    if package == "jax":
+        return _as_jax_array(import_module("opwright.arrays.jax").as_jax_types("a list", array), model)
+    return model.fresh(model.tracing.value_of(array)) if hasattr(type(model), "fresh") else array
+
+
+def readable(ids: Any) -> Any:
+    """The ids as an array on which operators give their results at once, or None if they are being traced."""
+    package = _package(ids)
+    if package == "torch":
+        return ids if not _compiling() and _torch_adaptor().state.is_ordinary(ids) else None
+    if package == "opwright":
+        return ids.known() if not hasattr(type(ids), "fresh") and ids.node.is_constant else None
+    if package == "jax":
+        return np.asarray(ids) if _has_data(ids) else None
+    return ids
+
+
+def on_host(ids: Any) -> Array:
+    return fetched_array("ids", ids.cpu() if _package(ids) == "torch" else ids)
 
 
 def _package(value: object) -> str:

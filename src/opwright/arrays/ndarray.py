@@ -24,7 +24,7 @@ from opwright.core.errors import DTypeError, OpError, ShapeError
 from opwright.core.function import Function, declaration
 from opwright.core.operator import Call, Operator, specs_in
 from opwright.core.parameters import Array
-from opwright.core.registry import bodies
+from opwright.core.registry import FUNCTIONS, bodies
 from opwright.core.spec import Spec
 from opwright.core.symbols import fixed
 from opwright.loops import Loop, Map, Scatter
@@ -57,7 +57,10 @@ def with_backend(function: Function, backend: str) -> Function:
 
 @functools.cache
 def _on_backend(operator: Operator, backend: ModuleType) -> Callable[..., Any]:
-    return build_function(operator, functools.partial(call, backend=backend))
+    def by_name(name: str) -> Callable[..., Any]:
+        return _on_backend(declaration(FUNCTIONS[name]), backend)
+
+    return build_function(operator, functools.partial(call, backend=backend), operators=by_name)
 
 
 def spec_of(value: Any, name: str = "") -> Any:

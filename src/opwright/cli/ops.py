@@ -27,7 +27,7 @@ def all_functions() -> list[Callable[..., Any]]:
     from opwright.ops import builtin_functions
 
     builtin_functions()
-    return [FUNCTIONS[name] for name in sorted(FUNCTIONS) if not name.endswith(TWIN_SUFFIX)]
+    return [FUNCTIONS[name] for name in sorted(FUNCTIONS) if not name.endswith(TWIN_SUFFIX) and name[0] != "_"]
 
 
 def function_named(name: str) -> Callable[..., Any]:

@@ -6,8 +6,9 @@ from opwright.core.parameters import DTypeVar
 
 def call_form(operator: Operator) -> str:
     """The signature without its annotations."""
-    bare = [parameter.replace(annotation=parameter.empty) for parameter in operator.signature.parameters.values()]
-    return f"{operator.name}{operator.signature.replace(parameters=bare, return_annotation=operator.signature.empty)}"
+    signature = operator.public_signature or operator.signature
+    bare = [parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()]
+    return f"{operator.name}{signature.replace(parameters=bare, return_annotation=signature.empty)}"
 
 
 def parameter_rows(operator: Operator) -> list[tuple[str, str, str]]:

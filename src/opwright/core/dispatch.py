@@ -11,10 +11,10 @@ import numpy as np
 
 from opwright.core.attributes import is_plain
 from opwright.core.errors import ArgumentTypeError, OpError
-from opwright.core.groups import SortedIds, extra_names, sortable_inputs, twin_of
+from opwright.core.groups import SortedIds, extra_names, refuse_form, sortable_inputs, twin_of
 from opwright.core.handlers import has_columns
 from opwright.core.misuse import given_by_position
-from opwright.core.operator import Operator, parameter_names
+from opwright.core.operator import Operator, Operators, parameter_names
 from opwright.core.registry import LOADERS
 
 Replay = Callable[..., Any]
@@ -30,12 +30,14 @@ def build_function(
     handler: Handler,
     state: Callable[[], object] | None = None,
     twin: Callable[..., Any] | None = None,
+    operators: Operators | None = None,
 ) -> Callable[..., Any]:
     """A function with the operator's signature, which first tries the replay that its handler has given it.
 
     It is written out as source, since binding `*args, **kwargs` would take longer than a small kernel.
     Without `state` it replays calls on NumPy arrays. With it, it replays any call for which that gives something other
     than None, which is then one more argument. Calls with a `Groups` go to `twin`, by default with the same handler.
+    With `operators` it is a function for users, and has the operator's front.
     """
     required = [attribute for attribute in declared.attributes.values() if attribute.required]
 
@@ -54,20 +56,36 @@ def build_function(
     def remember(replay: Replay) -> None:
         scope["_replay"] = replay
 
-    parameters = declared.signature.parameters
-    keywords = [name for name in parameters if name not in declared.inputs]
+    def by_front(arguments: dict[str, Any]) -> Any:
+        assert declared.front and operators
+        try:
+            if has_columns(arguments, declared.inputs):
+                return LOADERS["columns"]().call(function, declared, arguments)
+            return declared.front.call(operators, declared, arguments)
+        except OpError as error:
+            error.operator = declared.name
+            raise
+
+    front = declared.front if operators else None
+    parameters = ((front and declared.public_signature) or declared.signature).parameters
+    all_keywords = [name for name in parameters if name not in declared.inputs]
+    keywords = [name for name in all_keywords if name in declared.signature.parameters]
     first, tensor = next(iter(declared.inputs.items()))
     if tensor.presence == "dynamic":
         first = f"({first}[0] if {first}.__class__ in (list, tuple) and {first} else None)"
     elif tensor.number and len(declared.inputs) > 1:
         first = f"({list(declared.inputs)[1]} if {first}.__class__ in (int, float) else {first})"
-    by_name = f"{{{', '.join(f'{name!r}: {name}' for name in parameters)}}}"
+    by_name = _as_dict(declared.signature.parameters)
     groups = _handing_over_groups(declared, first, keywords, by_name)
     given = ", ".join(["out" if declared.takes_out else "None", *declared.inputs])
     attributes = "".join(f"{name}, " for name in declared.attributes)
     quickly, now = ("(_now := _state()) is not None", "_now") if state else (_has_ndarray(declared), "")
+    if front:
+        quickly = " and ".join([*(f"{name} is None" for name in front.options), f"({quickly})"])
+        takes = f"_takes({', '.join(parameter_names(front.takes)[0])})"
+        groups = f"\n    if {takes}:\n        return _by_front({_as_dict(parameters)}){groups}"
     source = f"""
-def function({", ".join([*declared.inputs, *_SPARE, *keywords])}):
+def function({", ".join([*declared.inputs, *_SPARE, *all_keywords])}):
     if {_SPARE[0]} is not _absent:
         raise _by_position({", ".join(_SPARE)})
     if (_tries := {quickly}) and (_result := _replay({given}, {attributes}{now})) is not None:
@@ -88,6 +106,9 @@ def function({", ".join([*declared.inputs, *_SPARE, *keywords])}):
         "_replay": lambda *_: None,
         "_as_plain": functools.partial(_as_plain, declared),
         "_ndarray": np.ndarray,
+        "_takes": front and front.takes,
+        "_by_front": by_front,
+        "_refuse_form": functools.partial(refuse_form, declared.name),
     }
     if sortable_inputs(declared):
         twin = twin or build_function(twin_of(declared), handler, state)
@@ -101,10 +122,14 @@ def function({", ".join([*declared.inputs, *_SPARE, *keywords])}):
     function.__defaults__ = (
         *(parameters[name].default for name in declared.inputs if parameters[name].default is not Parameter.empty),
         *[Parameter.empty] * len(_SPARE),
-        *(parameters[name].default for name in keywords),
+        *(parameters[name].default for name in all_keywords),
     )
     vars(function)["operator"] = declared
     return function
+
+
+def _as_dict(names: Iterable[str]) -> str:
+    return "{" + ", ".join(f"{name!r}: {name}" for name in names) + "}"
 
 
 @functools.cache
@@ -134,6 +159,7 @@ def _handing_over_groups(declared: Operator, first: str, keywords: list[str], by
     for name, rule in sortable.items():
         order, offsets = extra_names(name)
         lines += [f"    {order} = {offsets} = None", f"    if isinstance({name}, _SortedIds):"]
+        lines += [f"        if {name}._form is not None:", f"            _refuse_form({name!r})"]
         if "size" in parameter_names(rule)[0]:
             lines.append(f"        size = {name}._size if size is None else size")
         lines.append(f"        {name}, {order}, {offsets} = {name}._beside({first})")

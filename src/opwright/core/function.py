@@ -12,7 +12,7 @@ from opwright.core.cases import Case
 from opwright.core.dispatch import Replay, build_function
 from opwright.core.errors import ArgumentTypeError
 from opwright.core.groups import sortable_inputs, twin_of
-from opwright.core.operator import Operator, Rule
+from opwright.core.operator import Front, Operator, Rule
 from opwright.core.parameters import DTypeVar, Input, Output
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -29,6 +29,7 @@ def operator(
     error_scale: Rule | None = None,
     gradients: Mapping[str, Rule] | None = None,
     batched: Sequence[str] = (),
+    front: Front | None = None,
 ) -> Callable[[Function], Function]:
     """Declare an operator. The decorated function gives its name, parameters and docstring.
 
@@ -44,10 +45,12 @@ def operator(
 
     `gradients` has a rule for each input that has one; `core/transforms.py` says what they get. The
     `batched` inputs are those that may together gain a leading axis, which the outputs then gain too.
+
+    A `front` rewrites some calls in terms of others, as `ops/groups/options.py` does.
     """
 
     def declare(template: Function) -> Function:
-        plain = read_declaration(template, inputs, outputs, shape, oracle, error_scale, cases, batched)
+        plain = read_declaration(template, inputs, outputs, shape, oracle, error_scale, cases, batched, front)
         return function_for(replace(plain, lower=lower, gradients=gradients or {}), template)
 
     return declare
@@ -62,9 +65,14 @@ def read_declaration(
     error_scale: Rule | None,
     cases: Sequence[Case],
     batched: Sequence[str],
+    front: Front | None = None,
 ) -> Operator:
     """The operator with the template's signature, as yet with no kernels and no gradients."""
-    signature = inspect.signature(template, eval_str=True)
+    signature = public = inspect.signature(template, eval_str=True)
+    if front:
+        own = [each for name, each in public.parameters.items() if name not in front.options]
+        own = [each.replace(annotation=front.attributes.get(each.name, each.annotation)) for each in own]
+        signature = public.replace(parameters=own)
     ins = {name: v if isinstance(v, Input) else Input(v) for name, v in inputs.items()}
     outs = {name: v if isinstance(v, Output) else Output(v) for name, v in outputs.items()}
     _check_declaration(signature, ins, outs)
@@ -89,6 +97,8 @@ def read_declaration(
         gradients={},
         batched=tuple(batched),
         tensor_parameters=(*ins, *(name for name in signature.parameters if name == "out")),
+        front=front,
+        public_signature=public if front else None,
     )
 
 
@@ -106,10 +116,14 @@ def _dispatching(declared: Operator) -> Callable[..., Any]:
         twin = _dispatching(twin_of(declared))
         twin.__module__ = twin_of.__module__
         registry.register(twin)
-    function = build_function(declared, _by_array_type, twin=twin)
+    function = build_function(declared, _by_array_type, twin=twin, operators=_by_name)
     # `torch.compile` traces this copy instead, and so never depends on the plans and shortcuts of the moment.
-    vars(function)["_torchdynamo_inline"] = build_function(declared, _by_array_type, twin=twin)
+    vars(function)["_torchdynamo_inline"] = build_function(declared, _by_array_type, twin=twin, operators=_by_name)
     return function
+
+
+def _by_name(name: str) -> Callable[..., Any]:
+    return registry.FUNCTIONS[name]
 
 
 def declaration(function: Callable[..., Any]) -> Operator:

@@ -19,18 +19,22 @@ from opwright.core.transforms import Chosen
 
 TWIN_SUFFIX = "_by_groups"
 
+Form = tuple[tuple[int | None, ...] | None, int | None]
+"""The shape of ids that had several axes, and the id that is skipped."""
+
 
 class SortedIds:
     """The tensors of an `ow.Groups`, as gradient rules get them.
 
     Group g has the positions `order[offsets[g]:offsets[g + 1]]`, rising. `order` is None if the ids are in order.
+    With a form, the tensors are those of the flattened ids, and any skipped ones are in a group after the last.
     """
 
     _axes: Sequence[Any] = ()
     """Those of the labelled column that the ids came from."""
 
-    def __init__(self, ids: Any, order: Any, offsets: Any, size: int) -> None:
-        self._tensors, self._size = (ids, order, offsets), size
+    def __init__(self, ids: Any, order: Any, offsets: Any, size: int, form: Form | None = None) -> None:
+        self._tensors, self._size, self._form = (ids, order, offsets), size, form
 
     @property
     def size(self) -> int:
@@ -40,6 +44,24 @@ class SortedIds:
     def _beside(self, model: Any) -> tuple[Any, Any, Any]:
         """The ids, the order and the offsets, for a call whose first input is `model`."""
         return self._tensors
+
+    def _as_slots(self) -> "SortedIds":
+        """The same tensors with no form, so that skipped entries are one more group."""
+        return self if self._form is None else _Slots(self, self._size + (self._form[1] is not None))
+
+
+class _Slots(SortedIds):
+    def __init__(self, groups: SortedIds, size: int) -> None:
+        self._groups, self._tensors, self._size, self._form = groups, groups._tensors, size, None
+
+    def _beside(self, model: Any) -> tuple[Any, Any, Any]:
+        return self._groups._beside(model)
+
+
+def refuse_form(operator: str, name: str) -> None:
+    error = ShapeError(name, "is a Groups with a skip_id or several axes", "one of 1-D ids, none of them skipped")
+    error.operator = operator
+    raise error
 
 
 def plain_ids(ids: Any) -> Any:
@@ -108,6 +130,8 @@ def twin_of(operator: Operator) -> Operator:
         shape=shape,
         lower=lower if operator.lower else None,
         cases=(),
+        front=None,
+        public_signature=None,
         gradients={name: _given_sorted_ids(rule, tuple(sortable)) for name, rule in operator.gradients.items()},
         tensor_parameters=(*inputs, *["out"] * operator.takes_out),
     )

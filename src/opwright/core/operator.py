@@ -131,6 +131,23 @@ def check_loop(loop: object, call: Call) -> None:
     raise DeclarationError("lower", f"gives a {type(loop).__name__}", "one of the loops that opwright.loops checks")
 
 
+Operators = Callable[[str], Callable[..., Any]]
+"""Gives an operator's function by name, on the backend of the call."""
+
+
+@dataclass(frozen=True)
+class Front:
+    """Serves some calls of an operator's function by other calls, before any adaptor sees them."""
+
+    takes: Rule
+    """Whether it serves a call, by the arguments that this names, as they were given."""
+    call: Callable[[Operators, "Operator", dict[str, Any]], Any]
+    options: tuple[str, ...]
+    """Keywords that only the front knows, which default to None. They are not attributes."""
+    attributes: Mapping[str, Any]
+    """The annotations of the attributes for which the function takes more than the operator does."""
+
+
 @dataclass(frozen=True, eq=False)
 class Operator:
     name: str
@@ -150,6 +167,9 @@ class Operator:
     """The inputs, and `out` if there is one."""
     body: Rule | None = None
     """A composite's, which stands in place of `lower`."""
+    front: Front | None = None
+    public_signature: inspect.Signature | None = None
+    """If there is a front, the signature with its options."""
 
     @property
     def has_kernels(self) -> bool:

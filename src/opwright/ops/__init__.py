@@ -11,4 +11,6 @@ from opwright.core.registry import FUNCTIONS
 def builtin_functions() -> list[Callable[..., Any]]:
     for module in pkgutil.walk_packages(__path__, f"{__name__}."):
         import_module(module.name)
-    return [function for function in FUNCTIONS.values() if function.__module__.startswith(f"{__name__}.")]
+    # An operator whose name starts with an underscore only serves others.
+    public = [function for name, function in FUNCTIONS.items() if not name.startswith("_")]
+    return [function for function in public if function.__module__.startswith(f"{__name__}.")]

@@ -53,7 +53,6 @@ def test_groups_cannot_be_changed():
     ("make", "message"),
     [
         (lambda: ow.Groups([0, 2**32], size=2), "Groups: ids holds 4294967296 at position 1"),
-        (lambda: ow.Groups([[0]], size=2), "Groups: ids has shape"),
         (lambda: ow.Groups(np.array(0), size=2), "Groups: ids has shape"),
         (lambda: ow.Groups([0.5], size=2), "Groups: ids has dtype"),
         (lambda: ow.Groups([0], size=-1), "Groups: size is -1"),
@@ -67,7 +66,6 @@ def test_groups_cannot_be_changed():
             lambda: ow.gather([1, 2, 3], ow.Groups([0], size=2)),
             "gather: indices is a Groups of size 2; expected size 3",
         ),
-        (lambda: ow.gather_reduce([1.0], ow.Groups([0], size=1), [0]), "gather_reduce: size is missing"),
         (lambda: ow.gather_reduce([1.0], [4], ow.Groups([0], size=1)), "gather_reduce: sources holds 4"),
         (lambda: ow.group_reduce(ow.Groups([0], size=1), [0], size=1), "group_reduce: values is"),
     ],

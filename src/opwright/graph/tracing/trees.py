@@ -49,7 +49,7 @@ def form_of(tree: Any, arrays: list[Any], objects: list[Any] | None, integers: l
     if kind in (tuple, list) or (issubclass(kind, tuple) and not hasattr(tree, "__dict__")):
         return kind, *[form_of(item, arrays, objects, integers) for item in tree]
     if issubclass(kind, SortedIds):
-        return SortedIds, form_of((*tree._tensors, tree.size), arrays, objects, integers)
+        return SortedIds, form_of((*tree._tensors, tree.size, tree._form), arrays, objects, integers)
     if kind in (dict, OrderedDict):
         inner = partial(form_of, arrays=arrays, objects=objects, integers=integers)
         return kind, *[

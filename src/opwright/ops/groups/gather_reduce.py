@@ -16,7 +16,7 @@ from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Shape, Spec
 from opwright.core.transforms import Chosen
 from opwright.loops.groups import GroupReduce
-from opwright.ops.groups import oracles, shared
+from opwright.ops.groups import options, oracles, shared
 from opwright.ops.groups.gather_reduce_gradients import rule_for
 from opwright.ops.indexing.shared import draw_below
 from opwright.scalar.folds import Reduction
@@ -111,6 +111,7 @@ _X, _SOURCES, _IDS = [[1.0, 2.0], [30.0, 40.0]], [0, 1, 1], [2, 2, 0]
     oracle=_oracle,
     error_scale=_error_scale,
     gradients={name: _gradient(name) for name in ("x", "weights")},
+    front=options.per_group(),
     cases=[
         example(_X, _SOURCES, _IDS, None, size=3, gives=[[30, 40], [0, 0], [31, 42]]),
         example(_X, _SOURCES, _IDS, [25.0, 1.0, -1.0], size=3, reduce="max", gives=[[-30, -40], [0, 0], [30, 50]]),
@@ -134,11 +135,13 @@ def gather_reduce(
     fill: float | None = None,
     dtype: str | None = None,
     absorbing: bool = False,
+    skip_id: int | None = None,
     out: Array | None = None,
 ) -> Array:
     """Reduce row `sources[j]` of x, times `weights[j]`, into group `ids[j]`, with no temporary row for each j.
 
-    The result is `group_reduce`'s for those products, under the same `reduce`, `fill` and `dtype`. `weights` has
+    The result is `group_reduce`'s for those products, under the same `size`, `skip_id`, `reduce`, `fill` and
+    `dtype`. A skipped entry's source must be in range too. `weights` has
     shape `(len(sources),)`, or that followed by leading axes of a row, such as attention heads. `ids` may be a
     `Groups`, which implies `size`; so may `sources`, of size `len(x)`, which saves the backward pass a sort.
     With `absorbing`, a product with a factor of 0 is 0, even if the other is NaN or infinite.

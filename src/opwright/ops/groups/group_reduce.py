@@ -14,7 +14,7 @@ from opwright.core.parameters import Array, DTypeVar
 from opwright.core.spec import Shape, Spec
 from opwright.core.transforms import Chosen
 from opwright.loops.groups import GroupReduce
-from opwright.ops.groups import oracles, shared
+from opwright.ops.groups import options, oracles, shared
 from opwright.ops.groups.group_reduce_gradients import rule_for
 from opwright.scalar.folds import Reduction
 
@@ -72,6 +72,7 @@ _VALUES, _IDS, _NAN = [3.0, 1.0, 3.0, 8.0], [2, 2, 2, 0], math.nan
     error_scale=_error_scale,
     gradients={"values": Chosen(rule_for)},
     batched=["values"],
+    front=options.per_group(),
     cases=[
         example([3, 1, 3, 8], _IDS, size=3, gives=[8, 0, 7]),
         example(_VALUES, _IDS, size=3, reduce="argmax", gives=[3, -1, 0]),
@@ -92,7 +93,6 @@ _VALUES, _IDS, _NAN = [3.0, 1.0, 3.0, 8.0], [2, 2, 2, 0], math.nan
         refused([1.0], [-1], size=2, reduce="max", raises=IndexRangeError),
         refused([1.0], [0.0], size=2, raises=DTypeError),
         refused(_VALUES, [0], size=3, raises=ShapeError),
-        refused(_VALUES, _IDS, raises=ShapeError),
         refused(_VALUES, _IDS, size=3, reduce="argmax", fill=0.5, raises=ArgumentTypeError),
         refused(_VALUES, _IDS, size=3, dtype="int32", raises=ArgumentTypeError),
     ],
@@ -108,12 +108,17 @@ def group_reduce(
     skip_nan: bool = False,
     ddof: NonNegative = 0,
     dtype: str | None = None,
+    skip_id: int | None = None,
     out: Array | None = None,
 ) -> Array:
     """Reduce the slices of `values` along `axis` by group: slice j belongs to group `ids[j]`.
 
-    `ids` is 1-D, each in [0, size), or a `Groups`, which implies `size`. The result has `size` slices along
-    `axis`. An empty group gives `fill`: by default 0, but 1 for prod, -1 for argmin and argmax, and -inf for
+    Each id is in [0, size), or is `skip_id`, which leaves its slice out. `size` defaults to the greatest id plus one.
+    Ids of several axes span as many axes of `values`, from `axis` on. They may be a `Groups`, which implies `size` and
+    `skip_id`.
+
+    The result has one axis of `size` slices in place of those.
+    An empty group gives `fill`: by default 0, but 1 for prod, -1 for argmin and argmax, and -inf for
     logsumexp. NaN propagates, unless `skip_nan` leaves it out. A group of NaNs is then empty, and the default
     `fill` of a floating mean, min, max or var is NaN.
 

@@ -15,7 +15,7 @@ from opwright.core.registry import ow
 from opwright.core.spec import Shape, Spec
 from opwright.core.transforms import Chosen
 from opwright.loops.groups import GroupSoftmax
-from opwright.ops.groups import oracles, shared
+from opwright.ops.groups import options, oracles, shared
 from opwright.ops.groups.group_reduce_gradients import Grouping
 
 T = DTypeVar("floats")
@@ -69,6 +69,7 @@ def _from_values(grad: Any, values: Any, ids: Any, size: int, axis: int, call: C
     error_scale=_error_scale,
     gradients={"values": Chosen(lambda values: _from_shares if values.dtype == values.dtype.compute else _from_values)},
     batched=["values"],
+    front=options.per_entry(lambda: 0),
     cases=[
         example([1000.0, 5.0, 1000.0, -math.inf], [0, 2, 0, 0], size=3, gives=[0.5, 1, 0.5, 0]),
         case((30,), (30,), size=9),
@@ -84,10 +85,11 @@ def group_softmax(
     *,
     size: NonNegative | None = None,
     axis: int = 0,
+    skip_id: int | None = None,
     out: Array | None = None,
 ) -> Array:
     """The softmax within each group of slices along `axis`: slice j belongs to group `ids[j]`.
 
-    `ids` is 1-D, each in [0, size), or a `Groups`, which implies `size`. -inf masks an entry out. A group that
+    `ids`, `size` and `skip_id` are as in `group_reduce`, and a skipped entry gives 0. So does -inf. A group that
     holds NaN or +inf, or nothing but -inf, is all NaN.
     """
