@@ -36,13 +36,6 @@ def converts_float16() -> bool:
     return "__extendhfsf2" not in machine().emit_assembly(llvm.parse_assembly(_HALF_CONVERSIONS))
 
 
-@cache
-def register_bytes() -> int:
-    """The size of a vector register. It decides speed alone."""
-    features = cpu()[1].split(",")
-    return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
-
-
 def machine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
