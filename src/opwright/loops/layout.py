@@ -123,6 +123,12 @@ class Concat:
     def inputs(self) -> tuple[Spec, ...]:
         return self.parts
 
+    @property
+    def streamed(self) -> tuple[Spec, ...]:
+        """The two halves of each row, which are a stack."""
+        is_halved = len(self.parts) == 2 and self.axis % len(self.whole.sizes) == len(self.whole.sizes) - 1
+        return self.parts if is_halved and self.parts[0].sizes[-1] == self.parts[1].sizes[-1] else ()
+
     def as_copy(self) -> Copy:
         boxes = (Box(tracks, source=place) for place, tracks in enumerate(_tracks_into_whole(self)))
         return Copy(self.parts, (self.whole,), tuple(boxes))

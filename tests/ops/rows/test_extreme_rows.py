@@ -30,6 +30,14 @@ def test_layer_norm_of_rows_far_from_zero():
     np.testing.assert_allclose(ow.layer_norm(np.float32([3e38, -3e38])), [1, -1], rtol=1e-6)
 
 
+@pytest.mark.parametrize(("usual", "odd"), [(1e9, 1e9 + 64), (3e38, -3e38), (0.1, 1e4), (1e-30, 0)])
+@pytest.mark.parametrize("place", [0, 1])
+def test_layer_norm_of_a_long_row_with_one_odd_element(usual, odd, place):
+    x, expected = np.full(10_001, usual, np.float32), np.full(10_001, 0.01)
+    x[place], expected[place] = odd, -100
+    np.testing.assert_allclose(ow.layer_norm(x, eps=0.0), expected * np.sign(usual - odd), rtol=3e-6, atol=1e-6)
+
+
 def test_a_small_loss_and_its_gradient_keep_their_digits():
     loss, slope = with_slope(lambda x: ow.cross_entropy(x, [0]), np.float32([[40, 0]]), [1])
     np.testing.assert_allclose([*loss, *slope[0]], np.exp(-40) * np.array([1, -1, 1]), rtol=1e-6)

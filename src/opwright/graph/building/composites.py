@@ -17,6 +17,7 @@ from opwright.core.transforms import BROADCASTING, batched_attributes
 from opwright.graph.building.builder import Builder
 from opwright.graph.building.gradients import pull_back
 from opwright.graph.building.node import STOP, Macro, Node, ancestry, arguments_of, leaves
+from opwright.graph.building.rewrites import replayed, rewritten
 from opwright.graph.building.value import Value
 
 
@@ -119,12 +120,8 @@ def _is_composite(node: Node) -> bool:
     return isinstance(node.op, Operator) and node.op.body is not None
 
 
-def _replayed(graph: Builder, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
-    return graph.replay(node, inputs, lambda symbol: symbol)
-
-
 def expanded(outputs: Sequence[Value], known: Collection[Value] = ()) -> dict[Value, Value]:
-    """For each value on the way to these, an equal one that no composite computes. All sizes must be known.
+    """For each value on the way to these, an equal one, `rewritten` and with no composite. All sizes must be known.
 
     It adds to their graph, which must be a run's own copy. Nothing behind the `known` values is looked at.
     """
@@ -138,8 +135,10 @@ def expanded(outputs: Sequence[Value], known: Collection[Value] = ()) -> dict[Va
                 body = body_outputs(node.call, arguments_of(node.call.operator, inputs, node.counts, node.attributes))
             inner = expanded(body, set(inputs))
             results = [inner[each] for each in body]
-        elif any(new is not old for new, old in zip(inputs, node.inputs, strict=True)):
-            results = _replayed(graph, node, inputs)
+        elif all(new is old for new, old in zip(inputs, node.inputs, strict=True)):
+            results = rewritten(node)
+        elif (results := replayed(node, inputs))[0].node.op is node.op:
+            results = rewritten(results[0].node)
         equal.update(zip(node.outputs, results, strict=True))
     return equal
 
@@ -170,7 +169,8 @@ def grafted(inputs: Sequence[Value], outputs: Sequence[Value], onto: Sequence[Va
         if node.op is None and node.maker is None:
             copies[node.outputs[0]] = graph.shared_constant(node.outputs[0].known())
         else:
-            copies.update(zip(node.outputs, _replayed(graph, node, [copies[x] for x in node.inputs]), strict=True))
+            results = graph.replay(node, [copies[x] for x in node.inputs], lambda symbol: symbol)
+            copies.update(zip(node.outputs, results, strict=True))
     return [copies[each] for each in outputs]
 
 

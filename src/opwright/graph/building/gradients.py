@@ -11,6 +11,7 @@ from opwright.core.registry import FUNCTIONS
 from opwright.core.spec import Spec
 from opwright.core.transforms import input_gradients
 from opwright.graph.building.node import DEFAULT, MACROS, STOP, Macro, Node, ancestry, arguments_of, leaves
+from opwright.graph.building.shifts import idle_shifts
 from opwright.graph.building.value import Value
 
 
@@ -58,7 +59,8 @@ def pull_back(
     """The gradient for each source. Nothing behind the values of `fence` is looked at."""
     fenced = set(fence)
     nodes = ancestry(targets, fenced.__contains__)
-    varied = varying(nodes, sources)
+    idle = idle_shifts(nodes, [*targets, *sources])
+    varied = varying([node for node in nodes if node not in idle], sources)
     totals: dict[Value, Value] = {}
 
     def add(value: Value, grad: Value) -> None:

@@ -1,6 +1,6 @@
 """The backward pass of a whole run, for any sizes. It computes again what it needs, so only the inputs are kept."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import compress
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from opwright.graph.building import gradients
 from opwright.graph.building.builder import Builder
 from opwright.graph.building.node import ancestry
 from opwright.graph.building.value import Value
+from opwright.graph.running.engines import Engine
 from opwright.graph.running.runner import Runner
 
 
@@ -38,14 +39,20 @@ class Backward:
         return self._fixed[needed]
 
     def __call__(
-        self, inputs: Sequence[Any], sizes: Sequence[int], grads: Sequence[Any], needed: tuple[bool, ...]
+        self,
+        inputs: Sequence[Any],
+        sizes: Sequence[int],
+        grads: Sequence[Any],
+        needed: tuple[bool, ...],
+        engine_for: Callable[[Sequence[Any]], Engine],
     ) -> list[Any]:
         """A gradient or None for each input, from those for the outputs."""
         given = tuple([grad is not None for grad in grads])
         if (given, needed) not in self._passes:
             self._passes[given, needed] = self._pass(list(compress(self._outputs, given)), needed)
         runner, symbols, reached = self._passes[given, needed]
-        results = iter(runner([*inputs, *compress(grads, given)], [sizes[place] for place in symbols]))
+        arrays = [*inputs, *compress(grads, given)]
+        results = iter(engine_for(arrays).run(runner, arrays, [sizes[place] for place in symbols]))
         return [next(results) if each else None for each in reached]
 
     def _pass(self, targets: Sequence[Value], needed: Sequence[bool]) -> _Pass:

@@ -18,6 +18,7 @@ from opwright.core.dtypes import as_dtype
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.loops import Loop
+from opwright.loops.layout import Line
 from opwright.ops.layout.reshape import reshape
 
 Launch = Callable[..., Sequence[Any]]
@@ -35,9 +36,11 @@ class Device:
     reshape: Callable[[Any, tuple[int, ...]], Any]
     broadcast: Callable[[Any, tuple[int, ...]], Any]
     streams: bool
-    """Whether its loops can compute an input as they load it."""
+    """Whether its loops can compute an input as they load it, and so take `sliced` views too."""
     joins_rows: bool = False
     """Whether it has a kernel for `RowWise` loops."""
+    joins_maps: bool = False
+    """Whether maps with no reduction among them share one too. That suits only inputs in C order."""
     keeps_order: bool = False
     """Whether a result that no kernel reads may lie in memory as its inputs do."""
     is_card: bool = False
@@ -83,6 +86,10 @@ def _layout(array: Any) -> Meta | None:
     return array.meta if type(array) is StandIn else Meta.of(array)
 
 
+def is_in_c_order(array: Any) -> bool:
+    return bool((meta := _layout(array)) and meta.is_dense)
+
+
 def _reshaped(array: Any, shape: tuple[int, ...]) -> Any:
     meta = _layout(array)
     return made(Meta(shape, meta.dtype) if meta and meta.is_dense else None, np.ndarray.reshape, array, shape)
@@ -90,7 +97,23 @@ def _reshaped(array: Any, shape: tuple[int, ...]) -> Any:
 
 def _broadcast(array: Any, shape: tuple[int, ...]) -> Any:
     meta = _layout(array)
-    return made(meta and meta.broadcast_to(shape), np.broadcast_to, array, shape)
+    view = meta and meta.broadcast_to(shape)
+    if meta and view and meta.is_dense and meta.dtype.isbuiltin == 1:  # NumPy's function takes ten times as long.
+        return made(view, np.ndarray, shape, meta.dtype, array, 0, view.strides)
+    return made(view, np.broadcast_to, array, shape)
+
+
+def sliced(lines: Sequence[Line], array: Any, shape: tuple[int, ...]) -> Any:
+    """A view of a NumPy array, in which each axis follows its line."""
+    if meta := _layout(array):
+        meta = Meta(shape, meta.dtype, [stride * line.step for stride, line in zip(meta.strides, lines, strict=True)])
+    return made(
+        meta, _sliced, array, tuple((size, start, step) for size, (_, start, step) in zip(shape, lines, strict=True))
+    )
+
+
+def _sliced(array: Array, axes: Sequence[tuple[int, int, int]]) -> Array:
+    return array[tuple([slice(at, end if (end := at + size * step) >= 0 else None, step) for size, at, step in axes])]
 
 
 def _copied(copy: Callable[[Array], Array], array: Any) -> Any:

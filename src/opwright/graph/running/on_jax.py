@@ -1,7 +1,7 @@
 """Graphs on JAX arrays. The nodes of one kernel are one primitive, whose backward pass is a fused graph too."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -12,6 +12,7 @@ from opwright.arrays.jax.fused import Group, Mask
 from opwright.arrays.jax.primitive import concrete
 from opwright.graph.building.node import Node
 from opwright.graph.building.value import Value
+from opwright.graph.running import engines
 from opwright.graph.running.backward import Backward
 from opwright.graph.running.engines import Engine, KernelByKernel, Run
 from opwright.graph.running.kernel import Kernel
@@ -49,7 +50,9 @@ class _OnJax(KernelByKernel):
             [each.spec for each in kernel.writes],
             calls=calls,
             reached=reached,
-            pull_back=lambda arrays, grads, varied: backward()(arrays, (), grads, varied),
+            pull_back=lambda arrays, grads, varied: backward()(
+                arrays, (), grads, varied, partial(engines.engine_for, backend="cpu")
+            ),
         )
         # Without 64 bits, each call narrows its own results.
         dtypes = {each.dtype.numpy for node in kernel.nodes for each in (*node.inputs, *node.outputs)}

@@ -18,7 +18,7 @@ from opwright.core.parameters import Array
 from opwright.graph.building.node import without_repeats
 from opwright.graph.building.value import Value
 from opwright.graph.running.backward import Backward
-from opwright.graph.running.devices import Device, host
+from opwright.graph.running.devices import Device, host, is_in_c_order
 from opwright.graph.running.engines import Engine, NodeByNode, Run
 from opwright.graph.running.program import Program
 from opwright.graph.running.runner import Runner
@@ -69,12 +69,21 @@ def card(device: Any) -> Device:
 
 
 _CPU = replace(host("cpu"), prepare=kernels.on_its_threads()(host("cpu").prepare))
+_CPU_IN_C_ORDER = replace(_CPU, joins_maps=True)
 
 
 def on_cpu(inputs: Sequence[Value], outputs: Sequence[Value], fuse: bool) -> Run:
     """For tensors with the layouts of those that it is first given, or for their stand-ins."""
-    program = Program(_CPU, inputs, outputs, fuse=fuse, fresh=True)
-    return lambda tensors: [*map(kernels.as_tensor, program([*map(kernels.as_array, tensors)]))]
+    programs: list[Program] = []
+
+    def run(tensors: Sequence[Any]) -> list[Any]:
+        arrays = [*map(kernels.as_array, tensors)]
+        if not programs:
+            device = _CPU_IN_C_ORDER if all(map(is_in_c_order, arrays)) else _CPU
+            programs.append(Program(device, inputs, outputs, fuse=fuse, fresh=True))
+        return [*map(kernels.as_tensor, programs[0](arrays))]
+
+    return run
 
 
 class _Direct(Engine):
@@ -86,7 +95,7 @@ class _Direct(Engine):
         if self.on_card:
             tensors = [x if kernels.takes_cuda_path(x) else kernels.moved_scalar(x, self.device) for x in tensors]
         if self.recording and any(each.requires_grad for each in tensors):
-            return list(_Recorded.apply(self, runner, sizes, *tensors))
+            return list(_record(self, runner, sizes, *tensors))
         return runner.run_on(self, tensors, sizes)
 
     def runs_directly(self, arrays: Sequence[Any]) -> bool:
@@ -127,5 +136,9 @@ class _Recorded(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *grads: Any) -> tuple[Any, ...]:
         dense = [grad if grad is None else grad.to_dense() for grad in grads]
-        found = context.backward_pass(context.saved_tensors, context.sizes, dense, context.needs_input_grad[3:])
-        return None, None, None, *found
+        needed = context.needs_input_grad[3:]
+        return None, None, None, *context.backward_pass(context.saved_tensors, context.sizes, dense, needed, engine_for)
+
+
+# `Function.apply` adds only what `torch.func` needs, under which each node is a call of its own.
+_record = super(torch.autograd.Function, _Recorded).apply

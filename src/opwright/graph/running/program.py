@@ -1,6 +1,7 @@
 """A schedule's kernels, run in turn on one backend, or rehearsed on stand-ins."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from opwright.backends.cpu.runtime.rehearsal import StandIn, asking, made
@@ -9,7 +10,7 @@ from opwright.core.errors import OpError
 from opwright.core.symbols import fixed, varies
 from opwright.graph.building.composites import without_composites
 from opwright.graph.building.value import Value
-from opwright.graph.running.devices import Device, Launch, launcher
+from opwright.graph.running.devices import Device, Launch, launcher, sliced
 from opwright.graph.running.kernel import Kernel
 from opwright.graph.running.schedule import schedule
 from opwright.graph.running.subroutines import as_subroutine
@@ -27,7 +28,9 @@ class Program:
         """With `fresh`, outputs are dense and share memory with nothing else."""
         self.device, outputs = device, without_composites(outputs)
         streams, joins_rows = fuse and device.streams, fuse and device.joins_rows
-        self.kernels = schedule(outputs, inlines=fuse, streams=streams, joins_rows=joins_rows)
+        self.kernels = schedule(
+            outputs, inlines=fuse, streams=streams, joins_rows=joins_rows, joins_maps=device.joins_maps
+        )
         self.is_long = sum(kernel.loop is not None for kernel in self.kernels) > _MOST_KERNELS_IN_A_SCRIPT
         used = [*(each for kernel in self.kernels for each in (*kernel.reads, *kernel.writes)), *outputs]
         slots = {value: place for place, value in enumerate(dict.fromkeys([*inputs, *used]))}
@@ -71,8 +74,8 @@ class Program:
         kernel, device = self.kernels[number], self.device
         keeps_order = device.keeps_order and self.read.isdisjoint(kernel.writes)
         if kernel.loop is None:
-            (source,), (result,) = kernel.reads, kernel.writes
-            launch = _viewer(device.reshape if result.size == source.size else device.broadcast, result.sizes)
+            view = partial(sliced, kernel.lines) if kernel.lines else device.broadcast
+            launch = _viewer(device.reshape if kernel.is_reshape else view, kernel.writes[0].sizes)
         elif asking() and self._needs_own_script(kernel, inputs):
             launch = as_subroutine(device, kernel, keeps_order)
         else:
@@ -112,7 +115,7 @@ def _owned(kernels: Sequence[Kernel], outputs: Sequence[Value]) -> list[bool]:
     for kernel in kernels:
         if kernel.loop is not None:
             memory |= {each: each for each in kernel.writes}
-        elif kernel.reads[0] in memory and kernel.reads[0].size == kernel.writes[0].size:
+        elif kernel.reads[0] in memory and kernel.is_reshape:
             memory[kernel.writes[0]] = memory[kernel.reads[0]]
     first = {memory[each]: place for place, each in reversed(list(enumerate(outputs))) if each in memory}
     return [each in memory and first[memory[each]] == place for place, each in enumerate(outputs)]

@@ -1,12 +1,14 @@
 """Joining the kernels that work on the same rows into one, which reads each row from memory once.
 
-A reduction along adjacent axes starts a group. The kernels around it join if their loops can be stages of its
-`RowWise`, and if that leaves an order in which all can run.
+A reduction along adjacent axes starts a group, or else a costly map. The kernels around it join if their loops can
+be stages of its `RowWise`, and if that leaves an order in which all can run.
 """
 
+import math
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from opwright.core.spec import Spec
@@ -40,6 +42,11 @@ _MOST_REPEATED_OPERATIONS = 3
 _LONGEST_SOFTMAX = (16 << 10) - 1
 # Strided rows are read many side by side, which must fill a vector and fit a cache.
 _FEWEST_STRIDED, _LONGEST_STRIDED = 32, 512
+# Maps alone repay a row-wise kernel, which takes longer to compile, only on so many elements in rows this long.
+_FEWEST_MAPPED, _SHORTEST_MAPPED = 1 << 14, 64
+
+_Start = Callable[[Kernel], Around | None]
+"""Gives the rows of the group that a kernel would start."""
 
 
 class _Read(NamedTuple):
@@ -119,6 +126,19 @@ def _rows_folded_by(kernel: Kernel, strided: bool) -> Around | None:
     return around if (inner >= _FEWEST_STRIDED and length <= _LONGEST_STRIDED if strided else inner == 1) else None
 
 
+def _rows_mapped_by(kernel: Kernel) -> Around | None:
+    """Only a costly map has enough to share with its neighbours."""
+    loop = kernel.loop
+    if not isinstance(loop, Map) or not is_stage(loop) or all(node.kind != "function" for node in loop.value.walk()):
+        return None
+    *leading, length = loop.shape
+    return (
+        (math.prod(leading), length, 1)
+        if loop.size >= _FEWEST_MAPPED and _SHORTEST_MAPPED <= length <= loop.size // 16
+        else None
+    )
+
+
 def _is_cheap(loop: Loop | None) -> bool:
     if not isinstance(loop, Map) or not is_stage(loop):
         return False
@@ -126,15 +146,11 @@ def _is_cheap(loop: Loop | None) -> bool:
     return len(kinds) <= _MOST_REPEATED_OPERATIONS and {"function", "divide", "sqrt"}.isdisjoint(kinds)
 
 
-def _is_reshape(kernel: Kernel) -> bool:
-    return kernel.loop is None and kernel.reads[0].size == kernel.writes[0].size
-
-
 class _Memory:
     """Who writes and reads each value's memory, which its reshapes share."""
 
     def __init__(self, kernels: Sequence[Kernel], outputs: Collection[Value]) -> None:
-        self.reshapes = {kernel.writes[0]: kernel for kernel in kernels if _is_reshape(kernel)}
+        self.reshapes = {kernel.writes[0]: kernel for kernel in kernels if kernel.is_reshape}
         self._owners: dict[Value, Value] = {}
         for value, kernel in self.reshapes.items():
             self._owners[value] = self.owner(kernel.reads[0])
@@ -178,7 +194,8 @@ class _Group:
         """Take the kernel in, if it fits."""
         reads = [self._memory.owner(value) for value in kernel.reads]
         shares = any(value in self.written or self.reads_whole(value) for value in reads)
-        if not (shares or kernel.writes[0] in self._reads or _rows_folded_by(kernel, self.around[2] != 1)):
+        is_near = shares or not self.parts or kernel.writes[0] in self._reads
+        if not (is_near or _rows_folded_by(kernel, self.around[2] != 1)):
             return False
         if self._nodes + len(kernel.nodes) > _MOST_NODES or (part := self._as_part(kernel)) is None:
             return False
@@ -199,7 +216,8 @@ class _Group:
 
     def _as_part(self, kernel: Kernel) -> _Part | None:
         loop: Loop | None = kernel.loop
-        if loop is None and self._memory.owner(source := kernel.reads[0]) in self.written:  # A broadcast.
+        is_broadcast = loop is None and not kernel.lines
+        if is_broadcast and self._memory.owner(source := kernel.reads[0]) in self.written:
             loop = Map(element(source.spec), kernel.writes[0].spec)
         return None if loop is None else _part(loop, iter(kernel.reads), self.around)
 
@@ -277,14 +295,14 @@ class _Writer:
 
 
 class _Joiner:
-    def __init__(self, memory: _Memory, strided: bool) -> None:
-        self._memory, self._strided, self._pending = memory, strided, deque(memory.kernels)
+    def __init__(self, memory: _Memory, start: _Start) -> None:
+        self._memory, self._start, self._pending = memory, start, deque(memory.kernels)
         self.order: dict[Kernel, None] = {}
         self._grouped: set[Kernel] = set()
         """Those that are in the order as members of a group."""
         while self._pending:
             kernel = self._pending.popleft()
-            if (around := _rows_folded_by(kernel, strided)) and self._take(group := _Group(around, memory), kernel):
+            if (around := start(kernel)) and self._take(group := _Group(around, memory), kernel):
                 self._grow(group)
                 repeated = [each for each in group.repeatable() if each in self.order]
                 for each in repeated:
@@ -304,9 +322,7 @@ class _Joiner:
                 passed_over = 0
                 continue
             passed_over += 1
-            if any(value in late or value in group.written for value in reads) or _rows_folded_by(
-                kernel, self._strided
-            ):
+            if any(value in late or value in group.written for value in reads) or self._start(kernel):
                 after.append(kernel)
                 late.update(kernel.writes)
             else:
@@ -330,10 +346,11 @@ class _Joiner:
         return any(reader in self.order or reader in self._grouped for reader in readers)
 
 
-def joined_by_rows(kernels: list[Kernel], outputs: Sequence[Value]) -> list[Kernel]:
+def joined_by_rows(kernels: list[Kernel], outputs: Sequence[Value], *, of_maps: bool) -> list[Kernel]:
     """Contiguous rows go first, since a sum across them is also one along strided rows."""
-    for strided in False, True:
-        if any(_rows_folded_by(kernel, strided) for kernel in kernels):
+    starts: list[_Start] = [partial(_rows_folded_by, strided=strided) for strided in (False, True)]
+    for start in starts + [_rows_mapped_by] * of_maps:
+        if any(map(start, kernels)):
             memory = _Memory(kernels, outputs)
-            kernels = memory.with_reshapes(list(_Joiner(memory, strided).order), outputs)
+            kernels = memory.with_reshapes(list(_Joiner(memory, start).order), outputs)
     return kernels

@@ -11,8 +11,9 @@ from opwright.graph.building.value import Value
 from opwright.graph.running.fusion import Edge, Fusion, Lowered, Way, lowered
 from opwright.graph.running.kernel import Kernel
 from opwright.graph.running.rows import joined_by_rows
-from opwright.loops import Loop, Map
+from opwright.loops import Loop, Map, Reduce
 from opwright.loops.fused import Fused
+from opwright.loops.layout import Box, Copy, Line, Split
 from opwright.scalar import element, substitute
 
 
@@ -25,11 +26,14 @@ class _Built(NamedTuple):
     nodes: frozenset[Node]
 
 
-def schedule(outputs: Sequence[Value], *, inlines: bool, streams: bool, joins_rows: bool) -> list[Kernel]:
+def schedule(
+    outputs: Sequence[Value], *, inlines: bool, streams: bool, joins_rows: bool, joins_maps: bool = False
+) -> list[Kernel]:
+    """With `joins_maps`, maps of the same operands may share a kernel, whose results are then in C order."""
     nodes = _needed(outputs)
     ways = Fusion(nodes, set(outputs), streams=streams).ways if inlines else {}
-    kernels = _Scheduler(nodes, ways, set(outputs)).kernels
-    return joined_by_rows(kernels, outputs) if joins_rows else kernels
+    kernels = _Scheduler(nodes, ways, set(outputs), _sliced_in_place(nodes, outputs) if streams else {}).kernels
+    return joined_by_rows(kernels, outputs, of_maps=joins_maps) if joins_rows else kernels
 
 
 def _needed(outputs: Sequence[Value]) -> list[Lowered]:
@@ -44,8 +48,37 @@ def _needed(outputs: Sequence[Value]) -> list[Lowered]:
     return sorted(found.values(), key=lambda each: each.node.number)
 
 
+def _sliced_in_place(nodes: Sequence[Lowered], outputs: Sequence[Value]) -> dict[Node, list[Kernel]]:
+    """The views that stand for slices, flips and splits which only maps and reductions read."""
+    copied = {*outputs, *(x for each in nodes if not isinstance(each.loop, Map | Reduce) for x in each.operands)}
+    read, views = {x for each in nodes for x in each.operands}, {}
+    for each in nodes:
+        loop, results = each.loop, each.node.outputs
+        if not isinstance(loop, Copy | Split) or each.is_view or not copied.isdisjoint(results):
+            continue
+        boxes = loop.as_copy().boxes
+        if len(each.operands) == 1 and len(boxes) == len(results) and all(_is_slice(x, each) for x in boxes):
+            pairs = ((results[box.target], [track.source for track in box.tracks]) for box in boxes)
+            views[each.node] = [Kernel(None, each.operands, [each.node], [y], lines) for y, lines in pairs if y in read]
+    return views
+
+
+def _is_slice(box: Box, own: Lowered) -> bool:
+    """Whether it fills a result, and keeps each axis in its place."""
+    (source,), result = own.operands, own.node.outputs[box.target]
+    if box.source is None or not 0 < len(box.tracks) == source.ndim == result.ndim:
+        return False
+    is_straight = all(
+        x.source.axis == axis and x.source.step and x.target == Line(axis) for axis, x in enumerate(box.tracks)
+    )
+    keeps_shapes = own.loop.inputs[0].sizes == source.sizes and tuple(x.size for x in box.tracks) == result.sizes
+    return is_straight and keeps_shapes and result.size > 0
+
+
 class _Scheduler:
-    def __init__(self, nodes: Sequence[Lowered], ways: dict[Edge, Way], outputs: set[Value]) -> None:
+    def __init__(
+        self, nodes: Sequence[Lowered], ways: dict[Edge, Way], outputs: set[Value], views: dict[Node, list[Kernel]]
+    ) -> None:
         self.kernels: list[Kernel] = []
         self._ways = ways
         self._built: dict[Node, _Built] = {}
@@ -53,6 +86,9 @@ class _Scheduler:
         self._tensors: dict[Value, list[Spec]] = defaultdict(list)
         unstored = {reader.operands[place].node for reader, place in ways}
         for each in nodes:
+            if each.node in views:
+                self.kernels += views[each.node]
+                continue
             if each.is_view and each.operands[0].node not in self._built:
                 (result,), (operand,) = each.node.outputs, each.operands
                 # A broadcast is better inlined, and must be made dense for the caller.

@@ -33,7 +33,10 @@ def multiply_absorbing(x1: ArrayLike, x2: ArrayLike, *, out: Array | None = None
 
 
 def divisor_gradient(grad: Any, x2: Any, y: Any) -> Any:
-    return times(grad, ow.negative(ow.divide_absorbing(y, x2)))
+    """A divisor that was broadcast divides the sum, not each term."""
+    if tuple(x2.shape) == tuple(y.shape):
+        return times(grad, ow.negative(ow.divide_absorbing(y, x2)))
+    return ow.negative(ow.divide_absorbing(ow.sum_to(times(grad, y), shape=tuple(x2.shape)), x2))
 
 
 @elementwise(

@@ -45,8 +45,10 @@ def _times_logistic(x: Array, gate: Array) -> Array:
 
 def _gated_slope(gate: Any, lever: Any) -> Any:
     """Of x * sigmoid(gate), where `lever` is x times the gate's own slope."""
-    share = ow.sigmoid(gate)
-    return ow.add(share, times(lever, times(share, ow.sigmoid(ow.negative(gate)))))
+    is_low = ow.less(gate, 0)
+    lesser = ow.sigmoid(ow.where(is_low, gate, ow.negative(gate)))  # Of the gate's two shares, it alone could cancel.
+    greater = ow.subtract(1, lesser)
+    return ow.add(ow.where(is_low, lesser, greater), lever * (lesser * greater))
 
 
 @real_function(
@@ -68,8 +70,8 @@ def softplus(x: ArrayLike, *, out: Array | None = None) -> Array:
 
 
 def _silu_gradient(grad: Any, x: Any) -> Any:
-    x = ow.clip(x, -800, 800)  # Past this the slope is 0 or 1, and an infinity would make it NaN.
-    return times(grad, _gated_slope(x, x))
+    # Past 800 the slope is 0 or 1, and an infinity would make it NaN.
+    return times(grad, _gated_slope(x, ow.clip(x, -800, 800)))
 
 
 @real_function(lambda x: exponential.gated(x, x), lambda x: _times_logistic(x, x), _silu_gradient, ulps=4)

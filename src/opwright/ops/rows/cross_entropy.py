@@ -12,7 +12,7 @@ from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.registry import ow
 from opwright.core.spec import Shape, Spec
 from opwright.core.transforms import Widened
-from opwright.ops.gradients import Zeros, counting, times
+from opwright.ops.gradients import Zeros, counting, counting_dtype, over, times
 from opwright.ops.indexing.shared import draw_below
 from opwright.ops.reductions.shared import summing_error
 
@@ -55,12 +55,15 @@ def _losses(logits: Any, labels: Any) -> Any:
     return (peak - chosen + ow.log1p(below + (peaks - 1))).reshape(labels.sizes)
 
 
-def _gradient(grad: Any, logits: Any, labels: Any, loss: Any, ignore_index: int | None, zeros: Zeros) -> Any:
-    """At the label, softmax - 1 would cancel."""
+def _gradient(grad: Any, logits: Any, labels: Any, ignore_index: int | None, zeros: Zeros) -> Any:
+    """At the label, softmax - 1 would cancel. It is minus the other classes' share."""
     counted = grad if ignore_index is None else ow.where(ow.equal(labels, ignore_index), 0, grad)
-    counted, labels, loss = (each.reshape((*labels.shape, 1)) for each in (counted, labels, loss))
-    is_label = ow.equal(counting(logits.shape[-1], zeros), labels)
-    return times(counted, ow.where(is_label, ow.expm1(ow.negative(loss)), ow.softmax(logits)))
+    counted, labels = (each.reshape((*labels.shape, 1)) for each in (counted, labels))
+    classes = logits.shape[-1]
+    is_label = ow.equal(counting(classes, zeros), ow.astype(labels, dtype=counting_dtype(classes)))
+    powers = ow.exp(ow.subtract(logits, ow.max(logits, axis=-1, keepdims=True)))
+    total, others = (ow.sum(each, axis=-1, keepdims=True) for each in (powers, ow.where(is_label, 0, powers)))
+    return times(over(counted, total), ow.where(is_label, ow.negative(others), powers))
 
 
 @composite(

@@ -37,11 +37,6 @@ def _row_mean(x: Any) -> Any:
     return ow.mean(x, axis=-1, keepdims=True)
 
 
-def _unit_rms(x: Any, factor: Any, eps: float) -> Any:
-    """x, which has been multiplied by `factor` already, over its root mean square."""
-    return x * ow.rsqrt(_row_mean(ow.square(x)) + eps * factor * factor)
-
-
 def _into_range(peak: Any, eps: float) -> Any:
     """A factor that keeps the squares of numbers up to `peak`, and the cube in a gradient, well within range.
 
@@ -56,18 +51,25 @@ def _over_rms(x: Any, eps: float) -> Any:
     if not x.sizes[-1]:
         return x
     factor = _into_range(ow.max(abs(x), axis=-1, keepdims=True), eps)
-    return _unit_rms(x * factor, factor, eps)
+    scaled = x * factor
+    return scaled * ow.rsqrt(_row_mean(ow.square(scaled)) + eps * factor * factor)
 
 
 def _standardized(x: Any, eps: float) -> Any:
+    """In three passes along a row, and so is its gradient."""
     if not x.sizes[-1]:
         return x
-    low, high = (extreme(x, axis=-1, keepdims=True) for extreme in (ow.min, ow.max))
-    # The mean of numbers far from 0 is rounded by more than they may differ. Their offsets from the nearest are exact.
-    origin = x.graph.stop_gradient(ow.minimum(ow.maximum(low, 0), high))
-    factor = _into_range(ow.maximum(high - origin, origin - low), eps)
-    offsets = (x - origin) * factor
-    return _unit_rms(offsets - _row_mean(offsets), factor, eps)
+    # The mean of numbers far from 0 is rounded by more than they may differ, and that of their distances is not.
+    fixed = x.graph.stop_gradient(x)
+    first = x.graph.stop_gradient(x[..., :1]) * 0.5
+    distances = fixed * 0.5 - first  # Whole ones could overflow.
+    factor = _into_range(ow.max(abs(distances), axis=-1, keepdims=True), eps)
+    half = 1 - (factor < 1).astype(x.dtype) * 0.5
+    offsets = (x * half - (first + _row_mean(distances)) * (2 * half)) * factor
+    # No element is much nearer to the true mean than that one is, so what is left of it cancels about one bit.
+    rest, unit = _row_mean(offsets), factor * half
+    scale = ow.rsqrt(_row_mean(ow.square(offsets)) - rest * rest + eps * unit * unit)
+    return offsets * scale - rest * scale
 
 
 def _affine(x: Any, weight: Any, bias: Any = None) -> Any:

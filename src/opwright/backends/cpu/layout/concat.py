@@ -58,6 +58,8 @@ class StackSizes(NamedTuple):
 def prepare_parts(loop: Concat | Split, inputs: Sequence[Meta], out: Meta | None) -> Step:
     if not loop.whole.nbytes:
         return lambda *arrays: None
+    if any(map(is_computed, inputs)):
+        return prepare_stack(loop.as_stack(), inputs, out)
     rows, _, inner = loop.whole.around(loop.axis)
     pieces = [part.sizes[loop.axis] * (inner * loop.whole.dtype.size) for part in loop.parts]
     if rows >= _FEWEST_ROWS and len(pieces) > 1 and is_lane(greater(*pieces)) and lesser(*pieces) == greater(*pieces):
