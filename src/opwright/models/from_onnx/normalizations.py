@@ -18,6 +18,10 @@ def _widest(*inputs: Value) -> DType:
     return max((each.dtype.compute for each in inputs), key=lambda dtype: dtype.size)
 
 
+def _from(axis: int, x: Value) -> tuple[int, ...]:
+    return tuple(range(axis_of(axis, x.ndim), x.ndim))
+
+
 def _batch_norm(
     x: Value,
     scale: Value,
@@ -38,13 +42,15 @@ def _batch_norm(
     scale, bias, centre, spread = (along(cast(v, wide.dtype), axis, x.ndim) for v in (scale, bias, mean, variance))
     if not training_mode:
         return [cast((wide - centre) * (scale * ow.rsqrt(spread + epsilon)) + bias, x.dtype)]
-    batch = norms.standardized(wide, maths.other_axes(x, axis), epsilon)
-    running = [old * momentum + new * (1 - momentum) for old, new in ((centre, batch.mean), (spread, batch.variance))]
-    return [cast(batch.values * scale + bias, x.dtype), *(cast(reshaped(each, [None]), mean.dtype) for each in running)]
+    axes = tuple(maths.other_axes(x, axis))
+    moments = (moment(wide, axis=axes, keepdims=True) for moment in (ow.mean, ow.var))
+    running = [old * momentum + new * (1 - momentum) for old, new in zip((centre, spread), moments, strict=True)]
+    y = norms.by_rows(ow.layer_norm, wide, axes, epsilon) * scale + bias
+    return [cast(y, x.dtype), *(cast(reshaped(each, [None]), mean.dtype) for each in running)]
 
 
 def _instance_norm(x: Value, scale: Value, bias: Value, /, *, epsilon: float) -> Value:
-    return norms.by_rows(ow.layer_norm, x, 2, epsilon) * along(scale, 1, x.ndim) + along(bias, 1, x.ndim)
+    return norms.by_rows(ow.layer_norm, x, range(2, x.ndim), epsilon) * along(scale, 1, x.ndim) + along(bias, 1, x.ndim)
 
 
 def _group_norm(x: Value, scale: Value, bias: Value, /, *, num_groups: int, epsilon: float, stash_type: int) -> Value:
@@ -60,24 +66,24 @@ def _group_norm(x: Value, scale: Value, bias: Value, /, *, num_groups: int, epsi
 def _layer_norm(
     x: Value, scale: Value, bias: Value | None = None, /, *, axis: int, epsilon: float, stash_type: int
 ) -> list[Value]:
-    wide, first = cast(x, x.dtype.compute), axis_of(axis, x.ndim)
-    y = norms.by_rows(ow.layer_norm, wide, first, epsilon) * scale
-    layer = norms.standardized(wide, range(first, x.ndim), epsilon)
-    stashed = [cast(each, our_dtype(stash_type)) for each in (layer.mean, layer.inverse_deviation)]
+    wide, axes = cast(x, x.dtype.compute), _from(axis, x)
+    y = norms.by_rows(ow.layer_norm, wide, axes, epsilon) * scale
+    mean, deviation = (moment(wide, axis=axes, keepdims=True) for moment in (ow.mean, ow.std))
+    stashed = [cast(each, our_dtype(stash_type)) for each in (mean, 1 / norms.padded_deviation(deviation, epsilon))]
     return [cast(y if bias is None else y + bias, x.dtype), *stashed]
 
 
 def _rms_norm(x: Value, scale: Value, /, *, axis: int, epsilon: float, stash_type: int) -> Value:
-    y = norms.by_rows(ow.rms_norm, cast(x, _widest(x, scale)), axis_of(axis, x.ndim), epsilon)
+    y = norms.by_rows(ow.rms_norm, cast(x, _widest(x, scale)), _from(axis, x), epsilon)
     return cast(y * scale, scale.dtype)
 
 
 def _mean_variance_norm(x: Value, /, *, axes: Sequence[int], epsilon: float = 1e-9) -> Value:
     """Here epsilon is added after the root."""
-    over = tuple(axes) or None
-    deviations, unit, _ = norms.centred(x, over, epsilon**2)
-    spread = norms.root(maths.mean(ow.square(deviations), over, True), 2)
-    return cast(deviations / (spread + epsilon / unit), x.dtype)
+    over = tuple(axes or range(x.ndim))
+    deviation = ow.std(x, axis=over, keepdims=True)
+    ratio = norms.padded_deviation(deviation, epsilon**2) / (deviation + epsilon)
+    return norms.by_rows(ow.layer_norm, x, over, epsilon**2) * ratio
 
 
 def _lp_norm(x: Value, /, *, axis: int, p: Literal[1, 2]) -> Value:

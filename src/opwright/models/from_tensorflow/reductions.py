@@ -11,7 +11,7 @@ from opwright.models.compose.checks import checked
 from opwright.models.compose.einsum import einsum
 from opwright.models.compose.indexing import one_hot
 from opwright.models.compose.maths import Reduction
-from opwright.models.compose.shapes import along, cast, constant, length, numbers, ow, reshaped, rounding_once, scalar
+from opwright.models.compose.shapes import along, cast, constant, length, numbers, ow, rounding_once, scalar
 from opwright.models.translation import Table, Translation
 
 
@@ -80,11 +80,10 @@ def _batch_norm(
     """The result and the running moments, and then what only TensorFlow's own gradient reads."""
     wide, axis, running = cast(x, scale.dtype), data_format.index("C"), [mean, variance]
     if is_training:
-        axes = maths.other_axes(x, axis)
-        batch = norms.standardized(wide, axes, epsilon)
-        y = batch.values * along(scale, axis, x.ndim)
-        mean, variance = (reshaped(each, [None]) for each in (batch.mean, batch.variance))
-        count, share = maths.count_along(x, tuple(axes)), exponential_avg_factor
+        axes = tuple(maths.other_axes(x, axis))
+        y = norms.by_rows(ow.layer_norm, wide, axes, epsilon) * along(scale, axis, x.ndim)
+        mean, variance = ow.mean(wide, axis=axes), ow.var(wide, axis=axes)
+        count, share = maths.count_along(x, axes), exponential_avg_factor
         pairs = zip(running, [mean, variance * (count / max(count - 1, 1))], strict=True)
         running = [new if share == 1 else old * (1 - share) + new * share for old, new in pairs]
     else:
