@@ -2,6 +2,7 @@
 
 import builtins
 import functools
+import textwrap
 from collections.abc import Callable, Iterable
 from inspect import Parameter
 from types import CodeType, FunctionType
@@ -23,6 +24,13 @@ Handler = Callable[[Operator, dict[str, Any], Callable[[Replay], None]], Any]
 
 # Parameters between the inputs and the keywords, which catch what is given by position. `*args` would slow each call.
 _SPARE = ("_spare0", "_spare1", "_spare2", "_spare3")
+_UNLESS_REFUSED = """
+    except _OpError:
+        raise
+    except BaseException:
+        _interrupted(out)
+        raise
+"""
 
 
 def build_function(
@@ -31,6 +39,7 @@ def build_function(
     state: Callable[[], object] | None = None,
     twin: Callable[..., Any] | None = None,
     operators: Operators | None = None,
+    interrupted: Callable[[Any], None] | None = None,
 ) -> Callable[..., Any]:
     """A function with the operator's signature, which first tries the replay that its handler has given it.
 
@@ -38,6 +47,7 @@ def build_function(
     Without `state` it replays calls on NumPy arrays. With it, it replays any call for which that gives something other
     than None, which is then one more argument. Calls with a `Groups` go to `twin`, by default with the same handler.
     With `operators` it is a function for users, and has the operator's front.
+    `interrupted` gets the `out` of a call that was neither finished nor refused.
     """
     required = [attribute for attribute in declared.attributes.values() if attribute.required]
 
@@ -84,8 +94,7 @@ def build_function(
         quickly = " and ".join([*(f"{name} is None" for name in front.options), f"({quickly})"])
         takes = f"_takes({', '.join(parameter_names(front.takes)[0])})"
         groups = f"\n    if {takes}:\n        return _by_front({_as_dict(parameters)}){groups}"
-    source = f"""
-def function({", ".join([*declared.inputs, *_SPARE, *all_keywords])}):
+    body = f"""
     if {_SPARE[0]} is not _absent:
         raise _by_position({", ".join(_SPARE)})
     if (_tries := {quickly}) and (_result := _replay({given}, {attributes}{now})) is not None:
@@ -96,12 +105,17 @@ def function({", ".join([*declared.inputs, *_SPARE, *all_keywords])}):
         return _shortcut({", ".join([*declared.inputs, *(f"{name}={name}" for name in keywords)])})
     return _handle({by_name})
 """
+    if interrupted and declared.takes_out:
+        body = f"\n    try:{textwrap.indent(body, '    ')}{_UNLESS_REFUSED}"
+    source = f"""def function({", ".join([*declared.inputs, *_SPARE, *all_keywords])}):{body}"""
     scope: dict[str, Any] = {
         "__builtins__": vars(builtins),
         "_handle": handle,
         "_absent": Parameter.empty,
         "_by_position": functools.partial(given_by_position, declared),
         "_state": state,
+        "_interrupted": interrupted,
+        "_OpError": OpError,
         "_shortcuts": {},
         "_replay": lambda *_: None,
         "_as_plain": functools.partial(_as_plain, declared),
@@ -111,8 +125,8 @@ def function({", ".join([*declared.inputs, *_SPARE, *all_keywords])}):
         "_refuse_form": functools.partial(refuse_form, declared.name),
     }
     if sortable_inputs(declared):
-        twin = twin or build_function(twin_of(declared), handler, state)
-        scope |= {"_twin": twin, "_SortedIds": SortedIds, "_OpError": OpError, "_name": declared.name}
+        twin = twin or build_function(twin_of(declared), handler, state, interrupted=interrupted)
+        scope |= {"_twin": twin, "_SortedIds": SortedIds, "_name": declared.name}
         scope["_has_columns"] = lambda arguments: state is None and has_columns(arguments, declared.inputs)
     # Each function has a copy of the code, since CPython and `torch.compile` both keep what they learn there.
     name = declared.name

@@ -80,6 +80,28 @@ class TestInPlace:
         with pytest.raises(RuntimeError, match="modified by an inplace operation"):
             loss.backward()
 
+    def test_a_refused_call_is_no_write(self):
+        x = torch.ones(3)
+        for _ in range(3):
+            ow.index_add(x, INDICES, torch.ones(3), out=x)
+            version = x._version
+            with pytest.raises(ow.IndexRangeError):
+                ow.index_add(x, INDICES + 3, torch.ones(3), out=x)
+            assert x._version == version
+
+    def test_an_interrupted_call_is_a_write(self, monkeypatch):
+        def interrupt(*_, **__):
+            raise KeyboardInterrupt
+
+        x, out = torch.ones(300, 300), torch.ones(300, 300)
+        for _ in range(3):
+            ow.matmul(x, x, out=out)
+        version = out._version
+        monkeypatch.setattr(torch, "matmul", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            ow.matmul(x, x, out=out)
+        assert out._version > version
+
     @pytest.mark.parametrize("view", [False, True])
     @pytest.mark.parametrize("compiled", [False, True])
     def test_gradients_flow(self, view, compiled):

@@ -14,6 +14,7 @@ from torch.autograd import profiler
 from opwright.arrays.groups import register_with_torch
 from opwright.arrays.numbers import changing_numbers
 from opwright.arrays.torch import autocast, body_gradients, plans  # noqa: F401 (it registers an entry)
+from opwright.arrays.torch.kernels import count_as_written
 from opwright.arrays.torch.routing import moved_scalars, route
 from opwright.arrays.torch.state import TYPES, mode, mode_unless_profiled
 from opwright.arrays.torch_dtypes import dtype_of, from_numpy
@@ -43,7 +44,7 @@ def call(operator: Operator, arguments: dict[str, Any], remember: object) -> Any
 def _on_tensors(operator: Operator) -> Callable[..., Any]:
     """The operator's function with replays for tensors, to which its public function hands over from now on."""
     state = _mode_outside_autocast if autocast.lowers_precision(operator) else mode_unless_profiled
-    function = build_function(operator, _cast_and_profile, state)
+    function = build_function(operator, _cast_and_profile, state, interrupted=count_as_written)
     if operator.name in FUNCTIONS and declaration(FUNCTIONS[operator.name]) is operator:
         add_shortcut(FUNCTIONS[operator.name], TYPES, function)
     return function

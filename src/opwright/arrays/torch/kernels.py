@@ -124,11 +124,17 @@ def run_on_cpu(operator: Operator, keeps_order: bool, out: Any, *given: Any) -> 
     arrays = converted((out, *given[:count]))
     with on_its_threads():
         attributes = map(concrete_dtype, given[count:])
-        plan = ndarray.planned(operator, *arrays, *attributes, keeps_order=keeps_order)
-        if out is not None:
-            in_python(_bump_version, out)  # Before, since an interrupted call may have written to it.
-        result = plan()  # A composite plans each kernel as it comes to it.
-    return as_tensor(result) if out is None else out
+        result = ndarray.planned(operator, *arrays, *attributes, keeps_order=keeps_order)()
+    if out is None:
+        return as_tensor(result)
+    in_python(_bump_version, out)
+    return out
+
+
+def count_as_written(out: Any) -> None:
+    """An interrupted call may have written part of it, and autograd must not use what it had saved."""
+    if isinstance(out, torch.Tensor):
+        _bump_version(out)
 
 
 def _wrapper(spec: Spec) -> Callable[[Array], Any]:
