@@ -11,7 +11,10 @@ import pyarrow as pa
 from opwright.core.errors import DTypeError
 from opwright.core.parameters import Array
 
-_STRINGS = {"string", "large_string", "string_view", "binary", "large_binary", "binary_view"}
+_NUMBERS = {pa.from_numpy_dtype(dtype).id: dtype for dtype in map(np.dtype, "bBhHiIlLefd")}
+_STRINGS = {
+    pa.type_for_alias(each).id for kind in ("string", "binary") for each in (kind, f"large_{kind}", f"{kind}_view")
+}
 _CHOICES = "numbers, bools, dates, durations or a categorical"
 
 
@@ -27,7 +30,7 @@ def is_categorical(column: Any) -> bool:
 
 
 def holds_strings(column: Any) -> bool:
-    return str(column.type) in _STRINGS
+    return column.type.id in _STRINGS
 
 
 def codes_of(name: str, column: Any) -> tuple[Array, int]:
@@ -44,6 +47,8 @@ def codes_of(name: str, column: Any) -> tuple[Array, int]:
 
 def values_of(name: str, column: Any) -> tuple[Array, Array | None]:
     """The elements, and which of them are not null. That is None if all are."""
+    if column.num_chunks == 1 and not column.null_count and len(column) and (kind := column.type.id) in _NUMBERS:
+        return _view(column.chunk(0), _NUMBERS[kind]), None
     return _elements(name, column.chunks, column.type)
 
 
@@ -64,15 +69,16 @@ def _elements(name: str, chunks: list[Any], kind: Any) -> tuple[Array, Array | N
         return _joined([_bits(chunk, 1) for chunk in chunks], bool), valid
     dtype = _dtype_of(name, kind)
     stored = np.dtype(np.int32) if pa.types.is_date32(kind) else dtype
-    views = [np.frombuffer(each.buffers()[1], stored, len(each), each.offset * stored.itemsize) for each in chunks]
-    return _joined(views, stored).astype(dtype, copy=False), valid
+    return _joined([_view(chunk, stored) for chunk in chunks], stored).astype(dtype, copy=False), valid
+
+
+def _view(chunk: Any, dtype: np.dtype[Any]) -> Array:
+    return np.frombuffer(chunk.buffers()[1], dtype, len(chunk), chunk.offset * dtype.itemsize)
 
 
 def _dtype_of(name: str, kind: Any) -> np.dtype[Any]:
-    if pa.types.is_integer(kind):
-        return np.dtype(str(kind))
-    if pa.types.is_floating(kind):
-        return np.dtype(f"float{kind.bit_width}")
+    if kind.id in _NUMBERS:
+        return _NUMBERS[kind.id]
     if pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
         return np.dtype(f"{'timedelta' if pa.types.is_duration(kind) else 'datetime'}64[{kind.unit}]")
     if pa.types.is_date(kind):

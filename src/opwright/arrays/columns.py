@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opwright.arrays.labels import axes_of, check_paired, has_dims
+from opwright.arrays.labels import axes_of, check_paired, has_dims, share_one_axis
 from opwright.core.errors import DTypeError, IndexRangeError
 from opwright.core.handlers import is_column, refuse_mask
 from opwright.core.operator import Operator, apply_rule
@@ -26,33 +26,36 @@ class Column(NamedTuple):
     """How many there are, if it has a list of its own."""
 
 
+Reader = Callable[[str, Any], Column]
+_READERS: dict[type, Reader] = {}
+
+
 def call(function: Callable[..., Any], operator: Operator, arguments: dict[str, Any]) -> Any:
     """The operator's function, on the arrays of the columns among its arguments."""
-    plain, labelled, codes, greatest = dict(arguments), [], {}, 0
+    plain, labelled, codes = dict(arguments), [], {}
     for name, tensor in operator.inputs.items():
         given = arguments[name]
         several = tensor.presence == "dynamic" and isinstance(given, list | tuple)
         arrays = []
-        for place, item in enumerate(given if several else (given,)):
-            label = f"{name}[{place}]" if several else name
+        for item in given if several else (given,):
+            label = f"{name}[{len(arrays)}]" if several else name
             if axes := axes_of(item):
-                labelled.append((label, axes, tensor.pairing))
-            if is_column(item):
+                labelled.append((label, axes, tensor))
+            if type(item) in _READERS or is_column(item):
                 item, is_categorical, categories = read(label, item)
-                if is_categorical and not tensor.categorical:
-                    raise not_as_values(label)
                 if is_categorical:
+                    if not tensor.categorical:
+                        raise not_as_values(label)
                     codes[label] = item
-                if name == "ids" and categories is not None and arguments.get("size", 0) is None:
-                    plain["size"] = categories
-            greatest = max(greatest, len(axes))
+                    if name == "ids" and arguments.get("size", 0) is None:
+                        plain["size"] = categories
             arrays.append(item)
         plain[name] = arrays if several else arrays[0]
-    if len(labelled) > 1:
+    if len(labelled) > 1 and not share_one_axis([axes for _, axes, _ in labelled]):
         axis = operator.attributes["axis"].normalise(arguments["axis"]) if "axis" in operator.attributes else None
-        greatest = max(greatest, *[getattr(plain[name], "ndim", 0) for name in operator.inputs])
-        known = arguments | {"axis": axis, "greatest": greatest}
-        check_paired([(label, axes, apply_rule(rule, known | {"rank": len(axes)})) for label, axes, rule in labelled])
+        ranks = [len(axes) for _, axes, _ in labelled] + [getattr(plain[name], "ndim", 0) for name in operator.inputs]
+        known = arguments | {"axis": axis, "greatest": max(ranks)}
+        check_paired((x, axes, apply_rule(own.pairing, known | {"rank": len(axes)})) for x, axes, own in labelled)
     try:
         return function(**plain)
     except IndexRangeError as error:
@@ -80,29 +83,52 @@ def values_of(name: str, column: Any) -> Any:
 
 
 def read(name: str, column: Any) -> Column:
-    kind = type(column)
+    if (reader := _READERS.get(kind := type(column))) is None:
+        reader = _READERS[kind] = _reader_for(kind)
+    return reader(name, column)
+
+
+def _reader_for(kind: type) -> Reader:
     if has_dims(kind):
-        inner = column.data
-        return read(name, inner) if is_column(inner) else Column(_without_objects(name, inner, column))
-    dtype = getattr(column, "dtype", None)
-    if isinstance(dtype, np.dtype):
-        refuse_mask(name, array := np.asanyarray(column))
-        return Column(_without_objects(name, np.asarray(array), column))
+        return _from_wrapper
     if hasattr(kind, "isna"):
-        return _from_extension(name, getattr(column, "array", column), dtype)
-    if type(dtype).__name__ == "Categorical" and hasattr(kind, "to_physical"):
-        # polars would number them afresh for Arrow, so that a slice's codes would not be those of the whole.
-        codes, valid = _arrow(name).values_of(name, _arrow(name).opened(name, column.to_physical()))
-        return Column(codes if valid is None else np.where(valid, codes.astype(np.int64), -1), True)
-    return _from_arrow(name, column, column)
+        return _from_pandas
+    if hasattr(kind, "to_physical"):
+        return _from_polars
+    return _from_arrow if hasattr(kind, "__arrow_c_stream__") or hasattr(kind, "__arrow_c_array__") else _from_numpy
 
 
-def _from_extension(name: str, array: Any, dtype: Any) -> Column:
-    """pandas' extension arrays. Only those that Arrow backs need pyarrow."""
+def _from_wrapper(name: str, column: Any) -> Column:
+    inner = column.data
+    return read(name, inner) if is_column(inner) else Column(_without_objects(name, inner, column))
+
+
+def _from_numpy(name: str, column: Any) -> Column:
+    array = column.__array__()  # `numpy.asarray` would drop a mask, and first look for two other protocols.
+    if type(array) is not np.ndarray:
+        refuse_mask(name, array)
+        array = np.asarray(array)
+    return Column(_without_objects(name, array, column))
+
+
+def _from_polars(name: str, column: Any) -> Column:
+    """For Arrow it would number a Categorical afresh, so that a slice's codes would not be those of the whole."""
+    if type(column.dtype).__name__ != "Categorical":
+        return _from_arrow(name, column)
+    arrow = _arrow(name)
+    codes, valid = arrow.values_of(name, arrow.opened(name, column.to_physical()))
+    return Column(codes if valid is None else np.where(valid, codes.astype(np.int64), -1), True)
+
+
+def _from_pandas(name: str, column: Any) -> Column:
+    """Through its interface for extension arrays, so that only those which Arrow backs need pyarrow."""
+    if isinstance(dtype := column.dtype, np.dtype):
+        return _from_numpy(name, column)
+    array = getattr(column, "array", column)
     if hasattr(dtype, "categories"):
         return Column(array.codes, True, len(dtype.categories))
     if hasattr(dtype, "pyarrow_dtype"):
-        return _from_arrow(name, array.__arrow_array__(), array)
+        return _from_arrow(name, array, array.__arrow_array__())
     if hasattr(dtype, "tz"):
         return Column(np.asarray(array, dtype.base))
     plain = getattr(dtype, "numpy_dtype", None)
@@ -113,9 +139,9 @@ def _from_extension(name: str, array: Any, dtype: Any) -> Column:
     return Column(array.to_numpy(plain, na_value=_null(name, plain, array)))
 
 
-def _from_arrow(name: str, exporter: Any, column: Any) -> Column:
+def _from_arrow(name: str, column: Any, exporter: Any = None) -> Column:
     arrow = _arrow(name)
-    opened = arrow.opened(name, exporter)
+    opened = arrow.opened(name, column if exporter is None else exporter)
     if arrow.is_categorical(opened):
         codes, count = arrow.codes_of(name, opened)
         return Column(codes, True, count)

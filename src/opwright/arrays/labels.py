@@ -48,6 +48,17 @@ def _labelling(kind: type) -> str:
     return "index" if hasattr(kind, "reindex_like") and hasattr(kind, "dtype") else ""
 
 
+def share_one_axis(columns: Sequence[Sequence[Axis]]) -> bool:
+    """Whether they are like the columns of one frame, which agree however they are paired."""
+    dim, labels = columns[0][0].dim, columns[0][0].labels()
+    for axes in columns:
+        if len(axes) > 1 or axes[0].dim != dim:
+            return False
+        if (own := axes[0].labels()) is not labels and (own is None or not own.equals(labels)):
+            return False
+    return True
+
+
 def check_paired(inputs: Iterable[tuple[str, Sequence[Axis], Sequence[Hashable]]]) -> None:
     """Each input has a name, axes, and for each of those a key. Those with the same key, if not None, are paired."""
     named: dict[Hashable, tuple[str, Hashable]] = {}
