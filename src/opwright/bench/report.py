@@ -10,6 +10,7 @@ from typing import Any
 import opwright
 from opwright.backends.cpu.jit.target import cpu
 from opwright.backends.cpu.runtime.threads import get_num_threads
+from opwright.bench import jobs
 from opwright.bench.changing import Timed
 from opwright.bench.speed import Measurement
 
@@ -30,6 +31,11 @@ def line(case: Measurement) -> str:
 def changing_line(case: Timed) -> str:
     times = f"{_duration(case.seconds):>10}{_duration(case.peers[case.fastest_peer]):>10}{case.ratio:>7.2f}"
     return f"{case.name:<52}{times}{case.calls:>7} calls  {case.fastest_peer}"
+
+
+def job_line(step: jobs.Timed) -> str:
+    times = f"{_duration(step.seconds):>11}{_duration(step.peers[step.fastest_peer]):>11}{step.ratio:>7.2f}"
+    return f"{f'{step.job}: {step.name}':<52}{times}  {step.fastest_peer}"
 
 
 def _ratios(cases: Sequence[Measurement]) -> dict[str, list[float]]:

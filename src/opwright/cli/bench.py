@@ -54,6 +54,9 @@ def bench(
     changing: Annotated[
         bool, typer.Option("--changing", help="Time calls whose sizes change every time instead; choose with --name.")
     ] = False,
+    jobs: Annotated[
+        bool, typer.Option("--jobs", help="Time whole jobs instead; name them in place of OP, and steps with --name.")
+    ] = False,
     startup: Annotated[bool, typer.Option("--startup", help="Time imports and first calls instead.")] = False,
     overhead: Annotated[
         bool, typer.Option("--overhead", help="Time what the PyTorch adaptor adds to a call instead.")
@@ -68,8 +71,14 @@ def bench(
     from opwright.cli.ops import check_settings
 
     check_settings()
-    if sweep + changing + startup + overhead > 1:
-        raise typer.BadParameter("give only one of --sweep, --changing, --startup and --overhead")
+    if sweep + changing + jobs + startup + overhead > 1:
+        raise typer.BadParameter("give only one of --sweep, --changing, --jobs, --startup and --overhead")
+    if jobs:
+        if interface or size not in (None, [], [Size.tiny], [Size.large]):
+            raise typer.BadParameter("it takes no --interface, and one --size: tiny or large", param_hint="--jobs")
+        _check_outputs(json_path, chart, charted=False)
+        _time_jobs(operators, name, size == [Size.tiny], seed, json_path)
+        return
     if changing and (operators or size or interface):
         raise typer.BadParameter("choose its cases with --name, such as --name 'molecules*'", param_hint="--changing")
     chosen = _operators(operators, sweep=sweep)
@@ -192,6 +201,31 @@ def _time_changing(name: str, seed: int, json_path: Path | None) -> None:
     if not timed:
         raise typer.BadParameter(f"no case is named {name!r}", param_hint="--name")
     typer.echo("\n".join(["", *changing.summary(timed)]))
+    _write_json(json_path, {"seed": seed, "cases": [each._asdict() | {"ratio": each.ratio} for each in timed]})
+
+
+def _time_jobs(asked: list[str] | None, name: str, small: bool, seed: int, json_path: Path | None) -> None:
+    from opwright.bench import jobs, report
+    from opwright.bench.checks import WrongResultError
+
+    if unknown := [each for each in asked or () if each not in jobs.names()]:
+        raise typer.BadParameter(f"no job is named {unknown[0]!r}; there are {', '.join(jobs.names())}")
+    timed = []
+    try:
+        for each in asked or jobs.names():
+            job = jobs.job_named(each)
+            if missing := [package for package in job.NEEDS if not find_spec(package)]:
+                typer.echo(f'Leaving out {each}: it needs {", ".join(missing)}, from the extras "bench" and "dask"')
+                continue
+            for step in (step for step in job.steps(small, seed) if fnmatch(step.name, name)):
+                timed.append(jobs.timed(step))
+                typer.echo(report.job_line(timed[-1]))
+    except WrongResultError as error:
+        typer.echo(f"error: {error}", err=True)
+        raise typer.Exit(1) from None
+    if not timed:
+        raise typer.BadParameter(f"no step of a job that can run is named {name!r}")
+    typer.echo("\n".join(["", *jobs.summary(timed)]))
     _write_json(json_path, {"seed": seed, "cases": [each._asdict() | {"ratio": each.ratio} for each in timed]})
 
 

@@ -1,0 +1,104 @@
+"""Whole jobs: a user's program from its inputs to its answer, beside the same program in other libraries.
+
+A job is a module here. Its `NEEDS` lists the packages without which it cannot run, and `steps(small, seed)` yields what
+is timed. Our side is a file of `examples/`, so that the figures are those of the code that users read.
+"""
+
+import pkgutil
+import runpy
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from importlib import import_module, metadata
+from itertools import groupby
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opwright.bench import timing
+from opwright.bench.checks import WrongResultError
+
+
+class Program(NamedTuple):
+    run: Callable[[], Any]
+    """What is timed. It starts from its library's own inputs, and returns when the result is ready."""
+    answer: Callable[[Any], Sequence[Any]] = tuple
+    """That result as arrays, in an order that all the programs share."""
+
+
+class Step(NamedTuple):
+    job: str
+    """Steps in a row that share it are added up."""
+    name: str
+    ours: Program
+    peers: dict[str, Program]
+    tolerance: float = 1e-9
+    """For floats, beside a relative 1e-6. Other answers must be equal."""
+    target: float = 2
+
+
+class Timed(NamedTuple):
+    job: str
+    name: str
+    seconds: float
+    peers: dict[str, float]
+    target: float
+
+    @property
+    def fastest_peer(self) -> str:
+        return min(self.peers, key=self.peers.__getitem__)
+
+    @property
+    def ratio(self) -> float:
+        return self.peers[self.fastest_peer] / self.seconds
+
+
+def names() -> list[str]:
+    return [module.name for module in pkgutil.iter_modules(__path__)]
+
+
+def job_named(name: str) -> ModuleType:
+    return import_module(f"{__name__}.{name}")
+
+
+def example(name: str) -> SimpleNamespace:
+    """What a file of `examples/` defines. A wheel installs that folder under `share/opwright`."""
+    path = Path(__file__).parents[4] / "examples" / name
+    if not path.is_file():
+        files = metadata.files("opwright") or ()
+        path = next(Path(each.locate()) for each in files if each.parts[-2:] == ("examples", name))
+    return SimpleNamespace(**runpy.run_path(str(path)))
+
+
+def verify(step: Step) -> None:
+    ours = [np.asarray(each) for each in step.ours.answer(step.ours.run())]
+    for name, peer in step.peers.items():
+        theirs = [np.asarray(each) for each in peer.answer(peer.run())]
+        if len(ours) != len(theirs) or not all(
+            _agree(*pair, step.tolerance) for pair in zip(ours, theirs, strict=True)
+        ):
+            raise WrongResultError(f"{step.job}, {step.name}: {name} gives another result")
+
+
+def _agree(found: Any, expected: Any, tolerance: float) -> bool:
+    if found.dtype.kind != "f" or found.shape != expected.shape:
+        return np.array_equal(found, expected)
+    return np.allclose(found, expected, 1e-6, tolerance, equal_nan=True)
+
+
+def timed(step: Step) -> Timed:
+    verify(step)
+    programs = {"ours": step.ours} | step.peers
+    times = timing.median_times({name: each.run for name, each in programs.items()}, timing.BRISK, peers={*step.peers})
+    return Timed(step.job, step.name, times.pop("ours"), times, step.target)
+
+
+def summary(steps: Sequence[Timed]) -> Iterator[str]:
+    """A job's ratio is that of the total times, with the fastest peer at each step."""
+    for job, group in groupby(steps, lambda step: step.job):
+        own = list(group)
+        ratio = sum(step.peers[step.fastest_peer] for step in own) / sum(step.seconds for step in own)
+        ratios, target = [step.ratio for step in own], own[0].target
+        spread = f" (geometric mean {statistics.geometric_mean(ratios):.2f}x, least {min(ratios):.2f}x)"
+        yield f"{job}: {ratio:.2f}x{spread * (len(own) > 1)}; target {target}x {'met' if ratio >= target else 'missed'}"

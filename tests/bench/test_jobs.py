@@ -1,0 +1,68 @@
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from opwright.bench import jobs, timing
+from opwright.bench.jobs import Program, Step, Timed
+from opwright.cli.main import app
+
+
+def bench(*arguments):
+    return CliRunner().invoke(app, ["bench", "--jobs", *map(str, arguments)])
+
+
+@pytest.fixture(autouse=True)
+def no_waiting(monkeypatch):
+    monkeypatch.setattr(timing, "BRISK", timing.Pace(1, 0, 0))
+
+
+@pytest.fixture
+def with_a_peer_that_gives(monkeypatch):
+    def install(*answer, needs=()):
+        ours, peer = Program(lambda: ([2**60, 1], [np.nan, 1.0])), Program(lambda: answer)
+        steps = [Step("made up", name, ours, {"peer": peer}) for name in ("first", "second")]
+        job = SimpleNamespace(NEEDS=needs, steps=lambda small, seed: steps)
+        monkeypatch.setattr(jobs, "job_named", lambda name: job)
+
+    return install
+
+
+def test_steps_are_chosen_by_name_and_written_out(with_a_peer_that_gives, tmp_path):
+    with_a_peer_that_gives([2**60, 1], [np.nan, 1 + 1e-8])
+    result = bench("climate", "--name", "s*", "--json", tmp_path / "jobs.json")
+    assert result.exit_code == 0 and result.stdout.startswith("made up: second")
+    (step,) = json.loads((tmp_path / "jobs.json").read_text())["cases"]
+    assert step["ratio"] == step["peers"]["peer"] / step["seconds"]
+
+
+@pytest.mark.parametrize(
+    "answer", [([2**60 + 1, 1], [np.nan, 1]), ([2**60, 1], [0, 1]), ([2**60, 1], [[np.nan, 1]]), ([2**60, 1],)]
+)
+def test_another_result_stops_it(with_a_peer_that_gives, answer):
+    with_a_peer_that_gives(*answer)
+    result = bench("climate")
+    assert result.exit_code == 1 and "peer gives another result" in result.output
+
+
+def test_what_cannot_run_is_named(with_a_peer_that_gives):
+    with_a_peer_that_gives(needs=["no_such_package"])
+    assert "it needs no_such_package" in bench("climate").output
+    for arguments in ["climate"], ["no_such_job"], ["--size", "mid"], ["--sweep"]:
+        assert bench(*arguments).exit_code == 2
+
+
+def test_a_job_is_measured_against_the_fastest_peer_at_each_step():
+    steps = [Timed("job", "a", 1, {"x": 8, "y": 9}, 2), Timed("job", "b", 6, {"x": 7, "y": 3}, 2)]
+    assert [*jobs.summary(steps)] == ["job: 1.57x (geometric mean 2.00x, least 0.50x); target 2x missed"]
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", jobs.names())
+def test_each_job_agrees_with_its_peers(name):
+    for package in jobs.job_named(name).NEEDS:
+        pytest.importorskip(package)
+    result = bench(name, "--size", "tiny")
+    assert result.exit_code == 0, result.output
