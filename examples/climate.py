@@ -21,7 +21,7 @@ def temperatures(years: int, latitudes: int, seed: int = 0) -> tuple[xr.DataArra
     grid = {"lat": np.linspace(-89, 89, latitudes), "lon": np.linspace(0, 358, 2 * latitudes)}
     values = rng.random((len(time), latitudes, 2 * latitudes), np.float32)
     values[values < 0.05] = np.nan
-    values += 288 - 9 * np.cos(time.dayofyear.to_numpy(np.float32) / 58.1)[:, None, None]
+    values += 288 - 9 * np.cos(time.day_of_year.to_numpy(np.float32) / 58.1)[:, None, None]
     lat, lon = np.meshgrid(*grid.values(), indexing="ij")
     regions = np.where(np.sin(lat / 9) + np.sin(lon / 14) < 0.6, (lat + 90) // 45 * 6 + lon // 60, -1)
     return xr.DataArray(values, {"time": time} | grid), xr.DataArray(regions.astype(int), grid)

@@ -36,7 +36,7 @@ def call(function: Callable[..., Any], operator: Operator, arguments: dict[str, 
     for name, tensor in operator.inputs.items():
         given = arguments[name]
         several = tensor.presence == "dynamic" and isinstance(given, list | tuple)
-        arrays = []
+        arrays = list[Any]()
         for item in given if several else (given,):
             label = f"{name}[{len(arrays)}]" if several else name
             if axes := axes_of(item):

@@ -27,20 +27,20 @@ class Axis(NamedTuple):
 
 def axes_of(value: Any) -> Sequence[Axis]:
     """None at all, unless it has an index or named dimensions."""
-    has = _labelling(type(value))
+    kind: Any = type(value)
+    has = _labelling(kind)
     if has == "dims":
         return [Axis(dim, value) for dim in value.dims]
     return [Axis(None, value)] if has == "index" else value._axes if has == "ids" else ()
 
 
-@cache
 def has_dims(kind: type) -> bool:
     """Whether it puts names and coordinates around another array, its `data`."""
     return hasattr(kind, "dims") and hasattr(kind, "data")
 
 
 @cache
-def _labelling(kind: type) -> str:
+def _labelling(kind: Any) -> str:
     if issubclass(kind, SortedIds):
         return "ids"
     if has_dims(kind):
