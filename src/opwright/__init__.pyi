@@ -109,6 +109,9 @@ from opwright.ops.indexing.gather import gather as gather
 from opwright.ops.indexing.index_copy import index_copy as index_copy
 from opwright.ops.indexing.put_along_axis import put_along_axis as put_along_axis
 from opwright.ops.indexing.take_along_axis import take_along_axis as take_along_axis
+from opwright.ops.keys.factorize import factorize as factorize
+from opwright.ops.keys.factorize import factorize_columns as factorize_columns
+from opwright.ops.keys.factorize import unique as unique
 from opwright.ops.layout.broadcast_to import broadcast_to as broadcast_to
 from opwright.ops.layout.concat import concat as concat
 from opwright.ops.layout.flip import flip as flip

@@ -117,13 +117,18 @@ def _read_only(array, fences):
     return copy
 
 
+def _byte_swapped(array, fences):
+    """Times and strings are taken in native order alone."""
+    return fences.copy(array if array.dtype.kind in "MmU" else array.astype(array.dtype.newbyteorder()))
+
+
 WRITEABLE_LAYOUTS = {
     "dense": lambda array, fences: fences.copy(array),
     "strided": _strided,
     "padded rows": _padded_rows,
     "reversed": _reversed,
     "fortran": lambda array, fences: fences.copy(array.T).T,
-    "byte-swapped": lambda array, fences: fences.copy(array.astype(array.dtype.newbyteorder())),
+    "byte-swapped": _byte_swapped,
     "unaligned": lambda array, fences: fences.copy(array, gap=1),
 }
 LAYOUTS = WRITEABLE_LAYOUTS | {"read-only": _read_only}

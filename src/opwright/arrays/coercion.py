@@ -43,7 +43,8 @@ def coerce_inputs(operator: Operator, arguments: dict[str, Any], dtype_of: DType
         if inputs.get(name) is not None and all(each in inputs for each in groups.get(tensor.dtype, ())):
             groups.setdefault(tensor.dtype, {})[name] = arguments[name]
     for variable, group in groups.items():
-        inputs |= _with_one_dtype(variable, group, dtype_of)
+        for alike in ({name: value} for name, value in group.items()) if variable.mixed else [group]:
+            inputs |= _with_one_dtype(variable, alike, dtype_of)
     return {
         name: tuple(inputs[f"{name}[{i}]"] for i in range(len(arguments[name])))
         if tensor.presence == "dynamic"

@@ -196,7 +196,7 @@ def plan_for(
     step = backend.prepare(loop, models, target)
     name = checked.operator.name
     if checked.sized_by_data:
-        return _plan_sized_by_data(name, select, step, len(checked.results) == 1)
+        return _plan_sized_by_data(name, select, step, checked.structured)
     allocate: Callable[[], Any] = reordered.allocate if reordered else _allocator(checked, backend)
 
     def into_one_new_array(_: None, *inputs: Any) -> Array:
@@ -228,12 +228,12 @@ def plan_for(
 
 
 def _plan_of_body(checked: Call, select: Callable[..., Any], step: Callable[..., Any]) -> Plan:
-    into_its_own_arrays = _plan_sized_by_data(checked.operator.name, select, step, single=False)
+    into_its_own_arrays = _plan_sized_by_data(checked.operator.name, select, step, checked.structured)
 
     def by_its_body(out: Array | None, *inputs: Any) -> Any:
         if out is not None:
             _check_writeable(out)
-        result = checked.structured(into_its_own_arrays(None, *inputs))
+        result = into_its_own_arrays(None, *inputs)
         if out is None:
             return result
         in_python(setitem, out, ..., result)
@@ -242,14 +242,16 @@ def _plan_of_body(checked: Call, select: Callable[..., Any], step: Callable[...,
     return by_its_body
 
 
-def _plan_sized_by_data(name: str, select: Callable[..., Any], step: Callable[..., Any], single: bool) -> Plan:
+def _plan_sized_by_data(
+    name: str, select: Callable[..., Any], step: Callable[..., Any], structured: Callable[[Any], Any]
+) -> Plan:
     def into_its_own_arrays(_: None, *inputs: Any) -> Any:
         try:
             arrays = step(*select(inputs))
         except OpError as error:
             error.operator = name
             raise
-        return arrays[0] if single else arrays
+        return structured(arrays)
 
     return into_its_own_arrays
 

@@ -87,6 +87,7 @@ def build_function(
         first = f"({list(declared.inputs)[1]} if {first}.__class__ in (int, float) else {first})"
     by_name = _as_dict(declared.signature.parameters)
     groups = _handing_over_groups(declared, first, keywords, by_name)
+    tuples = _handing_over_tuples(declared, keywords)
     given = ", ".join(["out" if declared.takes_out else "None", *declared.inputs])
     attributes = "".join(f"{name}, " for name in declared.attributes)
     quickly, now = ("(_now := _state()) is not None", "_now") if state else (_has_ndarray(declared), "")
@@ -98,7 +99,7 @@ def build_function(
     if {_SPARE[0]} is not _absent:
         raise _by_position({", ".join(_SPARE)})
     if (_tries := {quickly}) and (_result := _replay({given}, {attributes}{now})) is not None:
-        return _result{groups}
+        return _result{groups}{tuples}
     if _tries and (_plain := _as_plain({attributes})) and (_result := _replay({given}, *_plain, {now})) is not None:
         return _result
     if (_shortcut := _shortcuts.get(type({first}))) is not None:
@@ -128,6 +129,14 @@ def build_function(
         twin = twin or build_function(twin_of(declared), handler, state, interrupted=interrupted)
         scope |= {"_twin": twin, "_SortedIds": SortedIds, "_name": declared.name}
         scope["_has_columns"] = lambda arguments: state is None and has_columns(arguments, declared.inputs)
+    if tensor.for_tuple:
+        other = build_function(vars(tensor.for_tuple)["operator"], handler, state)
+        scope |= {
+            "_for_tuple": other,
+            "_SCALARS": (int, float, complex, np.generic),
+            "_OpError": OpError,
+            "_name": declared.name,
+        }
     # Each function has a copy of the code, since CPython and `torch.compile` both keep what they learn there.
     name = declared.name
     code = _compiled(source).replace(co_name=name, co_qualname=name, co_filename=f"<operator {name}>")
@@ -178,9 +187,21 @@ def _handing_over_groups(declared: Operator, first: str, keywords: list[str], by
             lines.append(f"        size = {name}._size if size is None else size")
         lines.append(f"        {name}, {order}, {offsets} = {name}._beside({first})")
     arguments = ", ".join([*twin_of(declared).inputs, *(f"{name}={name}" for name in keywords)])
-    lines += ["    try:", f"        return _twin({arguments})", "    except _OpError as _error:"]
-    lines += ["        _error.operator = _name", "        raise"]
-    return "".join(f"\n    {line}" for line in lines)
+    return _ending_in(lines, f"_twin({arguments})")
+
+
+def _handing_over_tuples(declared: Operator, keywords: list[str]) -> str:
+    """Source that passes a call on if its first input is a tuple of tensors, and not of numbers."""
+    first, tensor = next(iter(declared.inputs.items()))
+    arguments = ", ".join([*declared.inputs, *(f"{name}={name}" for name in keywords)])
+    test = f"if isinstance({first}, tuple) and not ({first} and isinstance({first}[0], _SCALARS)):"
+    return _ending_in([test], f"_for_tuple({arguments})") if tensor.for_tuple else ""
+
+
+def _ending_in(lines: list[str], call: str) -> str:
+    """A block that goes on to return another function's result, and to raise its errors as its own."""
+    end = "    try:", f"        return {call}", "    except _OpError as _error:", "        _error.operator = _name"
+    return "".join(f"\n    {line}" for line in (*lines, *end, "        raise"))
 
 
 def _as_plain(declared: Operator, *attributes: Any) -> list[Any] | None:

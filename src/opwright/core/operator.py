@@ -89,7 +89,7 @@ class Call:
     @property
     def sized_by_data(self) -> bool:
         """Whether, with every input's shape known, a size of the outputs is not. All such sizes are one number."""
-        return any(size is None for y in self.results.values() if isinstance(y, Spec) for size in y.sizes)
+        return any(size is None for result in self.results.values() for y in specs_in(result)[:1] for size in y.sizes)
 
     def with_sizes(self, outputs: Sequence[Any]) -> "Call":
         """The call, with the shapes that its outputs turned out to have."""
@@ -231,7 +231,7 @@ class Operator:
                 raise ShapeError(name, "is empty", "at least one tensor")
             for spec in specs_in(arguments[name]):
                 model = first.setdefault(tensor.dtype, spec)
-                if spec.dtype != model.dtype and not tensor.dtype.promotes:
+                if spec.dtype != model.dtype and not (tensor.dtype.promotes or tensor.dtype.mixed):
                     raise DTypeError(spec.name, f"has dtype {spec.dtype}", f"{model.name}'s, {model.dtype}")
                 if not tensor.dtype.admits(spec.dtype) and not (tensor.dtype.promotes and spec.dtype.kind == "bool"):
                     advice = f"; convert strings with {spec.name}.astype(str)" * (spec.dtype == "object")
@@ -261,7 +261,10 @@ class Operator:
             variable = output.dtype
             dtype = arguments[variable.attribute] if variable.attribute else chosen.get(variable)
             dtype = apply_rule(variable.rule, arguments) if variable.rule else dtype or variable.choices[0]
-            if output.presence == "dynamic":
+            if variable.mixed:
+                (models,) = (arguments[each] for each, tensor in self.inputs.items() if tensor.dtype is variable)
+                results[name] = tuple(Spec(each, x.dtype, name) for each, x in zip(shape, models, strict=True))
+            elif output.presence == "dynamic":
                 # Repeats of one shape share a spec: there may be a million of them.
                 distinct = {key: Spec(each, dtype, name) for key, each in {id(each): each for each in shape}.items()}
                 results[name] = tuple([distinct[id(each)] for each in shape])

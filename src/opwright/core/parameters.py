@@ -20,7 +20,8 @@ class DTypeVar:
     unit), "strings" (of any fixed width) and "all", which admits any fixed-width NumPy dtype. With `attribute`, that
     attribute makes the choice; with `rule`, an output's dtype follows from the inputs and attributes that the rule
     names. With both, the rule decides, and the attribute may default to None. With `promotes`, inputs may differ in
-    dtype, and the choice is what `promotion.promoted` makes of them.
+    dtype, and the choice is what `promotion.promoted` makes of them. With `mixed`, each tensor of a dynamic input keeps
+    a dtype of its own, and so does the tensor at the same place in a dynamic output.
     """
 
     def __init__(
@@ -30,13 +31,14 @@ class DTypeVar:
         attribute: str | None = None,
         rule: Callable[..., DType] | None = None,
         promotes: bool = False,
+        mixed: bool = False,
     ) -> None:
         self.tested = parse_dtypes(choices)
         """The choices, and a few times and strings if it names those groups."""
         self.choices = tuple(each for each in self.tested if each.opaque is None)
         self.admits_opaque = "all" in choices.split()
         self.admits_times, self.admits_strings = "times" in choices.split(), "strings" in choices.split()
-        self.attribute, self.rule, self.promotes = attribute, rule, promotes
+        self.attribute, self.rule, self.promotes, self.mixed = attribute, rule, promotes, mixed
 
     def admits(self, dtype: DType) -> bool:
         if (self.admits_times and dtype.is_time) or (self.admits_strings and dtype.is_string):
@@ -47,6 +49,7 @@ class DTypeVar:
 
     def __str__(self) -> str:
         others = ["datetime64", "timedelta64"] * self.admits_times + ["fixed-width strings"] * self.admits_strings
+        others[-1:] = [f"{last} in native byte order" for last in others[-1:]]
         return "any fixed-width dtype" if self.admits_opaque else ", ".join([*map(str, self.choices), *others])
 
 
@@ -70,6 +73,8 @@ class Input:
     """Whether it holds ids or keys, for which a categorical's codes may stand. `groups` implies it."""
     pairing: Callable[..., Keys] = broadcast
     """Which of its axes meet which of the other inputs', as `core/pairing.py` describes."""
+    for_tuple: Callable[..., Any] | None = None
+    """The operator, with the same parameters, that gets a call in which this input is a tuple of tensors."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "categorical", self.categorical or self.groups is not None)

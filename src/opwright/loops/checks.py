@@ -19,6 +19,7 @@ from opwright.loops.box_checks import check_boxes
 from opwright.loops.elementwise import Map, UnpackBits
 from opwright.loops.groups import GatherDot, GroupOrder, GroupReduce, GroupSoftmax, Scatter
 from opwright.loops.indexing import Gather, PutAlong, TakeAlong
+from opwright.loops.keys import Factorize
 from opwright.loops.layout import Concat, Copy, Reshape, Split, Stack, Unstack
 from opwright.loops.pooling import WindowArgmax, WindowLoop, WindowPut, WindowReduce, Windows, WindowSpread, WindowTake
 from opwright.loops.products import MatrixProduct
@@ -72,7 +73,7 @@ def _check_inputs(read: Sequence[Any], call: Call) -> None:
 def _check_outputs(written: Written, outputs: Written, call: Call) -> None:
     if len(written) != len(outputs):
         raise ShapeError("the number of results", f"is {len(written)}", f"{len(outputs)}, as declared")
-    if len(written) <= 2 and not call.sized_by_data and any(size is None for y in written for size in y.sizes):
+    if not call.sized_by_data and any(size is None for y in written[:2] for size in y.sizes):
         outputs = call.operator.check(call.arguments).outputs  # A call that has run knows the sizes that data set.
     last: tuple[Spec | None, Spec | None] = None, None
     for result, declared in zip(written, outputs, strict=True):
@@ -492,9 +493,17 @@ def _unpack_bits(loop: UnpackBits, _: Written) -> Written:
     return (result,)
 
 
+@_checks(Factorize)
+def _factorize(loop: Factorize, _: Written) -> Written:
+    _of_kind((*_REAL, "float8", "complex", "time", "string"), *loop.columns)
+    for column in loop.columns:
+        column.matching(loop.columns[0].shape, f"{loop.columns[0].name}'s")
+    return loop.arranged(loop.ids, loop.uniques(None), Spec((None,), int64))
+
+
 @_checks(FindRuns)
 def _find_runs(loop: FindRuns, _: Written) -> Written:
-    _of_kind(_REAL, loop.source)
+    _of_kind((*_REAL, "time"), loop.source)
     return Spec((None,), loop.source.dtype), Spec((None,), int64)
 
 

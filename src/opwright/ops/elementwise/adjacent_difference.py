@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from opwright.core.cases import case, example, refused
+from opwright.core.dtypes import NOT_A_TIME
 from opwright.core.errors import ArgumentTypeError, DTypeError
 from opwright.core.function import operator
 from opwright.core.parameters import Array, DTypeVar, Input
@@ -27,7 +28,8 @@ def _oracle(x: Array) -> Array:
 
 
 def draw_runs(rng: np.random.Generator, x: Spec) -> Array:
-    return np.asarray(rng.integers(0, 2, x.sizes).cumsum() % 5).reshape(x.sizes).astype(x.dtype.numpy)
+    values = np.asarray(rng.integers(0, 2, x.sizes).cumsum() % 5).reshape(x.sizes)
+    return (np.where(values == 4, NOT_A_TIME, values) if x.dtype.is_time else values).astype(x.dtype.numpy)
 
 
 @operator(

@@ -11,7 +11,7 @@ from opwright.core.spec import Shape, Spec
 from opwright.loops.selection import FindRuns
 from opwright.ops.elementwise.adjacent_difference import draw_runs
 
-T = DTypeVar("integers floats bool")
+T = DTypeVar("integers floats bool times")
 
 
 def _shape() -> tuple[Shape, Shape]:
@@ -48,6 +48,6 @@ def run_length_encode(x: ArrayLike) -> tuple[Array, Array]:
     """Find the runs of equal elements, in C order over the whole tensor. Returns 1-D (values, lengths).
 
     Each value is the first element of its run. As in `adjacent_difference`, NaN differs from NaN, and 0.0
-    equals -0.0. The size of the results depends on the data. There is no gradient, since the least change to
-    an element splits its run.
+    equals -0.0. NaT is like NaN. The size of the results depends on the data. There is no gradient, since
+    the least change to an element splits its run.
     """

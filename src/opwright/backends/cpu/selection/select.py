@@ -61,7 +61,8 @@ def _selecting(marked: Meta, dtype: DType, write: Step, *, changes: bool = False
     """The step that marks its last input's `changes`, or else what is not zero, and then writes from its first."""
     if dtype.is_integer or (dtype == bool_ and not changes):
         dtype = UNSIGNED_BY_SIZE[dtype.size]
-    mark = counting_job(Variant("selection.select_kernel.mark", (dtype, changes)), marked, BLOCK)
+    variant = Variant("selection.select_kernel.mark", (dtype.as_number, changes, dtype.is_time))
+    mark = counting_job(variant, marked, BLOCK)
     new_table = allocator_for((2 + block_count(marked.size, BLOCK) * (1 + BLOCK_WORDS),), int64.numpy)
 
     def step(*inputs: Array) -> object:

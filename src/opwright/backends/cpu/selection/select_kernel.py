@@ -24,7 +24,7 @@ from opwright.backends.cpu.machine import PREFETCH_BYTES
 from opwright.backends.cpu.selection.select import BLOCK, BLOCK_WORDS, CoordinateSizes, Marks, WriteSizes
 from opwright.backends.cpu.selection.sized import ADDS_UP, COUNTS, CountSizes
 from opwright.backends.cpu.selection.sized_kernel import Rows, add_up, copy_listed
-from opwright.core.dtypes import DType, int64, uint8, uint16
+from opwright.core.dtypes import NOT_A_TIME, DType, int64, uint8, uint16
 from opwright.core.spec import MOST_AXES
 
 # With fewer marks than this in a block, finding each is quicker than looking up every byte.
@@ -32,18 +32,19 @@ _FEW_MARKS = 64
 _PLACES = BLOCK + 8
 
 
-def _marks(source: Pointer, lanes: int, changes: bool = False) -> Word:
-    """A bit for each element that differs from the one before it, or else from zero."""
+def _marks(source: Pointer, lanes: int, changes: bool = False, times: bool = False) -> Word:
+    """A bit for each element that differs from the one before it, or else from zero. NaT differs from all."""
     if lanes > 1:
         prefetch(source, PREFETCH_BYTES // 2, lanes * source.dtype.size)
-    return lane_mask(load(source, lanes) != (load(source + -1, lanes) if changes else 0))
+    differs = load(source, lanes) != (load(source + -1, lanes) if changes else 0)
+    return lane_mask(differs | (load(source, lanes) == NOT_A_TIME) if times else differs)
 
 
 def _words_of(table: Pointer, blocks: Word, block: Word) -> Pointer:
     return table + (2 + blocks + block * BLOCK_WORDS)
 
 
-def mark(dtype: DType, changes: bool) -> Callable[..., int]:
+def mark(dtype: DType, changes: bool, times: bool) -> Callable[..., int]:
     lag = int(changes)
 
     @staged
@@ -55,12 +56,13 @@ def mark(dtype: DType, changes: bool) -> Callable[..., int]:
             source = read(tensor(call, 0, dtype), size.layout, start - before, count + before, buffer) + before
             for done in range(0, BLOCK, 64):
                 if done + 64 <= count and before + done >= lag:
-                    bits = _marks(source + done, 64, changes)
+                    bits = _marks(source + done, 64, changes, times)
                 else:
                     bits = 0
                     for place in range(done, least(done + 64, count)):
                         # The very first element starts a run.
-                        bits |= (_marks(source + place, 1, changes) if before + place >= lag else 1) << place - done
+                        bit = _marks(source + place, 1, changes, times) if before + place >= lag else 1
+                        bits |= bit << place - done
                 words[done >> 6] = bits
                 total += set_bits(bits)
             table[1 + block] = total

@@ -1,0 +1,1 @@
+"""Distinct keys, by PyTorch's stable sort."""

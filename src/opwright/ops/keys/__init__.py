@@ -1,0 +1,1 @@
+"""Distinct keys, and the ids that the group operators take."""
