@@ -75,6 +75,10 @@ def counting(count: int, zeros: Zeros) -> Any:
     return ow.astype(ow.cumsum(ones, axis=0, exclusive=True), dtype=counting_dtype(count))
 
 
+def signed_root(x: Any) -> Any:
+    return times(ow.sign(x), ow.sqrt(ow.abs(x)))
+
+
 def products_of_others(values: Any, dtype: DType, over_all: Callable[[Any, str], Any]) -> Any:
     """For each factor of a product, that of the rest. Zeros, infinities and NaNs are set aside, not divided by.
 
@@ -92,7 +96,7 @@ def products_of_others(values: Any, dtype: DType, over_all: Callable[[Any, str],
     product = over_all(factors, "prod")
     in_range = ow.logical_and(ow.isfinite(product), ow.greater(ow.abs(product), 2.0 ** (1 - dtype.max_exponent)))
     # Where the whole product leaves the range though that of the others does not, its root is still within it.
-    roots = times(ow.sign(factors), ow.sqrt(ow.abs(factors)))
+    roots = signed_root(factors)
     root = over(over_all(roots, "prod"), roots)
     rest = ow.where(in_range, over(product, factors), times(root, ow.abs(root)))
     rest = ow.where(ow.greater(others_among(is_infinite), 0), times(rest, math.inf), rest)

@@ -1,16 +1,19 @@
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from opwright.core.cases import case, example, refused
+from opwright.core.dtypes import DType
 from opwright.core.errors import ShapeError
 from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array
 from opwright.core.registry import ow
 from opwright.core.transforms import Widened
-from opwright.ops.gradients import over, times
+from opwright.ops.gradients import over, signed_root, times
 from opwright.ops.reductions.shared import REAL, SUMMED, accumulated, running_shape, scanning
 
 
@@ -29,19 +32,37 @@ def _error_scale(x: Array, axis: int | None, exclusive: bool, reverse: bool) -> 
     return abs(_oracle(x, axis, exclusive, reverse)) * (x.size if axis is None else x.shape[axis])
 
 
+def _over_factors(weighted: Callable[[Any], Any], x: Any, y: Any, running: Callable[[Any], Any], dtype: DType) -> Any:
+    """`weighted(y) / x`, though y may have left the range.
+
+    Products far from 1 are made again from their square roots. They are summed in bands of like size, each in its own
+    unit. The bands follow from x alone, which keeps the rule linear in the cotangent.
+    """
+    roots, step = signed_root(x), 3 * (dtype.max_exponent + 1) // 8
+    products = running(roots)
+    powers = ow.log2(ow.abs(products))
+    bands = ow.where(ow.isfinite(powers), ow.clip(ow.round(ow.divide(powers, step)), -2, 2), 0)
+    total = over(weighted(ow.where(ow.equal(bands, 0), y, 0)), ow.where(ow.isinf(x), ow.sign(x), x))
+    for band in (-2, -1, 1, 2):
+        unit = 2.0 ** (band * step)
+        near_1, back = ow.where(ow.equal(bands, band), times(products, 1 / unit), 0), over(unit, roots)
+        total = ow.add(total, times(times(weighted(times(near_1, ow.abs(near_1))), back), ow.abs(back)))
+    return total
+
+
 def _gradient(grad: Any, x: Any, y: Any, axis: int | None, exclusive: bool, reverse: bool, call: Call) -> Any:
     def weighted(products: Any) -> Any:
         """For each factor, the sum over the products that hold it."""
         return ow.cumsum(times(grad, products), axis=axis, exclusive=exclusive, reverse=not reverse)
 
-    x = x.reshape(call.outputs[0].sizes)
-    is_zero, gradient = ow.equal(x, 0), over(weighted(y), x)
-    zeros_so_far = ow.cumsum(is_zero, axis=axis, reverse=reverse)
-    # A zero cannot be divided out. The second shows only in second derivatives, and later ones not even there.
+    x, running = x.reshape(call.outputs[0].sizes), partial(cumprod, axis=axis, exclusive=exclusive, reverse=reverse)
+    is_irregular = ow.logical_or(ow.equal(x, 0), ow.logical_not(ow.isfinite(x)))
+    gradient = _over_factors(weighted, x, y, running, call.outputs[0].dtype)
+    so_far = ow.cumsum(is_irregular, axis=axis, reverse=reverse)
+    # A zero, an infinity or a NaN cannot be divided out. A third zero does not show even in second derivatives.
     for rank in (1, 2):
-        is_left_out = ow.logical_and(is_zero, ow.equal(zeros_so_far, rank))
-        others = cumprod(ow.where(is_left_out, 1, x), axis=axis, exclusive=exclusive, reverse=reverse)
-        gradient = ow.where(is_left_out, weighted(others), gradient)
+        is_left_out = ow.logical_and(is_irregular, ow.equal(so_far, rank))
+        gradient = ow.where(is_left_out, weighted(running(ow.where(is_left_out, 1, x))), gradient)
     return gradient.reshape(call.arguments["x"].sizes)
 
 

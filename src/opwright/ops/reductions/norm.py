@@ -25,6 +25,7 @@ from opwright.ops.reductions.shared import (
     skips,
     summing_error,
     terms_of,
+    toward_1,
     with_axes_kept,
     without_nans,
 )
@@ -57,7 +58,11 @@ def _gradient(grad: Any, x: Any, y: Any, axis: Axes, ord: float, skip_nan: bool,
     numbers = without_nans(x, x, skip_nan)
     if ord == math.inf:
         return times(shared_by_ties(grad, ow.abs(x), y, axis, skip_nan, call), ow.sign(numbers))
-    return times(with_axes_kept(grad, call), ow.sign(numbers) if ord == 1 else over(numbers, with_axes_kept(y, call)))
+    if ord == 1:
+        return times(with_axes_kept(grad, call), ow.sign(numbers))
+    # The direction is in range even where y is not.
+    scaled = toward_1(numbers, with_axes_kept(y, call), call)
+    return times(with_axes_kept(grad, call), over(scaled, norm(scaled, axis=axis, keepdims=True)))
 
 
 @operator(

@@ -83,6 +83,14 @@ def without_nans(tensor: Any, x: Any, skip_nan: bool, instead: float = 0) -> Any
     return ow.where(ow.isnan(x), instead, tensor) if skip_nan else tensor
 
 
+def toward_1(tensor: Any, size: Any, call: Call, *, undo: bool = False) -> Any:
+    """For a gradient rule: the tensor, scaled by a power of 2 wherever `size` is near an end of the range."""
+    far = 2.0 ** (call.outputs[0].dtype.max_exponent // 2)
+    up = 1 / far if undo else far
+    raised = ow.where(ow.less(size, 1 / far), ow.multiply(tensor, up), tensor)
+    return ow.where(ow.greater(size, far), ow.multiply(tensor, 1 / up), raised)
+
+
 def count_of_numbers(x: Any, call: Call) -> Any:
     """For a gradient rule: how many terms are not NaN, with the axes kept."""
     count = ow.sum(ow.equal(x, x), axis=call.arguments["axis"], keepdims=True)

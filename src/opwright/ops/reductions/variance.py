@@ -28,6 +28,7 @@ from opwright.ops.reductions.shared import (
     skips,
     taken,
     terms_of,
+    toward_1,
     with_axes_kept,
     without_nans,
 )
@@ -63,14 +64,21 @@ def _centred(x: Any, axis: Axes, skip_nan: bool) -> Any:
     return without_nans(gaps, x, skip_nan)
 
 
+def _largest(x: Any, axis: Axes, skip_nan: bool) -> Any:
+    """In a unit near this, the distances from the mean neither overflow nor lose digits."""
+    return ow.norm(x, axis=axis, keepdims=True, ord=np.inf, skip_nan=skip_nan)
+
+
 def _var_gradient(grad: Any, x: Any, axis: Axes, ddof: float, skip_nan: bool, call: Call) -> Any:
-    return times(_over_freedom(grad, x, ddof, skip_nan, call) * 2, _centred(x, axis, skip_nan))
+    size = _largest(x, axis, skip_nan)
+    gaps = _centred(toward_1(x, size, call), axis, skip_nan)
+    return toward_1(times(_over_freedom(grad, x, ddof, skip_nan, call) * 2, gaps), size, call, undo=True)
 
 
-def _std_gradient(grad: Any, x: Any, y: Any, axis: Axes, ddof: float, skip_nan: bool, call: Call) -> Any:
-    return times(
-        _over_freedom(grad, x, ddof, skip_nan, call), over(_centred(x, axis, skip_nan), with_axes_kept(y, call))
-    )
+def _std_gradient(grad: Any, x: Any, axis: Axes, ddof: float, skip_nan: bool, call: Call) -> Any:
+    scaled = toward_1(x, _largest(x, axis, skip_nan), call)
+    spread = std(scaled, axis=axis, keepdims=True, ddof=ddof, skip_nan=skip_nan)
+    return times(_over_freedom(grad, x, ddof, skip_nan, call), over(_centred(scaled, axis, skip_nan), spread))
 
 
 def _spread(combine: Combine, gradient: Rule, *cases: Case) -> Callable[[Function], Function]:
