@@ -186,7 +186,9 @@ class Fold:
             case "sum" | "mean":
                 fields = [a[0] + b[0]]
             case "norm":
-                fields = [apply("maximum" if self.order == math.inf else "add", a[0], b[0])]
+                # Magnitudes are in the order of their bits, with NaN last.
+                greatest = bitcast(apply("maximum", bits_of(a[0]), bits_of(b[0])), self.dtype)
+                fields = [greatest if self.order == math.inf else a[0] + b[0]]
             case "prod":
                 fields = products.multiplied((a[0], a[1]), (b[0], b[1])) if self.scales else [a[0] * b[0]]
             case "count":
@@ -304,6 +306,22 @@ class Rescaled(Fold):
     def finished(self) -> State:
         state, (result,) = self.state("a"), self.plain.finished
         return state if self.raw else (math.prod([state[-1]] * (1 + (self.reduce == "var")), start=result),)
+
+
+@dataclass(frozen=True)
+class Unscaled(Fold):
+    """A quick first try at a `Rescaled` mean or 2-norm, whose result is as good unless it is `suspect`."""
+
+    def _of_value(self) -> State:
+        (term, *count), size = super()._of_value(), abs(variable("value", self.dtype))
+        # A square that would underflow leaves a trace, so a sum of 0 is one of zeros.
+        return at_least(term, at_most(size, 2.0**-1000)) if self.reduce == "norm" else term, *count
+
+    @property
+    def suspect(self) -> Expr:
+        """Of state "a"."""
+        total = self.state("a")[0]
+        return equal(total, math.inf) | (total > 0) & (total < 2.0**-800) if self.reduce == "norm" else isnan(total * 0)
 
 
 def _unit_of(value: Expr) -> Expr:

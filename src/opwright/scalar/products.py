@@ -3,7 +3,7 @@
 Scaling by a power of 2 is exact, so a product that stays in range rounds as the plain one does.
 """
 
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType
 from opwright.scalar.expression import Expr, apply, bitcast
 from opwright.scalar.floats import bits_of
 
@@ -31,6 +31,14 @@ def multiplied(a: Scaled, b: Scaled) -> Scaled:
     exponent = a[1] + b[1] + carry
     # Millions of large factors would wrap 32 bits.
     return significand, _within(exponent, 1 << 29) if exponent.dtype.size == 4 else exponent
+
+
+def is_immoderate(x: Expr) -> Expr:
+    """Whether x is far from 1 and -1, or NaN. If no running product is, no run of the factors leaves the range."""
+    dtype = x.dtype
+    powers, shift = (dtype.max_exponent + dtype.precision - 2) // 3, dtype.precision
+    magnitude = bitcast(x, UNSIGNED_BY_SIZE[dtype.size]) << 1
+    return magnitude - (dtype.max_exponent - powers << shift) >= 2 * powers << shift
 
 
 def joined(significand: Expr, exponent: Expr) -> Expr:

@@ -138,3 +138,26 @@ def test_spreads_and_norms_at_the_ends_of_the_range(on, dtype):
 def test_an_offset_costs_a_variance_no_precision(on, dtype):
     steps, eps = np.random.default_rng(0).integers(0, 8, (2, 3000)), np.finfo(dtype).eps
     np.testing.assert_allclose(on(ow.var)((steps + 1 / eps).astype(dtype), axis=1), steps.var(1), rtol=20 * eps)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("length", [3, 7, 11, 15, 40])
+def test_running_products_of_moderate_and_extreme_factors_and_zeros(dtype, length):
+    rng, most = np.random.default_rng(0), np.finfo(dtype).maxexp - 1
+    powers = (rng.uniform(-most, most, (600, length)) * rng.random((600, 1)) ** 2).astype(int)
+    signs = rng.choice(np.array([-1, 0, 1], dtype), powers.shape, p=[0.48, 0.04, 0.48])
+    with np.errstate(over="ignore"):
+        exact = np.ldexp(signs.cumprod(1), powers.cumsum(1))
+    np.testing.assert_array_equal(ow.cumprod(np.ldexp(signs, powers), axis=1), exact)
+
+
+@pytest.mark.parametrize("size", [1e300, 1e-160, 1e-320, np.inf])
+def test_a_float64_norm_that_needs_scaling_changes_no_other(size):
+    x = np.random.default_rng(0).standard_normal((6, 100))
+    x[1] = 0
+    before = ow.norm(x, axis=1)
+    x[0] = size
+    for _ in range(3):
+        found = ow.norm(x, axis=1)
+        np.testing.assert_allclose(found[0], 10 * size, 1e-15)
+        np.testing.assert_array_equal(found[1:], before[1:])

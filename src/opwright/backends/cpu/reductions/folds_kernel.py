@@ -164,6 +164,9 @@ class Described(Rounding):
         places = state[1] * state[1].lanes + counting(state[1].lanes, state[1].dtype)
         return self.widened(self.halved(self._moved(state, places), 1), start)
 
+    def suspect(self, state: State) -> Vector | None:
+        return folds.evaluated([self.outer.suspect], state)[0] if isinstance(self.outer, scalar.Unscaled) else None
+
     def result(self, state: State) -> Vector:
         ddof = from_bits(self.ddof, float64, state[0].lanes)
         return self.rounded(*folds.evaluated(self.outer.results, state, ddof=ddof))

@@ -33,7 +33,7 @@ from opwright.core.symbols import greater, lesser
 from opwright.loops.layout import Reshape
 from opwright.loops.reductions import Reduce
 from opwright.scalar.expression import constant, constant_word
-from opwright.scalar.folds import Fold, may_overflow
+from opwright.scalar.folds import Fold, Rescaled, Unscaled, may_overflow
 
 Kind = str | tuple[Fold, Fold]
 """The name of a shortcut in `folds_kernel.py`, or the folds of the near and the far states."""
@@ -108,8 +108,17 @@ class Folding(NamedTuple):
         return 1 + (self.locates or self.kind == "scaled mean" or (self.kind == "multiply" and self.rounds))
 
     @property
+    def first_try(self) -> "Folding":
+        """A quicker one, if there is one, whose `fallback` is this."""
+        if isinstance(fold := self.kind[0], Rescaled) and fold.reduce in ("mean", "norm") and not fold.raw:
+            return self._replace(kind=(Unscaled(fold.reduce, fold.dtype, fold.skip_nan, fold.counts),) * 2)
+        return self
+
+    @property
     def fallback(self) -> "Folding | None":
         """For a call in which this one finds that a result may have left the range. The others keep their bits."""
+        if isinstance(fold := self.kind[0], Unscaled):
+            return self._replace(kind=(Rescaled(fold.reduce, fold.dtype, fold.skip_nan, fold.counts),) * 2)
         if self.kind == "multiply" and self.rounds:
             product = Fold("prod", self.near, False, "unused")
             return self._replace(kind=(product, product.carried))
@@ -180,7 +189,7 @@ def folding_of(loop: Reduce) -> Folding:
 def prepare(loop: Reduce, inputs: Sequence[Meta], out: Meta | None) -> Step:
     if not all(size for axis, size in enumerate(loop.source.sizes) if axis not in loop.axes):
         return lambda source, out: None
-    return _reduction(folding_of(loop), inputs[0], loop.source.sizes, loop.axes)
+    return _reduction(folding_of(loop).first_try, inputs[0], loop.source.sizes, loop.axes)
 
 
 def _reduction(folding: Folding, array: Meta, shape: Sequence[int], axes: Sequence[int]) -> Step:

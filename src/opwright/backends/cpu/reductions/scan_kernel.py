@@ -2,14 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
-from opwright.backends.cpu.jit.control import both_ways
+from opwright.backends.cpu.jit.control import both_ways, rarely
 from opwright.backends.cpu.jit.convert import convert
+from opwright.backends.cpu.jit.expressions import applied
+from opwright.backends.cpu.jit.folds import evaluated, merge
 from opwright.backends.cpu.jit.frame import sizes, tensor
 from opwright.backends.cpu.jit.simd import divide, finish_streams, least, load, prefetch, stream
 from opwright.backends.cpu.jit.staging import staged
-from opwright.backends.cpu.jit.values import Pointer, Vector, Word, literal, select
+from opwright.backends.cpu.jit.values import Pointer, Vector, Word, any_lane, literal, select
 from opwright.backends.cpu.machine import PREFETCH_BYTES
 from opwright.backends.cpu.reductions.folds_kernel import Arithmetic, Described, Fold, State, first_lanes
 from opwright.backends.cpu.reductions.scan import Sizes
@@ -23,7 +26,7 @@ from opwright.backends.cpu.reductions.tiling_kernel import (
     workspace,
 )
 from opwright.core.dtypes import DType, float32, float64, int32
-from opwright.scalar import folds
+from opwright.scalar import folds, products
 
 # The lanes of a vector, and of those for what is left.
 _MANY, _FEW = 16, 4
@@ -41,7 +44,7 @@ def scan(
         scanner = _scanner(fold, size, result, exclusive, reverse)
         slabs, patches, segments = tiling.view, tiling.patches, tiling.segments
         totals, buffer = Totals.at(scanner.fold, memory, tiling), memory + tiling.totals.bytes
-        overread = -(slabs.length if along_rows else slabs.inner) & _FEW - 1
+        overread = -slabs.length & scanner.widths[-1] - 1 if along_rows else -slabs.inner & _FEW - 1
         for number in range(first, last):
             block = block_at(tiling, number)
             totals.fill(block.rows, scanner.start)
@@ -69,6 +72,8 @@ class _Scanner(ABC):
     start: State
     short_start: State
     """The carries that a line starts with, and a row of under `_MANY` elements."""
+    widths: tuple[int, ...]
+    """The lanes of the whole vectors along a longer row, and last those of its ragged end."""
 
     def __init__(self, fold: Fold, size: Sizes, exclusive: bool, reverse: bool) -> None:
         self.slabs, self.ahead, self.streaming = size.tiling.view, size.tiling.reading.ahead, size.streaming
@@ -77,6 +82,10 @@ class _Scanner(ABC):
     @abstractmethod
     def _along(self, place: Pointer, lanes: int, count: Word, carry: State, result: DType) -> tuple[State, Vector]:
         """The next carry, and the running totals of these elements."""
+
+    @abstractmethod
+    def _short_widths(self) -> Iterator[tuple[int, ...]]:
+        """A branch for each `widths` that a short row may need."""
 
     def in_order(self, turn: Word, count: Word) -> Word:
         """Which of `count` things to take in this turn."""
@@ -91,15 +100,15 @@ class _Scanner(ABC):
     @staged
     def _vectors(self, length: Word, widths: tuple[int, ...]) -> Iterator[tuple[Word, int, Word]]:
         """In the order of the scan: each vector's place and lanes, and for the ragged end how many are elements."""
-        borders = 0, *[length & -lanes for lanes in widths]
+        borders = 0, *[length & -lanes for lanes in widths[:-1]]
         runs = tuple(zip(borders, borders[1:], widths, strict=False))
         if self.reverse and borders[-1] < length:
-            yield borders[-1], _FEW, length - borders[-1]
+            yield borders[-1], widths[-1], length - borders[-1]
         for start, stop, lanes in reversed(runs) if self.reverse else runs:
             for at in range(start, stop, lanes):
                 yield start + stop - lanes - at if self.reverse else at, lanes, None
         if not self.reverse and borders[-1] < length:
-            yield borders[-1], _FEW, length - borders[-1]
+            yield borders[-1], widths[-1], length - borders[-1]
 
     @staged
     def _row(self, patch: Patch, target: Pointer, row: Word, carry: State, *widths: int) -> State:
@@ -107,8 +116,8 @@ class _Scanner(ABC):
         rows_left = 1 if patch.length < self.slabs.length else patch.rows - row
         for at, lanes, count in self._vectors(patch.length, widths):
             carry, sums = self._along(place + at, lanes, count, carry, target.dtype)
+            prefetch(place + at, PREFETCH_BYTES // (-2 if self.reverse else 2), lanes * place.dtype.size)
             if count is None:
-                prefetch(place + at, PREFETCH_BYTES // (-2 if self.reverse else 2), lanes * place.dtype.size)
                 stream(results + at, sums, self.streaming if lanes == _MANY else 0)
             else:
                 # What spills past the end of a row is written over by the next.
@@ -118,12 +127,12 @@ class _Scanner(ABC):
     @staged
     def rows(self, patch: Patch, target: Pointer, totals: Totals) -> None:
         if self.slabs.length < _MANY:
-            for has_vectors in both_ways(self.slabs.length >= _FEW):
+            for widths in self._short_widths():
                 for row in range(patch.rows):
-                    self._row(patch, target, row, self.short_start, *[_FEW] * has_vectors)
+                    self._row(patch, target, row, self.short_start, *widths)
         else:
             for row in range(patch.rows):
-                carry = self._row(patch, target, row, _repeated((totals + row).get(1), _FEW), _MANY, _FEW)
+                carry = self._row(patch, target, row, _repeated((totals + row).get(1), _FEW), *self.widths)
                 (totals + row).set(_repeated(carry, 1))
 
     def _added(self, place: Pointer, before: State) -> tuple[State, Vector]:
@@ -159,27 +168,71 @@ class _Scanner(ABC):
 
 
 class _Folds(_Scanner):
-    """Any fold of `scalar/folds.py`."""
+    """A product or an extreme. A vector with no NaN, whose products are moderate, is scanned by bare instructions."""
+
+    widths = _MANY, _MANY
 
     def __init__(self, fold: folds.Fold, size: Sizes, result: DType, exclusive: bool, reverse: bool) -> None:
         super().__init__(Described(fold, fold, result), size, exclusive, reverse)
         self.start = self.short_start = self.fold.nothing(_FEW)
+        self.described = fold
 
-    def _along(self, place: Pointer, lanes: int, count: Word, carry: State, result: DType) -> tuple[State, Vector]:
-        def picked(state: State, picks: list[int | None]) -> State:
-            return tuple(map(partial(self._picked, picks=picks), state, self.fold.nothing(lanes)))
+    @staged
+    def _short_widths(self) -> Iterator[tuple[int, ...]]:
+        if self.slabs.length <= _FEW:
+            yield (_FEW,)
+        elif self.slabs.length <= 2 * _FEW:
+            yield (2 * _FEW,)
+        else:
+            yield (_MANY,)
 
-        totals = self.fold.first_terms(place, lanes, 0, count)
-        for picks in _tree(lanes):
-            totals = self.fold.combine(picked(totals, picks), totals)
-        after = self.fold.combine(carry, picked(totals, [lanes - 1] * _FEW))
+    def _bare(self, a: State, b: State) -> State:
+        """`combine`, where b is one field that needs no care. A product is not scaled, which changes no bit."""
+        if self.described.scales:
+            return a[0] * b[0], *a[1:]
+        return merge(replace(self.described, counts="inferred"), a, b)
+
+    @staged
+    def _needs_care(self, values: Vector, totals: Vector) -> Word:
+        if not self.described.scales:
+            return values.dtype.kind == "float" and any_lane(values != values)
+        # Zeros need none. But a product may also be 0 for a factor that is far too small.
+        return rarely(any_lane(applied(products.is_immoderate, totals))) and any_lane(
+            applied(products.is_immoderate, totals) & (totals != 0)
+            | applied(products.is_immoderate, values) & (values != 0)
+        )
+
+    def _shuffled(self, state: State, picks: list[int | None]) -> State:
+        return tuple(map(partial(self._picked, picks=picks), state, self.fold.nothing(state[0].lanes)))
+
+    def _running(self, combine: Callable[[State, State], State], state: State) -> State:
+        for picks in _tree(state[0].lanes):
+            state = combine(self._shuffled(state, picks), state)
+        return state
+
+    def _after(self, combine: Callable[[State, State], State], carry: State, totals: State) -> tuple[State, Vector]:
+        lanes = totals[0].lanes
+        last = *self._shuffled(totals, [lanes - 1] * _FEW), *self.start[len(totals) :]
         if self.exclusive:
-            totals = picked(totals, [None, *range(lanes - 1)])
-        return after, self._result(self.fold.combine(_repeated(carry, lanes), totals))
+            totals = self._shuffled(totals, [None, *range(lanes - 1)])
+        return self.fold.combine(carry, last), self._result(combine(_repeated(_repeated(carry, 1), lanes), totals))
+
+    @staged
+    def _along(self, place: Pointer, lanes: int, count: Word, carry: State, result: DType) -> tuple[State, Vector]:
+        values = convert(load(place, lanes), self.fold.near)
+        if count is not None:
+            values = select(first_lanes(count, values), values, self.fold.nothing(lanes)[0])
+        totals = self._running(self._bare, (values,))
+        if rarely(self._needs_care(values, totals[0])):
+            states = evaluated(self.described.single, [values], value=values)
+            return self._after(self.fold.combine, carry, self._running(self.fold.combine, states))
+        return self._after(self._bare, carry, totals)
 
 
 class _Sums(_Scanner):
     """A shortcut, which adds within a vector in a narrower type than its carry's."""
+
+    widths = _MANY, _FEW, _FEW
 
     def __init__(self, size: Sizes, result: DType, exclusive: bool, reverse: bool) -> None:
         wide, self.target = float64 if result.kind == "float" else result, result.compute
@@ -188,6 +241,11 @@ class _Sums(_Scanner):
         self.start, self.short_start = (
             (literal(0 if exclusive else -0.0, each, _FEW),) for each in (wide, self.target)
         )
+
+    @staged
+    def _short_widths(self) -> Iterator[tuple[int, ...]]:
+        for has_vectors in both_ways(self.slabs.length >= _FEW):
+            yield (_FEW,) * (1 + has_vectors)
 
     def _result(self, state: State) -> Vector:
         return convert(state[0], self.target)
