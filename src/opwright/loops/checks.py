@@ -442,10 +442,9 @@ def _window(loop: WindowLoop, _: Written) -> Written:
         _one_of("combine", loop.combine, ("mean", "maximum"))
     if isinstance(loop, WindowReduce) and loop.skip_nan:
         _of_kind(_FLOATS, source)
-        for windows in loop.windows:
-            _one_of(
-                "what windows that skip NaNs count", windows.counted, [(windows.left, windows.left + windows.width)]
-            )
+        _one_of("the number of axes pooled with skip_nan", len(loop.windows), (1,))
+        (windows,) = loop.windows
+        _one_of("what windows that skip NaNs count", windows.counted, [(windows.left, windows.left + windows.width)])
     _one_of("the number of pooled axes", len(loop.windows), (1, 2))
     _from_front(axis, source)
     source.length(end - 1)

@@ -153,11 +153,7 @@ class WindowReduce(WindowLoop):
 
     combine: Literal["mean", "maximum"]
     skip_nan: bool = False
-    """Whether NaNs are left out, as pads that do not count are. A window with nothing else gives NaN."""
-
-    @property
-    def streamed(self) -> tuple[Spec, ...]:
-        return () if self.skip_nan else super().streamed
+    """For one axis: whether NaNs are left out, as the pads then are. A window with nothing else gives NaN."""
 
 
 class WindowSpread(WindowLoop):

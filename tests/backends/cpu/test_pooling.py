@@ -54,6 +54,22 @@ def test_maxima(axes, rng):
     check(rng, function, x, **attributes, **where(axes))
 
 
+@pytest.mark.parametrize(("name", "dtype"), [("avg_pool1d", "float32"), ("max_pool1d", "float16")])
+@fewer
+@given(randoms)
+def test_windows_that_skip_nans(name, dtype, rng):
+    x, attributes = problem(rng, 1, dtype)
+    x = np.where(rng.random(x.shape) < pick(rng, [0.1, 0.9]), pick(rng, [np.nan, -np.nan]), x).astype(dtype)
+    assume(has_windows(getattr(ow, name), x, **attributes, axis=1))
+    check(rng, getattr(ow, name), x, **attributes, axis=1, skip_nan=True)
+
+
+@pytest.mark.parametrize("name", ["avg_pool1d", "max_pool1d"])
+def test_minus_infinity_is_not_skipped(name):
+    x = np.float32([np.nan, -np.inf, np.nan, np.nan])
+    np.testing.assert_array_equal(getattr(ow, name)(x, ksize=2, strides=1, skip_nan=True), [-np.inf, -np.inf, np.nan])
+
+
 @pytest.mark.parametrize("axes", [1, 2])
 @fewer
 @given(randoms)

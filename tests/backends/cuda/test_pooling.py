@@ -30,6 +30,9 @@ SCENARIOS = [
     backward("max_pool_backward", "bfloat16", (2, 9, 10, 3), **DILATED, axis=2),
     backward("max_pool_backward", "float32", (3, 70), ksize=20, strides=3, pads=5),
     Scenario("max_pool_take", "float16", ((2, 9, 10),) * 2, DILATED),
+    forward("avg_pool1d", "float16", (2, 200), ksize=90, strides=1, pads=30, skip_nan=True),
+    forward("max_pool1d", "float32", (2, 200), ksize=90, strides=1, pads=30, skip_nan=True),
+    forward("avg_pool1d", "float32", (2, 40), ksize=2, dilations=3, pads=1, skip_nan=True),
 ]
 
 
@@ -38,6 +41,6 @@ def test_strategy(device, scenario):
     device("scenario", scenario)
 
 
-@pytest.mark.parametrize("scenario", [SCENARIOS[place] for place in (1, 2, 5, 7, 8, 10)], ids=str)
+@pytest.mark.parametrize("scenario", [SCENARIOS[place] for place in (1, 2, 5, 7, 8, 10, 11)], ids=str)
 def test_compiles_for_sm_90(compiler, scenario):
     check(compiler("compiled", scenario))

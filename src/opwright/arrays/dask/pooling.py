@@ -19,8 +19,6 @@ from opwright.arrays.dask.chunks import Box, Grid, Span
 from opwright.arrays.dask.graph import Graph, Node, Source, in_groups, most_elements
 from opwright.core.dtypes import float64, int64
 from opwright.core.parameters import Array
-from opwright.core.spec import Spec
-from opwright.loops import skipping
 from opwright.loops.pooling import WindowArgmax, WindowLoop, WindowPut, WindowReduce, Windows, WindowSpread, WindowTake
 
 
@@ -77,29 +75,30 @@ def _share(loop: WindowLoop, positions: Box, windows: Box, block: Array) -> Arra
     return _run(loop, positions, windows, block if loop.maximises else blocks.converted(block, float64))
 
 
-def _skipping_share(loop: WindowReduce, which: int, positions: Box, windows: Box, block: Array) -> Array:
-    """Of the numbers, or of the flags."""
-    making, plain = skipping.numbers_and_flags(replace(loop, source=blocks.spec(block)))[which]
-    return _share(plain, positions, windows, blocks.run(making, [block], block.shape, making.result.dtype))
+def _skipping_share(loop: WindowReduce, positions: Box, windows: Box, block: Array) -> Array:
+    """Of the mean of the numbers among zeros, and of the mean of the flags for where they are."""
+    plain, flags = replace(loop, skip_nan=False), block == block
+    return np.stack(
+        [_share(plain, positions, windows, each) for each in (np.where(flags, block, block.dtype.type(0)), flags)]
+    )
 
 
-def _joined(loop: WindowReduce, numbers: Array, flags: Array) -> Array:
-    arrays = {"numbers": numbers, "flags": flags}
-    joining = skipping.joining(loop, *(Spec(each.shape, each.dtype, name) for name, each in arrays.items()))
-    return blocks.run(joining, [arrays[spec.name] for spec in joining.inputs], numbers.shape, loop.source.dtype)
+@np.errstate(all="ignore")
+def _quotient(pair: Array) -> Any:
+    return pair[0] / pair[1]
 
 
-def _largest(*terms: Array) -> Array:
-    with np.errstate(invalid="ignore"):
-        largest: Array = reduce(np.maximum, terms)
-    return largest
+@np.errstate(all="ignore")
+def _largest(skip_nan: bool, *terms: Array) -> Any:
+    return reduce(np.fmax if skip_nan else np.maximum, terms)
 
 
-def _of_shares(graph: Graph, loop: WindowLoop, shares: Sequence[Node]) -> Node:
-    combine = _largest if loop.maximises else blocks.total
+def _of_shares(graph: Graph, loop: WindowLoop, shares: Sequence[Node], skip_nan: bool = False) -> Node:
+    combine: tuple[Any, ...] = (_largest, skip_nan) if loop.maximises else (blocks.total,)
     while len(shares) > 1:
-        shares = [graph.task(combine, *group) for group in in_groups(shares)]
-    return graph.task(blocks.converted, shares[0], loop.source.dtype)
+        shares = [graph.task(*combine, *group) for group in in_groups(shares)]
+    total = graph.task(_quotient, shares[0]) if skip_nan and loop.averages else shares[0]
+    return graph.task(blocks.converted, total, loop.source.dtype)
 
 
 def reduced(graph: Graph, loop: WindowReduce) -> list[da.Array]:
@@ -111,16 +110,9 @@ def reduced(graph: Graph, loop: WindowReduce) -> list[da.Array]:
         reach = _on_pooled_axes(loop, _reach, box)
         if not long:
             return graph.task(_run, loop, reach, box, source.read(reach))
-        parts = [(part, source.read(part)) for part in _parts(source, reach)]
-        if not loop.skip_nan:
-            return _of_shares(graph, loop, [graph.task(_share, loop, part, box, read) for part, read in parts])
-        pooled = [
-            _of_shares(
-                graph, plain, [graph.task(_skipping_share, loop, which, part, box, read) for part, read in parts]
-            )
-            for which, (_, plain) in enumerate(skipping.numbers_and_flags(loop))
-        ]
-        return graph.task(_joined, loop, *pooled)
+        share = _skipping_share if loop.skip_nan and loop.averages else _share
+        shares = [graph.task(share, loop, part, box, source.read(part)) for part in _parts(source, reach)]
+        return _of_shares(graph, loop, shares, loop.skip_nan)
 
     return graph.results(grid, [block(box) for box in chunks.boxes(grid)])
 

@@ -4,6 +4,7 @@ A *plane* is the pooled axes of one item, and a *tap* is one element of a window
 
 | Loops | Regime | Planner | Kernel |
 |---|---|---|---|
+| Means, maxima | NaNs are skipped | `separable.prepare_pool` | `separable_kernel.pool` |
 | All | Many planes of a few elements | `small_planes.py` | `small_planes_kernel.pool` |
 | Means, maxima | Up to 25 taps, 8 an axis; or size and stride 9 to 256 | `unrolled.py` | `unrolled_kernel.pool` |
 | Means, maxima | Otherwise | `separable.prepare_pool` | `separable_kernel.pool` |

@@ -43,7 +43,9 @@ def _has_channels_last(loop: WindowLoop, x: Meta) -> bool:
 
 def _maker_of(loop: WindowLoop) -> Callable[..., WindowLoop]:
     """From tensors, an axis and windows, to a loop that does the same."""
-    return partial(WindowReduce, combine=loop.combine) if isinstance(loop, WindowReduce) else type(loop)
+    if isinstance(loop, WindowReduce):
+        return partial(WindowReduce, combine=loop.combine, skip_nan=loop.skip_nan)
+    return type(loop)
 
 
 def _transposing_first(prepare: Prepare, loop: WindowLoop, inputs: Sequence[Meta], marked: Sequence[bool]) -> Step:

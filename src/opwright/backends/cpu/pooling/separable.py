@@ -292,12 +292,13 @@ def prepare_pool(loop: WindowReduce, planes: Planes, x: Meta) -> Step:
     sizes, method = _tiled(planes, _source(loop, planes, x), dtype.size, totals, room=room)
     results, tile = outer * down.count * across.count * inner, sizes.tile
     streaming = should_stream(results * dtype.size) and _adjacent_results(sizes) * dtype.size >= _STREAMED_RUN_BYTES
+    counts = sizes.buffers.totals - sizes.buffers.lines if loop.skip_nan and loop.averages else 0
     return job(
-        Variant("pooling.separable_kernel.pool", (kernel_type(loop), totals, method)),
+        Variant("pooling.separable_kernel.pool", (kernel_type(loop), totals, method, loop.skip_nan)),
         PoolSizes(passes=sizes, counted=counted_of(down, across), streaming=streaming),
         blocks=sizes.plane_groups * tile.tiles,
         work=(2 if sizes.vertical.is_copy else 3) * (x.size + results) * totals.size,
-        scratch=sizes.buffers.end * totals.size,
+        scratch=(sizes.buffers.end + counts) * totals.size,
     )
 
 

@@ -9,7 +9,7 @@ from opwright.backends.cpu.jit.frame import read_rows, scratch, sizes, tensor
 from opwright.backends.cpu.jit.paths import Variable
 from opwright.backends.cpu.jit.simd import divide, finish_streams, least, load, most, prefetch, splat, store, view
 from opwright.backends.cpu.jit.staging import staged
-from opwright.backends.cpu.jit.values import Pointer, Vector, Word
+from opwright.backends.cpu.jit.values import Pointer, Vector, Word, select
 from opwright.backends.cpu.pooling.lines_kernel import Rows, carry_type, fill, pool_lines
 from opwright.backends.cpu.pooling.planes import ROWS_AT_ONCE, Axis
 from opwright.backends.cpu.pooling.separable import SLACK, Method, PoolSizes, Sizes
@@ -111,6 +111,8 @@ class Divisors:
 class Passes:
     """The two passes for means and maxima. The other loops override what a term is, or which rows a line merges."""
 
+    takes_floats_as_they_are = True
+
     def __init__(self, method: Method, x: Pointer, size: Sizes, space: Pointer) -> None:
         self.method, self.x, self.size, self.space = method, x, size, space
         self.lines = Rows(space + size.buffers.lines, size.lines.pitch)
@@ -174,7 +176,8 @@ class Passes:
         """Lines that hold the positions from `start` to `stop`, pads included."""
         size, source = self.size, self.size.source
         is_inside = (start >= 0) & (stop <= size.across.width)
-        if self.x.dtype == self.space.dtype and self.x.dtype.kind == "float" and size.vertical.is_copy and is_inside:
+        has_terms = self.takes_floats_as_they_are and self.x.dtype == self.space.dtype and self.x.dtype.kind == "float"
+        if has_terms and size.vertical.is_copy and is_inside:
             # The source's own rows will do, if what a method reads past them is there.
             corner = tile.plane * source.plane_length + tile.row * source.row_length + start * source.inner
             end = corner + (tile.lines - 1) * source.row_length + (stop - start + size.tile.taps) * source.inner
@@ -291,6 +294,37 @@ class Passes:
         return rows
 
 
+class _Skipping(Passes):
+    """Leaves NaNs out. A mean takes each tile twice: to count its numbers, and to add them."""
+
+    takes_floats_as_they_are = False
+
+    def __init__(self, method: Method, x: Pointer, size: Sizes, space: Pointer) -> None:
+        super().__init__(method, x, size, space)
+        self.counting, self.counts = Variable(0), space + size.buffers.end
+
+    def term(self, place: Pointer, lanes: int, *, tap: Word, offset: Word, position: Word) -> Vector:
+        term = super().term(place, lanes, tap=tap, offset=offset, position=position)
+        if term.dtype.kind == "float":
+            is_counting = splat(self.counting.value, term.dtype, lanes) > 0
+            return select(term == term, select(is_counting, term.like(1), term), term.like(0))
+        # The keys move up by one to put NaN lowest. On the way back, that wraps around to a NaN.
+        return select(term > splat(self.size.source.code, term.dtype, lanes), padding(term.dtype, lanes), term + 1)
+
+    @staged
+    def totals(self, tile: Tile) -> Rows:
+        """The counts are left in their own buffer, at the same pitch."""
+        if self.space.dtype.kind != "float":
+            return Passes.totals(self, tile)
+        totals = self.lines
+        for counting in range(1, -1, -1):
+            self.counting.value = counting
+            totals = Passes.totals(self, tile)
+            if counting:
+                copy(self.counts, totals.first, tile.lines * totals.pitch + 16)
+        return totals
+
+
 class _Merge(NamedTuple):
     """`target` becomes `base` merged with some rows. A `mask` of 0 for its offsets makes one vector serve as `base`."""
 
@@ -301,7 +335,7 @@ class _Merge(NamedTuple):
     rows: Word
 
 
-def pool(dtype: DType, totals_type: DType, method: Method) -> Callable[..., int]:
+def pool(dtype: DType, totals_type: DType, method: Method, skip_nan: bool) -> Callable[..., int]:
     """Totals that are floats give means, and keys give maxima."""
     means = totals_type.kind == "float"
 
@@ -309,24 +343,24 @@ def pool(dtype: DType, totals_type: DType, method: Method) -> Callable[..., int]
     def kernel(call: Word, first: Word, last: Word, worker: Word) -> int:
         own, space, y = sizes(call, PoolSizes), scratch(call, worker, totals_type), tensor(call, 1, dtype)
         size, period = own.passes, own.passes.vertical.period
-        passes, divisors = (
-            Passes(method, tensor(call, 0, dtype), size, space),
-            Divisors(size, own.counted.across, space),
-        )
+        passes = (_Skipping if skip_nan else Passes)(method, tensor(call, 0, dtype), size, space)
+        divisors = Divisors(size, own.counted.across, space)
 
-        def finish(target: Pointer, totals: Pointer, offset: Word, length: Word, row_divisor: Vector) -> None:
+        def finish(target: Pointer, rows: Rows, line: Word, offset: Word, length: Word, row_divisor: Vector) -> None:
             for start in range(0, length, 16):
                 done = least(start, most(length - 16, 0))
-                total = load(totals + (offset + done), 16)
-                if means:
+                total = load(rows.at(line) + (offset + done), 16)
+                if means and skip_nan:
+                    store(target + done, total / load(passes.counts + (line * rows.pitch + offset + done), 16))
+                elif means:
                     store(target + done, total / (divisors.at(offset + done, 16) * row_divisor))
                 else:
-                    store(view(target + done, totals_type), reordered(total, dtype, size.source.code))
+                    store(view(target + done, totals_type), reordered(total - int(skip_nan), dtype, size.source.code))
 
         for block in range(first, last):
             tile = tile_of_block(size, block)
             totals, (spans, length) = passes.totals(tile), tile.spans(size, tile.windows)
-            if means:
+            if means and not skip_nan:
                 divisors.cover(tile.window, tile.windows)
             results = Rows(y + tile.first_result(size), period * size.across.windows * size.source.inner)
             # Short and streamed spans are collected first. All of a tile's go together if they are adjacent.
@@ -338,7 +372,7 @@ def pool(dtype: DType, totals_type: DType, method: Method) -> Callable[..., int]
                 for span in range(spans):
                     place = results.at(line) + span * size.source.inner
                     target = collected.at(line) if collects else place
-                    finish(target, totals.at(line), span * size.tile.columns, length, row_divisor)
+                    finish(target, totals, line, span * size.tile.columns, length, row_divisor)
                     if collects and not are_adjacent:
                         copy(place, target, length, own.streaming)
             if collects and are_adjacent:

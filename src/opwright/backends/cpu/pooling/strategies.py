@@ -1,15 +1,12 @@
 """Choosing the strategy for each pooling loop."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from opwright.backends import Step, cpu
+from opwright.backends import Step
 from opwright.backends.cpu.pooling import separable, small_planes, unrolled
 from opwright.backends.cpu.pooling.channels_last import with_channels_last
 from opwright.backends.cpu.pooling.planes import on_one_axis, planes_of
 from opwright.backends.meta import Meta
-from opwright.backends.skipping import skipping_nans
-from opwright.core.parameters import Array
-from opwright.core.spec import Spec
 from opwright.loops.pooling import WindowArgmax, WindowLoop, WindowPut, WindowReduce, WindowSpread, WindowTake
 
 
@@ -18,6 +15,8 @@ def _prepare(loop: WindowLoop, inputs: Sequence[Meta]) -> Step:
     has_no_result = not all((loop.outer, *lengths, loop.inner))
     if has_no_result or not (loop.source.size or isinstance(loop, WindowReduce | WindowSpread)):
         return lambda *arrays: None
+    if isinstance(loop, WindowReduce) and loop.skip_nan:
+        return separable.prepare_pool(loop, planes_of(loop), inputs[0])
     if small_planes.suits(loop):
         return small_planes.prepare(loop, inputs)
     planes = planes_of(loop)
@@ -33,28 +32,13 @@ def _prepare(loop: WindowLoop, inputs: Sequence[Meta]) -> Step:
 def _order_is_fixed(loop: WindowLoop) -> bool:
     """Maxima have none. Unrolled sums go down and then across, whatever their lanes are."""
     if isinstance(loop, WindowReduce) and loop.skip_nan:
-        return False
+        return loop.maximises
     if not isinstance(loop, WindowReduce) or loop.maximises or small_planes.suits(loop):
         return loop.maximises
     form = unrolled.form_for(loop, planes_of(loop))
     return form is not None and form.method != "dots" and (len(loop.windows) == 1 or on_one_axis(loop) is None)
 
 
-_PLAIN = with_channels_last(_prepare, _order_is_fixed)
-
-
-def _allocator(spec: Spec) -> Callable[[Array], Array]:
-    new = cpu.allocator(spec)
-    return lambda source: new()
-
-
-def _prepare_reduce(loop: WindowReduce, inputs: Sequence[Meta], out: Meta | None) -> Step:
-    if not loop.skip_nan:
-        return _PLAIN.prepare(loop, inputs, out)
-    return skipping_nans(loop, inputs[0], lambda stage, metas: cpu.prepare(stage, metas, None), _allocator)
-
-
-LOOPS = {
-    WindowReduce: _PLAIN._replace(prepare=_prepare_reduce),
-    **dict.fromkeys((WindowSpread, WindowArgmax, WindowTake, WindowPut), _PLAIN),
-}
+LOOPS = dict.fromkeys(
+    (WindowReduce, WindowSpread, WindowArgmax, WindowTake, WindowPut), with_channels_last(_prepare, _order_is_fixed)
+)

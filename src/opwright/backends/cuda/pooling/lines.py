@@ -52,6 +52,7 @@ class _Source(NamedTuple):
     model: Meta
     axis: int
     shares: _Divisors = None
+    holds_totals: bool = False
 
     @property
     def length(self) -> int:
@@ -63,9 +64,9 @@ _Stage = Callable[[Tensor, Tensor | None, Tensor], None]
 
 
 class _Planner:
-    def __init__(self, loop: WindowLoop) -> None:
+    def __init__(self, loop: WindowLoop, task: str = "mean") -> None:
         self.outer, _, self.inner = loop.source.around(loop.axis)
-        self.maxima = loop.maximises
+        self.maxima, self.task = loop.maximises, task
         self.compute = loop.source.dtype.compute
 
     def arguments(self, source: _Source) -> tuple[object, ...]:
@@ -73,7 +74,7 @@ class _Planner:
         return *layouts_around(source.model, source.axis), source.length, compiled_in(self.inner), self.outer
 
     def scratch(self, number: int) -> _Source:
-        return _Source(Meta((self.outer, number, self.inner), self.compute.numpy), 1)
+        return _Source(Meta((self.outer, number, self.inner), self.compute.numpy), 1, holds_totals=True)
 
     def into_scratch(self, stage: _Stage, number: int) -> Callable[[Tensor], Tensor]:
         def run(source: Tensor) -> Tensor:
@@ -133,7 +134,8 @@ class _Planner:
             *self.arguments(source),
             *(count, spans[:3], edges, pieces, taps, source.shares, means),
             reach=greater(reach_of(source.model), self.outer * count * self.inner, 2 * farthest),
-            MAX=self.maxima,
+            TASK="mean" if source.holds_totals and not self.maxima else self.task,
+            BY_COUNTS=self.task == "nanmean" and means is not None,
             WIDE=not self.maxima and steps > MOST_NARROW_TAPS,
             UNROLLED=steps if steps <= _MOST_UNROLLED else 0,
             GROUP=group,
@@ -146,13 +148,13 @@ def _divisors(windows: Windows) -> tuple[int, ...]:
     return compiled_in(windows.stride), compiled_in(windows.size), *windows.counted
 
 
-def prepare_totals(loop: WindowLoop, source: Meta) -> Step:
+def prepare_totals(task: str, loop: WindowLoop, source: Meta) -> Step:
     if not loop.source.size:
         return lambda source, out: zero(out)  # Windows may lie in the pads of an empty axis.
     (windows,) = loop.windows
     spans = _Spans(-windows.left, windows.size, windows.stride, windows.count)
-    divisors = None if loop.maximises else _divisors(windows)
-    stage = _Planner(loop).stage(_Source(source, loop.axis), spans, divisors)
+    divisors = _divisors(windows) if task.endswith("mean") else None
+    stage = _Planner(loop, task).stage(_Source(source, loop.axis), spans, divisors)
     return lambda source, out: stage(source, None, out)
 
 

@@ -7,20 +7,20 @@ Small or dilated windows, and the places of maxima, are found tap by tap. Other 
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 
-from opwright.backends import Step, cuda
+from opwright.backends import Step
 from opwright.backends.cuda.jit.numbers import torch_compute_type
 from opwright.backends.cuda.pooling import lines
 from opwright.backends.cuda.pooling import taps as window_taps
 from opwright.backends.cuda.runtime.launch import MOST_NARROW, Launch, ceil_div, compiled_in, do_nothing
 from opwright.backends.cuda.runtime.strides import layout_of, reach_of, strides_of
-from opwright.backends.cuda.runtime.tensors import Tensor, new_tensor, zero
+from opwright.backends.cuda.runtime.tensors import Tensor, copy_into, new_tensor, view, zero
 from opwright.backends.cuda.runtime.tuning import tile
 from opwright.backends.meta import Meta
-from opwright.backends.skipping import skipping_nans
 from opwright.core.spec import Spec
 from opwright.core.symbols import greater, lesser
 from opwright.loops.pooling import WindowArgmax, WindowLoop, WindowPut, WindowReduce, Windows, WindowSpread, WindowTake
@@ -61,7 +61,7 @@ class _Planes:
                 self.results,
                 4 * self.farthest,
             ),
-            WIDE=sum(turns) > lines.MOST_NARROW_TAPS,
+            WIDE=not constants.get("TASK", "").endswith("max") and sum(turns) > lines.MOST_NARROW_TAPS,
             UNROLLED=greater(1, lesser(turns[1], _MOST_UNROLLED)),
             BLOCK=tile("planes.elements"),
             **constants,
@@ -103,19 +103,30 @@ def _is_direct(loop: WindowLoop, taps: int) -> bool:
     return any(each.dilation > 1 for each in loop.windows) or (len(loop.windows) == 2 and taps <= _MOST_DIRECT_TAPS)
 
 
-def _allocator(spec: Spec) -> Callable[[Tensor], Tensor]:
-    return lambda source: new_tensor(source, spec.sizes, getattr(torch, spec.dtype.name))
+def _totals(task: str, loop: WindowReduce, source: Meta) -> Step:
+    if not _is_direct(loop, math.prod(each.size for each in loop.windows)):
+        return _axis_by_axis(loop, source, partial(lines.prepare_totals, task))
+    launch = _Planes(loop).pool(task, source)
+    return lambda source, out: launch(source, None, out)
 
 
 def _prepare_totals(loop: WindowReduce, source: Meta) -> Step:
-    if loop.skip_nan:
-        return skipping_nans(loop, source, cuda.prepare, _allocator)
     if not loop.source.size:
         return lambda source, out: zero(out)  # Windows may lie in the pads of an empty axis.
-    if not _is_direct(loop, math.prod(each.size for each in loop.windows)):
-        return _axis_by_axis(loop, source, lines.prepare_totals)
-    launch = _Planes(loop).pool("max" if loop.maximises else "mean", source)
-    return lambda source, out: launch(source, None, out)
+    if not (loop.skip_nan and loop.averages):
+        return _totals("nanmax" if loop.skip_nan else "max" if loop.maximises else "mean", loop, source)
+    count, average, dtype = _totals("count", loop, source), _totals("nanmean", loop, source), loop.source.dtype
+    shape = loop.source.replacing(loop.axis, loop.windows[0].count)
+
+    def step(source: Tensor, out: Tensor) -> None:
+        # A half cannot hold a count.
+        target = out if dtype == dtype.compute else new_tensor(source, shape, torch.float32)
+        count(source, target)
+        average(source, target)
+        if target is not out:
+            copy_into(view(out, shape), target)
+
+    return step
 
 
 def _prepare_spread(loop: WindowSpread, source: Meta) -> Step:

@@ -1,4 +1,7 @@
-"""The kernels that total spans of one axis: sums, or with `MAX` maxima. `lines.py` says how they are used."""
+"""The kernels that total spans of one axis: sums or maxima. `lines.py` says how they are used.
+
+A `TASK` is "mean" or "max"; or to skip NaNs "nanmax", or "count" and then "nanmean", which divides by what that left.
+"""
 
 import triton
 import triton.language as tl
@@ -9,11 +12,13 @@ from opwright.backends.cuda.runtime.strides import offset
 
 
 @triton.jit
-def padding_like(value: tl.tensor, MAX: tl.constexpr) -> tl.tensor:
+def padding_like(value: tl.tensor, TASK: tl.constexpr) -> tl.tensor:
     """What changes no total."""
-    if MAX and value.dtype.is_floating():
+    if TASK == "nanmax":
+        padding = tl.full(value.shape, float("nan"), value.dtype)
+    elif TASK == "max" and value.dtype.is_floating():
         padding = tl.full(value.shape, float("-inf"), value.dtype)
-    elif MAX and value.dtype.is_int_signed():
+    elif TASK == "max" and value.dtype.is_int_signed():
         padding = tl.full(value.shape, -(1 << value.dtype.primitive_bitwidth - 1), value.dtype)
     else:
         padding = tl.full(value.shape, 0, value.dtype)
@@ -21,8 +26,23 @@ def padding_like(value: tl.tensor, MAX: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def merged(a: tl.tensor, b: tl.tensor, MAX: tl.constexpr) -> tl.tensor:
-    return tl.maximum(a, b, tl.PropagateNan.ALL).to(a.dtype) if MAX else a + b
+def as_term(value: tl.tensor, TASK: tl.constexpr) -> tl.tensor:
+    if TASK == "count":
+        value = (value == value).to(value.dtype)
+    elif TASK == "nanmean":
+        value = tl.where(value == value, value, 0)
+    return value
+
+
+@triton.jit
+def merged(a: tl.tensor, b: tl.tensor, TASK: tl.constexpr) -> tl.tensor:
+    if TASK == "nanmax":
+        total = tl.where((b > a) | (a != a), b, a)
+    elif TASK == "max":
+        total = tl.maximum(a, b, tl.PropagateNan.ALL).to(a.dtype)
+    else:
+        total = a + b
+    return total
 
 
 @triton.jit
@@ -36,22 +56,22 @@ def _over_divisor(value: tl.tensor, window: tl.tensor, divisors: tl.tuple) -> tl
 
 @triton.jit
 def _term(
-    line: tl.tensor, stride: tl.tensor, position: tl.tensor, inside: tl.tensor, shares: tl.tuple, MAX: tl.constexpr
+    line: tl.tensor, stride: tl.tensor, position: tl.tensor, inside: tl.tensor, shares: tl.tuple, TASK: tl.constexpr
 ) -> tl.tensor:
-    value = widened(tl.load(line + position * stride, inside, 0))
-    if MAX:
-        value = tl.where(inside, value, padding_like(value, MAX))
+    value = as_term(widened(tl.load(line + position * stride, inside, 0)), TASK)
+    if TASK != "mean":
+        value = tl.where(inside, value, padding_like(value, TASK))
     if shares is not None:
         value = _over_divisor(value, position, shares)
     return value
 
 
 @triton.jit
-def _across(total: tl.tensor, MAX: tl.constexpr) -> tl.tensor:
+def _across(total: tl.tensor, TASK: tl.constexpr) -> tl.tensor:
     """Each row's total, by pairs. The order of `tl.sum` follows the registers' layout, and so the input's alignment."""
     for _ in tl.static_range(total.shape[1].value.bit_length() - 1):
         even, odd = tl.split(tl.reshape(total, (total.shape[0], total.shape[1] // 2, 2)))
-        total = merged(even, odd, MAX)
+        total = merged(even, odd, TASK)
     return total
 
 
@@ -81,7 +101,8 @@ def total_spans(
     taps: tl.tensor,
     shares: tl.tuple,
     means: tl.tuple,
-    MAX: tl.constexpr,
+    TASK: tl.constexpr,
+    BY_COUNTS: tl.constexpr,
     WIDE: tl.constexpr,
     UNROLLED: tl.constexpr,
     GROUP: tl.constexpr,
@@ -92,7 +113,7 @@ def total_spans(
     """Each lane sums one piece of one span, TAP_BLOCK taps at a time, onto its element of `base`.
 
     `spans` has their start, size and stride. With `edges`, the starts of the first group's two, the sum is the core
-    of GROUP outputs. Terms are divided by the divisors `shares`, and results by `means`.
+    of GROUP outputs. Terms are divided by the divisors `shares`, and results by `means` or the counts in `out`.
     """
     lane = (tl.program_id(0).to(INDEX) * BLOCK + tl.arange(0, BLOCK))[:, None]
     groups = tiles_in(count, GROUP)
@@ -103,39 +124,41 @@ def total_spans(
     low = tl.maximum(start, 0) + group % pieces * taps
     high = tl.minimum(tl.minimum(start + spans[1], length), low + taps)
     position = low + tl.arange(0, TAP_BLOCK)[None, :]
-    total = _term(line, stride, position, inside & (position < high), shares, MAX)
+    total = _term(line, stride, position, inside & (position < high), shares, TASK)
     for _ in tl.static_range(1, UNROLLED):
         position += TAP_BLOCK
-        total = merged(total, _term(line, stride, position, inside & (position < high), shares, MAX), MAX)
+        total = merged(total, _term(line, stride, position, inside & (position < high), shares, TASK), TASK)
     if not UNROLLED:
         done, carried = tl.full((), TAP_BLOCK, INDEX), total.to(tl.float64) if WIDE else total
         while done < taps:
-            term = _term(line, stride, position + done, inside & (position + done < high), shares, MAX)
-            carried, done = merged(carried, term, MAX), done + TAP_BLOCK
+            term = _term(line, stride, position + done, inside & (position + done < high), shares, TASK)
+            carried, done = merged(carried, term, TASK), done + TAP_BLOCK
         total = carried.to(total.dtype)
-    total = _across(total, MAX)
+    total = _across(total, TASK)
     if base is not None:
-        total = merged(total, tl.load(base + lane, inside), MAX)
+        total = merged(total, tl.load(base + lane, inside), TASK)
 
     first = group * GROUP
     if edges is not None:
         sums: tl.tuple = (total,)
         for each in tl.static_range(GROUP - 2, -1, -1):
             tap = edges[0] + first + each
-            total = merged(total, _term(line, stride, tap, inside & (tap >= 0) & (tap < length), shares, MAX), MAX)
+            total = merged(total, _term(line, stride, tap, inside & (tap >= 0) & (tap < length), shares, TASK), TASK)
             sums = (total,) + sums  # noqa: RUF005 (Triton has no starred tuples)
         columns: tl.tuple = (total,)
-        prefix = padding_like(total, MAX)
+        prefix = padding_like(total, TASK)
         for each in tl.static_range(GROUP - 1):
             tap = edges[1] + first + each
-            prefix = merged(prefix, _term(line, stride, tap, inside & (tap >= 0) & (tap < length), shares, MAX), MAX)
-            columns += (merged(sums[each + 1], prefix, MAX),)
+            prefix = merged(prefix, _term(line, stride, tap, inside & (tap >= 0) & (tap < length), shares, TASK), TASK)
+            columns += (merged(sums[each + 1], prefix, TASK),)
         total = _side_by_side(columns)
         window = first + tl.arange(0, GROUP)[None, :]
         place, inside = (row * count + window) * inner + column, inside & (window < count)
     else:
         window, place = first, lane
-    if means is not None:
+    if BY_COUNTS:
+        total = divided(total, tl.load(out + place, inside, 1))
+    elif means is not None:
         total = _over_divisor(total, window, means)
     tl.store(out + place, narrowed(total, out.dtype.element_ty), inside)
 
@@ -172,7 +195,7 @@ def spread_spans(
     for each in tl.static_range(TAPS):
         window = earliest + each
         holds = (window >= 0) & (window < length) & (window <= last) & (padded < window * shares[0] + shares[1])
-        total += _term(line, stride, window, inside & holds, shares, False)
+        total += _term(line, stride, window, inside & holds, shares, "mean")
     if base is not None:
         total += tl.load(base + (row * blocks + last - pad // shares[0]) * inner + column, inside)
     tl.store(out + lane, narrowed(total, out.dtype.element_ty), inside)

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from opwright.backends.cuda.jit.numbers import divided, narrowed, widened
-from opwright.backends.cuda.pooling.spans import merged, padding_like
+from opwright.backends.cuda.pooling.spans import as_term, merged, padding_like
 from opwright.backends.cuda.runtime.strides import offset
 
 # The places in the tuple that describes an axis.
@@ -65,9 +65,8 @@ def pool(
     left, columns = _taps_inside(column, across)
     corner, inside = source + _element(layout, plane, top, left, channel), plane < outer
 
-    MAX: tl.constexpr = TASK != "mean"
-    padding = padding_like(widened(tl.load(corner, lane < 0, 0)), MAX)
-    if WIDE and not MAX:
+    padding = padding_like(widened(tl.load(corner, lane < 0, 0)), "max" if TASK == "argmax" else TASK)
+    if WIDE:
         padding = padding.to(tl.float64)
     total, best_row, best_column = padding, top, left
     tap_row = tl.full((), 0, INDEX)
@@ -77,9 +76,8 @@ def pool(
             for each in tl.static_range(UNROLLED):
                 rise, run = tap_row * down[_DILATION], (done + each) * across[_DILATION]
                 present = inside & (tap_row < rows) & (done + each < columns)
-                term = tl.where(
-                    present, widened(tl.load(corner + rise * layout[1] + run * layout[2], present)), padding
-                )
+                value = widened(tl.load(corner + rise * layout[1] + run * layout[2], present))
+                term = tl.where(present, as_term(value, TASK), padding)
                 if TASK == "argmax":
                     better = (term > total) | ((term != term) & (total == total))
                     total = tl.where(better, term, total)
@@ -88,10 +86,10 @@ def pool(
                         tl.where(better, left + run, best_column),
                     )
                 else:
-                    along = merged(along, term, MAX)
+                    along = merged(along, term, TASK)
             done += UNROLLED
         if TASK != "argmax":
-            total = merged(total, along, MAX)
+            total = merged(total, along, TASK)
         tap_row += 1
 
     if values is not None:
@@ -100,6 +98,8 @@ def pool(
         result = (best_row * across[_WIDTH] + best_column).to(out.dtype.element_ty)
     elif TASK == "mean":
         result = narrowed(divided(total, _divisor(row, column, down, across, total.dtype)), out.dtype.element_ty)
+    elif TASK == "nanmean":
+        result = divided(total, tl.load(out + lane, inside, 1).to(total.dtype)).to(out.dtype.element_ty)
     else:
         result = narrowed(total, out.dtype.element_ty)
     tl.store(out + lane, result, inside)
