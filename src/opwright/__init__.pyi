@@ -172,5 +172,10 @@ from opwright.ops.selection.compress import compress as compress
 from opwright.ops.selection.run_ids import run_ids as run_ids
 from opwright.ops.selection.run_length_decode import run_length_decode as run_length_decode
 from opwright.ops.selection.run_length_encode import run_length_encode as run_length_encode
+from opwright.ops.sorting.quantile import median as median
+from opwright.ops.sorting.quantile import quantile as quantile
+from opwright.ops.sorting.searchsorted import searchsorted as searchsorted
+from opwright.ops.sorting.sort import argsort as argsort
+from opwright.ops.sorting.sort import sort as sort
 
 __version__: str

@@ -17,7 +17,7 @@ from opwright.core.function import declaration
 from opwright.core.operator import Operator
 
 # An attribute that chooses a dtype holds its GE number.
-_ATTRIBUTE_TYPES = {"str": "string", "ints": "list_int", "dtype": "int"}
+_ATTRIBUTE_TYPES = {"str": "string", "ints": "list_int", "floats": "list_float", "dtype": "int"}
 
 
 def export(op: str | Callable[..., Any], soc: str = "ascend910b") -> dict[str, str]:

@@ -9,13 +9,13 @@ from typing import Annotated, Any, Literal, Union, cast, get_args, get_origin
 
 import numpy as np
 
-from opwright.core.dtypes import DType, as_dtype
+from opwright.core.dtypes import DType, as_dtype, float64
 from opwright.core.errors import ArgumentTypeError, ShapeError
 from opwright.core.open_sizes import expected, is_open, surely
 from opwright.core.parameters import DTypeVar
 from opwright.core.symbols import Symbol
 
-AttributeKind = Literal["int", "float", "bool", "str", "ints", "dtype"]
+AttributeKind = Literal["int", "float", "bool", "str", "ints", "floats", "dtype"]
 
 # Far past any real size, and low enough that loops can add such values in 64 bits.
 INTEGER_LIMIT = 1 << 56
@@ -71,6 +71,7 @@ class Attribute:
                 "int": f"an integer{bound}",
                 "ints": f"{'an integer or ' * self.takes_one}{self.length or 'a sequence of'} integers{bound}",
                 "float": "a real number",
+                "floats": "a real number or a sequence of them",
                 "bool": "True or False",
                 "str": "a string",
             }[self.kind]
@@ -106,7 +107,7 @@ class Attribute:
 
     def _convert(self, value: Any) -> Any:
         value = _listed(value)
-        if self.kind == "ints" and isinstance(value, tuple | list):
+        if self.kind in ("ints", "floats") and isinstance(value, tuple | list):
             value = [*map(_listed, value)]
         match self.kind:
             case "int" if is_integer(value):
@@ -117,6 +118,11 @@ class Attribute:
                 return (_as_int(value),) * (self.length or 1)
             case "float":
                 return as_number(value)
+            case "floats" if isinstance(value, tuple | list):
+                floats = tuple(map(_as_float, value))
+                return None if None in floats else floats
+            case "floats":
+                return _as_float(value)
             case "bool" if isinstance(value, bool | np.bool_) or (is_integer(value) and value in (0, 1)):
                 return bool(value)
             case "str" if isinstance(value, str):
@@ -142,6 +148,11 @@ def _listed(value: Any) -> Any:
         return value
     shape = getattr(value, "shape", (0, 0))
     return value.tolist() if not shape or (len(shape) == 1 and shape[0] <= _LONGEST_ARRAY) else value
+
+
+def _as_float(value: Any) -> float | None:
+    number = as_number(value)
+    return None if number is None else float(float64.round(number))
 
 
 def _as_int(value: Any) -> Any:
@@ -174,9 +185,11 @@ def read_attribute(parameter: inspect.Parameter, chooses: DTypeVar | None) -> At
     if items and hint is int:
         length = None if ... in items else len(items)
         return Attribute(name, "ints", default, nullable, minimum, length, takes_one=takes_one)
+    if takes_one and hint is float:
+        return Attribute(name, "floats", default, nullable)
     if not items and hint in (int, float, bool, str):
         return Attribute(name, hint.__name__, default, nullable, minimum)
     raise TypeError(
         f"attribute {name} needs an annotation of int, float, bool, str, a Literal of strings "
-        "or a tuple of ints (which `int |` may precede), with or without `| None`"
+        "or a tuple of ints (which `int |` may precede), or `float | tuple[float, ...]`, with or without `| None`"
     )

@@ -27,6 +27,7 @@ from opwright.loops.reductions import Combine, Reduce, Running, Scan, Softmax
 from opwright.loops.rowwise import RowWise, Stage, broadcast_extent, folded_extent, is_stage, size_of
 from opwright.loops.search import NearestCodes, TopK
 from opwright.loops.selection import Compress, Coordinates, FindRuns, Repeat
+from opwright.loops.sorting import Quantile, SearchSorted, Sort
 from opwright.scalar.folds import GIVE_FLOATS, Reduction
 
 Written = Sequence[Spec]
@@ -481,6 +482,36 @@ def _top_k(loop: TopK, _: Written) -> Written:
     _of_kind(_REAL, source)
     _within("k", loop.k, 0, source.length(loop.axis) or 0)
     return [Spec(source.replacing(loop.axis, loop.k), dtype) for dtype in (source.dtype, int64)]
+
+
+@_checks(Sort)
+def _sort(loop: Sort, _: Written) -> Written:
+    _of_kind((*_REAL, "time"), loop.source)
+    _within("axis", loop.axis, 0, len(loop.source.sizes) - 1)
+    return (loop.result,)
+
+
+@_checks(Quantile)
+def _quantile(loop: Quantile, _: Written) -> Written:
+    source, result = loop.source, loop.result
+    _of_kind((*_REAL, "time"), source)
+    _of_kind(("time",) if source.dtype.is_time else _FLOATS, result)
+    for axis in loop.axes:
+        _within("an axis", axis, 0, len(source.sizes) - 1)
+    if not all(0 <= level <= 1 for level in loop.levels):
+        raise ShapeError("levels", f"are {loop.levels}", "numbers from 0 to 1")
+    if result.size != len(loop.levels) * loop.rows:
+        raise ShapeError("the result", f"has shape {result.shape}", "an element for each level and row")
+    return (result,)
+
+
+@_checks(SearchSorted)
+def _search_sorted(loop: SearchSorted, _: Written) -> Written:
+    _of_kind((*_REAL, "time"), loop.edges, loop.source)
+    loop.edges.with_rank(1)
+    if loop.edges.dtype.is_time or loop.source.dtype.is_time:
+        _same(loop.source, loop.source.shape, loop.edges.dtype, "times are compared in one unit")
+    return (Spec(loop.source.shape, int64),)
 
 
 @_checks(UnpackBits)

@@ -3,6 +3,7 @@
 Every parameter is positional there. An input that may be a number takes two places: a tensor and a scalar.
 """
 
+import re
 from collections.abc import Sequence
 from functools import cache, partial
 from itertools import takewhile
@@ -26,6 +27,8 @@ from opwright.ops import builtin_functions
 
 _TENSOR_TYPES = {"required": "Tensor", "optional": "Tensor?", "dynamic": "Tensor[]"}
 _ATTRIBUTE_TYPES = {"int": "int", "float": "Scalar", "bool": "bool", "str": "str", "ints": "int[]", "dtype": "str"}
+# No type of a schema is either one number or several, so those go as their text.
+_ATTRIBUTE_TYPES["floats"] = "str"
 
 _libraries: dict[str, Any] = {}
 
@@ -84,6 +87,7 @@ def positional(operator: Operator, inputs: Sequence[Any], attributes: dict[str, 
             places.append(list(value) if isinstance(value, tuple) else value)
     for name, attribute in operator.attributes.items():
         value = attributes[name]
+        value = repr(value) if attribute.kind == "floats" and value is not None else value
         places.append(value.name if attribute.kind == "dtype" and value else _scalar(name, value))
     return places
 
@@ -102,12 +106,19 @@ def _inputs(operator: Operator, places: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(inputs)
 
 
+def _read(attribute: Attribute, value: Any) -> Any:
+    if attribute.kind != "floats" or not isinstance(value, str):
+        return value
+    numbers = tuple(map(float, re.findall(r"[^(), ]+", value)))
+    return numbers if value.startswith("(") else numbers[0]
+
+
 def _parsed(operator: Operator, places: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The reverse of `positional`. The dispatcher leaves out the last arguments if they equal their defaults."""
     declared = list(operator.attributes.values())
     values = places[sum(1 + bool(each.number) for each in operator.inputs.values()) :]
     given = zip(declared, [*values, *(each.default for each in declared[len(values) :])], strict=True)
-    return _inputs(operator, places), {each.name: normalised(each, value) for each, value in given}
+    return _inputs(operator, places), {each.name: normalised(each, _read(each, value)) for each, value in given}
 
 
 def _with_sequences(kind: type, operator: Operator, result: Any) -> Any:

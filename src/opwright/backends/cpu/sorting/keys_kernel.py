@@ -1,18 +1,41 @@
 """Elements as the integer keys that `KeyMap` describes, and the stable order of keys' places."""
 
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
 from opwright.backends.cpu.jit.control import in_vectors
 from opwright.backends.cpu.jit.convert import convert
-from opwright.backends.cpu.jit.simd import bit_length, counting, least, load, most, reduced, splat, store
+from opwright.backends.cpu.jit.frame import read
+from opwright.backends.cpu.jit.simd import (
+    bit_length,
+    counting,
+    lane_mask,
+    least,
+    load,
+    most,
+    prefetch,
+    reduced,
+    splat,
+    store,
+    view,
+)
 from opwright.backends.cpu.jit.staging import staged
-from opwright.backends.cpu.jit.values import Pointer, Vector, Word, any_lane, select, word
-from opwright.backends.cpu.sorting.quicksort import key_dtype
+from opwright.backends.cpu.jit.values import Pointer, Vector, Word, select, word
+from opwright.backends.cpu.machine import PREFETCH_BYTES
+from opwright.backends.cpu.sorting.quicksort import key_dtype, signed_like
 from opwright.backends.cpu.sorting.quicksort_kernel import lanes_of, sort_keys
-from opwright.core.dtypes import BY_NAME, DType, int64
+from opwright.core.dtypes import DType, int64
 from opwright.loops.sorting import KeyMap
 
 
-def _signed(dtype: DType) -> DType:
-    return BY_NAME[f"int{8 * dtype.size}"]
+@staged
+def in_steps(count: Word, lanes: int) -> Iterator[tuple[Word, int]]:
+    """`in_vectors`, for work that may be done twice: the last vector overlaps the one before it."""
+    if count >= lanes:
+        for done in range(0, count, lanes):
+            yield least(done, count - lanes), lanes
+    elif lanes > 1:
+        yield from in_steps(count, max(1, lanes // 4))
 
 
 def _spread(key_map: KeyMap, model: Vector) -> list[Vector]:
@@ -24,7 +47,7 @@ def to_keys(elements: Vector, key_map: KeyMap, *, ties: bool = False) -> Vector:
 
     With `ties`, both zeros get one key, and so do all missing values. Without it, `from_keys` restores each bit.
     """
-    bits = elements.bitcast(_signed(elements.dtype))
+    bits = elements.bitcast(signed_like(elements.dtype))
     mirror, offset, greatest, flip = _spread(key_map, bits)
     ordered = select(bits < 0, bits ^ mirror, bits)
     if ties:
@@ -37,7 +60,7 @@ def to_keys(elements: Vector, key_map: KeyMap, *, ties: bool = False) -> Vector:
 
 def from_keys(keys: Vector, key_map: KeyMap, dtype: DType) -> Vector:
     """The elements' bits, as a vector of `dtype`. Store them through a pointer to integers of that width."""
-    keys = convert(keys, _signed(dtype))
+    keys = convert(keys, signed_like(dtype))
     mirror, offset, _, flip = _spread(key_map, keys)
     ordered = (keys ^ flip) + offset
     return select(ordered < 0, ordered ^ mirror, ordered).bitcast(dtype)
@@ -50,71 +73,83 @@ def is_missing(keys: Vector, key_map: KeyMap) -> Vector:
 
 
 @staged
+def read_keys(
+    keys: Pointer, source: Pointer, layout: Word, start: Word, count: Word, key_map: KeyMap, *, ties: bool
+) -> None:
+    """The keys of a span of the source. One that is not dense is gathered into the last bytes of their own room."""
+    elements = read(source, layout, start, count, view(keys + count, source.dtype) + -count)
+    for done, lanes in in_vectors(count, lanes_of(keys.dtype)):
+        prefetch(elements + done, PREFETCH_BYTES)
+        store(keys + done, to_keys(load(elements + done, lanes), key_map, ties=ties))
+
+
+@staged
+def write_elements(elements: Pointer, keys: Pointer, count: Word, key_map: KeyMap) -> None:
+    """`elements` are signed integers, and may be the keys' own memory."""
+    for done, lanes in in_vectors(count, lanes_of(keys.dtype)):
+        store(elements + done, from_keys(load(keys + done, lanes), key_map, elements.dtype))
+
+
+@staged
 def extremes(keys: Pointer, count: Word) -> tuple[Word, Word]:
     """The least and the greatest of one or more keys."""
     lanes = lanes_of(keys.dtype)
     lows = highs = splat(keys[0], keys.dtype, lanes)
-    for done, some in in_vectors(count, lanes):
-        vector = load(keys + done, some)
-        vector = vector if some == lanes else splat(vector, keys.dtype, lanes)
+    for done, some in in_steps(count, lanes):
+        vector = load(keys + done, some).shuffle([lane % some for lane in range(lanes)])
         lows, highs = least(lows, vector), most(highs, vector)
     return reduced("smin", lows), reduced("smax", highs)
 
 
-class Packing:
-    """Places under the leading bits of their keys, so that a sort of plain words is stable.
+class Packing(NamedTuple):
+    """Words that hold a place under the leading bits of its key, so that a plain sort of them is stable."""
 
-    Keys lie from `low` to `high`, and places below `places`, which is at most 2**32 unless the keys are narrow.
-    """
+    low: Word
+    place_bits: Word
+    dropped_bits: Word
 
-    def __init__(self, low: Word, high: Word, places: Word) -> None:
-        self.low, self.place_bits = low, bit_length(most(places - 1, 0))
-        self.place_mask = (1 << self.place_bits) - 1
-        self.dropped_bits = most(bit_length(high - low) + self.place_bits - 64, 0)
+    @staticmethod
+    def of(low: Word, high: Word, places: Word) -> "Packing":
+        """For keys from `low` to `high`. There are at most 2**32 places, unless the keys are narrow."""
+        place_bits = bit_length(most(places - 1, 0))
+        return Packing(word(low), place_bits, most(bit_length(word(high) - low) + place_bits - 64, 0))
 
-    def packed(self, keys: Vector, first_place: Word) -> Vector:
-        low, dropped, place_bits, first = (
-            splat(each, int64, keys.lanes) for each in (self.low, self.dropped_bits, self.place_bits, first_place)
-        )
-        leading = (convert(keys, int64) - low) >> dropped << place_bits
-        return (leading | first + counting(keys.lanes, int64)) ^ int64.limits[0]
-
-    @staged
-    def pack(self, words: Pointer, keys: Pointer, start: Word, count: Word) -> None:
-        """Make `count` words, for the places from `start`."""
-        for done, lanes in in_vectors(count, lanes_of(int64)):
-            store(words + done, self.packed(load(keys + start + done, lanes), start + done))
+    def packed(self, keys: Vector, places: Vector, origin: Word) -> Vector:
+        """The places count from `origin`."""
+        low, place_bits, dropped_bits, first = (splat(each, int64, keys.lanes) for each in (*self, origin))
+        leading = (convert(keys, int64) - low) >> dropped_bits << place_bits
+        return (leading | first + convert(places, int64)) ^ int64.limits[0]
 
     @staged
-    def sort(self, sorter: Word, words: Pointer, count: Word, keys: Pointer) -> None:
-        """Afterwards the words' `place_mask` bits are in order. Words with the same leading bits are sorted anew."""
+    def sort(self, sorter: Word, words: Pointer, count: Word, key_at: Callable[[Word], Word]) -> None:
+        """Replace the words by their places, in order. Those whose leading bits tie are sorted again, by the rest."""
         sort_keys(sorter, words, count)
-        lanes, start = lanes_of(int64), 0
+        whole, mask, start = lanes_of(int64), (1 << self.place_bits) - 1, 0
         while self.dropped_bits and start < count - 1:
-            if start + lanes < count and not any_lane(self._tie_with_next(words + start, lanes)):
-                start += lanes
-                continue
+            if count > whole:
+                at = least(start, count - 1 - whole)
+                changes = (load(words + at, whole) ^ load(words + (at + 1), whole)) & splat(~mask, int64, whole)
+                if not lane_mask(changes == 0) >> start - at:
+                    start += whole
+                    continue
             stop = start + 1
-            while stop < count and (words[start] ^ words[stop]) & ~self.place_mask == 0:
+            while stop < count and (words[start] ^ words[stop]) & ~mask == 0:
                 stop += 1
             if stop > start + 1:
                 for each in range(start, stop):
-                    place = words[each] & self.place_mask
-                    rest = keys[place] - self.low & (1 << self.dropped_bits) - 1
-                    words[each] = (rest << self.place_bits | place) ^ int64.limits[0]
+                    rest = key_at(words[each] & mask) - self.low & (1 << self.dropped_bits) - 1
+                    words[each] = (rest << self.place_bits | words[each] & mask) ^ int64.limits[0]
                 sort_keys(sorter, words + start, stop - start)
             start = stop
-
-    def _tie_with_next(self, words: Pointer, lanes: int) -> Vector:
-        return (load(words, lanes) ^ load(words + 1, lanes)) & splat(~self.place_mask, int64, lanes) == 0
+        for done, lanes in in_vectors(count, whole):
+            store(words + done, load(words + done, lanes) & splat(mask, int64, lanes))
 
 
 @staged
 def sort_places(sorter: Word, keys: Pointer, count: Word, places: Pointer) -> None:
     """Fill the int64 `places` with the stable order of one or more keys, which stay. The sorter is that of int64."""
     low, high = extremes(keys, count) if keys.dtype == int64 else keys.dtype.limits
-    packing = Packing(word(low), word(high), count)
-    packing.pack(places, keys, 0, count)
-    packing.sort(sorter, places, count, keys)
-    for done, lanes in in_vectors(count, lanes_of(int64)):
-        store(places + done, load(places + done, lanes) & splat(packing.place_mask, int64, lanes))
+    packing = Packing.of(low, high, count)
+    for done, lanes in in_steps(count, lanes_of(int64)):
+        store(places + done, packing.packed(load(keys + done, lanes), counting(lanes, int64), done))
+    packing.sort(sorter, places, count, keys.__getitem__)

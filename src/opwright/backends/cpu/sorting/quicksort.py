@@ -6,7 +6,12 @@ the elements back with `keys_kernel.from_keys`. For a stable order of places the
 """
 
 from opwright.backends.cpu.jit.variants import Variant
-from opwright.core.dtypes import DType, int32, int64
+from opwright.core.dtypes import BY_NAME, DType, int32, int64
+
+
+def signed_like(dtype: DType) -> DType:
+    """Kernels see elements as these, so that dtypes of one width share a variant."""
+    return BY_NAME[f"int{8 * dtype.size}"]
 
 
 def key_dtype(dtype: DType) -> DType:

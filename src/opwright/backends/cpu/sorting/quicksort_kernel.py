@@ -5,6 +5,7 @@ pivots, the next ones halve its bounds, so no input takes more passes than twice
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from opwright.backends.cpu.jit.control import chosen
 from opwright.backends.cpu.jit.frame import call_function
@@ -52,62 +53,72 @@ def lanes_of(key: DType) -> int:
     return register_bytes() // key.size
 
 
-def _loaded(keys: Pointer, vectors: int) -> tuple[Vector, ...]:
-    lanes = lanes_of(keys.dtype)
-    return tuple(load(keys + each * lanes, lanes) for each in range(vectors))
+Arrays = tuple[Pointer, ...]
+"""Keys, and then any arrays of the same dtype whose elements move with them."""
 
 
-def _dealt(keys: Pointer, left: Word, right: Word, vectors: Sequence[Vector], pivot: Vector) -> tuple[Word, Word]:
-    """Add the vectors' keys to the two sides of the gap from `left` to `right`, and give the gap that remains."""
-    for vector in vectors:
-        is_low = vector <= pivot
-        arranged, lows = flagged_first(vector, is_low), set_bits(lane_mask(is_low))
-        store(keys + left, arranged)
-        store(keys + (right - vector.lanes), arranged)
-        left, right = left + lows, right - vector.lanes + lows
+def _loaded(arrays: Arrays, start: Word, vectors: int = 1) -> tuple[tuple[Vector, ...], ...]:
+    lanes = lanes_of(arrays[0].dtype)
+    return tuple(tuple(load(each + (start + lanes * number), lanes) for each in arrays) for number in range(vectors))
+
+
+def _put(arrays: Arrays, start: Word, vectors: Sequence[Vector], flags: Vector | None = None) -> None:
+    for array, vector in zip(arrays, vectors, strict=True):
+        store(array + start, vector if flags is None else flagged_first(vector, flags))
+
+
+def _dealt(arrays: Arrays, left: Word, right: Word, loaded: Sequence[Sequence[Vector]], pivot: Vector) -> Any:
+    """Add what was loaded to the two sides of the gap from `left` to `right`, and give the gap that remains."""
+    for vectors in loaded:
+        is_low = vectors[0] <= pivot
+        arranged, lows = [flagged_first(each, is_low) for each in vectors], set_bits(lane_mask(is_low))
+        _put(arrays, left, arranged)
+        _put(arrays, right - pivot.lanes, arranged)
+        left, right = left + lows, right - pivot.lanes + lows
     return left, right
 
 
 @staged
-def _partition_long(keys: Pointer, count: Word, bound: Word) -> Word:
+def _partition_long(arrays: Arrays, count: Word, bound: Word) -> Word:
     """Keys from both ends are set aside. Reading from the end with less room then leaves room for whole vectors."""
-    lanes = lanes_of(keys.dtype)
-    step, pivot = _VECTORS_AT_ONCE * lanes, splat(bound, keys.dtype, lanes)
-    aside, set_aside = stack_array(keys.dtype, 2 * step), step + (count & step - 1)
-    for number, vector in enumerate(_loaded(keys, 2 * _VECTORS_AT_ONCE)):
-        store(aside + number * lanes, vector)
+    key, lanes = arrays[0].dtype, lanes_of(arrays[0].dtype)
+    step, pivot = _VECTORS_AT_ONCE * lanes, splat(bound, key, lanes)
+    aside, set_aside = tuple(stack_array(key, 2 * step) for _ in arrays), step + (count & step - 1)
+    for number, vectors in enumerate(_loaded(arrays, 0, 2 * _VECTORS_AT_ONCE)):
+        _put(aside, number * lanes, vectors)
     left, right, unread, unread_end = 0, count, set_aside, count - step
-    current = _loaded(keys + unread_end, _VECTORS_AT_ONCE)
+    current = _loaded(arrays, unread_end, _VECTORS_AT_ONCE)
     while unread < unread_end:
         taken = chosen(unread - left <= right - unread_end, step, 0)
-        following = _loaded(keys + chosen(taken > 0, unread, unread_end - step), _VECTORS_AT_ONCE)
+        following = _loaded(arrays, chosen(taken > 0, unread, unread_end - step), _VECTORS_AT_ONCE)
         unread, unread_end = unread + taken, unread_end - step + taken
-        left, right = _dealt(keys, left, right, current, pivot)
+        left, right = _dealt(arrays, left, right, current, pivot)
         current = following
-    left, right = _dealt(keys, left, right, current, pivot)
+    left, right = _dealt(arrays, left, right, current, pivot)
     # The odd keys go first, so that the last vector fills the gap exactly.
     whole, odd = set_aside & -lanes, set_aside & lanes - 1
-    vector, is_live = load(aside + whole, lanes), counting(lanes, keys.dtype) < splat(odd, keys.dtype, lanes)
-    is_low = (vector <= pivot) & is_live
+    (vectors,), is_live = _loaded(aside, whole), counting(lanes, key) < splat(odd, key, lanes)
+    is_low = (vectors[0] <= pivot) & is_live
     lows = set_bits(lane_mask(is_low))
-    store(keys + left, flagged_first(vector, is_low))
-    store(keys + (right - lanes), flagged_first(vector, is_low | ~is_live))
+    _put(arrays, left, vectors, is_low)
+    _put(arrays, right - lanes, vectors, is_low | ~is_live)
     left, right = left + lows, right - odd + lows
     for done in range(0, whole, lanes):
-        left, right = _dealt(keys, left, right, (load(aside + done, lanes),), pivot)
+        left, right = _dealt(arrays, left, right, _loaded(aside, done), pivot)
     return left
 
 
 @staged
-def partition(keys: Pointer, count: Word, bound: Word) -> Word:
+def partition(arrays: Arrays, count: Word, bound: Word) -> Word:
     """Move the keys that are at most `bound` before the others, and count them."""
-    if count >= 2 * _VECTORS_AT_ONCE * lanes_of(keys.dtype):
-        return _partition_long(keys, count, bound)
+    if count >= 2 * _VECTORS_AT_ONCE * lanes_of(arrays[0].dtype):
+        return _partition_long(arrays, count, bound)
     lows = 0
     for each in range(count):
-        key = keys[each]
-        keys[each], keys[lows] = keys[lows], key
-        lows += chosen(key <= bound, 1, 0)
+        is_low = arrays[0][each] <= bound
+        for array in arrays:
+            array[each], array[lows] = array[lows], array[each]
+        lows += chosen(is_low, 1, 0)
     return lows
 
 
@@ -177,7 +188,7 @@ def quicksort(key: DType) -> Callable[..., None]:
                 if stop - start > most_short:
                     halfway = (low & high) + ((low ^ high) >> 1)
                     bound = least(_pivot(keys + start, stop - start), high - 1) if tries > 0 else halfway
-                    middle = start + _partition_long(keys + start, stop - start, bound)
+                    middle = start + _partition_long((keys + start,), stop - start, bound)
                     lower, upper = (start, middle, low, bound, tries - 1), (middle, stop, bound + 1, high, tries - 1)
                     lower_first = middle - start < stop - middle
                     for field in tuple(range(_RANGE_WORDS)):

@@ -1,0 +1,1 @@
+"""Elements in order, and what follows from it."""
