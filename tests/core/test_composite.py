@@ -60,6 +60,40 @@ def test_its_cases_shapes_and_out(damped):
     close(x, plain(X, W))
 
 
+@pytest.mark.parametrize("function", [ow.layer_norm, lambda x, **out: ow.rotary_embedding(x, W, W, **out)])
+def test_out_may_lie_anywhere(function):
+    x = RNG.normal(size=(3001, 12)).astype(np.float32)
+    expected, memory = function(x), np.zeros(2 * x.size, np.float32)
+    for out in (
+        memory[1 : x.size + 1].reshape(x.shape),
+        memory[::2].reshape(x.shape),
+        memory[12 : x.size].reshape(-1, 12),
+    ):
+        assert function(x[: len(out)], out=out) is out
+        assert np.array_equal(out, expected[: len(out)])
+    assert np.array_equal(function(x, out=x), expected)
+
+
+def test_errors_name_the_callers_arguments(damped):
+    def picked(table, places):
+        return ow.cross_entropy(table, places)
+
+    with pytest.raises(ow.ShapeError, match=r"^damped: w "):
+        damped(X, W[:2])
+    inputs = {"table": T, "places": ow.DTypeVar("int64")}
+    outer = ow.composite(inputs=inputs, outputs={"y": T}, oracle=plain, cases=[])(picked)
+    for function, start in [
+        (ow.cross_entropy, "cross_entropy: labels"),
+        (lambda x, labels: ow.cross_entropy(x, labels, ignore_index=-1), "cross_entropy: labels"),
+        (ow.fuse(lambda x, labels: ow.cross_entropy(x, labels) * 2), "cross_entropy: labels"),
+        (ow.fuse(lambda x, labels: outer(x, labels)), "picked: places"),
+    ]:
+        for x in X, X.astype(np.float16):
+            function(x, np.zeros(len(X), np.int64))
+            with pytest.raises(ow.IndexRangeError, match=f"^{start} holds 99"):
+                function(x, np.full(len(X), 99))
+
+
 def test_halves_round_once(damped):
     x, w = (X * 300).astype(np.float16), W.astype(np.float16)
     assert np.array_equal(damped(x, w), damped(x.astype(np.float32), w.astype(np.float32)).astype(np.float16))

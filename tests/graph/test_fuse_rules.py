@@ -308,3 +308,45 @@ def test_operators_take_tensors_and_groups_from_outside():
         weight.data[0], ids[0] = step, step
         assert_same(fused(t), function(t))
         assert_same(*(torch.autograd.grad(each(t)[0].sum(), weight) for each in (fused, function)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_numpys_spreads(dtype):
+    def function(x):
+        return x.var(), x.std(-1, ddof=1, keepdims=True), np.var(x, axis=0), x.std(0, "float64")
+
+    x = np.array([[1, 4, 9], [2, 3, 7]], dtype)
+    assert_same(ow.fuse(function)(x), function(x))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "x.var(), x.var(False), x.std(-1, keepdim=True), torch.var(x, (0,), correction=2), x[0, 0].var(0, False)",
+        "x.norm(), x.norm(1, -1), torch.linalg.vector_norm(x, dim=0, keepdim=True), torch.logsumexp(x, dim=[1])",
+        "x.amax(-1), x.amin(), torch.mean(x, -1), F.softmax(x, dim=-1), x.log_softmax(0)",
+        "x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True)), F.silu(x) + F.gelu(x, approximate='tanh') + x.exp()",
+        "F.layer_norm(x, x.shape[-1:], w, w), F.rms_norm(x, [5], w), F.layer_norm(x, (4, 5), eps=0.5), module(x)",
+    ],
+)
+def test_pytorchs_functions(formula):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    x, w = (torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in ((4, 5), (5,)))
+    names = {"torch": torch, "F": torch.nn.functional, "w": w, "module": torch.nn.LayerNorm(5).double()}
+    function = eval(f"lambda x: ({formula})", names)
+    results = [each(x) for each in (ow.fuse(function), function)]
+    torch.testing.assert_close(*results)
+    seeds = [torch.rand_like(y) for y in results[0]]
+    torch.testing.assert_close(*(torch.autograd.grad(y, (x, w), seeds, materialize_grads=True) for y in results))
+
+
+@pytest.mark.parametrize(
+    "formula",
+    ["x.norm(3)", "x.long().exp()", "F.relu(x * 1, True)", "x.softmax(0, dtype=x.dtype)", "F.rms_norm(x, [2])"],
+)
+def test_other_forms_of_pytorchs_functions_are_refused(formula):
+    torch = pytest.importorskip("torch")
+    with pytest.raises(ow.DTypeError, match="meets PyTorch's"):
+        ow.fuse(eval(f"lambda x: {formula}", {"F": torch.nn.functional}))(torch.ones(3))

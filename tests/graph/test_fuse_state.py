@@ -352,7 +352,7 @@ def test_an_object_with_no_cycle_dies_at_once():
         ("y = np.zeros(3); y[0] = x[0]", "Python number"),
         ("g = ow.Graph(); x = g.run({g.input('a', dtype='f8'): x}, 'a')", "is fed a graph value"),
         ("x = x * np.array_equal(x, x)", "is passed to NumPy"),
-        ("x = x * hasattr(x, 'std')", "asked for .std"),
+        ("x = x * hasattr(x, 'trace')", "asked for .trace"),
         ("x = x * (ow.compress(x, x > 9).shape[0] == 0)", "size that its data decides"),
         ("x = f'{x.sum()}'", "written into a text"),
         ("try: x = x * float(x[0])\n except TypeError: pass", "Python number"),

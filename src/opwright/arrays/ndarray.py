@@ -186,8 +186,7 @@ def plan_for(
     loop: Loop = checked.lower()
     select = _selector(checked, loop)
     if checked.operator.body:
-        backend_name = backend.__name__.rpartition(".")[2]
-        return _plan_of_body(checked, select, bodies().host_step(checked, backend_name))
+        return _plan_of_body(checked, loop, select, out, backend)
     models: Sequence[Any] = select(tuple(inputs))
     target: Any = out
     reordered = in_memory_order(loop, models, out, checked.outputs) if keeps_order and backend is cpu else None
@@ -227,19 +226,14 @@ def plan_for(
     return into_new_arrays
 
 
-def _plan_of_body(checked: Call, select: Callable[..., Any], step: Callable[..., Any]) -> Plan:
-    into_its_own_arrays = _plan_sized_by_data(checked.operator.name, select, step, checked.structured)
-
-    def by_its_body(out: Array | None, *inputs: Any) -> Any:
-        if out is not None:
-            _check_writeable(out)
-        result = into_its_own_arrays(None, *inputs)
-        if out is None:
-            return result
-        in_python(setitem, out, ..., result)
-        return out
-
-    return by_its_body
+def _plan_of_body(
+    checked: Call, loop: Loop, select: Callable[..., Any], out: Array | None, backend: ModuleType
+) -> Plan:
+    name, backend_name = checked.operator.name, backend.__name__.rpartition(".")[2]
+    if out is not None:
+        step, dense = bodies().filling_step(checked, backend_name), Meta.of(out).is_dense and out.dtype.isnative
+        return _plan_with_out(name, loop, select, step, _allocator(checked, backend), dense)
+    return _plan_sized_by_data(name, select, bodies().host_step(checked, backend_name), checked.structured)
 
 
 def _plan_sized_by_data(

@@ -15,6 +15,10 @@ class OpError(Exception):
         self.where = ""
         """The node of a graph, if it has a label."""
 
+    def rename(self, operator: str, argument: str) -> None:
+        """Put the fault on a caller, which passed its own argument on."""
+        self.operator, self.argument, self.args = operator, argument, (argument, *self.args[1:])
+
     def __str__(self) -> str:
         prefix = "".join(f"{each}: " for each in (self.where, self.operator) if each)
         fault = f"{self.argument} {self.got}".rstrip()

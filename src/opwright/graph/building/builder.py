@@ -18,10 +18,12 @@ from opwright.core.parameters import Array
 from opwright.core.registry import FUNCTIONS
 from opwright.core.spec import Spec
 from opwright.core.symbols import Symbol, fixed, substituted, symbols_in, varies
+from opwright.core.transforms import BROADCASTING
 from opwright.graph.building.constants import interned
 from opwright.graph.building.node import (
     DEFAULT,
     STOP,
+    Argument,
     Macro,
     Node,
     NotYetKnownError,
@@ -45,6 +47,7 @@ class Builder:
         self.merges = True
         """Whether a call on values that vary gives the node of an equal one. Calls on constants always do."""
         self._label = ""
+        self._passed: dict[Value, Argument] = {}
         self._by_identity: dict[tuple[Any, ...], Node] = {}
 
     def input(self, name: str, shape: Sequence[int | None] | None = None, dtype: Any = "float32") -> Value:
@@ -124,26 +127,53 @@ class Builder:
         finally:
             self._label = outer
 
+    @contextmanager
+    def passing(self, arguments: Mapping[Value, Argument]) -> Iterator[None]:
+        """The calls added meanwhile name these arguments in their errors, now or in a run."""
+        outer, self._passed = self._passed, dict(arguments)
+        try:
+            yield
+        finally:
+            self._passed = outer
+
+    def _pass_on(self, node: Node) -> None:
+        """What is made of one argument, element by element, still stands for it."""
+        assert isinstance(node.op, Operator)
+        if node.op.batched == BROADCASTING or node.op.name in ("astype", "reshape"):
+            result = node.outputs[0]
+            alike = (x for x in node.inputs if x.dtype.kind == result.dtype.kind and not x.node.is_constant)
+            if len(found := set(map(self._passed.get, alike))) == 1 and (argument := found.pop()):
+                self._passed.setdefault(result, argument)
+
     def add_call(self, operator: Operator, arguments: Mapping[str, Any]) -> Any:
         """The results of a call whose tensors are values of this graph."""
-        specs, inputs, counts = dict(arguments), [], []
+        specs, inputs, counts, passed_on = dict(arguments), [], [], {}
         for name in operator.inputs:
             given = arguments.get(name)
             values = [each for each in leaves(given) if isinstance(each, Value)]
             self._check_own(name, values)
             if values:
                 specs[name] = tuple(each.spec for each in values) if isinstance(given, tuple) else values[0].spec
+            if isinstance(given, Value) and given in self._passed:
+                passed_on[name] = self._passed[given]
             inputs += values
             counts.append(len(values))
-        call = operator.check(specs)
+        try:
+            call = operator.check(specs)
+        except OpError as error:
+            if error.argument in passed_on:
+                error.rename(*passed_on[error.argument])
+            raise
         attributes = {name: each for name, each in call.arguments.items() if not isinstance(each, Spec | tuple)}
         attributes |= {name: call.arguments[name] for name in operator.attributes}
-        node = Node(operator, tuple(inputs), tuple(counts), attributes, self._label, call=call)
+        node = Node(operator, tuple(inputs), tuple(counts), attributes, self._label, call=call, passed_on=passed_on)
         node.is_constant = all(each.node.is_constant for each in inputs)
         node.varies_with_sizes = node.is_constant and (
             any(each.node.varies_with_sizes for each in inputs) or any(map(varies, symbols_in([*attributes.values()])))
         )
         node = self.append(node, call.outputs)
+        if passed_on:
+            self._pass_on(node)
         if node.is_constant and not all(each.has_sizes for each in node.outputs):
             self.fold(node.outputs[0])
         return call.structured(node.outputs)
@@ -182,7 +212,10 @@ class Builder:
                 specs = [Spec(substituted(each.shape, lambda _: None), each.dtype) for each in node.outputs]
                 return self.add_macro(node.op, inputs, attributes, specs)
             assert node.op is not None
-            return list(leaves(self.add_call(node.op, arguments_of(node.op, inputs, node.counts, attributes))))
+            results = list(leaves(self.add_call(node.op, arguments_of(node.op, inputs, node.counts, attributes))))
+            if node.passed_on and results:
+                results[0].node.passed_on = node.passed_on
+            return results
 
     def fold(self, value: Value, backend: str | None = None) -> Array:
         """Compute a constant value, which fixes the symbols that it depends on. The nodes on the way keep nothing."""
@@ -249,6 +282,8 @@ def evaluate(node: Node, arrays: Sequence[Any], backend: str = "cpu") -> list[An
         return list(leaves(function(**arguments_of(node.op, arrays, node.counts, attributes))))
     except OpError as error:
         error.where = node.label
+        if error.argument in node.passed_on:
+            error.rename(*node.passed_on[error.argument])
         raise
 
 

@@ -5,6 +5,7 @@ just before the kernels are chosen, and so fuses with its neighbours.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from opwright.core.spec import Spec
 from opwright.core.transforms import BROADCASTING, batched_attributes
 from opwright.graph.building.builder import Builder
 from opwright.graph.building.gradients import pull_back
-from opwright.graph.building.node import STOP, Macro, Node, ancestry, arguments_of, leaves
+from opwright.graph.building.node import STOP, Argument, Macro, Node, ancestry, arguments_of, leaves
 from opwright.graph.building.rewrites import replayed, rewritten
 from opwright.graph.building.value import Value
 
@@ -55,11 +56,14 @@ def _widened(x: Value) -> Value:
     return x.astype(x.dtype.compute) if x.dtype.kind == "float" and x.dtype != x.dtype.compute else x
 
 
-def _unrounded(operator: Operator, arguments: Mapping[str, Any]) -> list[Any]:
+def _unrounded(operator: Operator, arguments: Mapping[str, Any], passed_on: Mapping[str, Argument] = {}) -> list[Any]:
     """What the body returns, as an item for each declared output."""
     assert operator.body
-    inputs = [each_tensor(_widened, arguments[name], Value) for name in operator.inputs]
-    found = operator.body(*inputs, **{name: arguments[name] for name in operator.attributes})
+    tensors = ((x, name) for name in operator.inputs for x in leaves(arguments[name]) if isinstance(x, Value))
+    passed = {x: passed_on.get(name, (operator.name, name)) for x, name in tensors}
+    with next(iter(passed)).graph.passing(passed) if passed else nullcontext():
+        inputs = [each_tensor(_widened, arguments[name], Value) for name in operator.inputs]
+        found = operator.body(*inputs, **{name: arguments[name] for name in operator.attributes})
     results = list(found) if len(operator.outputs) > 1 and isinstance(found, tuple | list) else [found]
     are_sequences = [each.presence == "dynamic" for each in operator.outputs.values()]
     if [isinstance(y, tuple | list) for y in results] != are_sequences or not all(
@@ -84,10 +88,10 @@ def shapes(operator: Operator, arguments: Mapping[str, Any]) -> Any:
     return found[0] if len(operator.outputs) == 1 else found
 
 
-def body_outputs(call: Call, arguments: Mapping[str, Any]) -> list[Value]:
+def body_outputs(call: Call, arguments: Mapping[str, Any], passed_on: Mapping[str, Argument] = {}) -> list[Value]:
     """The body on the values of a call whose sizes are all known, checked against the declared outputs."""
     try:
-        found = list(leaves(_unrounded(call.operator, arguments)))
+        found = list(leaves(_unrounded(call.operator, arguments, passed_on)))
         if len(found) != len(call.outputs):
             raise DeclarationError("the body", f"gives {len(found)} tensors", f"{len(call.outputs)}, as declared")
         given = {x for x in leaves([arguments[name] for name in call.operator.inputs]) if isinstance(x, Value)}
@@ -132,7 +136,8 @@ def expanded(outputs: Sequence[Value], known: Collection[Value] = ()) -> dict[Va
         if _is_composite(node):
             assert node.call
             with graph.labelled(node.label):
-                body = body_outputs(node.call, arguments_of(node.call.operator, inputs, node.counts, node.attributes))
+                arguments = arguments_of(node.call.operator, inputs, node.counts, node.attributes)
+                body = body_outputs(node.call, arguments, node.passed_on)
             inner = expanded(body, set(inputs))
             results = [inner[each] for each in body]
         elif all(new is old for new, old in zip(inputs, node.inputs, strict=True)):

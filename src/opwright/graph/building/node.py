@@ -30,6 +30,9 @@ class Macro:
 
 MACROS: dict[str, Macro] = {}
 
+Argument = tuple[str, str]
+"""The names of an operator and of one of its inputs."""
+
 
 class NotYetKnownError(Exception):
     """What a macro asked of a value is known only when the graph runs."""
@@ -75,6 +78,8 @@ class Node:
     """For such a constant with no `op`: a function that makes it from the attributes' values."""
     awaits: tuple["Value", ...] = ()
     """The inputs whose contents a macro has asked for."""
+    passed_on: Mapping[str, Argument] = field(default_factory=dict)
+    """For messages: in a composite's body, the caller's argument that each of its operator's inputs stands for."""
     number: int = 0
     """Its place in the graph, which is after its inputs'."""
 

@@ -147,7 +147,7 @@ class Value:
     __rshift__, __rrshift__ = _binary("right_shift")
     __lt__, __le__, __gt__, __ge__ = (_binary(name)[0] for name in ("less", "less_equal", "greater", "greater_equal"))
 
-    sum, mean, prod, min, max = map(_method, ("sum", "mean", "prod", "min", "max"))
+    sum, mean, prod, min, max, var, std = map(_method, ("sum", "mean", "prod", "min", "max", "var", "std"))
     any, all, argmin, argmax = map(_method, ("any", "all", "argmin", "argmax"))
 
     def __neg__(self) -> "Value":

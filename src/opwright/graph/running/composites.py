@@ -1,12 +1,13 @@
 """Running the bodies of composites, and their gradients. The folders below reach it as `registry.bodies()`."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from operator import setitem
 from typing import Any
 
 from opwright.backends import Step
+from opwright.backends.cpu.runtime.rehearsal import in_python
 from opwright.core.handlers import keep_plan, new_plan_cache
 from opwright.core.open_sizes import is_open
 from opwright.core.operator import Call, specs_in
@@ -21,7 +22,6 @@ from opwright.graph.running.devices import Device, host
 from opwright.graph.running.engines import engine_for
 from opwright.graph.running.program import Program
 from opwright.graph.running.runner import Runner
-from opwright.graph.running.schedule import schedule
 
 _backward_passes = new_plan_cache()
 
@@ -31,23 +31,16 @@ def host_step(call: Call, backend: str) -> Callable[..., tuple[Any, ...]]:
     return _step(call, _with_dense_results(backend))
 
 
-def filling_step(call: Call) -> Step:
-    """On dense NumPy inputs, and then the outputs. Where one kernel gives all of those, it writes them itself."""
+def filling_step(call: Call, backend: str = "cpu") -> Step:
+    """On NumPy inputs, and then dense outputs. Where the last kernel gives all of those, it writes them itself."""
     inputs, outputs = composites.traced(call)
-    outputs, device, count = composites.without_composites(outputs), host("cpu"), len(inputs)
-    kernels = schedule(outputs, inlines=True, streams=True, joins_rows=True)
-    last = next((each for each in kernels if each.loop and Counter(each.writes) == Counter(outputs)), None)
-    program = Program(device, inputs, last.reads if last else outputs, fuse=True, fresh=False)
-    places, steps = {each: count + place for place, each in enumerate(outputs)}, list[Step]()
+    targets = [composites.new_input(y.graph, y.spec) for y in outputs]
+    device = _with_dense_results(backend)
+    program = Program(device, [*inputs, *targets], outputs, fuse=True, fresh=False, targets=targets)
 
     def step(*given: Any) -> None:
-        found = program(given[:count])
-        if last and last.loop:
-            steps[:] = steps or [device.prepare(last.loop, found)]
-            steps[0](*found, *[given[places[each]] for each in last.writes])
-        else:
-            for target, result in zip(given[count:], found, strict=True):
-                target[...] = result
+        for target, result in zip(given[len(inputs) :], program(given), strict=False):
+            in_python(setitem, target, ..., result)
 
     return step
 

@@ -49,9 +49,13 @@ class Device:
 
 
 def launcher(device: Device, loop: Loop, results: Sequence[Spec], keeps_order: bool, inputs: Sequence[Any]) -> Launch:
-    """For inputs with the layouts of these."""
+    """For inputs with the layouts of these. Any after the loop's own are dense arrays for it to fill."""
     reordered = in_memory_order(loop, views_of(inputs, Meta.of), None, results) if keeps_order else None
-    step: Any = device.prepare(reordered.loop, reordered.inputs) if reordered else device.prepare(loop, inputs)
+    step: Any = (
+        device.prepare(reordered.loop, reordered.inputs)
+        if reordered
+        else device.prepare(loop, inputs[: len(loop.inputs)])
+    )
     if any(size is None for each in results for size in each.sizes):
         return step  # type: ignore[no-any-return]
     makers = [reordered.allocate] if reordered else [*map(device.allocator, results)]

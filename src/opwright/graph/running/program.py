@@ -1,6 +1,7 @@
 """A schedule's kernels, run in turn on one backend, or rehearsed on stand-ins."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -23,14 +24,26 @@ class Program:
     """Values live in numbered slots. Each is dropped after its last use, so the allocator hands its memory on."""
 
     def __init__(
-        self, device: Device, inputs: Sequence[Value], outputs: Sequence[Value], *, fuse: bool, fresh: bool
+        self,
+        device: Device,
+        inputs: Sequence[Value],
+        outputs: Sequence[Value],
+        *,
+        fuse: bool,
+        fresh: bool,
+        targets: Sequence[Value] = (),
     ) -> None:
-        """With `fresh`, outputs are dense and share memory with nothing else."""
+        """With `fresh`, outputs are dense and share memory with nothing else.
+
+        The `targets` are dense inputs, one for each output. If the last kernel can fill them all, nothing is returned.
+        """
         self.device, outputs = device, without_composites(outputs)
         streams, joins_rows = fuse and device.streams, fuse and device.joins_rows
         self.kernels = schedule(
             outputs, inlines=fuse, streams=streams, joins_rows=joins_rows, joins_maps=device.joins_maps
         )
+        if targets and (filling := _filling(self.kernels, outputs, targets)):
+            self.kernels, outputs = filling, []
         self.is_long = sum(kernel.loop is not None for kernel in self.kernels) > _MOST_KERNELS_IN_A_SCRIPT
         used = [*(each for kernel in self.kernels for each in (*kernel.reads, *kernel.writes)), *outputs]
         slots = {value: place for place, value in enumerate(dict.fromkeys([*inputs, *used]))}
@@ -65,7 +78,7 @@ class Program:
                 for place in dropped:
                     slots[place] = None
         except OpError as error:
-            error.operator, error.where = self.kernels[number].name, self.kernels[number].label
+            self.kernels[number].origin.mark(error)
             raise
         return [slots[place] if owned else self.device.copy(slots[place]) for place, owned in self.outputs]
 
@@ -109,13 +122,28 @@ def _made_from_sizes(device: Device, value: Value) -> Any:
     return made(Meta(value.sizes, value.dtype.numpy), value.node.maker, *arguments)
 
 
-def _owned(kernels: Sequence[Kernel], outputs: Sequence[Value]) -> list[bool]:
-    """For each output, whether it is the first to hold the whole of what some kernel wrote."""
+def _memory(kernels: Sequence[Kernel]) -> dict[Value, Value]:
+    """For each value that holds the whole of what some kernel wrote, that result."""
     memory: dict[Value, Value] = {}
     for kernel in kernels:
         if kernel.loop is not None:
             memory |= {each: each for each in kernel.writes}
         elif kernel.reads[0] in memory and kernel.is_reshape:
             memory[kernel.writes[0]] = memory[kernel.reads[0]]
+    return memory
+
+
+def _filling(kernels: Sequence[Kernel], outputs: Sequence[Value], targets: Sequence[Value]) -> list[Kernel] | None:
+    """The kernels up to the last loop, which takes the targets after its inputs and makes no result."""
+    places = [place for place, kernel in enumerate(kernels) if kernel.loop is not None]
+    filled = dict(zip(map(_memory(kernels).get, outputs), targets, strict=True))
+    if not places or len(filled) < len(targets) or set(filled) != set((last := kernels[places[-1]]).writes):
+        return None
+    return [*kernels[: places[-1]], replace(last, reads=[*last.reads, *(filled[y] for y in last.writes)], writes=[])]
+
+
+def _owned(kernels: Sequence[Kernel], outputs: Sequence[Value]) -> list[bool]:
+    """For each output, whether it is the first to hold the whole of what some kernel wrote."""
+    memory = _memory(kernels)
     first = {memory[each]: place for place, each in reversed(list(enumerate(outputs))) if each in memory}
     return [each in memory and first[memory[each]] == place for place, each in enumerate(outputs)]

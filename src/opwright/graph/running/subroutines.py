@@ -17,7 +17,7 @@ from opwright.core.errors import OpError
 from opwright.core.handlers import keep_plan, new_plan_cache
 from opwright.core.symbols import Symbol, varies
 from opwright.graph.running.devices import Device, Launch, launcher
-from opwright.graph.running.kernel import Kernel
+from opwright.graph.running.kernel import Kernel, Origin
 
 _subroutines = new_plan_cache()
 
@@ -58,12 +58,12 @@ class _Subroutine:
         self._device, self._text, self._objects = device, template.text, template.objects
         self._replayer = device.new_replayer()
 
-    def call(self, name: str, label: str, arrays: Sequence[Any], sizes: Sequence[int]) -> Sequence[Any]:
+    def call(self, origin: Origin, arrays: Sequence[Any], sizes: Sequence[int]) -> Sequence[Any]:
         try:
             replayer = self._replayer
             return replayer.replay(None, arrays, sizes) or replayer.run(self._run, None, arrays, sizes)  # type: ignore[no-any-return]
         except OpError as error:
-            error.operator, error.where = name, label
+            origin.mark(error)
             raise
 
     def _run(self, _: None, arrays: Sequence[Any], sizes: Sequence[int]) -> Any:
@@ -79,7 +79,7 @@ def as_subroutine(device: Device, kernel: Kernel, keeps_order: bool) -> Launch:
     metas = [Meta(y.sizes, y.dtype.numpy) if y.has_sizes and not keeps_order else None for y in kernel.writes]
 
     def launch(*inputs: Any) -> Sequence[Any]:
-        results = in_python(subroutine.call, kernel.name, kernel.label, inputs, (*template.symbols.values(),))
+        results = in_python(subroutine.call, kernel.origin, inputs, (*template.symbols.values(),))
         return [made(meta, itemgetter(place), results) for place, meta in enumerate(metas)]
 
     return launch

@@ -92,6 +92,7 @@ class _CommonTracer(ArrayTracer):
         return result
 
     sum, mean, min, max = map(_reduction, (ArrayTracer.sum, ArrayTracer.mean, ArrayTracer.min, ArrayTracer.max))
+    var, std = map(_reduction, (ArrayTracer.var, ArrayTracer.std))
     __setitem__ = prod = any = all = argmin = argmax = _refuse
 
 

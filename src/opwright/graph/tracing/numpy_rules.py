@@ -52,6 +52,7 @@ def _reduction(name: str, *, takes_dtype: bool = False) -> Callable[..., Any]:
     def method(self: "ArrayTracer", axis: Any = None, *rest: Any, keepdims: bool = False, **others: Any) -> Any:
         others |= dict(zip(("dtype", "out") if takes_dtype else ("out",), rest, strict=False))
         chosen = others.pop("dtype", None) if takes_dtype else None
+        attributes = {"ddof": others.pop("ddof")} if name in ("var", "std") and "ddof" in others else {}
         if unknown := [key for key, each in others.items() if each is not None] + ["more"] * (
             len(rest) > len(others) + takes_dtype
         ):
@@ -59,7 +60,7 @@ def _reduction(name: str, *, takes_dtype: bool = False) -> Callable[..., Any]:
         options = {} if chosen is None else {"dtype": chosen}
         dtype = as_dtype(getattr(_sample(self), name)(**options).dtype)
         value = self.graph_value if chosen is None else cast(self.graph_value, dtype)
-        return self._result(cast(FUNCTIONS[name](value, axis=axis, keepdims=bool(keepdims)), dtype))
+        return self._result(cast(FUNCTIONS[name](value, axis=axis, keepdims=bool(keepdims), **attributes), dtype))
 
     return method
 
@@ -172,5 +173,5 @@ class ArrayTracer(Tracer):
         value = self.graph_value.reshape(*shape)
         return self._result(value) if self.is_scalar else self._view_or_copy(value)
 
-    sum, mean, prod = (_reduction(name, takes_dtype=True) for name in ("sum", "mean", "prod"))
+    sum, mean, prod, var, std = (_reduction(name, takes_dtype=True) for name in ("sum", "mean", "prod", "var", "std"))
     min, max, any, all, argmin, argmax = map(_reduction, ("min", "max", "any", "all", "argmin", "argmax"))

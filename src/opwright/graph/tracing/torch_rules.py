@@ -1,10 +1,11 @@
 """The tracer for PyTorch's tensors. PyTorch itself, run on samples, says which dtype each operation gives."""
 
 import dis
+import inspect
 import math
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -19,6 +20,7 @@ from opwright.core.symbols import Symbol, fixed
 from opwright.graph.building.value import Value, operator_for
 from opwright.graph.tracing.kinds import is_a, is_tensor
 from opwright.graph.tracing.numpy_rules import ArrayTracer, computed
+from opwright.graph.tracing.torch_functions import RULES
 from opwright.graph.tracing.tracer import (
     ARITHMETIC,
     COMPARISONS,
@@ -33,6 +35,8 @@ from opwright.graph.tracing.tracer import (
 # By these names PyTorch passes on `tensor + tracer`.
 _SYMBOLS = {"div": "truediv", "remainder": "mod", "floor_divide": "floordiv"}
 _CASTS = {"bool", "int", "long", "half", "bfloat16", "float", "double"}
+_REDUCTIONS = {"sum", "mean", "prod", "min", "max", "any", "all", "argmin", "argmax"}
+_KEYWORDS = {"input": "x", "axis": "dim", "keepdims": "keepdim"}
 
 
 def settings() -> tuple[Any, ...]:
@@ -147,7 +151,26 @@ class TensorTracer(Tracer, torch.Tensor):  # type: ignore[misc]
             return next(each for each in args if is_a(each, cls))._binary(symbol, *args)
         if name in _CASTS and len(args) == 1 and not kwargs:
             return args[0].to(getattr(torch, name))
+        if name in _REDUCTIONS and args and is_a(args[0], cls):
+            return getattr(args[0], name)(*args[1:], **kwargs or {})
+        if name in RULES:
+            return next(x for x in (*args, *(kwargs or {}).values()) if is_a(x, cls))._by_rule(name, args, kwargs or {})
         raise UntraceableError(f"meets PyTorch's {name}", "Opwright's operators, or the methods in docs/graphs.md")
+
+    def _by_rule(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        def operand(given: Any) -> Any:
+            if not is_tensor(given):
+                return given
+            if given.dtype != self.dtype or not self.is_floating_point():
+                raise UntraceableError(f"meets PyTorch's {name} on {given.dtype}", "floats of one dtype")
+            return self.tracing.value_of(given)
+
+        named = {_KEYWORDS.get(key, key): operand(each) for key, each in kwargs.items() if each is not None}
+        try:
+            bound = inspect.signature(RULES[name]).bind(*map(operand, args), **named)
+        except TypeError as error:
+            raise UntraceableError(f"meets PyTorch's {name} in another form ({error})", "its usual arguments") from None
+        return self.fresh(RULES[name](*bound.args, **bound.kwargs))
 
     @classmethod
     def __torch_dispatch__(cls, function: Any, *_: object, **__: object) -> NoReturn:
