@@ -10,6 +10,7 @@ from torch.nn import functional
 
 import opwright as ow
 from opwright.bench.changing import Case, Job, typical
+from opwright.bench.suites.layers.with_torch import rotated
 
 _HEADS = 8
 
@@ -162,8 +163,47 @@ def _token_cases(name: str, rows: int, width: int) -> Iterator[Case]:
     yield case("SwiGLU", lambda rows: (matrix(rows), matrix(rows)), swiglu, lambda gate, up: functional.silu(gate) * up)
 
 
+def _trained(job: Job) -> Job:
+    def both_ways(*inputs: Any) -> Any:
+        leaves = [each for each in inputs if each.requires_grad]
+        return torch.autograd.grad(
+            result := job(*inputs), leaves, inputs[0].detach() if result.dim() > 1 else result.detach()
+        )
+
+    return both_ways
+
+
+def _layer_cases(name: str, rows: int, width: int) -> Iterator[Case]:
+    pool, (weight, bias) = torch.randn(4 * rows * width), (torch.randn(width, requires_grad=True) for _ in range(2))
+    matrix: Callable[[int], Any] = lambda rows: _values(pool, rows, width, differentiated=True)  # noqa: E731
+
+    def heads(rows: int) -> tuple[Any, ...]:
+        cos, sin = (_values(pool, rows, 32)[:, None] for _ in range(2))
+        return _values(pool, rows, width).view(rows, -1, 64).requires_grad_(), cos, sin
+
+    calls: dict[str, tuple[Callable[[int], Any], Job]] = {
+        "rms_norm": (lambda rows: (matrix(rows), weight), lambda x, w: functional.rms_norm(x, (width,), w, 1e-6)),
+        "layer_norm": (
+            lambda rows: (matrix(rows), weight, bias),
+            lambda x, w, b: functional.layer_norm(x, (width,), w, b),
+        ),
+        "swiglu": (lambda rows: (matrix(rows), matrix(rows)), lambda gate, up: functional.silu(gate) * up),
+        "rotary_embedding": (heads, rotated),
+        "cross_entropy": (
+            lambda rows: (matrix(rows), torch.randint(width, (rows,))),
+            partial(functional.cross_entropy, reduction="none"),
+        ),
+        "softmax": (lambda rows: (matrix(rows),), partial(torch.softmax, dim=-1)),
+    }
+    for title, (draw, theirs) in calls.items():
+        ours = _trained(getattr(ow, title))
+        yield Case(f"layers: {title} with backward, {name}", rows, draw, ours, {"PyTorch": _trained(theirs)})
+
+
 def cases(seed: int) -> Iterator[Case]:
     torch.manual_seed(seed)
     yield from graph_cases(seed)
     for name, rows in [("few rows", (100, 30, 300)), ("many rows", (1500, 300, 2800))]:
-        yield from _token_cases(name, typical(seed, name, *rows), typical(seed, f"{name} wide", 12, 6, 64) * 64)
+        sizes = typical(seed, name, *rows), typical(seed, f"{name} wide", 12, 6, 64) * 64
+        yield from _token_cases(name, *sizes)
+        yield from _layer_cases(name, *sizes)
