@@ -1,7 +1,7 @@
 """The kernels that read keys, as `fields.py` describes them."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from opwright.backends.cpu.jit.control import chosen, in_vectors, require
 from opwright.backends.cpu.jit.convert import convert
@@ -30,7 +30,16 @@ from opwright.backends.cpu.jit.simd import (
     within,
 )
 from opwright.backends.cpu.jit.staging import staged
-from opwright.backends.cpu.jit.values import Pointer, Vector, Word, apply_primitive, call_intrinsic, select, stack_array
+from opwright.backends.cpu.jit.values import (
+    Pointer,
+    Vector,
+    Word,
+    any_lane,
+    apply_primitive,
+    call_intrinsic,
+    select,
+    stack_array,
+)
 from opwright.backends.cpu.keys.factorize import CHECK_BLOCK, OrderSizes
 from opwright.backends.cpu.keys.fields import (
     BATCH,
@@ -51,6 +60,7 @@ DIRECT, PACKED, HASHED = map(int, Form)
 _LEAST, _GREATEST = int64.limits
 # 2**64 over the golden ratio, as a signed number.
 _GOLDEN = 0x9E3779B97F4A7C15 - (1 << 64)
+_CHUNK = 16
 
 
 def _code(bits: Vector, dtype: DType, reading: str) -> Vector:
@@ -121,13 +131,13 @@ class Reader(NamedTuple):
     @staged
     def codes(self, field: Word, start: Word, picks: Word, count: Word, target: Pointer) -> None:
         place, own = 0, field
-        while own >= self._column(place).fields:
-            place, own = place + 1, own - self._column(place).fields
-        column = self._column(place)
+        while own >= self.column(place).fields:
+            place, own = place + 1, own - self.column(place).fields
+        column = self.column(place)
         offset = start * column.pitch + least(own * column.unit, column.size - column.unit)
         call_function(column.codes, held_array(self.columns, place, uint8) + offset, column.pitch, picks, count, target)
 
-    def _column(self, place: Word) -> Column:
+    def column(self, place: Word) -> Column:
         return record(self.keys.columns + 8 * words_in(Column) * place, Column)
 
 
@@ -250,6 +260,19 @@ def packing() -> Callable[..., int]:
     return kernel
 
 
+@staged
+def _bytes_differ(column: Column, data: Pointer, start: Word, picks: Pointer, count: Word) -> Any:
+    """Wide keys that are equal nearly always have the same bytes, which is quicker to see."""
+    differs = splat(0, uint8, _CHUNK)
+    for each in range(count):
+        own, theirs = data + (start + each) * column.pitch, data + picks[each] * column.pitch
+        prefetch(own, PREFETCH_BYTES)
+        for done in range(0, column.size, _CHUNK):
+            offset = least(done, column.size - _CHUNK)
+            differs |= load(own + offset, _CHUNK) ^ load(theirs + offset, _CHUNK)
+    return any_lane(differs != 0)
+
+
 def check() -> Callable[..., int]:
     @staged
     def kernel(call: int, first: int, last: int, worker: int) -> int:
@@ -257,14 +280,18 @@ def check() -> Callable[..., int]:
         keys, reader, ids, firsts = sizes(call, Keys), reader_of(call, 3), *[tensor(call, n, int64) for n in (1, 2)]
         picks, own, theirs = (stack_array(int64, BATCH) for _ in range(3))
         for start, count in batches(keys, first * CHECK_BLOCK, least(last * CHECK_BLOCK, keys.entries)):
-            differs = 0
             for each in range(count):
                 picks[each] = firsts[ids[start + each]]
-            for field in range(keys.fields):
-                reader.codes(field, start, 0, count, own)
-                reader.codes(field, 0, address_of(picks), count, theirs)
-                for each in range(count):
-                    differs |= own[each] ^ theirs[each]
+            differs, place, done = 0, 0, 0
+            while done < keys.fields:
+                column, data = reader.column(place), held_array(reader.columns, place, uint8)
+                if column.size < _CHUNK or _bytes_differ(column, data, start, picks, count):
+                    for field in range(done, done + column.fields):
+                        reader.codes(field, start, 0, count, own)
+                        reader.codes(field, 0, address_of(picks), count, theirs)
+                        for each in range(count):
+                            differs |= own[each] ^ theirs[each]
+                place, done = place + 1, done + column.fields
             require(differs == 0)
         return 0
 

@@ -37,7 +37,12 @@ _ENTRY_COST = 32
 class TableSizes(NamedTuple):
     slot_bits: int
     capacity: int
-    """The most keys. Their words and their first entries are listed from place 1 on."""
+    """The most keys."""
+
+    @property
+    def list_words(self) -> int:
+        """The keys' words and their first entries each have a list, with a spare place at both ends."""
+        return self.capacity + 2
 
 
 class ShareSizes(NamedTuple):
@@ -107,13 +112,15 @@ def _share_sizes(keys: Keys, shares: int) -> ShareSizes:
     capacity = lesser(keys.entries, each, _MOST_KEYS)
     table = TableSizes(slot_bits=(_SLOTS_PER_KEY * greater(capacity, 1) - 1).bit_length(), capacity=capacity)
     shares = greater(1, ceil_div(keys.entries, each))
-    return ShareSizes(keys, table, shares, each, gives_up_early=greater(keys.entries - 2 * _LEAST_SHARE * 2, 0))
+    # One table may take all the keys that it can. Several that are full of distinct keys have gained nothing.
+    gives_up_early = keys.entries > (4 * _LEAST_SHARE if shares > 1 else _MOST_KEYS)
+    return ShareSizes(keys=keys, table=table, shares=shares, share_entries=each, gives_up_early=gives_up_early)
 
 
 def _by_shares(sizes: ShareSizes, packing: Array, ids: Array, columns: Sequence[Array]) -> Numbered | None:
     """None if the keys are too many."""
     keys, table, shares = sizes[:3]
-    lists, counts = new(2 * shares * (table.capacity + 1)), new(shares + 2)
+    lists, counts = new(2 * shares * table.list_words), new(shares + 2)
     if _job("shares", sizes, shares, _work(keys), 4 << table.slot_bits)(packing, ids, lists, counts, *columns):
         return None
     count = _total(counts, shares)
@@ -141,7 +148,7 @@ def _by_partitions(keys: Keys, packing: Array, ids: Array, columns: Sequence[Arr
     sizes = PartitionSizes(keys=keys, table=table, partitions=partitions, tile_bits=tile_bits, tiles=tiles)
     places, starts = new(entries, uint16), new(tiles * (partitions + 1), int32)
     _job("partition", sizes, tiles, work, 8 * tile)(packing, ids, places, starts, *columns)
-    table_bytes = (4 << table.slot_bits) + 16 * (table.capacity + 1)
+    table_bytes = (4 << table.slot_bits) + 16 * table.list_words
     if _job("lead", sizes, partitions, work, table_bytes)(places, ids, starts):
         return None
     marks, counts = new(tiles * tile // 32), new(tiles + 2)

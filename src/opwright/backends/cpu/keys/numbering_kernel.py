@@ -1,9 +1,10 @@
 """The table, and the kernels of both ways to number keys that `numbering.py` describes."""
 
 from collections.abc import Callable
+from operator import setitem
 from typing import Any, NamedTuple
 
-from opwright.backends.cpu.jit.control import both_ways, chosen, in_vectors, require
+from opwright.backends.cpu.jit.control import both_ways, chosen, in_vectors, rarely, require
 from opwright.backends.cpu.jit.frame import own_words, record, scratch, sizes, tensor
 from opwright.backends.cpu.jit.simd import (
     address_of,
@@ -33,8 +34,9 @@ from opwright.backends.cpu.keys.numbering import (
 from opwright.backends.cpu.selection.sized_kernel import add_up
 from opwright.core.dtypes import int32, int64, uint8, uint16
 
-# How many words ahead a slot is fetched, in a table with more keys than the first cache holds.
-_AHEAD, _CACHED_KEYS = 16, 512
+_AHEAD = 16
+# With no more new keys than this in a batch, a branch for them costs less than doing without.
+_FEW_NEW = 16
 # If all but a 32nd of this many entries have new keys, there are more than a table takes.
 _SAMPLE = 16 << 10
 # A word's top bits choose its slot, and the bits from here up its partition.
@@ -56,45 +58,53 @@ class Table(NamedTuple):
             self.slots[each] = 0
 
     @staged
-    def number(
-        self,
-        given: Pointer,
-        count: Word,
-        known: Word,
-        direct: bool,
-        entry: Callable[[Word], Word],
-        put: Callable[[Word, Word], None],
-    ) -> Word:
-        """`put` the number of each word, and give how many keys are then known. A `direct` word is its own slot."""
+    def number(self, run: "Run", known: Word, direct: bool, is_unsettled: Any) -> Word:
+        """Number a run of words, and give how many keys are then known. A `direct` word is its own slot.
+
+        While new keys and known ones alternate, the table `is_unsettled`, and both are treated alike, with no branch.
+        """
+        given, count, entry, put = run
         shift, mask = 64 - self.size.slot_bits, (1 << self.size.slot_bits) - 1
 
         def home(each: Word) -> Word:
             return given[each] if direct else given[each] >> shift & mask
 
-        for prefetches in both_ways(known > _CACHED_KEYS):
+        for unsettled in both_ways(is_unsettled):
             for each in range(count):
-                if prefetches:
+                if not direct:
                     prefetch(self.slots + home(least(each + _AHEAD, count - 1)))
                 sought, slot = given[each], home(each)
                 found = self.slots[slot]
                 if not direct:
-                    while found and self.words[found] != sought:
+                    self.words[0] = sought  # So an empty slot ends the search as the right one does.
+                    while rarely(self.words[found] != sought):
                         slot = slot + 1 & mask
                         found = self.slots[slot]
-                if not found:
-                    require(known < self.size.capacity)
-                    known = found = known + 1
-                    self.slots[slot], self.words[found], self.firsts[found] = found, sought, entry(each)
+                if unsettled or rarely(found == 0):
+                    require(known <= self.size.capacity)
+                    self.words[known + 1], self.firsts[known + 1] = sought, entry(each)
+                    known += chosen(found == 0, 1, 0)
+                    found = found | known & found - 1 >> 63
+                    self.slots[slot] = found
                 put(each, found)
         return known
 
 
+class Run(NamedTuple):
+    words: Pointer
+    length: Word
+    entry: Callable[[Word], Word]
+    """Of each word."""
+    put: Callable[[Word, Word], None]
+    """Takes each word's place and its number."""
+
+
 def _table(slots: Pointer, lists: Pointer, size: TableSizes) -> Table:
-    return Table(slots, lists, lists + (size.capacity + 1), size)
+    return Table(slots, lists, lists + size.list_words, size)
 
 
 def _share_table(slots: Pointer, lists: Pointer, size: ShareSizes, share: Word) -> Table:
-    return _table(slots, lists + 2 * share * (size.table.capacity + 1), size.table)
+    return _table(slots, lists + 2 * share * size.table.list_words, size.table)
 
 
 @staged
@@ -103,12 +113,8 @@ def _copy(target: Pointer, source: Pointer, count: Word) -> None:
         store(target + done, load(source + done, lanes))
 
 
-def _number_batch(
-    table: Table, words: Pointer, start: Word, count: Word, known: Word, direct: bool, ids: Pointer
-) -> Any:
-    return table.number(
-        words, count, known, direct, lambda each: start + each, lambda each, id: ids.__setitem__(start + each, id - 1)
-    )
+def _batch(words: Pointer, start: Word, count: Word, ids: Pointer) -> Run:
+    return Run(words, count, lambda each: start + each, lambda each, number: setitem(ids, start + each, number - 1))
 
 
 def shares() -> Callable[..., int]:
@@ -121,11 +127,12 @@ def shares() -> Callable[..., int]:
         for share in range(first, last):
             table, begin = _share_table(scratch(call, worker, int32), lists, size, share), share * size.share_entries
             table.clear(chosen(is_direct, packing.greatest + 1, 1 << size.table.slot_bits))
-            known = word(0)
+            known, before = word(0), word(-BATCH)
             for start, count in batches(size.keys, begin, least(begin + size.share_entries, size.keys.entries)):
                 reader.words(start, 0, count, words, chosen(is_direct, 0, 1))
+                is_unsettled, before = known - before > _FEW_NEW, known
                 for direct in both_ways(is_direct):
-                    known = _number_batch(table, words, start, count, known, direct, ids)
+                    known = table.number(_batch(words, start, count, ids), known, direct, is_unsettled)
                 if size.gives_up_early and known >= _SAMPLE:
                     require(32 * known < 31 * (start + count - begin))
             counts[1 + share] = known
@@ -213,14 +220,12 @@ def partition() -> Callable[..., None]:
     return kernel
 
 
-def _lead_run(table: Table, words: Pointer, places: Pointer, origin: Word, count: Word, known: Word) -> Any:
-    return table.number(
+def _led(table: Table, words: Pointer, places: Pointer, origin: Word, count: Word) -> Run:
+    return Run(
         words,
         count,
-        known,
-        False,
         lambda each: origin + places[each],
-        lambda each, id: words.__setitem__(each, table.firsts[id]),
+        lambda each, number: setitem(words, each, table.firsts[number]),
     )
 
 
@@ -241,7 +246,8 @@ def lead() -> Callable[..., int]:
                 prefetch(places + coming, 0, _RUN_BYTES // 4)
                 origin, start = tile << size.tile_bits, starts[tile * pitch]
                 count = starts[tile * pitch + 1] - start
-                known = _lead_run(table, words + (origin + start), places + (origin + start), origin, count, known)
+                run = _led(table, words + (origin + start), places + (origin + start), origin, count)
+                known = table.number(run, known, False, True)
         return 0
 
     return kernel
