@@ -79,6 +79,13 @@ def test_a_table_agrees_with_pandas(distinct, sort):
         np.testing.assert_equal(ow.factorize(x, sort=sort), expected)
 
 
+@pytest.mark.parametrize(("shape", "dtype"), [((5, 20_000), "float32"), ((3000, 20), "int16"), ((3000, 200), "uint8")])
+def test_wide_rows_agree_with_numpy(shape, dtype):
+    rng = np.random.default_rng(0)
+    x = (200 * (rng.random(shape) < 0.3)).astype(dtype)[rng.integers(shape[0], size=2 * shape[0])]
+    np.testing.assert_equal(ow.unique(x, axis=0), np.unique(x, axis=0, return_inverse=True, return_counts=True))
+
+
 def test_keys_with_the_same_hash_stay_apart():
     def mixed(value):
         multiplier = (fields._SEED | 1 << 62) * 0x9E3779B97F4A7C15 << 1 | 1

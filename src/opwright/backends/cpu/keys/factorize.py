@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import numpy as np
 
 from opwright.backends import Step, cpu
 from opwright.backends.cpu.indexing.slices import copier, placement
@@ -19,12 +21,14 @@ from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.loops import Gather, GroupReduce, Loop
 from opwright.loops.keys import Factorize
-from opwright.loops.search import TopK
+from opwright.loops.sorting import Sort
 
 CHECK_BLOCK = 4096
 
 # Even with a billion keys, a hash fails once in forty times.
 _MOST_ATTEMPTS = 12
+# With fewer keys, planning and launching a field's jobs takes longer than NumPy does to sort it.
+_FEWEST_SORTED = 2048
 
 
 class OrderSizes(NamedTuple):
@@ -32,6 +36,8 @@ class OrderSizes(NamedTuple):
     count: int
     field: int
     """-1 for whole keys that are packed."""
+    fields: int
+    """From that one on, each of which gets a row."""
 
 
 class Laid(NamedTuple):
@@ -69,22 +75,35 @@ def _list_of(count: int) -> tuple[Spec, Meta]:
     return Spec((count,), int64), Meta((count,), int64.numpy)
 
 
+def _sort_keys(
+    keys: Keys, field: int, fields: int, packing: Array, firsts: Array, count: int, *columns: Array
+) -> Array:
+    sizes, blocks = OrderSizes(keys=keys, count=count, field=field, fields=fields), ceil_div(count, CHECK_BLOCK)
+    fill = job(Variant("keys.fields_kernel.sort_keys"), sizes, blocks=blocks, work=64 * count * fields, result=2)
+    fill(packing, firsts, codes := new(count * fields), *columns)
+    return codes
+
+
 def _sorted(keys: Keys, fields: Sequence[int], packing: Array, firsts: Array, count: int, *columns: Array) -> Array:
     """The first entries in the order of their keys, by a stable sort on each of these fields in turn."""
     spec, model = _list_of(count)
+    argsort = cpu.prepare(Sort(spec, 0, descending=False, gives_places=True), [model], None)
     for field in fields:
-        sizes, blocks = OrderSizes(keys=keys, count=count, field=field), ceil_div(count, CHECK_BLOCK)
-        fill = job(Variant("keys.fields_kernel.sort_keys"), sizes, blocks=blocks, work=64 * count, result=2)
-        fill(packing, firsts, codes := new(count), *columns)
-        order = _run(TopK(spec, count, 0, False), [model], [codes], spec, spec)[1]
+        argsort(_sort_keys(keys, field, 1, packing, firsts, count, *columns), order := new(count))
         relabel(firsts, order, count)
         firsts = order
     return firsts
 
 
-def _sorted_by_each_field(laid: Sequence[Laid], entries: int, *rest: Any) -> Array:
+def _sorted_wide(
+    laid: Sequence[Laid], entries: int, packing: Array, firsts: Array, count: int, *columns: Array
+) -> Array:
+    """For keys with too many fields for a script to have steps for each."""
     keys = keys_of(entries, [column(*each) for each in laid])
-    return _sorted(keys, range(keys.fields)[::-1], *rest)
+    if count >= _FEWEST_SORTED:
+        return _sorted(keys, range(keys.fields)[::-1], packing, firsts, count, *columns)
+    codes = _sort_keys(keys, 0, keys.fields, packing, firsts, count, *columns)
+    return firsts[np.lexsort(codes.reshape(keys.fields, count)[::-1])]
 
 
 def _differ_from_firsts(keys: Keys, *arrays: Array) -> int:
@@ -107,8 +126,8 @@ def prepare(loop: Factorize, inputs: Sequence[Meta], out: Meta | None) -> Step:
             if hashes and count < entries and _differ_from_firsts(keys, packing, ids, firsts, *columns):
                 continue
             if loop.sort and count > 1:
-                if keys.fields > MOST_PACKED_FIELDS:  # A script would need steps for each field.
-                    firsts = in_python(_sorted_by_each_field, laid, entries, packing, firsts, count, *columns)
+                if keys.fields > MOST_PACKED_FIELDS:
+                    firsts = in_python(_sorted_wide, laid, entries, packing, firsts, count, *columns)
                 else:
                     fields = range(keys.fields)[::-1] if hashes else [-1]
                     firsts = _sorted(keys, fields, packing, firsts, count, *columns)
