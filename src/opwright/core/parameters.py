@@ -64,7 +64,7 @@ class Input:
     as_tensor: bool = False
     """Whether such a number, beside tensors of a dtype that can take it, gives just what a 0-d tensor of that dtype
     would. Calls whose numbers keep changing can then share a plan."""
-    draw: Callable[..., Array] | None = None
+    draw: Callable[..., Array | list[Array]] | None = None
     """Makes valid test data where uniform values would not do. A rule that may also name `rng`."""
     groups: Callable[..., int | None] | None = None
     """If an `ow.Groups` may stand for these indices: a rule for the size that it must have. If the rule names the

@@ -44,7 +44,7 @@ def _strings(rng: np.random.Generator, spec: Spec) -> Array:
     )
     width = dtype.itemsize // letters.itemsize
     used = np.arange(width) < rng.integers(width + 1, size=(*spec.sizes, 1))
-    return (rng.choice(letters, used.shape) * used).view(dtype).reshape(spec.sizes)
+    return np.asarray(rng.choice(letters, used.shape) * used).view(dtype).reshape(spec.sizes)
 
 
 def draw_input(rng: np.random.Generator, call: Call, name: str) -> Any:

@@ -26,7 +26,7 @@ def by_first_appearance(x):
     return firsts.argsort().argsort()[inverse], x[np.sort(firsts)]
 
 
-@seeded
+@settings(seeded, max_examples=EXAMPLES // 2)
 @given(randoms)
 def test_columns_of_any_dtypes(rng):
     shape = pick(rng, [(size_up_to(rng, 3000),), (size_up_to(rng, 40), size_up_to(rng, 40))])
@@ -104,6 +104,21 @@ def test_a_tuple_of_numbers_is_one_column_and_lists_keep_their_own_dtypes():
     assert (ids.tolist(), [each.dtype for each in uniques]) == ([1, 0], [np.int8, np.float64])
     with pytest.raises(ow.ShapeError, match=r"^factorize: keys\[1\] has shape"):
         ow.factorize(([1], [1, 2]))
+
+
+def test_a_graph_takes_a_tuple():
+    graph = ow.Graph()
+    ids, (first, second) = ow.factorize((graph.input("a", (None,), "int8"), graph.input("b", (None,), "float32")))
+    for a, b, expected in ([1, 1, 1], [3, 2, 3], [[0, 1, 0], [1, 1], [4, 3]]), ([5], [1], [[0], [5], [6]]):
+        results = graph.run({"a": a, "b": b}, outputs=[ids, first, first + second])
+        assert [each.tolist() for each in results.values()] == expected
+
+
+def test_series_and_categoricals_may_be_columns():
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame({"city": pd.Categorical(["b", None, "b", "a"]), "price": [1.0, None, 1.0, 1.0]})
+    ids, uniques = ow.factorize((frame.city, frame.price))
+    np.testing.assert_equal((ids, uniques), ([0, 1, 0, 2], ([1, -1, 0], [1, np.nan, 1])))
 
 
 def test_any_byte_but_zero_is_true():

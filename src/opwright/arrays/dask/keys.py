@@ -29,7 +29,7 @@ def build_factorize(graph: Graph, loop: Factorize) -> list[da.Array]:
     (cuts,), whole = chunks.common(*((source.grid[axis],) for source in sources)), chunks.whole(shape)
     found, local_ids, labels = None, [], []
     for span in pairwise(cuts):
-        parts = [source.read(chunks.spliced(whole, axis, span)) for source in sources]
+        parts = [source.read(chunks.spliced(tuple((0, size) for size in shape), axis, span)) for source in sources]
         local = graph.task(_numbered, axis, loop.counts, *parts)
         merged = graph.task(_merged, axis, found, graph.task(getitem, local, 1))
         found = graph.task(getitem, merged, 1)

@@ -7,7 +7,7 @@ from llvmlite import ir
 
 from opwright.backends.cpu.jit.staged_operators import truth
 from opwright.backends.cpu.jit.staging import staged
-from opwright.backends.cpu.jit.values import WORD, Vector, Word, builder, call_intrinsic, emitting_to, select, word
+from opwright.backends.cpu.jit.values import WORD, Word, builder, call_intrinsic, emitting_to, select, word
 
 
 def rarely(condition: Any) -> Any:
@@ -22,7 +22,7 @@ def chosen(condition: Any, a: Word, b: Word) -> Word:
     return select(condition, word(a), word(b))
 
 
-def require(condition: Vector) -> None:
+def require(condition: Any) -> None:
     """Unless it holds, the kernel returns 1, for bad data."""
     with builder().if_then((~condition).ir, likely=False):
         builder().ret(WORD(1))

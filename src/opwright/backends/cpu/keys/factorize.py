@@ -33,7 +33,7 @@ _FEWEST_SORTED = 2048
 
 class OrderSizes(NamedTuple):
     keys: Keys
-    count: int
+    listed: int
     field: int
     """-1 for whole keys that are packed."""
     fields: int
@@ -78,7 +78,7 @@ def _list_of(count: int) -> tuple[Spec, Meta]:
 def _sort_keys(
     keys: Keys, field: int, fields: int, packing: Array, firsts: Array, count: int, *columns: Array
 ) -> Array:
-    sizes, blocks = OrderSizes(keys=keys, count=count, field=field, fields=fields), ceil_div(count, CHECK_BLOCK)
+    sizes, blocks = OrderSizes(keys=keys, listed=count, field=field, fields=fields), ceil_div(count, CHECK_BLOCK)
     fill = job(Variant("keys.fields_kernel.sort_keys"), sizes, blocks=blocks, work=64 * count * fields, result=2)
     fill(packing, firsts, codes := new(count * fields), *columns)
     return codes

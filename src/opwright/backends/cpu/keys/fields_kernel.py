@@ -304,13 +304,13 @@ def sort_keys() -> Callable[..., None]:
         """For the listed entries, int64s that rise as one field does, or as the whole keys do."""
         size, reader, buffer = sizes(call, OrderSizes), reader_of(call, 3), stack_array(int64, BATCH)
         listed, target = tensor(call, 1, int64), tensor(call, 2, int64)
-        for start, count in batches(size.keys, first * CHECK_BLOCK, least(last * CHECK_BLOCK, size.count)):
+        for start, count in batches(size.keys, first * CHECK_BLOCK, least(last * CHECK_BLOCK, size.listed)):
             for row in range(size.fields):
                 if size.field < 0:
                     reader.words(0, address_of(listed + start), count, buffer, 0)
                 else:
                     reader.codes(size.field + row, 0, address_of(listed + start), count, buffer)
                 for each in range(count):
-                    target[row * size.count + start + each] = buffer[each] ^ chosen(size.field < 0, _LEAST, 0)
+                    target[row * size.listed + start + each] = buffer[each] ^ chosen(size.field < 0, _LEAST, 0)
 
     return kernel

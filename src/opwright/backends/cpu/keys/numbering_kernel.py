@@ -1,7 +1,6 @@
 """The table, and the kernels of both ways to number keys that `numbering.py` describes."""
 
 from collections.abc import Callable
-from operator import setitem
 from typing import Any, NamedTuple
 
 from opwright.backends.cpu.jit.control import both_ways, chosen, in_vectors, rarely, require
@@ -63,7 +62,7 @@ class Table(NamedTuple):
 
         While new keys and known ones alternate, the table `is_unsettled`, and both are treated alike, with no branch.
         """
-        given, count, entry, put = run
+        given, count, results, entry, result = run
         shift, mask = 64 - self.size.slot_bits, (1 << self.size.slot_bits) - 1
 
         def home(each: Word) -> Word:
@@ -86,17 +85,18 @@ class Table(NamedTuple):
                     known += chosen(found == 0, 1, 0)
                     found = found | known & found - 1 >> 63
                     self.slots[slot] = found
-                put(each, found)
+                results[each] = result(found)
         return known
 
 
 class Run(NamedTuple):
     words: Pointer
     length: Word
+    results: Pointer
     entry: Callable[[Word], Word]
-    """Of each word."""
-    put: Callable[[Word, Word], None]
-    """Takes each word's place and its number."""
+    """From a word's place in the run."""
+    result: Callable[[Word], Word]
+    """From a word's number."""
 
 
 def _table(slots: Pointer, lists: Pointer, size: TableSizes) -> Table:
@@ -114,7 +114,7 @@ def _copy(target: Pointer, source: Pointer, count: Word) -> None:
 
 
 def _batch(words: Pointer, start: Word, count: Word, ids: Pointer) -> Run:
-    return Run(words, count, lambda each: start + each, lambda each, number: setitem(ids, start + each, number - 1))
+    return Run(words, count, ids + start, lambda each: start + each, lambda number: number - 1)
 
 
 def shares() -> Callable[..., int]:
@@ -127,7 +127,8 @@ def shares() -> Callable[..., int]:
         for share in range(first, last):
             table, begin = _share_table(scratch(call, worker, int32), lists, size, share), share * size.share_entries
             table.clear(chosen(is_direct, packing.greatest + 1, 1 << size.table.slot_bits))
-            known, before = word(0), word(-BATCH)
+            known: Word = word(0)
+            before = known - BATCH
             for start, count in batches(size.keys, begin, least(begin + size.share_entries, size.keys.entries)):
                 reader.words(start, 0, count, words, chosen(is_direct, 0, 1))
                 is_unsettled, before = known - before > _FEW_NEW, known
@@ -221,12 +222,7 @@ def partition() -> Callable[..., None]:
 
 
 def _led(table: Table, words: Pointer, places: Pointer, origin: Word, count: Word) -> Run:
-    return Run(
-        words,
-        count,
-        lambda each: origin + places[each],
-        lambda each, number: setitem(words, each, table.firsts[number]),
-    )
+    return Run(words, count, words, lambda each: origin + places[each], lambda number: table.firsts[number])
 
 
 def lead() -> Callable[..., int]:

@@ -10,7 +10,7 @@ from opwright.core.parameters import Array
 
 
 def _numbered(columns: Sequence[Array], sort: bool) -> Idioms:
-    frame = as_frame(**{f"k{place}": x for place, x in enumerate(columns)})
+    frame = as_frame(nan_to_null=False, **{f"k{place}": x for place, x in enumerate(columns)})
 
     def by_join() -> Any:
         uniques = frame.unique().sort(frame.columns) if sort else frame.unique(maintain_order=True)
