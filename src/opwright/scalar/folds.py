@@ -310,7 +310,7 @@ class Rescaled(Fold):
 
 @dataclass(frozen=True)
 class Unscaled(Fold):
-    """A quick first try at a `Rescaled` mean or 2-norm, whose result is as good unless it is `suspect`."""
+    """A quick first try at a mean or a float64 2-norm, whose result is as good as a scaled one unless `suspect`."""
 
     def _of_value(self) -> State:
         (term, *count), size = super()._of_value(), abs(variable("value", self.dtype))

@@ -9,7 +9,7 @@
 | cumsum, cumprod, cummin, cummax  | `Scan`    | `scan.py`    | `scan_kernel.scan`       |
 | softmax, log_softmax             | `Softmax` | `softmax.py` | `softmax_kernel.softmax` |
 
-`folds_kernel.py` runs the folds of `scalar/folds.py`, or shortcuts for them, within one of these strategies:
+`folds_kernel.py` runs the folds of `scalar/folds.py`, or shortcuts for extremes, within one of these strategies:
 
 | Strategy      | For                                       | Inner loop                   |
 |---------------|-------------------------------------------|------------------------------|

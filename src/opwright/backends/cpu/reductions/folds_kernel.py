@@ -3,14 +3,15 @@
 A fold works on two levels. At most 255 terms meet in a "near" state, in registers and in a narrow type. That is then
 widened and joins a "far" state, so a long sum neither overflows nor drifts.
 
-`Described` runs any fold of `scalar/folds.py`. The others are shortcuts for plain sums, products and extremes, which
-keep narrow integers narrow, and share one kernel between minima and maxima.
+`Described` runs any fold of `scalar/folds.py`, and so all sums and products. The others are shortcuts for plain
+extremes, which keep narrow integers narrow, stop early, and share one kernel between minima and maxima.
 """
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 from opwright.backends.cpu.jit import folds
@@ -21,7 +22,10 @@ from opwright.backends.cpu.jit.values import Pointer, Vector, Word, any_lane, ap
 from opwright.backends.cpu.reductions.reduce import Kind, Operands
 from opwright.backends.cpu.sum_order import CHAINS, LONGEST_CHAIN
 from opwright.core.dtypes import BY_NAME, UNSIGNED_BY_SIZE, DType, float64, int64, uint16
+from opwright.scalar import Expr, cast, constant, where
 from opwright.scalar import folds as scalar
+from opwright.scalar.floats import at_most, isnan
+from opwright.scalar.folds import Unscaled
 
 
 class Fold(ABC):
@@ -105,30 +109,18 @@ class Fold(ABC):
         return self.widened(self.halved(states[0], count), start)
 
 
-class Rounding(Fold):
-    """A fold whose order may show in its result. `reduce_kernel.collapsed_lanes` repeats that order."""
+class Described(Fold):
+    """Near and far states are those of two folds that differ at most in width.
+
+    The order of the terms may show in the result. `reduce_kernel.collapsed_lanes` repeats that order.
+    """
 
     longest_chain = LONGEST_CHAIN
-    target: DType
 
-    def collapsed(self, state: State, start: Word) -> State:
-        return self.halved(self.widened(self.halved(state, state[0].lanes // CHAINS), start), 1)
-
-    def rounded(self, total: Vector) -> Vector:
-        value = convert(total, self.target)
-        # Which of two NaNs an addition passes on rests on the order of its operands.
-        return select(_is_nan(value), value.like(math.nan), value) if self.target.kind == "float" else value
-
-
-class Described(Rounding):
-    """Near and far states are those of two folds that differ at most in width."""
-
-    commutes = False
-
-    def __init__(self, near: scalar.Fold, far: scalar.Fold, result: DType, ddof: Word = 0) -> None:
-        self.ddof = ddof
+    def __init__(self, near: scalar.Fold, far: scalar.Fold, result: DType, operands: Operands | None = None) -> None:
         self.inner, self.outer, self.target, self.locates = near, far, result.compute, near.locates
         self.near, self.far = near.dtype, tuple(field.dtype for field in far.start)
+        self.operands, self.commutes = operands or Operands(), near.reduce in ("sum", "mean", "prod", "norm")
 
     def nothing(self, lanes: int) -> State:
         return folds.start(self.inner, lanes)
@@ -142,6 +134,8 @@ class Described(Rounding):
         return convert(index, tally) if getattr(index, "lanes", 0) else splat(index, tally, lanes)
 
     def step(self, near: State, place: Pointer, index: Word, count: Word = None) -> State:
+        if self.commutes and not (self.inner.skip_nan or isinstance(self.inner, scalar.Rescaled)):
+            return super().step(near, place, index, count)
         lanes = near[0].lanes
         stepped = folds.step(self.inner, near, load(place, lanes), self._places(index, lanes))
         return stepped if count is None else tuple(map(partial(select, first_lanes(count, near[0])), stepped, near))
@@ -160,89 +154,77 @@ class Described(Rounding):
 
     def collapsed(self, state: State, start: Word) -> State:
         if not self.locates:
-            return super().collapsed(state, start)
+            return self.halved(self.widened(self.halved(state, state[0].lanes // CHAINS), start), 1)
         places = state[1] * state[1].lanes + counting(state[1].lanes, state[1].dtype)
         return self.widened(self.halved(self._moved(state, places), 1), start)
 
     def suspect(self, state: State) -> Vector | None:
-        return folds.evaluated([self.outer.suspect], state)[0] if isinstance(self.outer, scalar.Unscaled) else None
+        if not isinstance(self.outer, Unscaled):
+            return None
+        least_normal = state[0].like(2.0 ** (1 - self.near.max_exponent))
+        return folds.evaluated([self.outer.suspect], state, least_normal=least_normal)[0]
 
     def result(self, state: State) -> Vector:
-        ddof = from_bits(self.ddof, float64, state[0].lanes)
-        return self.rounded(*folds.evaluated(self.outer.results, state, ddof=ddof))
+        lanes = state[0].lanes
+        count, ddof = splat(self.operands.divisor, int64, lanes), from_bits(self.operands.ddof, float64, lanes)
+        value = convert(*folds.evaluated(self.outer.results, state, count=count, ddof=ddof), self.target)
+        # Which of two NaNs an addition passes on rests on the order of its operands.
+        return select(_is_nan(value), value.like(math.nan), value) if self.target.kind == "float" else value
 
     def results(self, state: State) -> Sequence[Vector]:
         return [field.bitcast(self.target) for field in state] if self.outer.raw else super().results(state)
 
 
-class Arithmetic(Rounding):
-    """A sum or a product, with the result divided by `divisor`."""
-
-    def __init__(self, primitive: str, near: DType, result: DType, divisor: Word = None) -> None:
-        self.primitive, self.near, self.divisor, self.target = primitive, near, divisor, result.compute
-        self.far, self.identity = (float64 if result.kind == "float" else result,), int(primitive == "multiply")
-
-    def term(self, place: Pointer, lanes: int, index: Word) -> State:
-        return (convert(load(place, lanes), self.near),)
-
-    def combine(self, earlier: State, later: State) -> State:
-        return tuple(apply_primitive(self.primitive, *pair) for pair in zip(earlier, later, strict=True))
-
-    def result(self, state: State) -> Vector:
-        (total,) = state
-        return self.rounded(total if self.divisor is None else total / splat(self.divisor, float64, total.lanes))
-
-
-class Mean(Arithmetic):
-    def __init__(self, source: DType, near: DType, result: DType, divisor: Word) -> None:
-        super().__init__("add", near, result, divisor)
-        self.overflows = scalar.may_overflow(source)
-
-    def suspect(self, state: State) -> Vector | None:
-        return _is_nan(state[0] - state[0]) if self.overflows else None
-
-
-class ScaledMean(Arithmetic):
+class _ScaledMean(scalar.Fold):
     """Beside the plain sum it keeps one of the terms scaled down, which serves where the first is not finite."""
 
     _SCALE = 2.0**64
 
-    def __init__(self, near: DType, result: DType, divisor: Word) -> None:
-        super().__init__("add", near, result, divisor)
-        self.far = float64, float64
+    @cached_property
+    def start(self) -> scalar.State:
+        return (constant(0, self.dtype),) * 2
 
-    def term(self, place: Pointer, lanes: int, index: Word) -> State:
-        (value,) = super().term(place, lanes, index)
+    def _of_value(self) -> scalar.State:
+        (value,) = super()._of_value()
         # Small terms are lost in such a sum in any case, and would be slow as subnormals.
-        small = apply_primitive("fabs", value) < 1.0
-        return value, select(small, value.like(0), value) * (1 / self._SCALE)
+        return value, where(abs(value) < 1, 0, value) * (1 / self._SCALE)
 
-    def result(self, state: State) -> Vector:
-        plain, shrunk = (total / splat(self.divisor, float64, total.lanes) for total in state)
-        return self.rounded(select(_is_nan(plain - plain), shrunk * self._SCALE, plain))
+    def _merge(self, a: scalar.State, b: scalar.State, *, single: bool) -> scalar.State:
+        return a[0] + b[0], a[1] + b[1]
+
+    @cached_property
+    def finished(self) -> scalar.State:
+        plain, shrunk = (total / cast(scalar.variable("count", self.tally), self.dtype) for total in self.state("a"))
+        return (where(isnan(plain - plain), shrunk * self._SCALE, plain),)
 
 
-class Product(Arithmetic):
-    """Of floats. An overflow shows in the result. A subnormal part need not, so a state also has the least part."""
+class _UnscaledProduct(Unscaled):
+    """An overflow shows in the result. A subnormal part need not, so a state also has the least part."""
 
-    def __init__(self, near: DType, result: DType) -> None:
-        super().__init__("multiply", near, result)
-        self.far = float64, float64
+    scales = False
 
-    def term(self, place: Pointer, lanes: int, index: Word) -> State:
-        return *super().term(place, lanes, index), literal(math.inf, self.near, lanes)
+    @cached_property
+    def start(self) -> scalar.State:
+        return constant(1, self.dtype), constant(math.inf, self.dtype)
 
-    def combine(self, earlier: State, later: State) -> State:
-        product, least = earlier[0] * later[0], earlier[1]
-        for each in (later[1], apply_primitive("fabs", product)):
-            least = select(each < least, each, least)
-        return product, least
+    def _of_value(self) -> scalar.State:
+        return scalar.variable("value", self.dtype), self.start[1]
 
-    def suspect(self, state: State) -> Vector | None:
-        return _is_nan(state[0] - state[0]) | (state[1] < 2.0 ** (1 - self.near.max_exponent))
+    def _merge(self, a: scalar.State, b: scalar.State, *, single: bool) -> scalar.State:
+        return (product := a[0] * b[0]), at_most(at_most(a[1], b[1]), abs(product))
 
-    def result(self, state: State) -> Vector:
-        return self.rounded(state[0])
+    @property
+    def suspect(self) -> Expr:
+        product, least = self.state("a")
+        return isnan(product - product) | (least < scalar.variable("least_normal", self.dtype))
+
+
+def arithmetic(
+    kind: scalar.Kind, near: DType, result: DType, operands: Operands | None = None, form: type = scalar.Fold
+) -> Described:
+    """A sum, a mean or a product of every element."""
+    fold = form(kind, near, False, "given" if kind == "mean" else "unused")
+    return Described(fold, replace(fold, dtype=float64 if result.kind == "float" else result), result, operands)
 
 
 class Greatest(Fold):
@@ -349,16 +331,16 @@ class FirstPlace(Fold):
 def fold_for(kind: Kind, source: DType, near: DType, result: DType, operands: Operands) -> Fold:
     """The fold that a `Folding` names."""
     if not isinstance(kind, str):
-        return Described(*kind, result, operands.ddof)
+        return Described(*kind, result, operands)
     match kind:
-        case "multiply" if near.kind == "float":
-            return Product(near, result)
-        case "add" | "multiply":
-            return Arithmetic(kind, near, result)
+        case "add":
+            return arithmetic("sum", near, result)
+        case "multiply":
+            return arithmetic("prod", near, result, form=_UnscaledProduct if near.kind == "float" else scalar.Fold)
         case "mean":
-            return Mean(source, near, result, operands.divisor)
+            return arithmetic("mean", near, result, operands, Unscaled if scalar.may_overflow(source) else scalar.Fold)
         case "scaled mean":
-            return ScaledMean(near, result, operands.divisor)
+            return arithmetic("mean", near, result, operands, _ScaledMean)
         case "greatest" if near.kind == "float":
             return GreatestInAnyOrder(source, operands.flip)
     is_truth = kind.endswith("truth")

@@ -36,7 +36,7 @@ from opwright.scalar.expression import constant, constant_word
 from opwright.scalar.folds import Fold, Rescaled, Unscaled, may_overflow
 
 Kind = str | tuple[Fold, Fold]
-"""The name of a shortcut in `folds_kernel.py`, or the folds of the near and the far states."""
+"""A name that `folds_kernel.fold_for` knows, or the folds of the near and the far states."""
 
 GATHERED_COLUMNS, ACROSS_DEPTH = 512, 8
 """Across columns: the most that are gathered at once, and how many lines a near state takes in at once."""

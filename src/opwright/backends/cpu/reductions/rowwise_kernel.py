@@ -33,7 +33,7 @@ from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.target import register_bytes
 from opwright.backends.cpu.jit.values import Pointer, Vector, Word, any_lane, apply_primitive, select, stack_array, word
 from opwright.backends.cpu.machine import CACHE_LINE
-from opwright.backends.cpu.reductions.folds_kernel import Arithmetic, Fold, State, first_lanes, fold_for
+from opwright.backends.cpu.reductions.folds_kernel import Fold, State, arithmetic, first_lanes, fold_for
 from opwright.backends.cpu.reductions.reduce_kernel import collapsed_lanes
 from opwright.backends.cpu.reductions.rowwise import (
     MERGED_COLUMNS,
@@ -595,7 +595,7 @@ def merge(near: DType, result: DType, long: bool) -> Callable[..., None]:
 
     @staged
     def kernel(call: Word, first: Word, last: Word, worker: Word) -> None:
-        (length, chains, start, segment), fold = sizes(call, MergeSizes), Arithmetic("add", near, result)
+        (length, chains, start, segment), fold = sizes(call, MergeSizes), arithmetic("sum", near, result)
         lanes, width = row_lanes(fold, long), ROW_VECTOR_BYTES // near.size
         for block in range(first, last):
             slab, part = divide(block, divide(length + MERGED_COLUMNS - 1, MERGED_COLUMNS)[0])

@@ -14,7 +14,7 @@ from opwright.backends.cpu.jit.simd import divide, finish_streams, least, load, 
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Vector, Word, any_lane, literal, select
 from opwright.backends.cpu.machine import PREFETCH_BYTES
-from opwright.backends.cpu.reductions.folds_kernel import Arithmetic, Described, Fold, State, first_lanes
+from opwright.backends.cpu.reductions.folds_kernel import Described, Fold, State, arithmetic, first_lanes
 from opwright.backends.cpu.reductions.scan import Sizes
 from opwright.backends.cpu.reductions.tiling_kernel import (
     Patch,
@@ -236,7 +236,7 @@ class _Sums(_Scanner):
 
     def __init__(self, size: Sizes, result: DType, exclusive: bool, reverse: bool) -> None:
         wide, self.target = float64 if result.kind == "float" else result, result.compute
-        super().__init__(Arithmetic("add", wide, result), size, exclusive, reverse)
+        super().__init__(arithmetic("sum", wide, result), size, exclusive, reverse)
         # A short row has too few terms to drift, and so needs no wider type.
         self.start, self.short_start = (
             (literal(0 if exclusive else -0.0, each, _FEW),) for each in (wide, self.target)

@@ -1,6 +1,7 @@
 """The softmax kernel. A block is one patch, which it sweeps several times while that is in the cache."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from opwright.backends.cpu.jit.frame import sizes, tensor
 from opwright.backends.cpu.jit.simd import least, load, prefetch, splat, store, view
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Vector, Word, apply_primitive, literal, select
-from opwright.backends.cpu.reductions.folds_kernel import Arithmetic, Greatest, State
+from opwright.backends.cpu.reductions.folds_kernel import Greatest, arithmetic
 from opwright.backends.cpu.reductions.softmax import Sizes
 from opwright.backends.cpu.reductions.tiling import Phase, Tiling
 from opwright.backends.cpu.reductions.tiling_kernel import (
@@ -29,7 +30,7 @@ from opwright.backends.cpu.reductions.tiling_kernel import (
 from opwright.backends.cpu.reductions.views import Strategy
 from opwright.backends.cpu.sum_order import CHAINS
 from opwright.core.dtypes import DType, float64, int64
-from opwright.scalar import exponential, logarithm
+from opwright.scalar import constant, exponential, folds, logarithm, where
 
 # Where the sums and the scales lie among the parts of the totals, after the maxima.
 _SUMS, _SCALES = 1, 3
@@ -73,16 +74,19 @@ def _part(totals: Pointer, tiling: Tiling, part: int) -> Pointer:
     return view(totals, int64) + part * tiling.totals.capacity
 
 
-class _SumBesideOnes(Arithmetic):
+class _SumBesideOnes(folds.Fold):
     """The terms of 1 are counted apart, since they would swamp the others. A logarithm near 0 needs those."""
 
-    def __init__(self, compute: DType) -> None:
-        super().__init__("add", compute, compute)
-        self.far *= 2
+    @cached_property
+    def start(self) -> folds.State:
+        return (constant(0, self.dtype),) * 2
 
-    def term(self, place: Pointer, lanes: int, index: Word) -> State:
-        values = load(place, lanes)
-        return select(values >= 1, values.like(0), values), select(values >= 1, values, values.like(0))
+    def _of_value(self) -> folds.State:
+        (value,) = super()._of_value()
+        return where(value >= 1, 0, value), where(value >= 1, value, 0)
+
+    def _merge(self, a: folds.State, b: folds.State, *, single: bool) -> folds.State:
+        return a[0] + b[0], a[1] + b[1]
 
 
 class _Measures(NamedTuple):
@@ -94,7 +98,7 @@ class _Measures(NamedTuple):
 
     @classmethod
     def at(cls, memory: Pointer, tiling: Tiling, compute: DType, log: bool) -> "_Measures":
-        adding = _SumBesideOnes(compute) if log else Arithmetic("add", compute, compute)
+        adding = arithmetic("sum", compute, compute, form=_SumBesideOnes if log else folds.Fold)
         sums = Totals.at(adding, _part(memory, tiling, _SUMS), tiling)
         return cls(Totals.at(Greatest(compute, 0), memory, tiling), sums)
 
