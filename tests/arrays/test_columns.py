@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.declared import cases, drawn, each_array
 from support.processes import run_python
 
 import opwright as ow
@@ -20,7 +21,7 @@ def elements(column):
     return result
 
 
-def drawn(rng, dtype, count):
+def draw(rng, dtype, count):
     if np.dtype(dtype).kind in "iu":
         return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, count, dtype, endpoint=True)
     return rng.integers(0, 2 if dtype == "bool" else 9999, count).astype(dtype)
@@ -56,7 +57,7 @@ def holders(chunked):
 def test_the_elements_are_exact_and_a_null_is_never_a_number(dtype):
     rng = np.random.default_rng(0)
     for count, share in (0, 0), (1, 1), (9, 0), (70, 0), (70, 0.02), (70, 0.5), (9, 1):
-        values, nulls = drawn(rng, dtype, count), rng.random(count) < share
+        values, nulls = draw(rng, dtype, count), rng.random(count) < share
         columns = holders(in_chunks(rng, values, nulls))
         if dtype in NUMBERS:
             masked = pd.array(values)
@@ -71,6 +72,20 @@ def test_the_elements_are_exact_and_a_null_is_never_a_number(dtype):
                     elements(column)
             else:
                 np.testing.assert_array_equal(elements(column), expected, strict=True)
+
+
+def test_every_operator_takes_columns_whose_labels_agree():
+    """A dimension is named for its size, so a rule that paired the wrong axes would refuse some of these."""
+    for function, case in (each.values for each in cases()):
+        _, inputs, attributes = drawn(function, case)
+        run = ow.with_backend(function, "reference")
+
+        def labelled(array):
+            if len(set(array.shape)) < array.ndim or 1 in array.shape:
+                return array
+            return xr.DataArray(array, {f"of {size}": np.arange(size) for size in array.shape})
+
+        np.testing.assert_equal(run(*each_array(labelled, inputs), **attributes), run(*inputs, **attributes))
 
 
 def test_times_in_a_zone_are_instants_in_utc():
@@ -177,6 +192,18 @@ class TestCategoricals:
                 with pytest.raises(ow.IndexRangeError, match="categorical with nulls"):
                     call(ids)
 
+    def test_nulls_can_be_left_out(self):
+        for ids in self.all_kinds(["b", None, "b", "a"]):
+            assert ow.group_reduce(VALUES, ids, skip_id=-1).tolist() == [0, 8, 5, 0]
+            assert ow.group_reduce(VALUES, ow.Groups(ids, skip_id=-1)).tolist() == [0, 8, 5, 0]
+
+    def test_as_keys_nulls_are_one(self):
+        factorize, unique = (ow.with_backend(each, "reference") for each in (ow.factorize, ow.unique))
+        for keys in self.all_kinds(["b", None, "b", None]):
+            np.testing.assert_equal(factorize(keys), ([0, 1, 0, 1], [2, -1]))
+            np.testing.assert_equal(unique(keys), ([-1, 2], [1, 0, 1, 0], [2, 2]))
+            np.testing.assert_equal(factorize((keys, pa.array([5, 5, 6, 5]))), ([0, 1, 2, 1], ([2, -1, 2], [5, 5, 6])))
+
     def codes(self, column):
         return np.repeat(*ow.with_backend(ow.run_length_encode, "reference")(column))
 
@@ -215,6 +242,7 @@ class TestLabels:
             lambda a, b: ow.index_add([0, 0], a, b),
             lambda a, b: ow.gather_reduce([[1.0], [2.0]], a, b, size=2),
             lambda a, b: ow.add(a, xr.DataArray(b)),
+            lambda a, b: ow.factorize((a, b))[0],
             ow.matmul,
             ow.fuse(lambda a, b: a + b),
         ],
@@ -228,6 +256,7 @@ class TestLabels:
 
     def test_but_not_where_they_are_looked_up_or_joined(self):
         assert ow.gather(self.FIRST, self.OTHER).tolist() == [0, 1]
+        assert ow.searchsorted(self.FIRST[::-1], self.FIRST).tolist() == [1, 0]
         assert ow.concat([self.FIRST, self.OTHER]).tolist() == [1, 0, 1, 0]
         assert ow.index_add(self.FIRST, self.OTHER, self.OTHER).tolist() == [1, 1]
 
@@ -238,6 +267,7 @@ class TestLabels:
             (ow.add, {}, "tx", "tx", "xt"),
             (ow.group_reduce, {"size": 2}, "tyx", "t", "x"),
             (ow.group_reduce, {"size": 2, "axis": -2}, "tyx", "y", "t"),
+            (ow.group_reduce, {"size": 2, "axis": 1}, "tyx", "yx", "xy"),
             (ow.take_along_axis, {}, "tx", "tk", "xk"),
             (ow.matmul, {}, "ik", "kj", "jk"),
             (ow.matmul, {"transpose_x2": True}, "bik", "jk", "kj"),

@@ -6,7 +6,8 @@ from numpy.typing import ArrayLike
 from opwright.core.cases import case, example, refused
 from opwright.core.errors import ShapeError
 from opwright.core.function import operator
-from opwright.core.parameters import Array, DTypeVar
+from opwright.core.pairing import unpaired
+from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.registry import ow
 from opwright.loops.pooling import WindowSpread
 from opwright.ops.pooling import oracles
@@ -20,7 +21,7 @@ def _gradient(grad: Any, **attributes: Any) -> Any:
 
 
 @operator(
-    inputs={"dy": T, "x": T},
+    inputs={"dy": T, "x": Input(T, pairing=unpaired)},
     outputs={"dx": T},
     shape=lambda dy, x, **given: along_two(**given).unpooled(dy, x),
     lower=lambda dy, x, dx, **given: WindowSpread(dy, *along_two(**given).over(x)),

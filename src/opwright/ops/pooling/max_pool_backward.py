@@ -7,7 +7,8 @@ from opwright.core.cases import case, example, refused
 from opwright.core.errors import ShapeError
 from opwright.core.function import operator
 from opwright.core.operator import Call
-from opwright.core.parameters import Array, DTypeVar
+from opwright.core.pairing import unpaired
+from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.loops.pooling import WindowPut
 from opwright.ops.gradients import flat
 from opwright.ops.pooling import oracles
@@ -28,7 +29,7 @@ def _gradient(grad: Any, x: Any, **attributes: Any) -> Any:
 
 
 @operator(
-    inputs={"dy": T, "x": T},
+    inputs={"dy": T, "x": Input(T, pairing=unpaired)},
     outputs={"dx": T},
     shape=lambda dy, x, **given: along_any(**given).unpooled(dy, x),
     lower=lambda dy, x, dx, **given: WindowPut(x, *along_any(**given).over(x), dy),

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from opwright.core.cases import case, example, refused
 from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.function import operator
+from opwright.core.pairing import unpaired
 from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Shape, Spec
 from opwright.loops.sorting import SearchSorted
@@ -32,7 +33,7 @@ def _oracle(edges: Array, x: Array, side: Any) -> Any:
 
 
 @operator(
-    inputs={"edges": Input(T, draw=_draw_edges), "x": T},
+    inputs={"edges": Input(T, draw=_draw_edges, pairing=unpaired), "x": T},
     outputs={"indices": DTypeVar("int64")},
     shape=_shape,
     lower=lambda edges, x, side: SearchSorted(edges, x, right=side == "right"),
