@@ -263,7 +263,9 @@ class Operator:
             dtype = apply_rule(variable.rule, arguments) if variable.rule else dtype or variable.choices[0]
             if variable.mixed:
                 (models,) = (arguments[each] for each, tensor in self.inputs.items() if tensor.dtype is variable)
-                results[name] = tuple(Spec(each, x.dtype, name) for each, x in zip(shape, models, strict=True))
+                dtype = [x.dtype for x in models]
+            if isinstance(dtype, list):  # The rule of a dynamic output may give one for each, too.
+                results[name] = tuple(Spec(*each, name) for each in zip(shape, dtype, strict=True))
             elif output.presence == "dynamic":
                 # Repeats of one shape share a spec: there may be a million of them.
                 distinct = {key: Spec(each, dtype, name) for key, each in {id(each): each for each in shape}.items()}

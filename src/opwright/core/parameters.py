@@ -29,7 +29,7 @@ class DTypeVar:
         choices: str,
         *,
         attribute: str | None = None,
-        rule: Callable[..., DType] | None = None,
+        rule: Callable[..., DType | list[DType]] | None = None,
         promotes: bool = False,
         mixed: bool = False,
     ) -> None:

@@ -17,7 +17,15 @@ from opwright.core.operator import Call, check_loop, specs_in
 from opwright.core.spec import Shape, Spec
 from opwright.loops.box_checks import check_boxes
 from opwright.loops.elementwise import Map, UnpackBits
-from opwright.loops.groups import GatherDot, GroupOrder, GroupReduce, GroupSoftmax, Scatter
+from opwright.loops.groups import (
+    FOR_DURATIONS,
+    GatherDot,
+    GroupOrder,
+    GroupReduce,
+    GroupSoftmax,
+    GroupStatistics,
+    Scatter,
+)
 from opwright.loops.indexing import Gather, PutAlong, TakeAlong
 from opwright.loops.keys import Factorize
 from opwright.loops.layout import Concat, Copy, Reshape, Split, Stack, Unstack
@@ -254,7 +262,8 @@ def _scatter(loop: Scatter, _: Written) -> Written:
 @_checks(GroupReduce)
 def _group_reduce(loop: GroupReduce, _: Written) -> Written:
     values, count = loop.values, _ids_for(loop.ids, loop.size)
-    _of_kind((*_FLOATS, "bool") if loop.sources else _REAL, values)
+    others = ["complex"] * (loop.reduce in ("sum", "mean")) + ["time"] * (loop.reduce in FOR_DURATIONS)
+    _of_kind((*_FLOATS, "bool") if loop.sources else (*_REAL, *others), values)
     _one_of("reduce", loop.reduce, get_args(Reduction))
     _one_of("raw", loop.raw, [None])
     length = values.length(loop.axis)
@@ -266,8 +275,15 @@ def _group_reduce(loop: GroupReduce, _: Written) -> Written:
     if weights := loop.weights:
         shape = count, *values.sizes[1 : max(1, len(weights.sizes))]
         _same(weights, shape, values.dtype, "one for each entry, then any leading axes of a slice")
-    _of_kind(_FLOATS if loop.reduce in GIVE_FLOATS else _REAL, result := loop.result)
+    kinds = _FLOATS if loop.reduce in GIVE_FLOATS else _REAL
+    _of_kind(kinds if values.dtype.kind in _REAL else (*others, "int"), result := loop.result)
     return (result,)
+
+
+@_checks(GroupStatistics)
+def _group_statistics(loop: GroupStatistics, outputs: Written) -> Written:
+    _of_kind((*_REAL, "time"), loop.parts[0].values)
+    return [result for part in loop.parts for result in _group_reduce(part, outputs)]
 
 
 @_checks(GroupSoftmax)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from opwright.core.spec import Spec
-from opwright.loops.groups import Scatter
+from opwright.loops.groups import GroupReduce, Scatter
 from opwright.loops.loop import Loop
 
 
@@ -12,6 +12,9 @@ def in_parts(loop: Loop) -> Loop | None:
     if isinstance(loop, Scatter) and loop.target.dtype.kind == "complex":
         axis = loop.axis % len(loop.target.sizes)
         return replace(loop, target=_paired(loop.target), updates=_paired(loop.updates), axis=axis)
+    if isinstance(loop, GroupReduce) and loop.values.dtype.kind == "complex":
+        axis = loop.axis % len(loop.values.sizes)
+        return replace(loop, values=_paired(loop.values), axis=axis, dtype=loop.finished_dtype.part)
     return None
 
 

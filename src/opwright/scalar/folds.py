@@ -17,15 +17,33 @@ from opwright.scalar.expression import together
 from opwright.scalar.floats import at_least, at_most, bits_of, differs, equal, isnan, small_float, sqrt
 from opwright.scalar.logarithm import log
 
-Reduction = Literal["sum", "mean", "min", "max", "prod", "var", "count", "argmin", "argmax", "logsumexp"]
+Reduction = Literal[
+    "sum",
+    "mean",
+    "min",
+    "max",
+    "prod",
+    "var",
+    "count",
+    "argmin",
+    "argmax",
+    "logsumexp",
+    "std",
+    "first",
+    "last",
+    "any",
+    "all",
+]
 """Those that groups offer."""
-Kind = Literal[Reduction, "std", "norm"]
+Kind = Literal[Reduction, "norm", "joint"]
+Counts = Literal["kept", "given", "unused", "inferred"]
 State = tuple[Expr, ...]
 Field = TypeVar("Field")
 
 GIVE_INTEGERS = ("count", "argmin", "argmax")
-GIVE_FLOATS = ("mean", "var", "logsumexp")
-NEED_COUNTS = ("sum", "mean", "min", "max", "prod", "count")
+GIVE_FLOATS = ("mean", "var", "std", "logsumexp")
+GIVE_BOOLS = ("any", "all")
+NEED_COUNTS = ("sum", "mean", "min", "max", "prod", "count", *GIVE_BOOLS)
 """The others can tell an empty group by their own fields."""
 
 MOST_FLOAT32_TERMS = 100
@@ -74,7 +92,7 @@ class Fold:
     reduce: Kind
     dtype: DType
     skip_nan: bool
-    counts: Literal["kept", "given", "unused", "inferred"]
+    counts: Counts
     """Whether a group's count is the last field, comes from the backend at the end, or changes no result.
 
     For min and max it may be "inferred" from the extreme, if every value is `ordinary`.
@@ -90,17 +108,17 @@ class Fold:
 
     @property
     def output(self) -> DType:
-        return int64 if self.reduce in GIVE_INTEGERS else self.dtype
+        return int64 if self.reduce in GIVE_INTEGERS else self.tally if self.reduce in GIVE_BOOLS else self.dtype
 
     @property
     def drifts(self) -> bool:
         """Whether it holds a float32 sum, whose error grows with its length."""
-        return self.reduce in ("sum", "mean", "var", "logsumexp") and self.dtype == float32
+        return self.reduce in ("sum", "mean", "var", "std", "logsumexp") and self.dtype == float32
 
     @property
     def averages(self) -> bool:
         """Whether it divides a float32 sum, which may overflow though the quotient would not."""
-        return self.drifts and self.reduce in ("mean", "var")
+        return self.drifts and self.reduce in ("mean", "var", "std")
 
     @property
     def scales(self) -> bool:
@@ -114,6 +132,16 @@ class Fold:
     @property
     def locates(self) -> bool:
         return self.reduce in ("argmin", "argmax")
+
+    @property
+    def has_moments(self) -> bool:
+        """Whether its fields are a count, an origin, a mean and a sum of squares."""
+        return self.reduce in ("var", "std")
+
+    @property
+    def position_fields(self) -> tuple[int, ...]:
+        """The places of those that hold a position. With any, it must be stepped through its values in order."""
+        return (1,) if self.locates or self.reduce in ("first", "last") else ()
 
     @property
     def carried(self) -> "Fold":
@@ -134,6 +162,8 @@ class Fold:
             **dict.fromkeys(("sum", "mean", "norm"), (zero,)),
             **dict.fromkeys(("min", "max"), (extreme,)),
             **dict.fromkeys(("argmin", "argmax"), (extreme, self.nowhere)),
+            **dict.fromkeys(("first", "last"), (zero, self.nowhere)),
+            **dict.fromkeys(GIVE_BOOLS, (constant(self.reduce == "all", self.tally),)),
         }[self.reduce]
         return (*fields, *[none] * self._counting_fields)
 
@@ -144,7 +174,7 @@ class Fold:
 
     @property
     def nowhere(self) -> Expr:
-        return constant(self.tally.limits[1], self.tally)
+        return constant(-1 if self.reduce == "last" else self.tally.limits[1], self.tally)
 
     def state(self, name: str) -> State:
         return tuple(variable(f"{name}{place}", field.dtype) for place, field in enumerate(self.start))
@@ -156,12 +186,16 @@ class Fold:
             "logsumexp": (value, constant(1, self.dtype)),
             "norm": (value * value if self.order == 2 else abs(value),),
             **dict.fromkeys(("var", "std"), (one, value, value - value, constant(0, self.dtype))),
-            **dict.fromkeys(("argmin", "argmax"), (value, variable("position", self.tally))),
+            **dict.fromkeys(("argmin", "argmax", "first", "last"), (value, variable("position", self.tally))),
+            **dict.fromkeys(GIVE_BOOLS, (cast(differs(value, 0), self.tally),)),
         }.get(self.reduce, products.split(value) if self.scales else (value,))
         return (*fields, *[one] * self._counting_fields)
 
+    def _is_present(self) -> Expr:
+        return _is_number(variable("value", self.dtype))
+
     def _unless_skipped(self, taken: State, skipped: State) -> State:
-        return _chosen(_is_number(variable("value", self.dtype)), taken, skipped) if self.skip_nan else taken
+        return _chosen(self._is_present(), taken, skipped) if self.skip_nan else taken
 
     @cached_property
     def single(self) -> State:
@@ -202,6 +236,12 @@ class Fold:
                     fields = _chosen(wins | equal(a[1], self.nowhere), b, a)
                 else:
                     fields = _chosen(wins | where(self._wins(a[0], b[0]), False, b[1] < a[1]), b, a)
+            case "first":
+                fields = _chosen(b[1] < a[1], b, a)
+            case "last":
+                fields = b if single else _chosen(b[1] > a[1], b, a)
+            case "any" | "all":
+                fields = [a[0] | b[0] if self.reduce == "any" else a[0] & b[0]]
             case "var" | "std":
                 fields = _merge_moments(a, b, single)
             case "logsumexp":
@@ -239,6 +279,8 @@ class Fold:
                 result = cast(count, int64)
             case "argmin" | "argmax":
                 result, filled = cast(state[1], int64), state[1] < self.nowhere
+            case "first" | "last":
+                filled = differs(state[1], self.nowhere)
             case "var" | "std":
                 freedom = _as_float(state[0]) - variable("ddof", self.dtype)
                 # An infinite value makes the result NaN, even if it came last.

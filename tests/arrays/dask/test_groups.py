@@ -18,7 +18,7 @@ def test_many_chunks(reduce):
     values, ids = rng.integers(-2, 3, 90).astype(np.float16), rng.zipf(1.3, 90) % 70
     values[[5, 50]] = np.nan
     for skip_nan in (False, True):
-        check(rng, ow.group_reduce, [values, ids], {"size": 70, "reduce": reduce, "skip_nan": skip_nan, "fill": 3}, 20)
+        check(rng, ow.group_reduce, [values, ids], {"size": 70, "reduce": reduce, "skip_nan": skip_nan, "fill": 1}, 20)
 
 
 def test_groups_serve_dask_values():

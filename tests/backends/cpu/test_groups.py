@@ -11,7 +11,7 @@ from support.kernels import EXAMPLES, check, pick, randoms, same_bits, seeded, s
 import opwright as ow
 from opwright.arrays.ndarray import spec_of
 from opwright.core.groups import SortedIds
-from opwright.scalar.folds import GIVE_FLOATS, GIVE_INTEGERS, Reduction
+from opwright.scalar.folds import GIVE_BOOLS, GIVE_FLOATS, GIVE_INTEGERS, Reduction
 from opwright.testing.judge import judge
 
 REDUCTIONS = get_args(Reduction)
@@ -71,11 +71,11 @@ def test_group_reduce(reduce, rng):
     ids, size = drawn_ids(rng, outer * inner)
     x = entries(rng, (outer, len(ids), inner), pick(rng, [*FLOATS, "int8", "uint64", "bool"]), reduce)
     attributes = {
-        "fill": pick(rng, [None, 1 if x.dtype == bool else 7]),
+        "fill": pick(rng, [None, 1 if x.dtype == bool or reduce in GIVE_BOOLS else 7]),
         "skip_nan": rng.random() < 0.3,
         "ddof": pick(rng, [0, 1]),
     }
-    if rng.random() < 0.3 and reduce != "prod":
+    if rng.random() < 0.3 and reduce not in ("prod", *GIVE_BOOLS):
         whole = x.dtype.kind in "biu" and reduce not in GIVE_FLOATS
         choices = ["int8", "uint32", "int64", "float32"] if whole else ["float16", "float32", "float64"]
         attributes["dtype"] = "int32" if reduce in GIVE_INTEGERS else pick(rng, choices)

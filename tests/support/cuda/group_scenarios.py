@@ -67,6 +67,9 @@ def edges(reduce, dtype, shape, weights, ids, size=9):
 
 
 SCENARIOS = [
+    reducing("last", "float32", (300, 2), "hot NaN", skip_nan=True),
+    reducing("all", "float16", (20,), "NaN", size=30),
+    reducing("mean", "complex64", (20, 2), ""),
     reducing("sum", "float16", (300, 2), "hot Groups NaN", skip_nan=True, fill=3),
     reducing("mean", "int16", (2, 70), "sorted Groups", axis=1),
     reducing("min", "float32", (70,), "hot NaN", size=30),

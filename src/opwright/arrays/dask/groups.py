@@ -19,7 +19,7 @@ from opwright.core.dtypes import DType, as_dtype, complex32, complex64, complex1
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.loops import Scatter
-from opwright.loops.groups import GatherDot, GroupOrder, GroupReduce, GroupSoftmax
+from opwright.loops.groups import GatherDot, GroupOrder, GroupReduce, GroupSoftmax, GroupStatistics
 from opwright.loops.indexing import check_ids
 from opwright.scalar.folds import MOST_FLOAT32_TERMS, Fold
 
@@ -77,9 +77,9 @@ def _fold(loop: GroupReduce, first: int, ids: Array, entries: Array, weights: Ar
     specs = dict.fromkeys(names) | {name: blocks.spec(each) for name, each in zip(names, inputs, strict=False)}
     local = replace(loop, size=len(groups), raw=fold.dtype, **specs)  # type: ignore[arg-type]
     states = blocks.run(local, inputs, local.result.sizes, fold.dtype)
-    if loop.reduce in ("argmin", "argmax"):
-        positions = _fields(fold, states)[1]
-        positions[positions != fold.nowhere.payload] += first
+    for place in fold.position_fields:
+        positions = _fields(fold, states)[place]
+        positions[positions != fold.start[place].payload] += first
     return groups, states
 
 
@@ -108,14 +108,35 @@ def _merge(fold: Fold, span: Span, *pieces: Piece) -> Piece:
 
 
 def _states(loop: GroupReduce, box: Box, *pieces: Piece) -> Array:
-    outer, _, inner = Spec(chunks.shape_of(box), loop.values.dtype).around(loop.axis)
+    block = replace(loop, values=Spec(chunks.shape_of(box), loop.values.dtype), raw=loop.fold().dtype)
+    outer, _, _, inner = block.result.sizes
     return _table(loop.fold(), np.arange(*box[loop.axis]), outer, inner, pieces)
 
 
-def _finish(loop: GroupReduce, dtype: DType, box: Box, *pieces: Piece) -> Array:
-    result = folds.finish(loop, _fields(loop.fold(), _states(loop, box, *pieces)))
+def _rounded(result: Array, dtype: DType, box: Box) -> Array:
     with np.errstate(over="ignore"):
-        return result.reshape(chunks.shape_of(box)).astype(dtype.numpy)
+        return result.astype(dtype.part.numpy, order="C").reshape(-1).view(dtype.numpy).reshape(chunks.shape_of(box))
+
+
+def _finish(loop: GroupReduce, dtype: DType, box: Box, *pieces: Piece) -> Array:
+    return _rounded(folds.finish(loop, _fields(loop.fold(), _states(loop, box, *pieces))), dtype, box)
+
+
+def _finish_part(loop: GroupStatistics, part: GroupReduce, box: Box, states: Array) -> Array:
+    return _rounded(folds.finish_part(loop, part, _fields(loop.states.fold(), states)), part.result.dtype, box)
+
+
+def _build_statistics(graph: Graph, loop: GroupStatistics) -> list[da.Array]:
+    reduction = _Reduction(graph, loop.states)
+    states, graph.entries = {}, Entries((reduction.cuts,), chunks.block_size(reduction.values.grid))
+    for rest, span, pieces in reduction.pieces():
+        box = chunks.inserted(rest, reduction.axis, span)
+        states[box] = graph.task(_states, reduction.loop, box, *pieces)
+    grid = chunks.inserted(reduction.across, reduction.axis, reduction.borders)
+    nodes = [
+        [graph.task(_finish_part, loop, part, box, states[box]) for box in chunks.boxes(grid)] for part in loop.parts
+    ]
+    return graph.results(grid, *nodes)
 
 
 def _build_reduce(graph: Graph, loop: GroupReduce) -> list[da.Array]:
@@ -297,5 +318,6 @@ LOOPS = {
     GroupOrder: _build_order,
     GroupReduce: _build_reduce,
     GroupSoftmax: _build_softmax,
+    GroupStatistics: _build_statistics,
     Scatter: _build_scatter,
 }

@@ -8,7 +8,7 @@ import numpy as np
 from opwright.backends.reference.elementwise import evaluate
 from opwright.core.dtypes import as_dtype
 from opwright.core.parameters import Array
-from opwright.loops.groups import GroupReduce
+from opwright.loops.groups import GroupReduce, GroupStatistics
 from opwright.scalar import Expr
 from opwright.scalar.folds import Fold, State, bindings, share_of
 
@@ -76,6 +76,12 @@ def result(fold: Fold, state: Sequence[Array], count: int = 1, ddof: float = 0) 
 def finish(loop: GroupReduce, state: Sequence[Array]) -> Array:
     """The result, before it is rounded to its dtype."""
     return _evaluated(loop.fold().finished, state, fill=loop.filler.payload, ddof=loop.ddof)[0]
+
+
+def finish_part(loop: GroupStatistics, part: GroupReduce, state: Sequence[Array]) -> Array:
+    """The same for one of several statistics, given their joint state."""
+    joint, fold = loop.finishing(part)
+    return _evaluated((joint.result_of(fold),), state, fill=part.filler.payload, ddof=part.ddof)[0]
 
 
 def shares(values: Array, peaks: Array, sums: Array) -> Array:

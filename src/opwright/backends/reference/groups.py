@@ -8,7 +8,7 @@ from opwright.backends.reference.folds import finish, merge, shares, start, step
 from opwright.core.dtypes import float32, float64
 from opwright.core.parameters import Array
 from opwright.loops import Scatter
-from opwright.loops.groups import GatherDot, GroupOrder, GroupReduce, GroupSoftmax
+from opwright.loops.groups import GatherDot, GroupOrder, GroupReduce, GroupSoftmax, GroupStatistics
 from opwright.scalar import constant
 from opwright.scalar.folds import Fold
 
@@ -51,6 +51,11 @@ def _reduce(loop: GroupReduce, *arrays: Array) -> None:
     np.moveaxis(out, loop.axis, 0)[...] = finish(loop, _states(loop, loop.fold(), *inputs))
 
 
+def _statistics(loop: GroupStatistics, *arrays: Array) -> None:
+    for part, out in zip(loop.parts, arrays[len(loop.inputs) :], strict=True):
+        _reduce(part, *arrays[: len(loop.inputs)], out)
+
+
 def _softmax(loop: GroupSoftmax, values: Array, ids: Array, *rest: Array) -> None:
     peaks, sums = _states(loop.normalisers, loop.normalisers.fold(), values, ids)
     entries, ids = np.moveaxis(values, loop.axis, 0).astype(peaks.dtype), ids.astype(np.int64)
@@ -82,4 +87,11 @@ def _scatter(loop: Scatter, target: Array, indices: Array, updates: Array, *rest
     np.moveaxis(out, loop.axis, 0)[named] = sums.astype(loop.compute.numpy).astype(loop.target.dtype.numpy)
 
 
-LOOPS = {GatherDot: _dot, GroupOrder: _order, GroupReduce: _reduce, GroupSoftmax: _softmax, Scatter: _scatter}
+LOOPS = {
+    GatherDot: _dot,
+    GroupOrder: _order,
+    GroupReduce: _reduce,
+    GroupSoftmax: _softmax,
+    GroupStatistics: _statistics,
+    Scatter: _scatter,
+}

@@ -146,6 +146,6 @@ def gather_reduce(
     `Groups`, which implies `size`; so may `sources`, of size `len(x)`, which saves the backward pass a sort.
     With `absorbing`, a product with a factor of 0 is 0, even if the other is NaN or infinite.
 
-    The gradient of min and max goes to the first of any ties. Those of prod, var and logsumexp do make a row
-    for each j.
+    The gradient of min and max goes to the first of any ties. Those of prod, var, std, logsumexp, first and last
+    do make a row for each j.
     """

@@ -90,8 +90,8 @@ _RULES: dict[str, dict[str, Rule]] = {
     name: {
         **dict.fromkeys(("sum", "mean"), of_sum),
         **dict.fromkeys(("min", "max"), _of_extreme(name)),
-        **dict.fromkeys(("prod", "var", "logsumexp"), _by_edges(name)),
-        **dict.fromkeys(("count", "argmin", "argmax"), flat(name)),
+        **dict.fromkeys(("prod", "var", "std", "logsumexp", "first", "last"), _by_edges(name)),
+        **dict.fromkeys(("count", "argmin", "argmax", "any", "all"), flat(name)),
     }
     for name, of_sum in (("x", _x_of_sum), ("weights", _weights_of_sum))
 }

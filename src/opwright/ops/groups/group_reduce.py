@@ -1,4 +1,6 @@
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,15 +16,23 @@ from opwright.core.parameters import Array, DTypeVar
 from opwright.core.spec import Shape, Spec
 from opwright.core.transforms import Chosen
 from opwright.loops.groups import GroupReduce
-from opwright.ops.groups import options, oracles, shared
+from opwright.ops.groups import options, oracles, several, shared
 from opwright.ops.groups.group_reduce_gradients import rule_for
 from opwright.scalar.folds import Reduction
 
 
 def _shape(
-    values: Spec, ids: Spec, size: int | None, reduce: Reduction, axis: int, fill: float | None, dtype: DType | None
+    values: Spec,
+    ids: Spec,
+    size: int | None,
+    reduce: Reduction,
+    axis: int,
+    fill: float | None,
+    skip_nan: bool,
+    dtype: DType | None,
 ) -> Shape:
     shared.check_one_id_each(values, ids, axis)
+    shared.check_beyond_reals(values, reduce, fill, skip_nan)
     shared.check_result(values, ids, reduce, dtype, fill)
     return values.replacing(axis, shared.given_size(size))
 
@@ -64,15 +74,15 @@ _VALUES, _IDS, _NAN = [3.0, 1.0, 3.0, 8.0], [2, 2, 2, 0], math.nan
 
 
 @operator(
-    inputs={"values": DTypeVar("floats integers bool"), "ids": shared.ids_input()},
-    outputs={"y": DTypeVar("floats integers bool", attribute="dtype", rule=shared.result_dtype)},
+    inputs={"values": DTypeVar("floats integers bool complex times"), "ids": shared.ids_input()},
+    outputs={"y": DTypeVar("floats integers bool complex", attribute="dtype", rule=shared.result_dtype)},
     shape=_shape,
     lower=_lower,
     oracle=_oracle,
     error_scale=_error_scale,
     gradients={"values": Chosen(rule_for)},
     batched=["values"],
-    front=options.per_group(),
+    front=options.per_group(takes=several.needs_front, run=several.run, attributes={"reduce": Reduction}),
     cases=[
         example([3, 1, 3, 8], _IDS, size=3, gives=[8, 0, 7]),
         example(_VALUES, _IDS, size=3, reduce="argmax", gives=[3, -1, 0]),
@@ -85,13 +95,17 @@ _VALUES, _IDS, _NAN = [3.0, 1.0, 3.0, 8.0], [2, 2, 2, 0], math.nan
         example([True, False, True], [0, 0, 0], size=1, gives=[2]),
         example(np.zeros((0, 2)), [], size=1, reduce="prod", gives=[[1, 1]]),
         example([[3, 1, 3, 8]], _IDS, size=3, reduce="count", axis=1, gives=[[1, 0, 3]]),
-        case((20, 3), (20,), size=7),
+        example(_VALUES, _IDS, size=3, reduce="last", gives=[8, 0, 3]),
+        example([0.0, 0.5, 0.0], [0, 0, 2], size=3, reduce="any", gives=[True, False, False]),
+        case((20, 3), (20,), size=7).only("floats integers bool complex"),
+        case((14, 2), (14,), size=9, reduce="mean", skip_nan=True).only("times"),
         case((14,), (14,), size=9, reduce="max", fill=7).only("float16 float32 float64 int8 uint64"),
         case((14, 2), (14,), size=9, reduce="min").only("bool"),
         case((2, 9, 33), (9,), size=4, reduce="var", axis=-2).only("bfloat16 float32 float64 int32"),
         refused(_VALUES, _IDS, size=2, raises=IndexRangeError),
         refused([1.0], [-1], size=2, reduce="max", raises=IndexRangeError),
         refused([1.0], [0.0], size=2, raises=DTypeError),
+        refused([1j], [0], size=1, reduce="max", raises=DTypeError),
         refused(_VALUES, [0], size=3, raises=ShapeError),
         refused(_VALUES, _IDS, size=3, reduce="argmax", fill=0.5, raises=ArgumentTypeError),
         refused(_VALUES, _IDS, size=3, dtype="int32", raises=ArgumentTypeError),
@@ -102,7 +116,7 @@ def group_reduce(
     ids: ArrayLike | SortedIds,
     *,
     size: NonNegative | None = None,
-    reduce: Reduction = "sum",
+    reduce: several.Name | Sequence[several.Name] = "sum",
     axis: int = 0,
     fill: float | None = None,
     skip_nan: bool = False,
@@ -110,22 +124,27 @@ def group_reduce(
     dtype: str | None = None,
     skip_id: int | None = None,
     out: Array | None = None,
-) -> Array:
+) -> Any:
     """Reduce the slices of `values` along `axis` by group: slice j belongs to group `ids[j]`.
 
     Each id is in [0, size), or is `skip_id`, which leaves its slice out. `size` defaults to the greatest id plus one.
     Ids of several axes span as many axes of `values`, from `axis` on. They may be a `Groups`, which implies `size` and
     `skip_id`.
 
-    The result has one axis of `size` slices in place of those.
-    An empty group gives `fill`: by default 0, but 1 for prod, -1 for argmin and argmax, and -inf for
-    logsumexp. NaN propagates, unless `skip_nan` leaves it out. A group of NaNs is then empty, and the default
-    `fill` of a floating mean, min, max or var is NaN.
+    The result has one axis of `size` slices in place of those. `reduce` may also be "median" or "nunique", or a tuple
+    of names, which gives a tuple of results.
 
-    For bools and signed integers, sum and prod are int64, and for unsigned ones uint64; mean, var and logsumexp
-    are float64. argmin and argmax give positions along `axis`, the first of any ties. They and count are int64.
-    `dtype` chooses another dtype for the result, in which integers wrap.
+    An empty group gives `fill`: by default 0, but 1 for prod and all, -1 for argmin and argmax, and -inf for
+    logsumexp. NaN propagates, unless `skip_nan` leaves it out. A group of NaNs is then empty, and the default `fill`
+    of a floating mean, min, max, var, std, first or last is NaN.
 
-    var divides by the count less `ddof`, and is NaN if that is not positive. Ties share the gradient of min and
-    max evenly.
+    For bools and signed integers, sum and prod are int64, and for unsigned ones uint64; mean, var, std and logsumexp
+    are float64. argmin and argmax give positions along `axis`, the first of any ties. They and count are int64, and any
+    and all are bool. `dtype` chooses another dtype for the result, in which integers wrap.
+
+    var and std divide by the count less `ddof`, and are NaN if that is not positive. Ties share the gradient of min
+    and max evenly.
+
+    Complex values have sums and means. Dates have a mean, min, max, first, last, count, argmin and argmax, and
+    durations a sum and a std too. NaT stands for NaN among those, and for an empty group's time.
     """

@@ -156,11 +156,12 @@ def _with_options(
             size = size_for(ids, skip_id, _product(across) or 1)
         slots = ids if skip_id is None else slots_of(ids, size, skip_id)
     merges = id_shape is not None and len(id_shape) > 1
-    if merges and id_shape and "axis" in arguments:
-        arguments[name] = _merged(name, values, axis, id_shape)
-        slots = slots if isinstance(slots, SortedIds) else reshaped(slots, (_product(id_shape),))
+    if "axis" in arguments:
+        arguments |= {name: _merged(name, values, axis, id_shape) if merges and id_shape else values, "axis": axis}
+        if merges and id_shape and not isinstance(slots, SortedIds):
+            slots = reshaped(slots, (_product(id_shape),))
 
-    arguments |= {"ids": slots, "size": size + (skip_id is not None)} | ({"axis": axis} if "axis" in arguments else {})
+    arguments |= {"ids": slots, "size": size + (skip_id is not None)}
     if skip_id is None and not (merges and skipped):
         return run(operators, operator, arguments)
     out = arguments.pop("out", None)

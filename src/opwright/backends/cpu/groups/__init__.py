@@ -7,6 +7,7 @@ wide. In memory, the state of a strip is a *cell*.
 | Operators | Planner | Runs |
 |---|---|---|
 | `group_reduce`, `gather_reduce` | `group_reduce.py` | A strategy below; for counts, `counts_kernel.counts` |
+| `group_reduce` with several names | `statistics.py` | A strategy below, then `statistics_kernel.results` |
 | `index_add`, also fused with a gather | `scatter.py` | A strategy below |
 | `group_softmax` | `group_softmax.py` | `group_reduce`, then `group_softmax_kernel.shares` |
 | `gather_dot` | `gather_dot.py` | `gather_dot_kernel.dots` |

@@ -185,8 +185,8 @@ class Cells:
     def _stepped(self, state: State, value: Vector, position: Word) -> State:
         """Here and in `_count`, the kernel returns 1 once a group has too many entries for a float32 sum."""
         fold, state = self.fold, folds.step(self.fold, state, value, position)
-        if fold.drifts and (fold.reduce == "var" or fold.counts == "kept"):
-            require(~any_lane(state[0 if fold.reduce == "var" else -1] > MOST_FLOAT32_TERMS))
+        if fold.drifts and (fold.has_moments or fold.counts == "kept"):
+            require(~any_lane(state[0 if fold.has_moments else -1] > MOST_FLOAT32_TERMS))
         return state
 
     def _count(self, slot: Word) -> None:

@@ -32,7 +32,7 @@ STACK_BYTES = 4096
 """A job with no scratch has this much on the stack, which a tiny call need not allocate."""
 FEWEST_COUNTERS = 32
 
-_EFFORT = {"var": 4, "logsumexp": 8}
+_EFFORT = {"var": 4, "std": 4, "logsumexp": 8}
 
 
 class Arrays(NamedTuple):
@@ -138,13 +138,15 @@ class Folding(GroupReduce):
     @property
     def has_counts(self) -> bool:
         """Whether its tables count each group's entries in any case."""
-        return self.reduce == "var" or self.fold().counts != "unused"
+        return self.fold().has_moments or self.fold().counts != "unused"
 
     @cached_property
     def work(self) -> int:
         # An entry at a random place costs about as much as streaming 16 bytes, however narrow it is.
         outer, _, inner = self.shape
-        entry_cost = inner * (_EFFORT.get(self.reduce, 2) * self.values.dtype.size) + 16
+        entry_cost = (
+            inner * (sum(_EFFORT.get(each, 2) for each in self.joint or [self.reduce]) * self.values.dtype.size) + 16
+        )
         return outer * self.count * entry_cost + self.result.nbytes
 
     @cached_property
@@ -156,7 +158,15 @@ class Folding(GroupReduce):
             widest_strip = lane_choices(self.fold(knows_counts=True), REGISTER_BYTES)[0]
             head_width = int(width) if width <= widest_strip // 2 and width & width - 1 == 0 else 0
         sources = sort.index_dtype(self.sources) if self.sources else None
-        return Entries(self.values.dtype, self.result.dtype, self.adds, sources, weights, head_width, self.absorbing)
+        return Entries(
+            self.values.dtype.as_number,
+            self.result.dtype.as_number,
+            self.adds,
+            sources,
+            weights,
+            head_width,
+            self.absorbing,
+        )
 
     @property
     def result_pitches(self) -> Pitches:

@@ -50,7 +50,7 @@ class FoldJob:
         value, scale = convert(value, dtype), self.size.constants.scale
         # Most CPUs take many steps to multiply integer lanes.
         if self.form.adds and (not dtype.is_integer or rarely(scale != 1)):
-            value *= _from_word(scale, dtype, value.lanes)
+            value *= from_word(scale, dtype, value.lanes)
         return value
 
 
@@ -74,7 +74,7 @@ def absorbed(a: Vector, b: Vector) -> tuple[Vector, Vector]:
     return select(b == 0, b, a), select(a == 0, a, b)
 
 
-def _from_word(bits: Word, dtype: DType, lanes: int) -> Vector:
+def from_word(bits: Word, dtype: DType, lanes: int) -> Vector:
     return splat(from_bits(bits, word_type(dtype), 1), dtype, lanes)
 
 
@@ -84,17 +84,16 @@ def finish(fold: Fold, state: State, count: Vector, constants: Constants, stored
     The kernel returns 1 if a sum that is to be averaged may have overflowed.
     """
     if fold.averages and not fold.raw:
-        total = state[3 if fold.reduce == "var" else 0]
+        total = state[3 if fold.has_moments else 0]
         require(~any_lane(total - total != 0))
-    fill, ddof = _from_word(constants.fill, fold.output, count.lanes), splat(constants.ddof, fold.dtype, count.lanes)
+    fill, ddof = from_word(constants.fill, fold.output, count.lanes), splat(constants.ddof, fold.dtype, count.lanes)
     results = evaluated(fold.finished, state, count=count, fill=fill, ddof=ddof)
     if not fold.raw:
         return results
-    tally = replace(fold, dtype=stored).tally
-    pairs = zip(results, fold.start, strict=True)
-    return tuple(
-        convert(field, stored if model.dtype == fold.dtype else tally).bitcast(stored) for field, model in pairs
-    )
+    if fold.dtype != stored:
+        tally = replace(fold, dtype=stored).tally
+        results = [convert(field, stored if field.dtype == fold.dtype else tally) for field in results]
+    return tuple(field.bitcast(stored) for field in results)
 
 
 def _places(fields: int, cells: int, lanes: int) -> list[int]:

@@ -137,7 +137,7 @@ class StackSizes(NamedTuple):
 
 def is_plain(fold: Fold) -> bool:
     """Whether the state is one number, which is also the result. Its table is then laid out like the result."""
-    return fold.reduce in ("sum", "prod") and fold.counts == "unused" and not (fold.skip_nan or fold.scales)
+    return fold.reduce in ("sum", "prod") and fold.counts == "unused" and not fold.skip_nan and len(fold.start) == 1
 
 
 def _fold(loop: Folding, width: int) -> Fold:
@@ -216,7 +216,7 @@ def prepare(loop: Folding, tables: int, values: Meta, target_layout: Address = N
         return planned(fold, Form(32 if loop.wide else CACHE_LINE // fold.dtype.size, one_strip=False))
     lanes = lanes_for(inner, lane_choices(fold, sum_order.TABLE_STRIP_BYTES))
     general = partial(planned, fold, Form(lanes, one_strip=lanes == inner))
-    if loop.reduce not in ("min", "max") or loop.skips or loop.raw or inner > 1:
+    if loop.reduce not in ("min", "max") or loop.skips or loop.raw or inner > 1 or loop.values.dtype.is_time:
         return general()
     # Extremes of single elements are quicker with no count. That fold gives up at a NaN or at the least extreme value.
     return or_else(planned(altered(loop.fold(), counts="inferred"), Form(1, one_strip=True)), general)
@@ -289,7 +289,7 @@ def _reading(loop: Folding, fold: Fold, form: Form, table: Table, groups: int, b
 
 def _stack(loop: Folding, fold: Fold, in_result: bool) -> int:
     (outer, _, inner), pitches = loop.shape, loop.result_pitches
-    if fold.reduce.startswith("arg") or (loop.spacing and pitches.outer_pitch != loop.size * pitches.pitch):
+    if fold.position_fields or (loop.spacing and pitches.outer_pitch != loop.size * pitches.pitch):
         return 1
     return stack_rows(outer, inner * greater(loop.count, 0 if in_result else loop.size), loop.size)
 

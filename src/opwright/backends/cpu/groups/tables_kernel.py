@@ -221,7 +221,7 @@ class _Chunk:
         Only partial tables do, since one table keeps the entries' order.
         """
         form, quarter = self.form, self.count >> 2
-        if not form.one_strip or self.batch == 1 or form.banded or self.table.fold.reduce.startswith("arg"):
+        if not form.one_strip or self.batch == 1 or form.banded or self.table.fold.position_fields:
             return 0
         if self.table.size.role != Role.PARTIAL or quarter <= 8:
             return 0

@@ -37,7 +37,7 @@ def step(fold: Fold, state: State, value: Vector, position: Any, weight: Vector 
         return (multiply_add(value, weight, state[0]),)
     places = position if word(position).lanes else splat(word(position), fold.tally, value.lanes)
     value, most = value if weight is None else value * weight, _COMPARED_BYTES // fold.dtype.size
-    compares = fold.skip_nan or fold.reduce.endswith(("min", "max"))
+    compares = fold.skip_nan or fold.reduce.endswith(("min", "max", "joint"))
     if value.lanes <= most or not compares:
         return evaluated(fold.stepped, state, value=value, position=places)
     stepped = []

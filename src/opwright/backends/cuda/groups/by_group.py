@@ -1,5 +1,7 @@
 """The groups family. With ids that come sorted, nothing here waits for the card."""
 
+from collections.abc import Callable
+
 import torch
 import triton
 import triton.language as tl
@@ -26,7 +28,7 @@ from opwright.backends.meta import Meta
 from opwright.core.dtypes import float16, float32, float64
 from opwright.core.groups import sorting_of
 from opwright.core.symbols import greater
-from opwright.loops.groups import GatherDot, GroupOrder, GroupReduce, GroupSoftmax
+from opwright.loops.groups import GatherDot, GroupOrder, GroupReduce, GroupSoftmax, GroupStatistics
 from opwright.loops.indexing import Bound
 from opwright.scalar import constant
 from opwright.scalar.folds import MOST_FLOAT32_TERMS
@@ -34,26 +36,38 @@ from opwright.scalar.folds import MOST_FLOAT32_TERMS
 _TILE = 4 * THREADS
 
 
-def _prepare_reduce(loop: GroupReduce, values: Meta, ids: Meta, *rest: Meta) -> Step:
+def _folder(loop: GroupReduce, values: Meta, *edges: Meta) -> Callable[..., None]:
     axis, fold = loop.axis % values.ndim, loop.fold(knows_counts=True)
     if fold.averages and loop.values.dtype != float16:
         fold = fold.wide  # A float32 sum may overflow where its mean does not.
-    edges = len(rest) - len(sorting_of(loop.ids))
-    sort, check_sources = prepare_sort(loop.ids, Bound.of_ids(loop.size), ids), None
-    if loop.sources:
-        check_sources = prepare_range_check(loop.sources, Bound.along(loop.values, axis), rest[0])
     ending = "raw" if loop.raw else "finished"
     fill = word_of(constant(loop.filler.payload, fold.output))
     folding = Folding(fold, functions_of(fold), ending, fill, loop.ddof)
     target = Meta(loop.result.sizes, values.dtype)
     if loop.raw:
         target = Meta((*target.shape[:2], 1, *target.shape[3:]), target.dtype, target.strides)
-    reduce = prepare_fold(folding, Entries(axis, loop.absorbing, values, *rest[:edges]), loop.count, loop.size, target)
+    return prepare_fold(folding, Entries(axis, loop.absorbing, values, *edges), loop.count, loop.size, target)
+
+
+def _prepare_reduce(loop: GroupReduce, *tensors: Meta) -> Step:
+    return _prepare_statistics(GroupStatistics((loop,)), *tensors)
+
+
+def _prepare_statistics(statistics: GroupStatistics, values: Meta, ids: Meta, *rest: Meta) -> Step:
+    """They share the sort, which is most of the work."""
+    loop, results = statistics.parts[0], len(statistics.parts)
+    edges = len(rest) - len(sorting_of(loop.ids))
+    sort, check_sources = prepare_sort(loop.ids, Bound.of_ids(loop.size), ids), None
+    if loop.sources:
+        check_sources = prepare_range_check(loop.sources, Bound.along(loop.values, loop.axis % values.ndim), rest[0])
+    folders = [_folder(part, values, *rest[:edges]) for part in statistics.parts]
 
     def step(values: Tensor, ids: Tensor, *rest: Tensor) -> None:
         if check_sources:
             check_sources(rest[0])
-        reduce(rest[-1], None, sort(ids, *rest[edges:-1]), values, *rest[:edges])
+        segments = sort(ids, *rest[edges:-results])
+        for reduce, result in zip(folders, rest[-results:], strict=True):
+            reduce(result, None, segments, values, *rest[:edges])
 
     return step
 
@@ -202,4 +216,5 @@ LOOPS = {
     GroupOrder: _prepare_order,
     GroupReduce: _prepare_reduce,
     GroupSoftmax: _prepare_softmax,
+    GroupStatistics: _prepare_statistics,
 }
