@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from opwright.backends.cpu.groups import folding_kernel
-from opwright.backends.cpu.groups.folding_kernel import State
 from opwright.backends.cpu.groups.tables import Form, Sizes
 from opwright.backends.cpu.indexing.indexed_kernel import picked, prefetch_slice
 from opwright.backends.cpu.indexing.sort import CHUNK
 from opwright.backends.cpu.jit import folds
 from opwright.backends.cpu.jit.control import both_ways, chosen, in_vectors, require
 from opwright.backends.cpu.jit.convert import convert, narrow
+from opwright.backends.cpu.jit.folds import State
 from opwright.backends.cpu.jit.frame import read
 from opwright.backends.cpu.jit.simd import (
     address_of,

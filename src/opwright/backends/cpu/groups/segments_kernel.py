@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from opwright.backends.cpu.groups import folding_kernel
 from opwright.backends.cpu.groups.folding import Entries
-from opwright.backends.cpu.groups.folding_kernel import FoldJob, State, scratch_or_stack
+from opwright.backends.cpu.groups.folding_kernel import FoldJob, scratch_or_stack
 from opwright.backends.cpu.groups.segments import MOST_AHEAD, ROWS_BUFFERED, Columns, RunSizes, SliceSizes, Tiles
 from opwright.backends.cpu.indexing.indexed_kernel import checked, picked, require_below
 from opwright.backends.cpu.jit import folds
 from opwright.backends.cpu.jit.control import bisected, both_ways, chosen, in_vectors, rarely, require
 from opwright.backends.cpu.jit.convert import convert
+from opwright.backends.cpu.jit.folds import State
 from opwright.backends.cpu.jit.frame import read, sizes
 from opwright.backends.cpu.jit.paths import Variable
 from opwright.backends.cpu.jit.simd import (

@@ -350,7 +350,7 @@ def pool(dtype: DType, totals_type: DType, method: Method, skip_nan: bool) -> Ca
             for start in range(0, length, 16):
                 done = least(start, most(length - 16, 0))
                 total = load(rows.at(line) + (offset + done), 16)
-                if means and skip_nan:
+                if means and isinstance(passes, _Skipping):
                     store(target + done, total / load(passes.counts + (line * rows.pitch + offset + done), 16))
                 elif means:
                     store(target + done, total / (divisors.at(offset + done, 16) * row_divisor))

@@ -167,7 +167,7 @@ class Described(Fold):
     def result(self, state: State) -> Vector:
         lanes = state[0].lanes
         count, ddof = splat(self.operands.divisor, int64, lanes), from_bits(self.operands.ddof, float64, lanes)
-        value = convert(*folds.evaluated(self.outer.results, state, count=count, ddof=ddof), self.target)
+        value = convert(folds.evaluated(self.outer.results, state, count=count, ddof=ddof)[0], self.target)
         # Which of two NaNs an addition passes on rests on the order of its operands.
         return select(_is_nan(value), value.like(math.nan), value) if self.target.kind == "float" else value
 

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 
 from opwright.backends.cpu.jit.control import rarely, require
+from opwright.backends.cpu.jit.folds import State
 from opwright.backends.cpu.jit.frame import read_rows, sizes, tensor
 from opwright.backends.cpu.jit.simd import divide, least, view
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Word, any_lane
 from opwright.backends.cpu.layout.strided_kernel import offset_in
-from opwright.backends.cpu.reductions.folds_kernel import Fold, State, first_lanes, fold_for
+from opwright.backends.cpu.reductions.folds_kernel import Fold, first_lanes, fold_for
 from opwright.backends.cpu.reductions.reduce import ACROSS_DEPTH, GATHERED_COLUMNS, Kind, Sizes
 from opwright.backends.cpu.reductions.tiling import Phase, Tiling
 from opwright.backends.cpu.reductions.tiling_kernel import (

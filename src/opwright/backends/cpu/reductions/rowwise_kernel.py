@@ -9,6 +9,7 @@ from typing import NamedTuple
 from opwright.backends.cpu.elementwise.expression_kernel import bits_of, value_of, with_quick_roundings
 from opwright.backends.cpu.jit.control import chosen, rarely, require
 from opwright.backends.cpu.jit.expressions import evaluate
+from opwright.backends.cpu.jit.folds import State
 from opwright.backends.cpu.jit.frame import read, read_rows, record, sizes, tensor, words_in
 from opwright.backends.cpu.jit.masked import load_some, store_some
 from opwright.backends.cpu.jit.simd import (
@@ -33,7 +34,7 @@ from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.target import register_bytes
 from opwright.backends.cpu.jit.values import Pointer, Vector, Word, any_lane, apply_primitive, select, stack_array, word
 from opwright.backends.cpu.machine import CACHE_LINE
-from opwright.backends.cpu.reductions.folds_kernel import Fold, State, arithmetic, first_lanes, fold_for
+from opwright.backends.cpu.reductions.folds_kernel import Fold, arithmetic, first_lanes, fold_for
 from opwright.backends.cpu.reductions.reduce_kernel import collapsed_lanes
 from opwright.backends.cpu.reductions.rowwise import (
     MERGED_COLUMNS,

@@ -8,13 +8,13 @@ from functools import partial
 from opwright.backends.cpu.jit.control import both_ways, rarely
 from opwright.backends.cpu.jit.convert import convert
 from opwright.backends.cpu.jit.expressions import applied
-from opwright.backends.cpu.jit.folds import evaluated, merge
+from opwright.backends.cpu.jit.folds import State, evaluated, merge
 from opwright.backends.cpu.jit.frame import sizes, tensor
 from opwright.backends.cpu.jit.simd import divide, finish_streams, least, load, prefetch, stream
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Vector, Word, any_lane, literal, select
 from opwright.backends.cpu.machine import PREFETCH_BYTES
-from opwright.backends.cpu.reductions.folds_kernel import Described, Fold, State, arithmetic, first_lanes
+from opwright.backends.cpu.reductions.folds_kernel import Described, Fold, arithmetic, first_lanes
 from opwright.backends.cpu.reductions.scan import Sizes
 from opwright.backends.cpu.reductions.tiling_kernel import (
     Patch,

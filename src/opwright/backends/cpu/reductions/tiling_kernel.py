@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from opwright.backends.cpu.jit.control import chosen
 from opwright.backends.cpu.jit.convert import narrow
+from opwright.backends.cpu.jit.folds import State
 from opwright.backends.cpu.jit.frame import header, read_rows, scratch, tensor
 from opwright.backends.cpu.jit.simd import (
     address_of,
@@ -26,7 +27,7 @@ from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Vector, Word, builder, stack_array, word
 from opwright.backends.cpu.layout.strided_kernel import offset_in
 from opwright.backends.cpu.machine import CACHE_LINE, PREFETCH_BYTES
-from opwright.backends.cpu.reductions.folds_kernel import Fold, State
+from opwright.backends.cpu.reductions.folds_kernel import Fold
 from opwright.backends.cpu.reductions.tiling import MOST_LANES, ROWS_AT_ONCE, STACK_BYTES, Tiling, column_lanes
 from opwright.backends.cpu.sum_order import CHAINS, FEW_COLUMNS, LONGEST_BAND, ROW_VECTOR_BYTES
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int64, uint8
