@@ -33,7 +33,6 @@ from opwright.loops import (
 from opwright.loops.box_checks import check_boxes
 from opwright.loops.loop import _implementations
 from opwright.loops.pooling import WindowArgmax, WindowPut, WindowTake
-from opwright.loops.reductions import Softmax
 from opwright.scalar import element
 
 X, M, IDS = np.ones(8, np.float32), np.ones((4, 2), np.float32), np.zeros(8, np.int64)
@@ -135,7 +134,6 @@ FAULTS = {
     "a complex sum": (lambda x, y: loops.Reduce(x, y, (0,), "add"), [f4()], X.astype(np.complex64)),
     "locate": (lambda x, y: loops.Reduce(x, y, (1,), "argmax"), [((4,), "int32")], M),
     "scan": (lambda x, y: loops.Scan(x, y, 0), [f4(4)], X),
-    "softmax": (lambda x: Softmax(x, 0), [f4(4)], X),
     "product": (lambda x, y: products.MatrixProduct(x, x, y), [f4(4, 2)], M),
     "too few windows": (lambda x: loops.WindowReduce(x, 0, (PAIRS,), "mean"), [f4(2)], X),
     "windows of another width": (lambda x: loops.WindowReduce(x, 0, (PAIRS,), "maximum"), [f4(4)], X[:4]),

@@ -31,7 +31,7 @@ from opwright.loops.keys import Factorize
 from opwright.loops.layout import Concat, Copy, Reshape, Split, Stack, Unstack
 from opwright.loops.pooling import WindowArgmax, WindowLoop, WindowPut, WindowReduce, Windows, WindowSpread, WindowTake
 from opwright.loops.products import MatrixProduct
-from opwright.loops.reductions import Combine, Reduce, Running, Scan, Softmax
+from opwright.loops.reductions import Combine, Reduce, Running, Scan
 from opwright.loops.rowwise import RowWise, Stage, broadcast_extent, folded_extent, is_stage, size_of
 from opwright.loops.search import NearestCodes, TopK
 from opwright.loops.selection import Compress, Coordinates, FindRuns, Repeat
@@ -363,13 +363,6 @@ def _scan(loop: Scan, _: Written) -> Written:
         _from_front(loop.axis, source)
     _same(result, (source.size,) if loop.axis is None else source.shape, result.dtype, "a total for each element")
     return (result,)
-
-
-@_checks(Softmax)
-def _softmax(loop: Softmax, _: Written) -> Written:
-    _of_kind(_FLOATS, loop.source)
-    _from_front(loop.axis, loop.source)
-    return (loop.source,)
 
 
 @_checks(RowWise)

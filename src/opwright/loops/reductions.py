@@ -1,4 +1,4 @@
-"""The reductions family: combine the elements along some axes, at once, as a running total, or into a softmax."""
+"""The reductions family: combine the elements along some axes, at once or as a running total."""
 
 import math
 from dataclasses import KW_ONLY, dataclass
@@ -97,11 +97,3 @@ class Scan(OverSource):
         dtype = compute_type(self.result.dtype, self.result.dtype, 0)
         drifts = self.combine == "add" and dtype.kind == "float"
         return _fold(_KINDS[self.combine], float64 if drifts else dtype, False, "unused", False, False, 2)
-
-
-@dataclass(frozen=True)
-class Softmax(OverSource):
-    """Exponentials over their sum along `axis`, which is not negative, or the logarithms of those."""
-
-    axis: int
-    log: bool = False

@@ -10,13 +10,11 @@ from functools import cached_property
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-from opwright.core.dtypes import DType, float64
-from opwright.core.spec import Shape, Spec
+from opwright.core.dtypes import DType
+from opwright.core.spec import Spec
 from opwright.loops.elementwise import Map
-from opwright.loops.reductions import Combine, Reduce, Softmax
-from opwright.scalar import Expr, cast, element, where
-from opwright.scalar.exponential import exp
-from opwright.scalar.logarithm import log1p
+from opwright.loops.reductions import Combine, Reduce
+from opwright.scalar import Expr, element
 
 Around = tuple[int, int, int]
 Extent = Literal["each", "row", "column", "single"]
@@ -87,6 +85,11 @@ class RowWise:
             depths[stage.result.name] = latest + isinstance(stage.loop, Reduce)
         return depths
 
+    @property
+    def is_unary(self) -> bool:
+        """Whether it is a function of one tensor, whose last stage gives its one output."""
+        return [x[1:] for x in self.operands] == [("each", None)] and self.outputs == (self.stages[-1].result,)
+
 
 def size_of(extent: Extent, around: Around) -> int:
     outer, length, inner = around
@@ -101,32 +104,29 @@ def is_stage(loop: object) -> bool:
     return isinstance(loop, Reduce) and not (loop.locates or loop.raw)
 
 
-def stages_of(loop: Softmax) -> list[Map | Reduce]:
-    """Its own arithmetic, step for step. The last gives its result."""
-    x, axes, compute = loop.source, (loop.axis,), loop.source.dtype.compute
-    stages: list[Map | Reduce] = []
+class Stages:
+    """Writes the loop of an operator that maps and folds the rows of one tensor. They lie along `axis`."""
 
-    def mapped(value: Expr, shape: Shape, dtype: DType = compute) -> Spec:
-        stages.append(Map(value, Spec(shape, dtype, f"{x.name} {len(stages)}")))
-        return stages[-1].result
+    def __init__(self, source: Spec, axis: int) -> None:
+        self._source, self._axis, self._stages = source, axis, list[Stage]()
 
-    def folded(terms: Spec, combine: Combine, dtype: DType) -> Expr:
-        stages.append(Reduce(terms, Spec(per_row, dtype, f"{x.name} {len(stages)}"), axes, combine))
-        return element(stages[-1].result)
+    def _result(self, extent: Extent, dtype: DType) -> Spec:
+        shape = self._source.shape if extent == "each" else self._source.replacing(self._axis, 1)
+        return Spec(shape, dtype, f"{self._source.name} {len(self._stages)}")
 
-    per_row = x.replacing(loop.axis, 1)
-    shifted = element(x) - folded(x, "maximum", x.dtype)
-    powers = mapped(exp(shifted), x.shape)
-    if not loop.log:
-        mapped(element(powers) * element(mapped(1 / folded(powers, "add", compute), per_row)), x.shape, x.dtype)
-        return stages
-    # The terms of 1 are summed apart, since they would swamp the others. A logarithm near 0 needs those.
-    power = element(powers)
-    rest, ones = (
-        folded(mapped(where(power >= 1, *pair), x.shape), "add", float64) for pair in ((0, power), (power, 0))
-    )
-    mapped(shifted - element(mapped(log1p(cast(rest + (ones - 1), compute)), per_row)), x.shape, x.dtype)
-    return stages
+    def mapped(self, value: Expr, extent: Extent = "each", dtype: DType | None = None) -> Spec:
+        self._stages.append(Stage(Map(value, result := self._result(extent, dtype or value.dtype)), extent))
+        return result
+
+    def folded(self, terms: Spec, combine: Combine) -> Expr:
+        result = self._result("row", terms.dtype)
+        self._stages.append(Stage(Reduce(terms, result, (self._axis,), combine), "row"))
+        return element(result)
+
+    def giving(self, value: Expr) -> RowWise:
+        """The loop that stores this value for each position, in the source's dtype."""
+        result, operand = self.mapped(value, dtype=self._source.dtype), Operand(self._source, "each")
+        return RowWise(self._source.around(self._axis), (operand,), tuple(self._stages), (result,))
 
 
 def rows_of(loop: Reduce) -> Around | None:

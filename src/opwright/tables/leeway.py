@@ -12,7 +12,7 @@ from opwright.core.operator import Call, apply_rule
 from opwright.core.parameters import Array
 from opwright.loops import Loop, Map, Reduce, Scan
 from opwright.loops.groups import GroupSoftmax
-from opwright.loops.reductions import Softmax
+from opwright.loops.rowwise import RowWise
 from opwright.tables.estimate import Oracle, estimated_scales
 from opwright.testing.bounds import Expected, unit_in_last_place, widen
 from opwright.testing.judge import expectations, flatten
@@ -32,7 +32,7 @@ _ORACLE_ERROR = 2.0**-51
 def _rests_on_a_function(call: Call, loop: Loop) -> bool:
     """Whether it needs a function which devices approximate, each in its own way."""
     if not isinstance(loop, Map):
-        return isinstance(loop, Softmax | GroupSoftmax)
+        return isinstance(loop, RowWise | GroupSoftmax)
     kinds = {node.kind for node in loop.value.walk() if loop.inputs and node.dtype.kind == "float"}
     # Our own `power` multiplies for common exponents. A function with no declared error, such as fmod, is exact.
     inexact = call.operator.name == "power" or ("function" in kinds and call.operator.error_scale is not None)
@@ -54,8 +54,8 @@ def _plain_scale(call: Call, loop: Loop, inputs: Sequence[Any], exact: Array) ->
         return (loop.terms + _FUNCTION_ULPS) * (1 if loop.combine == "logsumexp" else exact)
     if isinstance(loop, Scan) and loop.combine == "add":
         return _summed(call, inputs, exact, loop.around[1])
-    if isinstance(loop, Softmax):
-        return loop.source.sizes[loop.axis] * (1 if loop.log else exact)
+    if isinstance(loop, RowWise):
+        return loop.around[1] * (1 if call.operator.name == "log_softmax" else exact)
     # 1 + erf(x) and 1 + tanh(x) cancel for a negative x.
     return 2 * _FUNCTION_ULPS * abs(widen(inputs[0])) if call.operator.name == "gelu" else 0
 

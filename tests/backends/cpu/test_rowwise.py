@@ -10,6 +10,7 @@ from support.kernels import EXAMPLES, pick, randoms, same_bits, seeded, size_up_
 from support.replays import rehearsals
 
 import opwright as ow
+from opwright.backends import cpu
 from opwright.backends.cpu.reductions import rowwise
 from opwright.backends.cpu.runtime import jobs
 from opwright.bench.suites import rowwise as suite
@@ -191,12 +192,32 @@ def test_a_softmax_joins_in(dtype):
         terms = ow.softmax(x * 3) * ow.log_softmax(other)
         return terms, ow.sum(terms, axis=-1)
 
-    for shape in (9, 30), (5, 16_383):
+    for shape in (9, 30), (5, 17_000):
         inputs = inputs_of(np.random.default_rng(0), shape, dtype)
         for x in inputs[:2]:
             x[0], x[1, 1:], x[2, 3], x[3, :2] = -np.inf, -np.inf, np.nan, 9
         assert one_kernel(ow.fuse(entropy), *inputs)
         assert_same(ow.fuse(entropy)(*inputs), entropy(*inputs))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_narrow_slabs_give_the_bits_of_their_stages(dtype):
+    rng = np.random.default_rng(0)
+    for outer, inner in zip([700, 300, 1, 90, 30, 11, 9], [2, 3, 4, 7, 15, 16, 31], strict=True):
+        x = inputs_of(rng, (outer, 5, inner), dtype)[0]
+        powers = ow.exp(x.astype(np.float32) - ow.max(x, axis=1, keepdims=True))
+        with fenced() as fences:
+            found = ow.softmax(LAYOUTS[pick(rng, ["dense", "reversed"])](x, fences), axis=1)
+        assert_same([found], [(powers * (1 / ow.sum(powers, axis=1, keepdims=True))).astype(dtype)])
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((1, 1 << 20), 1), ((1 << 18, 4), 0)])
+def test_stages_in_turn_store_no_temporary_of_the_inputs_size(shape, axis):
+    x = np.ones(shape, np.float32)
+    ow.set_num_threads(2)
+    with mock.patch.object(rowwise, "_in_turn", wraps=rowwise._in_turn) as in_turn:
+        cpu.prepare(ow.declaration(ow.softmax).lower(ow.Spec(shape, "float32", "x"), axis), [x], None)
+    assert sum(result.size == x.size for _, (result,) in in_turn.call_args.args[0]) == 1
 
 
 def test_zeros_still_absorb():

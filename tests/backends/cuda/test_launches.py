@@ -18,8 +18,8 @@ LAUNCHES = [
     (Scenario("top_k", "float32", ((100, 64),), {"k": 8}), ["_keys"]),
     (Scenario("top_k", "float32", ((4, 128_000),), {"k": 50}), ["_keys"] * 3),
     (Scenario("hamming_topk", "uint8", ((3, 32), (10_000, 32)), {"k": 10}), ["_distances", "_keys", "_distances"]),
-    (Scenario("softmax", "float32", ((4, 16_384),)), ["_softmax"]),
-    (Scenario("softmax", "bfloat16", ((4, 1_000_000),)), ["_softmax"] * 3),
+    (Scenario("softmax", "float32", ((4, 16_384),)), ["each_row"]),
+    (Scenario("softmax", "bfloat16", ((4, 1_000_000),)), ["each_row", "_fold", "each_row", "_fold", "each_row"]),
 ]
 
 

@@ -42,7 +42,8 @@ def test_with_64_bit_offsets(compiler, scenario):
 
 
 def test_two_printed_functions_with_arguments_of_one_shape_stay_two(compiler):
-    assert compiler("printed_functions", Scenario("log_softmax", "float32", ((5, 1),))) == 2
+    """They are the start and the step of a maximum, and those of a sum."""
+    assert compiler("printed_functions", Scenario("softmax", "float32", ((5, 2),))) == 4
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS, ids=str)

@@ -188,4 +188,4 @@ def translates_strided(scenario):
 def printed_functions(scenario):
     """How many of the functions that are printed from expressions a call's one kernel has."""
     (module,) = _translated(scenario.call())
-    return len(re.findall(r"tt.func private @\S*cuda.jit.expressions", module))
+    return len(re.findall(r"tt.func private @\W?opwright.backends.cuda.jit.expressions_\w+\.fields", module))

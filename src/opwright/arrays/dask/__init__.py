@@ -15,6 +15,7 @@ from opwright.core.operator import Operator
 from opwright.core.registry import bodies
 from opwright.core.spec import Spec
 from opwright.loops.loop import Loop, implementation
+from opwright.loops.rowwise import RowWise
 
 
 def call(operator: Operator, arguments: dict[str, Any], remember: Callable[[Replay], None]) -> Any:
@@ -35,7 +36,17 @@ def call(operator: Operator, arguments: dict[str, Any], remember: Callable[[Repl
     loop = checked.lower()
     if operator.body:
         return checked.structured(bodies().run(checked, [arrays[spec.name] for spec in loop.inputs]))
-    return checked.structured(implementation(__name__, loop)(Graph(operator.name, loop, arrays, checked.outputs), loop))
+    return checked.structured(_built(operator.name, loop, arrays, checked.outputs))
+
+
+def _built(name: str, loop: Loop, arrays: dict[str, Any], outputs: Sequence[Spec]) -> Any:
+    results = implementation(__name__, loop)(Graph(name, loop, arrays, outputs), loop)
+    if results is not None or not isinstance(loop, RowWise):
+        return results
+    known = dict(arrays)
+    for own, _ in loop.stages:  # The chunks cut the rows.
+        (known[own.result.name],) = _built(name, own, {x.name: known[x.name] for x in own.inputs}, [own.result])
+    return [known[spec.name] for spec in loop.outputs]
 
 
 def run_fused(loop: Loop, inputs: Sequence[da.Array], outputs: Sequence[Spec]) -> list[da.Array] | None:

@@ -36,7 +36,7 @@ RUN_TERMS_BUFFERED, RUN_TILE = 1024, 8192
 DOT_LANES = (32, 16, 8, 4, 2, 1)
 
 
-# Reductions, scans and softmax. `reductions/tiling.py` defines tiles, segments, patches and bands.
+# Reductions and scans. `reductions/tiling.py` defines tiles, segments, patches and bands.
 
 ROW_VECTOR_BYTES = 32
 CHAINS = 4
@@ -52,11 +52,11 @@ LONGEST_BAND, SHORTEST_BAND = 32, 8
 PATCH_BYTES, TILE_BYTES = 16 << 10, 64 << 10
 TILE_RESULTS = 1024
 WIDEST_REDUCE_TILE, WIDEST_TILE = 2048, 1024
-"""In columns. The second is for scans and softmax."""
+"""In columns. The second is for scans."""
 SEGMENTED_BLOCKS = 64
 """Segments are cut until there are this many blocks."""
 ENOUGH_TILES = 4
-"""A scan or a softmax reads its segments twice, which does not pay beside this many tiles."""
+"""A scan reads its segments twice, which does not pay beside this many tiles."""
 SHORTEST_REDUCE_SEGMENT, SHORTEST_SCAN_SEGMENT = 64, 128
 LONGEST_SEGMENT = {"long": 1 << 20, "short": 1 << 14, "columns": 1 << 14}
 """This bounds the chains of additions in a float64 sum, which has no wider type to fall back on."""
@@ -69,8 +69,6 @@ FIRST_PASS_LENGTHS = 900, LONGEST_SHORT_ROW + 1
 """The least length of the rows that the first of two passes sums: the one preferred, then the one accepted."""
 LEAST_SEGMENTED_SCAN = 1 << 20
 """In bytes streamed."""
-SOFTMAX_PATCH, SOFTMAX_SEGMENT, SOFTMAX_READ_ONCE = 4 << 10, 16 << 10, 256 << 10
-"""In elements."""
 
 
 # Pooling

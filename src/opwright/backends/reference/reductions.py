@@ -4,7 +4,7 @@ import numpy as np
 
 from opwright.backends.reference import folds
 from opwright.core.parameters import Array
-from opwright.loops.reductions import Reduce, Scan, Softmax
+from opwright.loops.reductions import Reduce, Scan
 
 
 def _reduce(loop: Reduce, source: Array, out: Array) -> None:
@@ -21,12 +21,4 @@ def _scan(loop: Scan, source: Array, out: Array) -> None:
     totals[...] = folds.result(fold, folds.running(fold, folds.single(fold, lines), exclusive=loop.exclusive))
 
 
-def _softmax(loop: Softmax, source: Array, out: Array) -> None:
-    lines = source.astype(np.float64, order="C")
-    lines -= lines.max(loop.axis, keepdims=True, initial=-np.inf)
-    powers, tops = np.exp(lines), lines == 0
-    rest = powers.sum(loop.axis, keepdims=True, where=~tops) + (tops.sum(loop.axis, keepdims=True) - 1)
-    out[...] = lines - np.log1p(rest) if loop.log else powers / (1 + rest)
-
-
-LOOPS = {Reduce: _reduce, Scan: _scan, Softmax: _softmax}
+LOOPS = {Reduce: _reduce, Scan: _scan}

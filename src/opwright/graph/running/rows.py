@@ -16,7 +16,6 @@ from opwright.graph.building.value import Value
 from opwright.graph.running.kernel import Kernel
 from opwright.loops import Loop, Map, Reduce
 from opwright.loops.fused import Fused
-from opwright.loops.reductions import Softmax
 from opwright.loops.rowwise import (
     Around,
     Extent,
@@ -28,7 +27,6 @@ from opwright.loops.rowwise import (
     is_stage,
     rows_of,
     size_of,
-    stages_of,
 )
 from opwright.scalar import Expr, element, substitute
 
@@ -38,8 +36,6 @@ _MOST_NODES = 128
 _MOST_PASSED_OVER = 8
 # A map on the columns, such as a weight's cast, is computed for each row if it has no more operations than this.
 _MOST_REPEATED_OPERATIONS = 3
-# By itself, a longer softmax would be summed in another order than its stages are.
-_LONGEST_SOFTMAX = (16 << 10) - 1
 # Strided rows are read many side by side, which must fill a vector and fit a cache.
 _FEWEST_STRIDED, _LONGEST_STRIDED = 32, 512
 # Maps alone repay a row-wise kernel, which takes longer to compile, only on so many elements in rows this long.
@@ -90,9 +86,8 @@ def _part(loop: Loop, values: Iterator[Value], around: Around) -> _Part | None:
 
 def _stages(loop: Loop | None) -> Sequence[Map | Reduce]:
     """None at all if it cannot be part of a row-wise loop."""
-    if isinstance(loop, Softmax):
-        _, length, inner = loop.source.around(loop.axis)
-        return stages_of(loop) if inner == 1 and 1 < length <= _LONGEST_SOFTMAX else []
+    if isinstance(loop, RowWise) and loop.is_unary:
+        return [stage.loop for stage in loop.stages]
     return [loop] if isinstance(loop, Map | Reduce) and is_stage(loop) else []
 
 

@@ -12,10 +12,14 @@ from opwright.core.parameters import Array, DTypeVar
 from opwright.core.registry import ow
 from opwright.core.spec import Shape, Spec
 from opwright.core.transforms import Widened
-from opwright.loops.reductions import Softmax
+from opwright.loops import Loop, Map
+from opwright.loops.rowwise import Stages
 from opwright.ops.gradients import by_precision, over, times
 from opwright.ops.reductions.shared import summing_error
 from opwright.ops.reductions.sum import sum
+from opwright.scalar import cast, element, where
+from opwright.scalar.exponential import exp
+from opwright.scalar.logarithm import log1p
 
 T = DTypeVar("floats")
 
@@ -26,6 +30,27 @@ _ROUNDINGS = 8
 def _shape(x: Spec, axis: int) -> Shape:
     x.length(axis)
     return x.shape
+
+
+def _lower(x: Spec, axis: int) -> Loop:
+    if not x.size or x.sizes[axis] == 1:
+        return Map(element(x) - element(x) + 1, x)
+    stages = Stages(x, axis % len(x.sizes))
+    powers = stages.mapped(exp(element(x) - stages.folded(x, "maximum")))
+    return stages.giving(element(powers) * element(stages.mapped(1 / stages.folded(powers, "add"), "row")))
+
+
+def _log_lower(x: Spec, axis: int) -> Loop:
+    """The maximum's terms of 1 are counted apart, since they would swamp the others. A result near 0 needs those."""
+    if not x.size or x.sizes[axis] == 1:
+        return Map(element(x) - element(x), x)
+    stages = Stages(x, axis % len(x.sizes))
+    shifted = element(x) - stages.folded(x, "maximum")
+    rest, ones = (
+        stages.folded(stages.mapped(terms), "add")
+        for terms in (where(shifted >= 0, 0, exp(shifted)), cast(shifted >= 0, shifted.dtype))
+    )
+    return stages.giving(shifted - element(stages.mapped(log1p(rest + (ones - 1)), "row")))
 
 
 def _shifted(x: Array, axis: int) -> Any:
@@ -72,7 +97,7 @@ _REFUSALS = refused([1, 2], raises=DTypeError), refused([1.0], axis=1, raises=Sh
     inputs={"x": T},
     outputs={"y": T},
     shape=_shape,
-    lower=lambda x, axis: Softmax(x, axis % len(x.sizes)),
+    lower=_lower,
     oracle=_oracle,
     error_scale=lambda x, axis: _oracle(x, axis) * _relative_error(x, axis),
     gradients={"x": Widened(_gradient)},
@@ -97,7 +122,7 @@ def softmax(x: ArrayLike, *, axis: int = -1, out: Array | None = None) -> Array:
     inputs={"x": T},
     outputs={"y": T},
     shape=_shape,
-    lower=lambda x, axis: Softmax(x, axis % len(x.sizes), log=True),
+    lower=_log_lower,
     oracle=_log_oracle,
     error_scale=lambda x, axis: abs(_log_oracle(x, axis)) * _relative_error(x, axis),
     gradients={"x": by_precision(of_halves=_log_gradient_from_x, otherwise=_log_gradient)},

@@ -7,7 +7,7 @@
 | argmin, argmax                   | `Reduce`  | `reduce.py`  | `reduce_kernel.reduce`   |
 | var, std, norm, logsumexp        | `Reduce`  | `reduce.py`  | `reduce_kernel.reduce`   |
 | cumsum, cumprod, cummin, cummax  | `Scan`    | `scan.py`    | `scan_kernel.scan`       |
-| softmax, log_softmax             | `Softmax` | `softmax.py` | `softmax_kernel.softmax` |
+| softmax, log_softmax             | `RowWise` | `rowwise.py` | `rowwise_kernel.sweep`   |
 
 `folds_kernel.py` runs the folds of `scalar/folds.py`, or shortcuts for extremes, within one of these strategies:
 

@@ -5,7 +5,6 @@ run where the kernel cannot follow that order, or would leave most threads idle.
 """
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
@@ -27,12 +26,16 @@ from opwright.core.dtypes import DType, float64
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.core.symbols import greater, lesser
-from opwright.loops import Loop, Reduce
+from opwright.loops import Loop, Map, Reduce
 from opwright.loops.fused import Fused
 from opwright.loops.rowwise import RowWise, Stage
+from opwright.scalar import substitute
 
 Length = int | Literal["plain", "short", "long"]
 """Which order a row is summed in. The length of a tiny row is part of the variant."""
+
+Arrangement = Literal["rows", "columns", "narrow columns"]
+"""Rows are contiguous, or lie side by side as the columns of each slab. Narrow slabs are put side by side too."""
 
 TINY_ROWS_AT_ONCE = 16
 MOST_SIDE_BY_SIDE = 4
@@ -41,7 +44,7 @@ MERGED_COLUMNS = 256
 """A block of the job that finishes a sum across the rows."""
 
 _LONGEST_STRIDED_ROW = sum_order.LONGEST_CHAIN * sum_order.CHAINS * sum_order.ROW_VECTOR_BYTES // float64.size
-_WIDEST_PATCH = 1024
+_WIDEST_PATCH, _WIDEST_NARROW_SLAB = 1024, 31
 # So many rows are summed across in long chains, whose lanes hold a vector of them.
 _LONGEST_TINY_ROW, _FEWEST_TINY_ROWS = 8, sum_order.LONGEST_SHORT_ROW + 1
 _PATCH_BYTES, _MOST_PATCH_ROWS = 2 * L1_BYTES // 3, 128
@@ -74,10 +77,13 @@ class Place(NamedTuple):
     segment: int = 0
     divisor: int = 1
     ddof: int = 0
+    gathered: int = 0
+    """An offset in the scratch, for narrow slabs that are not dense."""
 
 
 class Sizes(NamedTuple):
     length: int
+    inner: int
     patch_rows: int
     state_bytes: int
     """The room for each part of a fold's states."""
@@ -157,6 +163,7 @@ def _work(loop: RowWise, program: Program) -> int:
 
 
 class _Patches(NamedTuple):
+    arrangement: Arrangement
     length: Length
     rows: int
     chains: Chains
@@ -178,6 +185,7 @@ def _of_rows(loop: RowWise, inputs: Sequence[Meta], program: Program, across: tu
             count, greater(chains.lanes // 4, TINY_ROWS_AT_ONCE if is_tiny else 1 if is_long else MOST_SIDE_BY_SIDE)
         )
     return _Patches(
+        arrangement="rows",
         length=int(length) if is_tiny else "long" if is_long else "short",
         rows=count,
         chains=chains,
@@ -188,19 +196,24 @@ def _of_rows(loop: RowWise, inputs: Sequence[Meta], program: Program, across: tu
 
 def _of_columns(loop: RowWise, program: Program) -> _Patches:
     """They stay in the second cache, since memory needs their lines to be long."""
-    _, length, inner = loop.around
-    fitting = L2_BYTES // 4 // (length * greater(_position_bytes(program), 1))
-    across = ceil_div(inner, lesser(greater(fitting, CACHE_LINE), _WIDEST_PATCH))
-    count = round_up(ceil_div(inner, across), CACHE_LINE)
+    outer, length, inner = loop.around
+    row_bytes = length * greater(_position_bytes(program), 1)
+    if is_narrow := inner <= _WIDEST_NARROW_SLAB:
+        count = round_up(lesser(_PATCH_BYTES // 2 // row_bytes + 1, _WIDEST_PATCH, outer * inner), CACHE_LINE)
+        slab, rows = outer * inner, count // inner * inner
+    else:
+        across = ceil_div(inner, lesser(greater(L2_BYTES // 4 // row_bytes, CACHE_LINE), _WIDEST_PATCH))
+        slab, rows = inner, (count := round_up(ceil_div(inner, across), CACHE_LINE))
     order: Length = "long" if length > sum_order.LONGEST_SHORT_ROW else "short"
     if length <= sum_order.LONGEST_PLAIN_COLUMN:
         order = "plain"
     return _Patches(
+        arrangement="narrow columns" if is_narrow else "columns",
         length=order,
         rows=count,
-        chains=Chains(slab=inner, rows=count, in_slab=ceil_div(inner, count), lanes=1),
+        chains=Chains(slab=slab, rows=rows, in_slab=ceil_div(slab, rows), lanes=1),
         state_bytes=count * sum_order.ROW_VECTOR_BYTES * (sum_order.CHAINS if order == "long" else 1),
-        ahead=count if count < inner else length * inner,
+        ahead=0 if is_narrow else count if count < inner else length * inner,
     )
 
 
@@ -222,11 +235,14 @@ def _swept(loop: RowWise, inputs: Sequence[Meta], sweeps: Sweeps, patches: _Patc
     written = [spec for spec in loop.outputs if loop.extents[spec.name] == "each"]
     line_bytes = (length if inner == 1 else inner) * min((spec.dtype.size for spec in written), default=1)
     result_bytes = sum(spec.nbytes for spec in written)
-    streaming = should_stream(result_bytes, line_bytes) and (inner == 1 or line_bytes % CACHE_LINE == 0)
+    streaming = should_stream(result_bytes, line_bytes) and (
+        inner == 1 or (patches.arrangement == "columns" and line_bytes % CACHE_LINE == 0)
+    )
     buffers = inner == 1 and not streaming and should_stream(result_bytes)
     places, scratch = _places(loop, inputs, sweeps, patches, starts, buffers)
     sizes = Sizes(
         length=length,
+        inner=inner,
         patch_rows=patches.rows,
         state_bytes=patches.state_bytes,
         chains=chains,
@@ -238,7 +254,7 @@ def _swept(loop: RowWise, inputs: Sequence[Meta], sweeps: Sweeps, patches: _Patc
         streaming=streaming,
         buffers=buffers,
     )
-    variant = Variant("reductions.rowwise_kernel.sweep", (program, patches.length, bool(inner != 1)))
+    variant = Variant("reductions.rowwise_kernel.sweep", (program, patches.length, patches.arrangement))
     scratch = scratch if scratch > STACK_BYTES else 0
     sweep = job(variant, sizes, blocks=chain_count * blocks_in_chain, work=_work(loop, program), scratch=scratch)
     if near is None:
@@ -263,15 +279,19 @@ def _places(
     (outer, length, inner), program, places, end = loop.around, sweeps.program, [], 0
     rows = lesser(patches.rows, outer) if inner == 1 else patches.rows
     counts = {"each": rows * length, "row": rows, "column": length, "single": 1}
+    is_narrow = patches.arrangement == "narrow columns"
     for number, (dtype, extent) in enumerate(program.slots):
         place = Place(layout=None, buffer=end, states=starts.get(number, 0))
         if number < program.operands:
             array, spread = inputs[number], loop.operands[number].spread
             place = place._replace(layout=layout_of(array if spread is None else array.broadcast_to(spread)))
         is_copied = place.layout is not None or (number < program.operands and extent == "column" and _aligns(loop))
-        is_buffered = buffers and extent == "each" and number >= program.operands
+        room = round_up((counts[extent] + MOST_LANES) * dtype.size, CACHE_LINE)
+        is_buffered = extent == "each" and (is_narrow or (buffers and number >= program.operands))
         if is_copied or is_buffered or number >= program.operands + program.outputs:
-            end += round_up((counts[extent] + MOST_LANES) * dtype.size, CACHE_LINE)
+            end += room
+        if is_narrow and is_buffered and is_copied:
+            place, end = place._replace(gathered=end), end + room
         if extent == "row" and (fold := sweeps.reductions.get(number)):
             folding = folding_of(fold)
             is_cut = folding.rounds and inner == 1 and patches.length == "long"
@@ -321,16 +341,22 @@ def _in_turn(loops: Sequence[tuple[Loop, Sequence[Spec]]], whole: RowWise, input
 
 
 def _stage_by_stage(loop: RowWise, inputs: Sequence[Meta]) -> Step:
-    """A map that only one reduction reads is computed as that loads it."""
-    uses = Counter(spec.name for each in loop.stages for spec in each.loop.inputs)
-    uses.update(spec.name for spec in loop.outputs)
-    loops: dict[str, tuple[Loop, Sequence[Spec]]] = {}
-    for stage in loop.stages:
-        own: Loop = stage.loop
-        if isinstance(own, Reduce) and uses[name := own.source.name] == 1 and name in loops:
-            own = Fused(own, (loops.pop(name)[0],))
-        loops[stage.result.name] = own, [stage.result]
-    return _in_turn(list(loops.values()), loop, inputs)
+    """A map of the positions that is no output is computed again by each reader, so no temporary is that large."""
+    needed, maps, loops = {spec.name for spec in loop.outputs}, dict[str, Map](), list[tuple[Loop, Sequence[Spec]]]()
+    for own, extent in loop.stages:
+        if isinstance(own, Reduce):
+            producer = maps.get(own.source.name)
+            loops.append((Fused(own, (producer,)) if producer else own, [own.result]))
+            continue
+        alike = {x.name: maps[x.name].stored for x in own.inputs if x.name in maps and maps[x.name].shape == own.shape}
+        own = replace(own, value=substitute(own.value, alike))
+        loops.append((own, [own.result]))
+        if extent == "each" and own.result.name not in needed:
+            maps[own.result.name] = own
+    for each, (result,) in reversed(loops):
+        if result.name in needed:
+            needed.update(spec.name for spec in each.inputs)
+    return _in_turn([(each, results) for each, results in loops if results[0].name in needed], loop, inputs)
 
 
 def _with_sums_apart(loop: RowWise, inputs: Sequence[Meta], sums: Sequence[Stage]) -> Step:

@@ -40,6 +40,7 @@ from opwright.backends.cpu.reductions.rowwise import (
     MERGED_COLUMNS,
     MOST_SIDE_BY_SIDE,
     TINY_ROWS_AT_ONCE,
+    Arrangement,
     Length,
     MergeSizes,
     Place,
@@ -63,9 +64,7 @@ _FEWEST_ALIGNED = 12
 _REGISTERS_AT_ONCE = 4
 
 
-def sweep(program: Program, length: Length, strided: bool) -> Callable[..., None]:
-    """If the rows are `strided`, they lie side by side as the columns of each slab."""
-
+def sweep(program: Program, length: Length, arrangement: Arrangement) -> Callable[..., None]:
     @staged
     def kernel(call: Word, first: Word, last: Word, worker: Word) -> None:
         size, memory = sizes(call, Sizes), workspace(call, worker)
@@ -79,11 +78,18 @@ def sweep(program: Program, length: Length, strided: bool) -> Callable[..., None
             partials = slots.cleared_partials(chain * chains.lanes + own, least(size.patch_rows, chains.lanes))
             for row in range(start + own, stop, most(size.patch_rows, chains.lanes)):
                 rows = least(size.patch_rows, stop - row)
-                patch = slots.of_columns(slab, row, rows) if strided else slots.of_rows(row, rows, partials)
+                if arrangement == "rows":
+                    patch = slots.of_rows(row, rows, partials)
+                else:
+                    patch = slots.of_columns(slab, row, rows) if arrangement == "columns" else slots.of_slabs(row, rows)
                 for each in program.sweeps:
-                    _sweeper(each, slots, patch, length, strided).run()
-                if not strided and size.buffers:
-                    slots.stream_results(patch, row)
+                    _sweeper(each, slots, patch, length, arrangement != "rows").run()
+                if arrangement == "narrow columns":
+                    for target, source in slots.results(patch, row):
+                        _regroup(target, source, size, rows, into_slabs=True)
+                elif arrangement == "rows" and size.buffers:
+                    for target, source in slots.results(patch, row):
+                        _stream_bytes(view(target, uint8), view(source, uint8), rows * size.length * target.dtype.size)
         finish_streams(size.streaming | size.buffers)
 
     return kernel
@@ -129,14 +135,13 @@ class _Slots:
             return array + start
         return pointer(chosen(self.size.buffers > 0, address_of(buffer), address_of(array + start)), dtype)
 
-    def stream_results(self, patch: _Patch, row: Word) -> None:
-        for number in range(self.program.operands, self.arrays):
-            dtype, extent = self.program.slots[number]
-            if extent == "each":
-                target = tensor(self.call, number, dtype) + row * self.size.length
-                _stream_bytes(
-                    view(target, uint8), view(patch.places[number], uint8), patch.rows * self.size.length * dtype.size
-                )
+    def results(self, patch: _Patch, row: Word) -> tuple[tuple[Pointer, Pointer], ...]:
+        """For each output with an element for each position, where the patch's part belongs, and where it is."""
+        return tuple(
+            (tensor(self.call, number, slot.dtype) + row * self.size.length, patch.places[number])
+            for number, slot in enumerate(self.program.slots[: self.arrays])
+            if number >= self.program.operands and slot.extent == "each"
+        )
 
     @staged
     def _column(self, number: int, rows: Word) -> Pointer:
@@ -182,6 +187,43 @@ class _Slots:
             return read_rows(array, words.layout, start, length, inner, rows, view(self.memory + words.buffer, dtype))
 
         return _Patch(rows, *zip(*map(found, range(len(self.program.slots))), strict=True))
+
+    def of_slabs(self, row: Word, rows: Word) -> _Patch:
+        """Whole slabs, as one in the scratch."""
+
+        def found(number: int) -> Pointer:
+            (dtype, extent), words, length = self.program.slots[number], self.words(number), self.size.length
+            if extent != "each":
+                return self._shared.get(number) or self._found(number, row, rows)
+            buffer = view(self.memory + words.buffer, dtype)
+            if number < self.program.operands:
+                array, gathered = tensor(self.call, number, dtype), view(self.memory + words.gathered, dtype)
+                slabs = read(array, words.layout, row * length, rows * length, gathered)
+                _regroup(slabs, buffer, self.size, rows, into_slabs=False)
+            return buffer
+
+        places = list(map(found, range(len(self.program.slots))))
+        return _Patch(rows, places, [self.size.patch_rows] * len(places))
+
+
+@staged
+def _regroup(slabs: Pointer, patch: Pointer, size: Sizes, rows: Word, into_slabs: bool) -> None:
+    """Copy between narrow slabs and their patch. Each line of a slab goes as pieces of one width, which may overlap."""
+    widths = tuple(lanes for lanes in (16, 8, 4, 2) if lanes * slabs.dtype.size <= CACHE_LINE)
+    for lanes in widths:
+        if size.inner >= lanes and (lanes == widths[0] or size.inner < 2 * lanes):
+            for piece in range(0, size.inner, lanes):
+                at = least(piece, size.inner - lanes)
+                for row in range(0, rows, size.inner):
+                    for line in range(size.length):
+                        places = (
+                            slabs + (row * size.length + line * size.inner + at),
+                            patch + (line * size.patch_rows + row + at),
+                        )
+                        target, source = (
+                            view(x, UNSIGNED_BY_SIZE[x.dtype.size]) for x in places[:: 1 if into_slabs else -1]
+                        )
+                        store(target, load_bits(source, lanes))
 
 
 @staged

@@ -1,1 +1,1 @@
-"""Reductions, running sums and softmax."""
+"""Reductions, running sums and row-wise loops."""

@@ -1,6 +1,6 @@
 """The sizes that decide a kernel's speed. Each has the value in use, then those that `check-gpu --tiles` tries.
 
-Those of groups, reductions, scans and softmax fix the order of sums too, so they must not depend on the card.
+Those of groups, reductions, scans and rows fix the order of sums too, so they must not depend on the card.
 """
 
 TILES: dict[str, tuple[int, ...]] = {
@@ -25,9 +25,6 @@ TILES: dict[str, tuple[int, ...]] = {
     "rows.per thread": (32, 16),
     "rows.piece": (2048, 1024, 4096),
     "rows.steps": (64, 16),  # Tiles of rows that a program adds up, for a sum across rows.
-    "softmax.elements": (1024, 256, 512),
-    "softmax.per thread": (32, 16),
-    "softmax.segment": (2048, 1024, 4096),
     "hamming.queries": (8, 16),
     "hamming.codes": (128, 256),
     "hamming.words": (4, 8),
