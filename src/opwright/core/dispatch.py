@@ -133,7 +133,7 @@ def build_function(
         other = build_function(vars(tensor.for_tuple)["operator"], handler, state)
         scope |= {
             "_for_tuple": other,
-            "_SCALARS": (int, float, complex, np.generic),
+            "_SCALARS": (int, float, complex, str, bytes, np.generic),
             "_OpError": OpError,
             "_name": declared.name,
         }
@@ -191,7 +191,7 @@ def _handing_over_groups(declared: Operator, first: str, keywords: list[str], by
 
 
 def _handing_over_tuples(declared: Operator, keywords: list[str]) -> str:
-    """Source that passes a call on if its first input is a tuple of tensors, and not of numbers."""
+    """Source that passes a call on if its first input is a tuple of tensors, and not of scalars."""
     first, tensor = next(iter(declared.inputs.items()))
     arguments = ", ".join([*declared.inputs, *(f"{name}={name}" for name in keywords)])
     test = f"if isinstance({first}, tuple) and not ({first} and isinstance({first}[0], _SCALARS)):"

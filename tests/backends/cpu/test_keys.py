@@ -98,8 +98,9 @@ def test_keys_with_the_same_hash_stay_apart():
     assert (ids.tolist(), uniques[0].tolist()) == ([0, 1, 0, 1], first[:2])
 
 
-def test_a_tuple_of_numbers_is_one_column_and_lists_keep_their_own_dtypes():
+def test_a_tuple_of_scalars_is_one_column_and_lists_keep_their_own_dtypes():
     assert ow.factorize((5, 3, 5))[1].tolist() == [5, 3]
+    assert ow.factorize(("b", "a", "b"))[1].tolist() == ["b", "a"]
     ids, uniques = ow.factorize((np.int8([1, 1]), [0.5, 0.25]), sort=True)
     assert (ids.tolist(), [each.dtype for each in uniques]) == ([1, 0], [np.int8, np.float64])
     with pytest.raises(ow.ShapeError, match=r"^factorize: keys\[1\] has shape"):
