@@ -35,7 +35,16 @@ def test_layer_norm_of_rows_far_from_zero():
 def test_layer_norm_of_a_long_row_with_one_odd_element(usual, odd, place):
     x, expected = np.full(10_001, usual, np.float32), np.full(10_001, 0.01)
     x[place], expected[place] = odd, -100
-    np.testing.assert_allclose(ow.layer_norm(x, eps=0.0), expected * np.sign(usual - odd), rtol=3e-6, atol=1e-6)
+    spread = np.ptp(expected)  # The error is promised in proportion to it.
+    np.testing.assert_allclose(ow.layer_norm(x, eps=0.0), expected * np.sign(usual - odd), rtol=0, atol=1e-6 * spread)
+
+
+@pytest.mark.parametrize("norm", [ow.rms_norm, ow.layer_norm])
+def test_a_norm_shares_a_kernel_with_what_feeds_it(norm):
+    graph = ow.Graph()
+    x = graph.input("x", (40, 50))
+    y = norm(x + x * x)
+    assert [len(graph.explain([each]).splitlines()) for each in (y, graph.gradients(y, x, grad=x))] == [1, 1]
 
 
 def test_a_small_loss_and_its_gradient_keep_their_digits():

@@ -56,20 +56,19 @@ def _over_rms(x: Any, eps: float) -> Any:
 
 
 def _standardized(x: Any, eps: float) -> Any:
-    """In three passes along a row, and so is its gradient."""
     if not x.sizes[-1]:
         return x
-    # The mean of numbers far from 0 is rounded by more than they may differ, and that of their distances is not.
-    fixed = x.graph.stop_gradient(x)
-    first = x.graph.stop_gradient(x[..., :1]) * 0.5
-    distances = fixed * 0.5 - first  # Whole ones could overflow.
-    factor = _into_range(ow.max(abs(distances), axis=-1, keepdims=True), eps)
-    half = 1 - (factor < 1).astype(x.dtype) * 0.5
-    offsets = (x * half - (first + _row_mean(distances)) * (2 * half)) * factor
-    # No element is much nearer to the true mean than that one is, so what is left of it cancels about one bit.
-    rest, unit = _row_mean(offsets), factor * half
-    scale = ow.rsqrt(_row_mean(ow.square(offsets)) - rest * rest + eps * unit * unit)
-    return offsets * scale - rest * scale
+    fixed = x.graph.stop_gradient
+    low, high = (extreme(x, axis=-1, keepdims=True) for extreme in (ow.min, ow.max))
+    # The mean of numbers far from 0 is rounded by more than they may differ. Their offsets from the nearest are exact.
+    origin = fixed(ow.minimum(ow.maximum(low, 0), high))
+    factor = _into_range(ow.maximum(high - origin, origin - low), eps)
+    offsets = (x - origin) * factor
+    # `drift` is 0. The mean's gradient flows through it, and so needs no pass along the row of its own.
+    mean = _row_mean(offsets)
+    centred, drift = offsets - fixed(mean), mean - fixed(mean)
+    scale = ow.rsqrt(_row_mean(ow.square(centred)) - drift * drift + eps * factor * factor)
+    return centred * scale - drift * scale
 
 
 def _affine(x: Any, weight: Any, bias: Any = None) -> Any:
