@@ -101,9 +101,13 @@ from opwright.ops.elementwise.trigonometric import tan as tan
 from opwright.ops.elementwise.unpack_bits import unpack_bits as unpack_bits
 from opwright.ops.groups.gather_dot import gather_dot as gather_dot
 from opwright.ops.groups.gather_reduce import gather_reduce as gather_reduce
+from opwright.ops.groups.group_cumsum import group_cumsum as group_cumsum
 from opwright.ops.groups.group_order import group_order as group_order
+from opwright.ops.groups.group_quantile import group_quantile as group_quantile
+from opwright.ops.groups.group_rank import group_rank as group_rank
 from opwright.ops.groups.group_reduce import group_reduce as group_reduce
 from opwright.ops.groups.group_softmax import group_softmax as group_softmax
+from opwright.ops.groups.group_top_k import group_top_k as group_top_k
 from opwright.ops.groups.index_add import index_add as index_add
 from opwright.ops.indexing.gather import gather as gather
 from opwright.ops.indexing.index_copy import index_copy as index_copy

@@ -10,7 +10,7 @@ from operator import index
 from typing import Any, get_args
 
 from opwright.core.attributes import INTEGER_LIMIT
-from opwright.core.dtypes import DType, bool_, int32, int64, uint8
+from opwright.core.dtypes import DType, bool_, float64, int32, int64, parse_dtypes, uint8, uint64
 from opwright.core.errors import DeclarationError, DTypeError, OpError, ShapeError
 from opwright.core.groups import SortedSpec
 from opwright.core.operator import Call, check_loop, specs_in
@@ -29,6 +29,7 @@ from opwright.loops.groups import (
 from opwright.loops.indexing import Gather, PutAlong, TakeAlong
 from opwright.loops.keys import Factorize
 from opwright.loops.layout import Concat, Copy, Reshape, Split, Stack, Unstack
+from opwright.loops.ordered_groups import GroupScan, GroupSort, Statistic, Ties, may_be_missing
 from opwright.loops.pooling import WindowArgmax, WindowLoop, WindowPut, WindowReduce, Windows, WindowSpread, WindowTake
 from opwright.loops.products import MatrixProduct
 from opwright.loops.reductions import Combine, Reduce, Running, Scan
@@ -292,6 +293,27 @@ def _group_softmax(loop: GroupSoftmax, _: Written) -> Written:
     _ids_for(loop.ids, loop.size)
     loop.ids.matching((loop.values.length(loop.axis),), "an id for each slice")
     return (loop.values,)
+
+
+@_checks(GroupScan, GroupSort)
+def _in_groups(loop: GroupScan | GroupSort, _: Written) -> Written:
+    values, results = loop.values, loop.results
+    _of_kind((*_REAL, "time"), values)
+    _ids_for(loop.ids, loop.size)
+    loop.ids.matching((values.length(loop.axis),), "an id for each slice")
+    if isinstance(loop, GroupScan):
+        _one_of("dtype", loop.dtype, [values.dtype] if may_be_missing(values.dtype) else [int64, uint64])
+        return results
+    _one_of("statistic", loop.statistic, get_args(Statistic))
+    _one_of("ties", loop.ties, get_args(Ties))
+    _one_of("descending", loop.descending, [False, loop.statistic in ("first k", "ranks")])
+    _within("k", loop.k, 0)
+    if not all(0 <= each <= 1 for each in loop.levels):
+        raise ShapeError("q", f"is {loop.q}", "numbers from 0 to 1")
+    quantiles = [values.dtype] if values.dtype.is_time else parse_dtypes("floats")
+    dtypes = {"quantiles": quantiles, "distinct": [int32, int64], "first k": [values.dtype], "ranks": [float64]}
+    _one_of("dtype", loop.dtype, dtypes[loop.statistic])
+    return results
 
 
 @_checks(GroupOrder)

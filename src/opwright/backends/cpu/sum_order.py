@@ -35,6 +35,10 @@ RUN_LANES, RUN_STATE_BYTES = (8, 16, 32), 128
 RUN_TERMS_BUFFERED, RUN_TILE = 1024, 8192
 DOT_LANES = (32, 16, 8, 4, 2, 1)
 
+GROUP_SCAN_COLUMNS = 64
+SHORTEST_GROUP_SCAN_SEGMENT, GROUP_SCAN_ENTRIES_PER_GROUP = 16 << 10, 8
+"""A segment of a running sum by group has so many entries, and so many more for each total in its table."""
+
 
 # Reductions and scans. `reductions/tiling.py` defines tiles, segments, patches and bands.
 

@@ -180,7 +180,10 @@ def _with_options(
         if skip_id is not None:
             named = slots._beside(values)[0] if isinstance(slots, SortedIds) else slots
             marks = reshaped(ow.equal(named, size), (*(named.shape or [None]), *[1] * (result.ndim - axis - 1)))
-            result = ow.where(marks, skipped(arguments | {name: values}), result)
+            # NumPy's and Dask's durations are chosen among as their ticks.
+            ticks = result.view("int64") if getattr(result.dtype, "kind", None) == "m" else result
+            chosen = ow.where(marks, skipped(arguments | {name: values}), ticks)
+            result = chosen if ticks is result else chosen.view(result.dtype)
         result = reshaped(result, shape) if merges and shape else result
         return result if out is None else ow.slice(result, starts=(), stops=(), out=out)
 

@@ -24,7 +24,7 @@ from opwright.ops.sorting.shared import INTERPOLATED, ORDERED, Levels, levels_of
 
 _HALF = 0.5
 # The difference, the fraction's complement, their product and the sum.
-_ROUNDINGS = 4
+ROUNDINGS = 4
 
 
 def _shape(x: Spec, q: Levels, axis: Axes, keepdims: bool) -> Shape:
@@ -35,7 +35,7 @@ def _lower(x: Spec, y: Spec, q: Levels, axis: Axes, skip_nan: bool) -> Quantile:
     return Quantile(x, y, axes_of(x, axis), levels_of(q), skip_nan)
 
 
-def _exact(row: Array, level: float) -> Any:
+def exact_quantile(row: Array, level: float) -> Any:
     """Of numbers. Beside an infinity it is that infinity."""
     if row.dtype.kind in "mM":
         return np.quantile(row, level)
@@ -54,7 +54,7 @@ def _oracle(x: Array, axis: Axes, skip_nan: bool, call: Call) -> Array:
         row = np.ravel(rows[place[1:]])
         numbers = row[row == row]
         if len(numbers) and (skip_nan or len(numbers) == len(row)):
-            answers[place] = _exact(numbers, float(np.ravel(q)[place[0]]))
+            answers[place] = exact_quantile(numbers, float(np.ravel(q)[place[0]]))
     return answers.reshape(result.sizes)
 
 
@@ -65,7 +65,7 @@ def _error_scale(x: Array, axis: Axes, skip_nan: bool, call: Call) -> Any:
     answers = abs(_oracle(x, axis, skip_nan, call))
     largest = np.max(abs(x.astype(float)), axis, initial=0, where=np.isfinite(x))
     terms = np.resize(largest, answers.shape)
-    return answers + _ROUNDINGS * terms * 2.0 ** (call.outputs[0].dtype.compute.precision - 53)
+    return answers + ROUNDINGS * terms * 2.0 ** (call.outputs[0].dtype.compute.precision - 53)
 
 
 def _gradient(grad: Any, x: Any, skip_nan: bool, call: Call, zeros: Zeros) -> Any:
