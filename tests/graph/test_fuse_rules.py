@@ -180,6 +180,32 @@ def test_pytorchs_ways(dtype):
         assert_same(ow.fuse(function)(t, np.float64(0.1)), function(t, np.float64(0.1)))
 
 
+@pytest.mark.parametrize("dtype", ["int32", "float32"])
+def test_numpys_orderings(dtype):
+    def function(x):
+        y = x * 2
+        y.sort(axis=0)
+        sorts = y, np.sort(x), np.sort(x, None), np.argsort(x, 0, kind="stable"), x.argsort(stable=True)
+        return *sorts, np.median(x), np.median(x, axis=1, keepdims=True), np.nanmedian(x, 0)
+
+    x = np.array([[3, 1, 3, 0], [2, 5, 1, 1]], dtype)
+    assert_same(ow.fuse(function)(x), function(x))
+    with pytest.raises(ow.DTypeError, match="median with an option"):
+        ow.fuse(lambda x: np.median(x, overwrite_input=True))(x)
+
+
+def test_pytorchs_orderings():
+    torch = pytest.importorskip("torch")
+
+    def function(t):
+        return t.sort(stable=True), torch.sort(t, dim=0, descending=True), torch.argsort(t, stable=True), t[0, 0].sort()
+
+    t = torch.tensor([[3.0, 1, 3, 0], [2, 5, 1, 1]])
+    assert_same(ow.fuse(function)(t), function(t))
+    with pytest.raises(ow.DTypeError, match="median"):
+        ow.fuse(lambda t: t.median())(t)
+
+
 def test_pytorchs_default_dtype_is_followed():
     torch = pytest.importorskip("torch")
     fused, t = ow.fuse(lambda t: t * 0.5), torch.arange(3)

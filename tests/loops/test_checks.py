@@ -29,6 +29,7 @@ from opwright.loops import (
     products,
     search,
     selection,
+    sorting,
 )
 from opwright.loops.box_checks import check_boxes
 from opwright.loops.loop import _implementations
@@ -145,6 +146,9 @@ FAULTS = {
     "nearest codes": (lambda x: search.NearestCodes(x, x, 5), [((4, 5), "int32"), i8(4, 5)], CODES),
     "unpack bits": (lambda x, y: elementwise.UnpackBits(x, y), [f4(4, 8)], CODES),
     "top k": (lambda x: search.TopK(x, 9, 0, True), [f4(9), i8(9)], X),
+    "sort": (lambda x: sorting.Sort(x, 1, descending=False, gives_places=False), [f4(8)], X),
+    "quantile": (lambda x, y: sorting.Quantile(x, y, (0,), (0.5, 1), skip_nan=False), [f4(1)], X),
+    "edges": (lambda x: sorting.SearchSorted(x, x, right=False), [i8(*M.shape)], M),
     "runs": (lambda x: selection.FindRuns(x), [f4(8), i8(8)], X),
     "repeat": (lambda x, z: selection.Repeat(x, z, 0, 8), [f4(4)], X, IDS + 1),
     "compress": (lambda x, z: selection.Compress(x, z, 0), [f4(None)], X[:4], IDS == 0),

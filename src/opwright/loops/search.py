@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from opwright.core.spec import Spec
+from opwright.loops.sorting import Sort
 
 
 @dataclass(frozen=True)
@@ -22,16 +23,9 @@ class TopK:
         return (self.source,)
 
     @property
-    def infinity_bits(self) -> int:
-        """For a float source, the magnitude past which its bits are NaN. For others 0."""
-        dtype = self.source.dtype
-        return (1 << 8 * dtype.size - 1) - (1 << dtype.precision - 1) if dtype.kind == "float" else 0
-
-    @property
-    def key_flip(self) -> int:
-        """What to invert in an element, read as a signed integer or magnitude, so that the best is the least."""
-        dtype = self.source.dtype
-        return -self.largest ^ (-1 << 8 * dtype.size - 1 if dtype.kind == "uint" else 0)
+    def sort(self) -> Sort:
+        """The loop whose first k places these are."""
+        return Sort(self.source, self.axis % len(self.source.sizes), descending=self.largest, gives_places=True)
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,14 @@
 
 import numpy as np
 
+from opwright.backends import reference
 from opwright.core.parameters import Array
 from opwright.loops.search import NearestCodes, TopK
 
 
 def _top_k(loop: TopK, source: Array, values: Array, indices: Array) -> None:
-    numbers = source.astype(loop.source.dtype.compute.numpy)
-    is_nan = numbers != numbers
-    if loop.largest:
-        numbers, is_nan = -numbers if loop.source.dtype.kind == "float" else ~numbers, ~is_nan
-    indices[...] = np.lexsort([numbers, is_nan], loop.axis).take(range(loop.k), loop.axis)
+    reference.prepare(loop.sort, [source])(source, places := np.empty(source.shape, np.int64))
+    indices[...] = places.take(range(loop.k), loop.axis)
     values[...] = np.take_along_axis(source, indices, loop.axis)
 
 

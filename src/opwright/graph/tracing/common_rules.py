@@ -13,7 +13,7 @@ import numpy as np
 from opwright.graph.building.node import ancestry
 from opwright.graph.tracing.effects import Effects
 from opwright.graph.tracing.kinds import is_a
-from opwright.graph.tracing.numpy_rules import ArrayTracer
+from opwright.graph.tracing.numpy_rules import ORDERINGS, ArrayTracer
 from opwright.graph.tracing.trace import Arguments, Trace, Traced
 from opwright.graph.tracing.tracer import COMPARISONS, Memory, Tracer, asked_by_us
 
@@ -81,6 +81,10 @@ class _CommonTracer(ArrayTracer):
         _require(self.tracing.engine.HOLDS_NUMPY)
         return _on_floats(inputs, lambda: ArrayTracer.__array_ufunc__(self, ufunc, method, *inputs, **keywords))
 
+    def __array_function__(self, function: Any, types: object, args: Any, kwargs: Any) -> Any:
+        _require(function not in ORDERINGS)
+        return super().__array_function__(function, types, args, kwargs)
+
     def __getitem__(self, key: Any) -> Any:
         items = key if type(key) is tuple else (key,)
         _require(all(type(each) in (int, slice) or each is None or each is ... for each in items))
@@ -93,7 +97,7 @@ class _CommonTracer(ArrayTracer):
 
     sum, mean, min, max = map(_reduction, (ArrayTracer.sum, ArrayTracer.mean, ArrayTracer.min, ArrayTracer.max))
     var, std = map(_reduction, (ArrayTracer.var, ArrayTracer.std))
-    __setitem__ = prod = any = all = argmin = argmax = _refuse
+    __setitem__ = prod = any = all = argmin = argmax = argsort = sort = _refuse
 
 
 class _NoEffects(Effects):

@@ -2,6 +2,8 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
+from inspect import signature
 from typing import Any, NoReturn
 
 import numpy as np
@@ -65,6 +67,27 @@ def _reduction(name: str, *, takes_dtype: bool = False) -> Callable[..., Any]:
     return method
 
 
+def _sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None, name: str = "sort") -> Value:
+    """A stable order is one of those that any kind may give."""
+    x = a.graph_value if axis is not None and a.ndim else a.graph_value.reshape(-1)
+    value: Value = FUNCTIONS[name](x, axis=-1 if axis is None else axis)
+    return value
+
+
+def _median(a: Any, axis: Any = None, *, keepdims: bool = False, skip_nan: bool = False) -> Value:
+    value: Value = FUNCTIONS["median"](a.graph_value, axis=axis, keepdims=bool(keepdims), skip_nan=skip_nan)
+    return value
+
+
+# NumPy's other functions either call a method, or convert their argument, which is refused.
+ORDERINGS: dict[Any, Callable[..., Value]] = {
+    np.sort: _sort,
+    np.argsort: partial(_sort, name="argsort"),
+    np.median: _median,
+    np.nanmedian: partial(_median, skip_nan=True),
+}
+
+
 class ArrayTracer(Tracer):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -124,6 +147,15 @@ class ArrayTracer(Tracer):
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
         return self._result(computed(self, operator_for(ufunc, method, keywords), ufunc, inputs))
 
+    def __array_function__(self, function: Any, _: object, args: Any, kwargs: Any) -> Any:
+        if (rule := ORDERINGS.get(function)) is None:
+            return getattr(function, "_implementation", function)(*args, **kwargs)
+        try:
+            signature(rule).bind(*args, **kwargs)
+        except TypeError:
+            raise UntraceableError(f"meets {function.__name__} with an option", "axis, and kind or keepdims") from None
+        return self._result(rule(*args, **kwargs))
+
     def _binary(self, symbol: str, a: Any, b: Any) -> Any:
         if is_tensor(b) and is_a(b, Tracer):
             return NotImplemented
@@ -163,6 +195,12 @@ class ArrayTracer(Tracer):
         if self.is_scalar:
             return self._result(value)
         return self if value is self.graph_value and not copy else self.fresh(value)
+
+    def argsort(self, *args: Any, **kwargs: Any) -> Any:
+        return self.__array_function__(np.argsort, (), (self, *args), kwargs)
+
+    def sort(self, *args: Any, **kwargs: Any) -> None:
+        self._write(self.__array_function__(np.sort, (), (self, *args), kwargs).graph_value)
 
     def copy(self) -> Any:
         return self if self.is_scalar else self.fresh(self.graph_value)

@@ -155,6 +155,8 @@ class TensorTracer(Tracer, torch.Tensor):  # type: ignore[misc]
             return getattr(args[0], name)(*args[1:], **kwargs or {})
         if name in RULES:
             return next(x for x in (*args, *(kwargs or {}).values()) if is_a(x, cls))._by_rule(name, args, kwargs or {})
+        if name in ("sort", "argsort") and args and "out" not in (kwargs or {}):
+            return getattr(args[0], name)(*args[1:], **kwargs or {})
         raise UntraceableError(f"meets PyTorch's {name}", "Opwright's operators, or the methods in docs/graphs.md")
 
     def _by_rule(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -316,6 +318,18 @@ class TensorTracer(Tracer, torch.Tensor):  # type: ignore[misc]
         if not isinstance(dtype, torch.dtype):
             raise UntraceableError(f"is moved to {dtype!r}", "a dtype")
         return self if dtype == self.dtype else self.fresh(cast(self.graph_value, dtype_of(dtype)))
+
+    def argsort(self, dim: int = -1, descending: bool = False, *, stable: bool | None = False) -> Any:
+        x = self.graph_value if self.ndim else self.graph_value.reshape(1)
+        places = FUNCTIONS["argsort"](x, axis=dim, descending=descending)
+        return self.fresh(places if self.ndim else places.reshape(()))
+
+    def sort(self, dim: int = -1, descending: bool = False, *, stable: bool | None = False) -> Any:
+        """The values are taken by the indices, so that the two agree on which zero or NaN comes first."""
+        places = self.argsort(dim, descending)
+        x = self.graph_value
+        values = FUNCTIONS["take_along_axis"](x, places.graph_value, axis=dim) if self.ndim else x
+        return torch.return_types.sort([self.fresh(values), places])
 
     def clone(self) -> Any:
         return self.fresh(self.graph_value)

@@ -1,8 +1,9 @@
 """The best k of many.
 
 - `top_k` (loop `TopK`) is planned in `top_k.py`, and its kernels are in `top_k_kernel.py`.
-  - Short rows: `insert`.
-  - Others: `search` keeps candidates, `rank` sorts them, and `fetch` copies the elements.
+  - The very few best of short rows: `insert`.
+  - A small part of each row: `search` keeps candidates, `rank` sorts them, and `fetch` copies the elements.
+  - Others: `sorting/rows.py` finds the places, for `fetch`.
 - `hamming_topk` (`NearestCodes`) is planned in `hamming.py`. It runs `hamming_kernel.search`, and then `rank`.
   - Few queries: `_compare_rows`.
   - Many: `_compare_planes`, with the arithmetic of `bit_planes_kernel.py`.

@@ -2,7 +2,8 @@
 
 A search keeps candidates in a buffer in the order of their places, and takes only keys below a bound. When the buffer
 is full it keeps the best k, which lowers the bound. Threads may each search a share of a row. Ranking then chooses
-among the shares' best, and sorts. Short rows are sorted by insertion instead, several side by side.
+among the shares' best, and sorts. Where k is a fair part of a row, the sorting family finds the places instead.
+The very few best of short rows are sorted by insertion, several side by side.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,11 +16,14 @@ from opwright.backends.cpu.planner import Planner
 from opwright.backends.cpu.runtime.jobs import Job, ceil_div, job, round_up, threads_for
 from opwright.backends.cpu.runtime.memory import allocator_for
 from opwright.backends.cpu.runtime.words import Address
+from opwright.backends.cpu.sorting.quicksort import key_dtype, signed_like, sorter
+from opwright.backends.cpu.sorting.rows import first_places
 from opwright.backends.meta import Meta
-from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int32, int64
+from opwright.core.dtypes import DType, int64
 from opwright.core.parameters import Array
 from opwright.core.symbols import greater, lesser
 from opwright.loops.search import TopK
+from opwright.loops.sorting import KeyMap, axes_last
 
 LANES = 8
 """Candidates are counted, and short rows sorted, this many at a time."""
@@ -27,10 +31,12 @@ STEP = 32
 """Elements are tested this many at a time."""
 TILE = 4096
 """Elements are read this many at a time."""
-MOST_INSERTED = 64
+MOST_INSERTED = 8
 
 _SHORT_ROW, _SHORT_COLUMN = 256, 4096
-_MOST_INSERTIONS, _MOST_WITH_IDLE_LANES = 32 << 10, 2048
+_MOST_INSERTED_IN_ROWS = 4
+# How long a row must be, for each of the k, to be searched. A few get a good bound before the search starts.
+_ELEMENTS_PER_FEW, _ELEMENTS_PER_MANY = 16, 128
 _TILE_COLUMNS = 32
 
 
@@ -51,23 +57,16 @@ class Rows(NamedTuple):
     inner: int
 
 
-class KeyBits(NamedTuple):
-    """`TopK.key_flip` and `TopK.infinity_bits`."""
-
-    flip: int
-    infinity: int
-
-
 class SearchSizes(NamedTuple):
     rows: Rows
-    key_bits: KeyBits
+    key_map: KeyMap
     buffer: Buffer
     shares: int
 
 
 class InsertionSizes(NamedTuple):
     rows: Rows
-    key_bits: KeyBits
+    key_map: KeyMap
     k: int
     tile_outers: int
     tile_columns: int
@@ -76,8 +75,15 @@ class InsertionSizes(NamedTuple):
 
 class RankSizes(NamedTuple):
     k: int
-    shares: int
-    room: int
+    count: int
+    sorter: Address
+
+
+class FetchSizes(NamedTuple):
+    rows: Rows
+    k: int
+    pitch: int
+    """Between the places of one row and the next."""
 
 
 def _room_for(candidates: int) -> int:
@@ -102,19 +108,14 @@ def candidates_allocator(key: DType, count: int) -> Callable[[], tuple[Array, Ar
 
 def ranking(key: DType, rows: int, shares: int, k: int) -> Job:
     """A job from keys and places, each (rows, shares, k), to sorted ones, each (rows, k). It may work in place."""
-    sizes = RankSizes(k=k, shares=shares, room=_room_for(greater(shares, 2) * k))
+    sizes = RankSizes(k=k, count=shares * k, sorter=sorter(int64))
     variant, work = Variant("search.top_k_kernel.rank", (key,)), rows * (64 * shares * k + 256)
-    return job(variant, sizes, blocks=rows, work=work, scratch=sizes.room * (8 + key.size))
-
-
-def _key_dtype(loop: TopK) -> DType:
-    return int64 if loop.source.dtype.size == 8 else int32
+    return job(variant, sizes, blocks=rows, work=work, scratch=sizes.count * (16 + key.size))
 
 
 def _variant(function: str, loop: TopK) -> Variant:
     dtype = loop.source.dtype
-    constants = UNSIGNED_BY_SIZE[dtype.size], _key_dtype(loop), dtype.kind == "float"
-    return Variant(f"search.top_k_kernel.{function}", constants)
+    return Variant(f"search.top_k_kernel.{function}", (signed_like(dtype), dtype.kind == "float"))
 
 
 def _rows(loop: TopK, source: Meta) -> Rows:
@@ -123,14 +124,13 @@ def _rows(loop: TopK, source: Meta) -> Rows:
 
 
 def _suits_insertion(loop: TopK) -> bool:
-    outer, length, inner = loop.source.around(loop.axis)
-    if length > (_SHORT_ROW if inner == 1 else _SHORT_COLUMN) or loop.k > MOST_INSERTED:
-        return False
-    insertions, fills_lanes = length * loop.k, outer * inner >= LANES // 2
-    return insertions <= (_MOST_INSERTIONS if fills_lanes else _MOST_WITH_IDLE_LANES)
+    _, length, inner = loop.source.around(loop.axis)
+    if inner == 1:
+        return length <= _SHORT_ROW and loop.k <= _MOST_INSERTED_IN_ROWS
+    return length <= _SHORT_COLUMN and loop.k <= MOST_INSERTED
 
 
-def _by_insertion(loop: TopK, source: Meta, key_bits: KeyBits) -> Step:
+def _by_insertion(loop: TopK, source: Meta) -> Step:
     rows, k = _rows(loop, source), loop.k
     if rows.inner < 2 * _TILE_COLUMNS or rows.length * rows.inner <= TILE:
         outers_to_a_vector = greater(1, LANES // rows.inner)
@@ -141,25 +141,46 @@ def _by_insertion(loop: TopK, source: Meta, key_bits: KeyBits) -> Step:
     tiles = ceil_div(rows.inner, columns)
     return job(
         _variant("insert", loop),
-        InsertionSizes(rows=rows, key_bits=key_bits, k=k, tile_outers=outers, tile_columns=columns, column_tiles=tiles),
+        InsertionSizes(
+            rows=rows, key_map=loop.sort.key_map, k=k, tile_outers=outers, tile_columns=columns, column_tiles=tiles
+        ),
         blocks=ceil_div(rows.outer, outers) * tiles,
         work=rows.outer * rows.inner * (rows.length * (16 + 4 * k) + 64 * k),
         scratch=0 if rows.layout is None else outers * rows.length * columns * source.itemsize,
     )
 
 
-def _by_search(loop: TopK, source: Meta, key_bits: KeyBits) -> Step:
-    axis_last = sorted(range(source.ndim), key=lambda axis: axis == loop.axis % source.ndim)
-    rows = _rows(loop, source if axis_last == sorted(axis_last) else source.transpose(axis_last))
-    count, k, key = rows.outer * rows.inner, loop.k, _key_dtype(loop)
+def _fetching(loop: TopK, rows: Rows, pitch: int) -> Job:
+    count = rows.outer * rows.inner * loop.k
+    variant = Variant("search.top_k_kernel.fetch", (signed_like(loop.source.dtype),))
+    return job(variant, FetchSizes(rows=rows, k=loop.k, pitch=pitch), blocks=ceil_div(count, TILE), work=64 * count)
+
+
+def _along_rows(loop: TopK, source: Meta) -> Rows:
+    order = axes_last(loop.sort)
+    return _rows(loop, source if order == sorted(order) else source.transpose(order))
+
+
+def _by_sorting(loop: TopK, source: Meta) -> Step:
+    rows, (find, pitch) = _along_rows(loop, source), first_places(loop.sort, source, loop.k)
+    fetch, new_places = _fetching(loop, rows, pitch), allocator_for((rows.outer * rows.inner * pitch,), int64.numpy)
+
+    def step(source: Array, values: Array, indices: Array) -> None:
+        find(source, places := new_places())
+        fetch(source, places, values, indices)
+
+    return step
+
+
+def _by_search(loop: TopK, source: Meta) -> Step:
+    rows = _along_rows(loop, source)
+    count, k, key = rows.outer * rows.inner, loop.k, key_dtype(loop.source.dtype)
     work = count * (4 * rows.length + 512 * k)
     shares = shares_for(rows.length, k, ceil_div(threads_for(work), count))
-    sizes = SearchSizes(rows=rows, key_bits=key_bits, buffer=buffer_for(k, STEP), shares=shares)
+    sizes = SearchSizes(rows=rows, key_map=loop.sort.key_map, buffer=buffer_for(k, STEP), shares=shares)
     scratch = sizes.buffer.room * (8 + key.size) + TILE * source.itemsize
     search = job(_variant("search", loop), sizes, blocks=count * shares, work=work, scratch=scratch)
-    rank = ranking(key, count, shares, k)
-    fetch_variant = Variant("search.top_k_kernel.fetch", (UNSIGNED_BY_SIZE[source.itemsize],))
-    fetch = job(fetch_variant, sizes, blocks=count, work=64 * count * k)
+    rank, fetch = ranking(key, count, shares, k), _fetching(loop, rows, k)
     new_found = candidates_allocator(key, count * shares * k)
     new_ranked = candidates_allocator(key, count * k) if shares > 1 else None
 
@@ -176,8 +197,11 @@ def _by_search(loop: TopK, source: Meta, key_bits: KeyBits) -> Step:
 def prepare(loop: TopK, inputs: Sequence[Meta], out: Meta | None) -> Step:
     if not loop.source.size or not loop.k:
         return lambda *arrays: None
-    strategy = _by_insertion if _suits_insertion(loop) else _by_search
-    return strategy(loop, inputs[0], KeyBits(flip=loop.key_flip, infinity=loop.infinity_bits))
+    if _suits_insertion(loop):
+        return _by_insertion(loop, inputs[0])
+    length = loop.source.sizes[loop.axis]
+    searches = length >= loop.k * (_ELEMENTS_PER_FEW if 2 * loop.k <= STEP else _ELEMENTS_PER_MANY)
+    return (_by_search if searches else _by_sorting)(loop, inputs[0])
 
 
 LOOPS = {TopK: Planner(prepare)}

@@ -24,22 +24,22 @@ from opwright.backends.cpu.jit.simd import (
     view,
 )
 from opwright.backends.cpu.jit.staging import staged
-from opwright.backends.cpu.jit.values import Pointer, Vector, Word, builder, select, stack_array, word
+from opwright.backends.cpu.jit.values import Pointer, Vector, Word, select, stack_array
 from opwright.backends.cpu.machine import PREFETCH_BYTES
 from opwright.backends.cpu.search.top_k import (
     LANES,
     MOST_INSERTED,
     STEP,
     TILE,
+    FetchSizes,
     InsertionSizes,
-    KeyBits,
     RankSizes,
     SearchSizes,
 )
-from opwright.core.dtypes import BY_NAME, DType, int64
-
-_MOST_RANKED_BY_COUNTING = 2 * LANES
-_DIGITS = 256
+from opwright.backends.cpu.sorting.keys_kernel import sort_places, to_keys
+from opwright.backends.cpu.sorting.quicksort import key_dtype
+from opwright.core.dtypes import DType, int64
+from opwright.loops.sorting import KeyMap
 
 
 class Candidates(NamedTuple):
@@ -109,70 +109,26 @@ def keep_best(held: Candidates, count: Word, k: Word, bound: Word) -> Word:
     return worst
 
 
-def _rank_among(keys: Pointer, count: Word, each: Word) -> Word:
-    """How many of a few keys come before this one, without a branch."""
-    others, key = load(keys, _MOST_RANKED_BY_COUNTING), splat(keys[each], keys.dtype, _MOST_RANKED_BY_COUNTING)
-    return set_bits(lane_mask(others < key) & (1 << count) - 1 | lane_mask(others <= key) & (1 << each) - 1)
-
-
-def _digits(key: Word, low: Word, shift: Word) -> Word:
-    """The difference may not fit a signed word."""
-    return key.having(builder().lshr((key - low).ir, word(shift).ir))
-
-
-@staged
-def _radix_sorted(held: Candidates, k: Word) -> Candidates:
-    """A stable sort, to and fro between the first k places and the next k."""
-    starts, spare = stack_array(int64, _DIGITS), held.after(k)
-    low, high, shift = held.keys[0], held.keys[0], 0
-    for each in range(k):
-        low, high = least(low, held.keys[each]), most(high, held.keys[each])
-    while shift < 64 and _digits(high, low, shift):
-        spread = _digits(high, low, shift)
-        digits, total = _DIGITS if spread >> 8 else spread + 1, 0
-        for digit in range(digits):
-            starts[digit] = 0
-        for each in range(k):
-            starts[_digits(held.keys[each], low, shift) & _DIGITS - 1] += 1
-        for digit in range(digits):
-            starts[digit], total = total, total + starts[digit]
-        for each in range(k):
-            key = held.keys[each]
-            start = starts + (_digits(key, low, shift) & _DIGITS - 1)
-            at = start[0]
-            spare.put(at, key, held.places[each])
-            start[0] = at + 1
-        held, spare, shift = spare, held, shift + 8
-    return held
-
-
 def rank(key: DType) -> Callable[..., None]:
     @staged
     def kernel(call: int, first: int, last: int, worker: int) -> None:
-        k, shares, room = sizes(call, RankSizes)
-        held, count = candidates_in(scratch(call, worker, int64), room, key), shares * k
+        k, count, sorter = sizes(call, RankSizes)
+        order = scratch(call, worker, int64)
+        held = candidates_in(order + count, count, key)
         for row in range(first, last):
             copy_candidates(held, candidates_of(call, 0, key).after(row * count), count)
-            if count > k:
-                keep_best(held, count, k, key.limits[1])
+            sort_places(sorter, held.keys, count, order, k)
             ranked = candidates_of(call, 2, key).after(row * k)
-            if k <= _MOST_RANKED_BY_COUNTING:
-                for each in range(k):
-                    ranked.put(_rank_among(held.keys, k, each), held.keys[each], held.places[each])
-            else:
-                copy_candidates(ranked, _radix_sorted(held, k), k)
+            for each in range(k):
+                ranked.put(each, held.keys[order[each]], held.places[order[each]])
 
     return kernel
 
 
-def _keys_from(elements: Vector, floats: bool, key_bits: KeyBits) -> Vector:
-    """As wide as the elements."""
-    signed, lanes = BY_NAME[f"int{8 * elements.dtype.size}"], elements.lanes
-    bits = elements.bitcast(signed)
-    if floats:
-        magnitude, limit = bits & signed.limits[1], splat(key_bits.infinity, signed, lanes)
-        bits = select(magnitude > limit, limit + 1, select(bits < 0, -magnitude, magnitude))
-    return bits ^ splat(key_bits.flip, signed, lanes)
+def _keys_from(elements: Vector, floats: bool, key_map: KeyMap) -> Vector:
+    """As wide as the elements. What is known of the map spares most of its steps."""
+    known = key_map._replace(mirror=elements.dtype.limits[1] if floats else 0)
+    return convert(to_keys(elements, known, ties=True), elements.dtype)
 
 
 def _add_all(held: Candidates, keys: Vector, start: Word) -> None:
@@ -188,18 +144,18 @@ def _kth_least(keys: Vector, k: Word) -> Word:
     return reduced("smax", select(below < splat(k, keys.dtype, keys.lanes), keys, keys.like(keys.dtype.limits[0])))
 
 
-def search(bits: DType, key: DType, floats: bool) -> Callable[..., None]:
-    greatest = (1 << 8 * bits.size - 1) - 1
+def search(bits: DType, floats: bool) -> Callable[..., None]:
+    key, greatest = key_dtype(bits), bits.limits[1]
 
     @staged
     def kernel(call: int, first: int, last: int, worker: int) -> None:
-        rows, key_bits, (k, capacity, room), shares = sizes(call, SearchSizes)
+        rows, key_map, (k, capacity, room), shares = sizes(call, SearchSizes)
         held, found = candidates_in(scratch(call, worker, int64), room, key), stack_array(key, STEP)
 
         def keys_at(source: Pointer, lanes: int) -> Vector:
             if lanes == STEP:
                 prefetch(source, PREFETCH_BYTES // 2, lanes * bits.size)
-            return _keys_from(load(source, lanes), floats, key_bits)
+            return _keys_from(load(source, lanes), floats, key_map)
 
         for block in range(first, last):
             row, share = divide(block, shares)
@@ -243,15 +199,18 @@ def fetch(bits: DType) -> Callable[..., None]:
 
     @staged
     def kernel(call: int, first: int, last: int, worker: int) -> None:
-        size, buffer = sizes(call, SearchSizes), stack_array(bits, 1)
-        rows, k, places = size.rows, size.buffer.k, tensor(call, 1, int64)
+        (rows, k, pitch), buffer, places = sizes(call, FetchSizes), stack_array(bits, 1), tensor(call, 1, int64)
         results = Candidates(tensor(call, 2, bits), tensor(call, 3, int64))
-        for row in range(first, last):
-            outer, column = divide(row, rows.inner)
-            for each in range(k):
-                place = places[row * k + each]
+        left, (row, start) = least(last * TILE, rows.outer * rows.inner * k) - first * TILE, divide(first * TILE, k)
+        outer, column = divide(row, rows.inner)
+        while left:
+            stop = least(k, start + left)
+            for each in range(start, stop):
+                place = places[row * pitch + each]
                 element = read(tensor(call, 0, bits), rows.layout, row * rows.length + place, 1, buffer)[0]
                 results.put((outer * k + each) * rows.inner + column, element, place)
+            outer, column = (outer, column + 1) if column + 1 < rows.inner else (outer + 1, 0)
+            left, row, start = left - (stop - start), row + 1, 0
 
     return kernel
 
@@ -274,7 +233,9 @@ def _insert(best: Candidates, found: Vector, place: Word, k: Word) -> None:
         store(places, select(enters, new, held_place))
 
 
-def insert(bits: DType, key: DType, floats: bool) -> Callable[..., None]:
+def insert(bits: DType, floats: bool) -> Callable[..., None]:
+    key = key_dtype(bits)
+
     @staged
     def kernel(call: int, first: int, last: int, worker: int) -> None:
         size, starts, targets = sizes(call, InsertionSizes), stack_array(int64, LANES), stack_array(int64, LANES)
@@ -302,7 +263,7 @@ def insert(bits: DType, key: DType, floats: bool) -> Callable[..., None]:
                         found = load_bits(at + offsets[0], LANES)
                     else:
                         found = join([load_bits(at + offset, 1) for offset in offsets])
-                    _insert(best, convert(_keys_from(found, floats, size.key_bits), key), place, k)
+                    _insert(best, convert(_keys_from(found, floats, size.key_map), key), place, k)
                 for lane in range(live):
                     results = Candidates(tensor(call, 1, bits), tensor(call, 2, int64)).after(targets[lane])
                     for slot in range(k):

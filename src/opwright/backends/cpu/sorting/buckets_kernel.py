@@ -156,9 +156,11 @@ def finish(bits: DType, goal: Goal) -> Callable[..., None]:
                 missing += cuts[line + pitch - 1 - bucket]
             count = stop - start
             if goal == "places":
-                words = tensor(call, 4, int64) + (origin + start)
-                packing = _gather_packed(words, size, cuts, keys, spare)
-                packing.sort(rows.sorter, words, count, partial(_key_in_row, tensor(call, 0, bits), rows, origin))
+                if start < rows.kept:
+                    words = tensor(call, 4, int64) + (origin + start)
+                    key_at = partial(_key_in_row, tensor(call, 0, bits), rows, origin)
+                    packing = _gather_packed(words, size, cuts, keys, spare)
+                    packing.sort(rows.sorter, words, count, least(rows.kept - start, count), key_at)
             elif goal == "elements":
                 own = tensor(call, 4, key) + (origin + start) if works_in_result(bits, goal) else spare + start
                 _gather(own, size, cuts, keys)

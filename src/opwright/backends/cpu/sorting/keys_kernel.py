@@ -23,8 +23,8 @@ from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Vector, Word, select, word
 from opwright.backends.cpu.machine import PREFETCH_BYTES
 from opwright.backends.cpu.sorting.quicksort import key_dtype, signed_like
-from opwright.backends.cpu.sorting.quicksort_kernel import lanes_of, sort_keys
-from opwright.core.dtypes import DType, int64
+from opwright.backends.cpu.sorting.quicksort_kernel import lanes_of, select_keys, sort_keys
+from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int64
 from opwright.loops.sorting import KeyMap
 
 
@@ -49,12 +49,13 @@ def to_keys(elements: Vector, key_map: KeyMap, *, ties: bool = False) -> Vector:
     """
     bits = elements.bitcast(signed_like(elements.dtype))
     mirror, offset, greatest, flip = _spread(key_map, bits)
-    ordered = select(bits < 0, bits ^ mirror, bits)
     if ties:
-        ordered = select(ordered == -1, (mirror & 1) - 1, ordered)  # Among floats, that is -0.0.
-    keys = ordered - offset
-    if ties:
-        keys = select(keys > greatest, greatest + 1, keys)
+        # -0.0 is the least negative pattern. It loses its sign instead of being mirrored.
+        unsigned, top = bits.bitcast(UNSIGNED_BY_SIZE[bits.dtype.size]), bits.dtype.limits[1]
+        keys = select(unsigned > top + 1, bits ^ mirror, bits & select(mirror > 0, mirror, ~mirror)) - offset
+        keys = least(keys, least(greatest, greatest.like(top - 1)) + 1)
+    else:
+        keys = select(bits < 0, bits ^ mirror, bits) - offset
     return convert(keys ^ flip, key_dtype(bits.dtype))
 
 
@@ -121,10 +122,15 @@ class Packing(NamedTuple):
         return (leading | first + convert(places, int64)) ^ int64.limits[0]
 
     @staged
-    def sort(self, sorter: Word, words: Pointer, count: Word, key_at: Callable[[Word], Word]) -> None:
-        """Replace the words by their places, in order. Those whose leading bits tie are sorted again, by the rest."""
-        sort_keys(sorter, words, count)
+    def sort(self, sorter: Word, words: Pointer, count: Word, kept: Word, key_at: Callable[[Word], Word]) -> None:
+        """Leave the first `kept` places, in order. Words whose leading bits tie are sorted again, by the rest."""
+        select_keys(sorter, words, count, 0, kept + 1)
         whole, mask, start = lanes_of(int64), (1 << self.place_bits) - 1, 0
+        if kept < count:
+            if self.dropped_bits and (words[kept - 1] ^ words[kept]) & ~mask == 0:
+                sort_keys(sorter, words, count)
+            else:
+                count = kept
         while self.dropped_bits and start < count - 1:
             if count > whole:
                 at = least(start, count - 1 - whole)
@@ -146,10 +152,13 @@ class Packing(NamedTuple):
 
 
 @staged
-def sort_places(sorter: Word, keys: Pointer, count: Word, places: Pointer) -> None:
-    """Fill the int64 `places` with the stable order of one or more keys, which stay. The sorter is that of int64."""
+def sort_places(sorter: Word, keys: Pointer, count: Word, places: Pointer, kept: Word = None) -> None:
+    """Fill the int64 `places` with the stable order of one or more keys, which stay. The sorter is that of int64.
+
+    With `kept`, which is positive, only so many of them are found, and the others' room is used meanwhile.
+    """
     low, high = extremes(keys, count) if keys.dtype == int64 else keys.dtype.limits
     packing = Packing.of(low, high, count)
     for done, lanes in in_steps(count, lanes_of(int64)):
         store(places + done, packing.packed(load(keys + done, lanes), counting(lanes, int64), done))
-    packing.sort(sorter, places, count, keys.__getitem__)
+    packing.sort(sorter, places, count, count if kept is None else kept, keys.__getitem__)

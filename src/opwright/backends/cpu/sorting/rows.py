@@ -46,6 +46,8 @@ class Rows(NamedTuple):
     layout: Address
     count: int
     length: int
+    kept: int
+    """How many of a row's first places are wanted."""
     key_map: KeyMap
     sorter: Address
     """For the words that are sorted: keys, or for places int64."""
@@ -92,7 +94,7 @@ def _by_tiles(rows: Rows, levels: Levels, source: Meta, bits: DType, goal: Goal,
         TileSizes(rows=rows, levels=levels, tile_rows=tile_rows),
         blocks=ceil_div(rows.count, tile_rows),
         work=work,
-        scratch=tile_rows * rows.length * key.size * holds_keys,
+        scratch=rows.length * (tile_rows * key.size * holds_keys + 8 * (rows.kept < rows.length)),
     )
 
 
@@ -130,14 +132,17 @@ def _new(count: int, dtype: DType) -> Callable[[], Array]:
     return allocator_for((count,), dtype.numpy)
 
 
-def _ordering(loop: Sort | Quantile, source: Meta, goal: Goal, length: int, levels: Levels = _NO_LEVELS) -> Step:
-    """A step from the source to results whose rows are dense."""
+def _ordering(
+    loop: Sort | Quantile, source: Meta, goal: Goal, length: int, kept: int, levels: Levels = _NO_LEVELS
+) -> tuple[Step, int]:
+    """A step from the source to results whose rows are dense, and the pitch of those rows."""
     order, bits = axes_last(loop), signed_like(loop.source.dtype)
     source, key = source if order == sorted(order) else source.transpose(order), key_dtype(bits)
     rows = Rows(
         layout=layout_of(source),
         count=source.size // length,
         length=length,
+        kept=kept,
         key_map=loop.key_map,
         sorter=sorter(int64 if goal == "places" else key),
     )
@@ -145,15 +150,20 @@ def _ordering(loop: Sort | Quantile, source: Meta, goal: Goal, length: int, leve
     if length >= _SHORTEST_SPLIT:
         threads = threads_for(work)
         if rows.count < _ROWS_PER_THREAD * threads and (rows.count % threads or length > _LONGEST_UNSPLIT):
-            return _by_buckets(rows, levels, bits, goal, work)
-    return _by_tiles(rows, levels, source, bits, goal, work)
+            return _by_buckets(rows, levels, bits, goal, work), length
+    return _by_tiles(rows, levels, source, bits, goal, work), kept
+
+
+def first_places(loop: Sort, source: Meta, kept: int) -> tuple[Step, int]:
+    """A step that finds so many of each row's places, for one row after another, and the room that each takes."""
+    return _ordering(loop, source, "places", loop.source.sizes[loop.axis], kept)
 
 
 def prepare_sort(loop: Sort, inputs: Sequence[Meta], out: Meta | None) -> Step:
     if not loop.source.size:
         return lambda *arrays: None
     outer, length, inner = loop.source.around(loop.axis)
-    order = _ordering(loop, inputs[0], "places" if loop.gives_places else "elements", length)
+    order, _ = _ordering(loop, inputs[0], "places" if loop.gives_places else "elements", length, length)
     if inner == 1:
         return order
     bits = UNSIGNED_BY_SIZE[loop.result.dtype.size]
@@ -173,7 +183,7 @@ def prepare_quantile(loop: Quantile, inputs: Sequence[Meta], out: Meta | None) -
         fill = maps.prepare(loop.of_nothing, [], None)
         return lambda source, result: fill(result)
     levels = Levels(values=np.array(loop.levels, np.float64), count=len(loop.levels), skip_nan=loop.skip_nan)
-    pick, last = _ordering(loop, inputs[0], "ranks", loop.length, levels), loop.interpolation
+    (pick, _), last = _ordering(loop, inputs[0], "ranks", loop.length, loop.length, levels), loop.interpolation
     interpolate = maps.prepare(last, [Meta(each.sizes, each.dtype.numpy) for each in last.inputs], None)
     allocators = {each.name: _new(each.size, each.dtype) for each in last.inputs}
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from opwright.backends.cpu.jit.frame import scratch, sizes, tensor
-from opwright.backends.cpu.jit.simd import least
+from opwright.backends.cpu.jit.simd import least, load, store, view
 from opwright.backends.cpu.jit.staging import staged
-from opwright.backends.cpu.sorting.keys_kernel import read_keys, sort_places, write_elements
+from opwright.backends.cpu.sorting.keys_kernel import in_steps, read_keys, sort_places, write_elements
 from opwright.backends.cpu.sorting.quicksort import key_dtype
-from opwright.backends.cpu.sorting.quicksort_kernel import sort_keys
+from opwright.backends.cpu.sorting.quicksort_kernel import lanes_of, sort_keys
 from opwright.backends.cpu.sorting.ranks_kernel import Picks, count_missing
 from opwright.backends.cpu.sorting.rows import Goal, TileSizes, works_in_result
 from opwright.core.dtypes import DType, int64
@@ -19,7 +19,7 @@ def tiles(bits: DType, goal: Goal) -> Callable[..., None]:
     @staged
     def kernel(call: int, first: int, last: int, worker: int) -> None:
         rows, levels, tile_rows = sizes(call, TileSizes)
-        source, length = tensor(call, 0, bits), rows.length
+        source, length, kept = tensor(call, 0, bits), rows.length, rows.kept
         for tile in range(first, last):
             top = tile * tile_rows
             count, start = least(tile_rows, rows.count - top), top * length
@@ -30,9 +30,13 @@ def tiles(bits: DType, goal: Goal) -> Callable[..., None]:
                     sort_keys(rows.sorter, keys + row * length, length)
                 write_elements(tensor(call, 1, bits) + start, keys, count * length, rows.key_map)
             elif goal == "places":
+                results, spare = tensor(call, 1, int64) + top * kept, view(keys + tile_rows * length, int64)
                 for row in range(count):
-                    places = tensor(call, 1, int64) + (start + row * length)
-                    sort_places(rows.sorter, keys + row * length, length, places)
+                    places = spare if kept < length else results + row * length
+                    sort_places(rows.sorter, keys + row * length, length, places, kept)
+                    if kept < length:
+                        for done, lanes in in_steps(kept, lanes_of(int64)):
+                            store(results + (row * kept + done), load(places + done, lanes))
             else:
                 picks, in_tile = Picks(call, 1, bits, rows, levels), count_missing(keys, count * length, rows.key_map)
                 for row in range(count):

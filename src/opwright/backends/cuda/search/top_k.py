@@ -25,7 +25,10 @@ def prepare(loop: TopK, source: Meta) -> Step:
     (outer, _, inner), axis, k = loop.source.around(loop.axis), loop.axis % source.ndim, loop.k
     if not (rows := outer * inner) * k:
         return do_nothing
-    choose = choosing(keys_along(bits_model(source), axis, loop.key_flip, loop.infinity_bits), rows, k)
+    dtype = loop.source.dtype
+    flip = -loop.largest ^ (-1 << 8 * dtype.size - 1 if dtype.kind == "uint" else 0)
+    infinity = dtype.overflow_bits if dtype.kind == "float" else 0
+    choose = choosing(keys_along(bits_model(source), axis, flip, infinity), rows, k)
     is_last_axis = inner == 1
 
     def step(source: Tensor, values: Tensor, indices: Tensor) -> None:
