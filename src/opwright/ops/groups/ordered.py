@@ -31,9 +31,7 @@ def filled(shape: tuple[int, ...], fill: float | None, dtype: Any) -> Array:
     return np.full(shape, np.array(default if fill is None else fill if kind == "f" else int(fill), dtype))
 
 
-def columns_of_groups(
-    entries: Array, ids: Array, skip_nan: bool
-) -> Iterator[tuple[int, tuple[int, ...], Array, Array]]:
+def columns_of_groups(entries: Array, ids: Array, skip_nan: bool) -> Iterator[tuple[int, Any, Array, Array]]:
     """For oracles, with the entries along the first axis: a group, a column, and its positions and values, if any."""
     order = np.argsort(ids, kind="stable")
     groups, starts = np.unique(ids[order], return_index=True)

@@ -29,7 +29,7 @@ from opwright.loops.sorting import KeyMap
 OVERRUN = 32
 """Elements by which the kernel may pass the end of a group."""
 _BLOCK_ELEMENTS, _ENTRY_WORK = 8192, 64
-_SPARE_WORDS = {"ranks": 1, "first k": 2}
+_SPARE_WORDS = {"ranks": 2, "first k": 2}
 
 
 class Tiling(NamedTuple):
@@ -140,10 +140,10 @@ def _by_ids(loop: GroupSort, ids: Meta) -> Job:
 
     def run(values: Array, ids: Array, *results: Array) -> int:
         order, offsets = new_order(), new_offsets()
-        carried = (values, new_values()) if is_carried else ()
-        if fill(dense(ids), order, offsets, *carried):
+        moved = new_values() if is_carried else values
+        if fill(dense(ids), order, offsets, *((values, moved) if is_carried else ())):
             return 1
-        return finish(carried[1] if is_carried else values, order, offsets, *results) if finish else 0
+        return finish(moved, order, offsets, *results) if finish else 0
 
     return run
 

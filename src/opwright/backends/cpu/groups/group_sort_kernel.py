@@ -36,7 +36,7 @@ from opwright.core.dtypes import NOT_A_TIME, DType, bool_, float64, int64, uint8
 from opwright.loops.ordered_groups import Statistic
 from opwright.scalar.quantiles import fraction_past, interpolated, interpolated_time, rank_below
 
-_ROWS_AHEAD = 16
+_ROWS_AHEAD, _SORTED_AHEAD = 16, 32
 _SORTED_WHOLE, _MOST_SELECTIONS = 512, 6
 """For several levels, one sort is quicker if the group is this short, or the levels are more."""
 
@@ -185,8 +185,9 @@ class _Job:
 
     @staged
     def ranks(self, line: _Column) -> None:
-        options, inner, keys, entries = self.options, self.size.inner, line.keys, line.spare
-        results = self.result + (line.outer * self.size.entries * inner + line.column)
+        """Twice each rank, or 0, is first put in the entries' own order, so that the result is written forwards."""
+        options, inner, keys = self.options, self.size.inner, line.keys
+        entries, doubled = line.spare, line.spare + line.length
         if line.length > 1:
             sort_places(options.sorter, keys, line.length, entries)
         else:
@@ -195,24 +196,24 @@ class _Job:
         while start < line.length:
             key, stop = keys[entries[start]], start + 1
             while stop < line.length and keys[entries[stop]] == key:
+                later = entries[least(stop + _SORTED_AHEAD, line.length - 1)]
+                prefetch(keys + later)
                 stop += 1
-            is_kept = start >= first and start < end
-            run += chosen(is_kept, 1, 0)
+            is_kept = chosen(start >= first and start < end, 1, 0)
+            run += is_kept
             shared = options.first_weight * (start + 1 - first) + options.last_weight * (stop - first)
             for place in range(start, stop):
-                if place + _ROWS_AHEAD < line.length:
-                    later = entries[place + _ROWS_AHEAD]
-                    prefetch(keys + later)
-                    prefetch(results + self.position(line.start + later) * inner)
-                elif inner == 1:
-                    prefetch(results + self.position(least(line.start + place + _ROWS_AHEAD, self.size.entries - 1)))
-                doubled = shared + options.run_weight * run + options.own_weight * (place + 1 - first)
-                target = results + self.position(line.start + entries[place]) * inner
-                if is_kept:
-                    store(view(target, float64), splat(doubled, float64, 1) * 0.5)
-                else:
-                    target[0] = options.fill
+                later = entries[least(place + _SORTED_AHEAD, line.length - 1)]
+                prefetch(keys + later)
+                prefetch(doubled + later)
+                own = options.run_weight * run + options.own_weight * (place + 1 - first)
+                doubled[entries[place]] = (shared + own) * is_kept
             start = stop
+        results = self.result + (line.outer * self.size.entries * inner + line.column)
+        for entry in range(line.length):
+            prefetch(results + self.position(least(line.start + entry + _ROWS_AHEAD, self.size.entries - 1)) * inner)
+            rank = reduced("add", (splat(doubled[entry], float64, 1) * 0.5).bitcast(int64))
+            results[self.position(line.start + entry) * inner] = chosen(rank != 0, rank, options.fill)
 
 
 def _first_not_below(keys: Pointer, count: Word, key: Word) -> Word:

@@ -39,7 +39,7 @@ class CheckSizes(NamedTuple):
 class Pass(NamedTuple):
     """A variant of the counting sort. It takes one pass, or one to buckets of slots and then one within each bucket."""
 
-    index: DType
+    indices: DType
     position: DType
     orders: bool
     """Whether it gives the positions."""
@@ -188,7 +188,7 @@ def _in_two_passes(form: Pass, sizes: PassSizes, threads: int) -> Callable[[Pass
     buckets = ceil_div(sizes.slots, 1 << low_bits)
     sizes = sizes._replace(low_bits=low_bits, buckets=buckets)
     to_buckets = _pass(form._replace(to_buckets=True), sizes, buckets, threads)
-    within_buckets = _pass(form._replace(index=uint16, within_buckets=True), sizes, 1 << low_bits, threads)
+    within_buckets = _pass(form._replace(indices=uint16, within_buckets=True), sizes, 1 << low_bits, threads)
     kept = {"low_bits": uint16, "order": form.position if form.orders else None, "values": form.carried}
     allocators = {name: allocator_for((sizes.indices,), dtype.numpy) for name, dtype in kept.items() if dtype}
     allocators["offsets"] = allocator_for((buckets + 1,), form.position.numpy)

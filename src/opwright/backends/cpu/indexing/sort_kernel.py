@@ -55,7 +55,7 @@ class _Pass:
         def array(name: str, dtype: DType) -> Pointer:
             return tensor(call, PassArrays._fields.index(name), dtype)
 
-        self.form, self.size, self.indices = form, sizes(call, PassSizes), array("indices", form.index)
+        self.form, self.size, self.indices = form, sizes(call, PassSizes), array("indices", form.indices)
         self.counts, self.offsets = array("counts", form.position), array("offsets", form.position)
         self.bucket_offsets, self.low_bits = array("bucket_offsets", form.position), array("low_bits", uint16)
         self.given_order, self.order = array("given_order", form.position), array("order", form.position)
