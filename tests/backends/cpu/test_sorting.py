@@ -62,14 +62,33 @@ def any_rows(rng):
 
 
 @pytest.mark.parametrize("function", [ow.sort, ow.argsort], ids=lambda each: each.__name__)
-@seeded
+@quick
 @given(randoms)
 def test_sorts(function, rng):
     x, axis = any_rows(rng)
     check(rng, function, x, axis=axis, descending=bool(rng.integers(2)))
 
 
-@seeded
+@pytest.mark.parametrize("length", [777, 30_001])
+@pytest.mark.parametrize("repeats", [1, 50])
+def test_rows_that_are_in_order_already(length, repeats):
+    x, rng = (np.arange(length) // repeats).astype(np.float32), np.random.default_rng(0)
+    for function in ow.sort, ow.argsort:
+        for descending in False, True:
+            check(rng, function, x, descending=descending)
+
+
+@pytest.mark.parametrize("length", [1000, 30_000])
+def test_keys_that_differ_only_in_their_last_bits(length):
+    """Two far outliers leave no room for those bits beside a place."""
+    rng = np.random.default_rng(0)
+    x = rng.integers(300, size=length) + (rng.integers(3, size=length) << 40)
+    x[[5, 9]] = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
+    check(rng, ow.argsort, x)
+    check(rng, ow.top_k, x, k=length // 7)
+
+
+@quick
 @given(randoms)
 def test_quantile(rng):
     x, axis = any_rows(rng)

@@ -28,7 +28,7 @@ from opwright.backends.cpu.jit.values import Pointer, Word, stack_array
 from opwright.backends.cpu.machine import MEMORY_RUN_BYTES
 from opwright.backends.cpu.sorting.keys_kernel import Packing, extremes, in_steps, read_keys, to_keys, write_elements
 from opwright.backends.cpu.sorting.quicksort import key_dtype
-from opwright.backends.cpu.sorting.quicksort_kernel import lanes_of, partition, sort_keys
+from opwright.backends.cpu.sorting.quicksort_kernel import lanes_of, partition, sort_keys, sorts_as_one_run
 from opwright.backends.cpu.sorting.ranks_kernel import Picks, count_missing, holds_a_rank
 from opwright.backends.cpu.sorting.rows import SAMPLES_PER_BUCKET, BucketSizes, Goal, Rows, works_in_result
 from opwright.core.dtypes import DType, int32, int64
@@ -64,8 +64,12 @@ def _put_splitter(splitter: Pointer, samples: Pointer, bucket: Word, size: Bucke
     place = SAMPLES_PER_BUCKET * bucket
     key = samples[place]
     equal_from = bisected(0, place, lambda each: samples[each] < key)
-    equal_to = bisected(place, SAMPLES_PER_BUCKET * size.buckets, lambda each: samples[each] <= key)
+    equal_to = _first_above(samples, place, SAMPLES_PER_BUCKET * size.buckets, key)
     splitter[0], splitter[1] = key, divide((place - equal_from) * size.chunks, equal_to - equal_from)[0]
+
+
+def _first_above(keys: Pointer, start: Word, stop: Word, bound: Word) -> Word:
+    return bisected(start, stop, lambda each: keys[each] <= bound)
 
 
 def split(bits: DType, goal: Goal) -> Callable[..., None]:
@@ -81,10 +85,12 @@ def split(bits: DType, goal: Goal) -> Callable[..., None]:
             splitters, cuts = tensor(call, 1, int64) + 2 * row * buckets, tensor(call, 2, int32) + block * (buckets + 2)
             keys, places = tensor(call, 3, key) + start, tensor(call, 4, key) + start
             read_keys(keys, tensor(call, 0, bits), rows.layout, start, count, rows.key_map, ties=goal == "places")
-            low, high = extremes(keys, count)
             if goal == "places":
                 for done, lanes in in_vectors(count, lanes_of(key)):
                     store(places + done, counting(lanes, key) + splat(done, key, lanes))
+            arrays = (keys, places) if goal == "places" else (keys,)
+            is_sorted = sorts_as_one_run(arrays, count)
+            low, high = (keys[0], keys[count - 1]) if is_sorted else extremes(keys, count)
             cuts[0], cuts[buckets] = 0, count
             cuts[buckets + 1] = count_missing(keys, count, rows.key_map) if goal == "ranks" else 0
             for level in range(bit_length(buckets - 1) - 1, -1, -1):
@@ -97,19 +103,30 @@ def split(bits: DType, goal: Goal) -> Callable[..., None]:
                         cuts[bucket] = begin
                     elif bound >= high:
                         cuts[bucket] = end
+                    elif is_sorted:
+                        cuts[bucket] = _first_above(keys, begin, end, bound)
                     else:
-                        arrays = (keys + begin, places + begin) if goal == "places" else (keys + begin,)
-                        cuts[bucket] = begin + partition(arrays, end - begin, bound)
+                        cuts[bucket] = begin + partition(tuple(each + begin for each in arrays), end - begin, bound)
 
     return kernel
 
 
+def _descends(size: BucketSizes, keys: Pointer) -> Word:
+    """A guess, which decides speed alone."""
+    return keys[0] > keys[(size.chunks - 1) * size.chunk]
+
+
 @staged
 def _pieces(size: BucketSizes, cuts: Pointer, keys: Pointer) -> Iterator[tuple[Word, Word, Word, Word]]:
-    """For each chunk: its start in the row, and its piece's start there, length and place in the bucket."""
-    done = 0
-    for chunk in range(size.chunks):
-        own, ahead = cuts + chunk * (size.buckets + 2), least(chunk + _PIECES_AHEAD, size.chunks - 1)
+    """For each chunk: its start in the row, and its piece's start there, length and place in the bucket.
+
+    They come last first if the row seems to descend, so that a row in either order gives sorted buckets.
+    """
+    done, last = 0, size.chunks - 1
+    first, step = (last, -1) if _descends(size, keys) else (0, 1)
+    for number in range(size.chunks):
+        chunk, ahead = first + step * number, first + step * least(number + _PIECES_AHEAD, last)
+        own = cuts + chunk * (size.buckets + 2)
         prefetch(keys + (ahead * size.chunk + cuts[ahead * (size.buckets + 2)]), size=MEMORY_RUN_BYTES)
         origin, count = chunk * size.chunk, own[1] - own[0]
         yield origin, origin + own[0], count, done
@@ -128,11 +145,12 @@ def _gather(target: Pointer, size: BucketSizes, cuts: Pointer, keys: Pointer) ->
 def _gather_packed(words: Pointer, size: BucketSizes, cuts: Pointer, keys: Pointer, places: Pointer) -> Packing:
     high, low = keys.dtype.limits
     for _, start, count, _ in _pieces(size, cuts, keys):
+        prefetch(places + start, size=MEMORY_RUN_BYTES)
         if count:
             own_low, own_high = extremes(keys + start, count)
             low, high = least(low, own_low), most(high, own_high)
     packing = Packing.of(low, high, size.rows.length)
-    for origin, start, count, at in _pieces(size, cuts, places):
+    for origin, start, count, at in _pieces(size, cuts, keys):
         for done, lanes in in_steps(count, lanes_of(int64)):
             packed = packing.packed(load(keys + (start + done), lanes), load(places + (start + done), lanes), origin)
             store(words + (at + done), packed)
@@ -147,9 +165,12 @@ def finish(bits: DType, goal: Goal) -> Callable[..., None]:
         size = sizes(call, BucketSizes)
         rows, pitch = size.rows, size.buckets + 2
         for block in range(first, last):
-            row, bucket = divide(block, size.buckets)
-            cuts, origin = tensor(call, 1, int32) + (row * size.chunks * pitch + bucket), row * rows.length
+            row, number = divide(block, size.buckets)
+            origin = row * rows.length
             keys, spare = tensor(call, 2, key) + origin, tensor(call, 3, key) + origin
+            # In the order of the chunks, a bucket tends to go to the thread whose cache holds its keys.
+            bucket = chosen(_descends(size, keys), size.buckets - 1 - number, number)
+            cuts = tensor(call, 1, int32) + (row * size.chunks * pitch + bucket)
             start, stop, missing = 0, 0, 0
             for line in range(0, size.chunks * pitch, pitch):
                 start, stop = start + cuts[line], stop + cuts[line + 1]

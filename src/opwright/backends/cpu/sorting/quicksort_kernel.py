@@ -4,10 +4,11 @@ Each range has bounds on its keys. Equal bounds end it, so repeated keys are qui
 pivots, the next ones halve its bounds, so no input takes more passes than twice log2(count), plus the bits of a key.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from opwright.backends.cpu.jit.control import chosen
+from opwright.backends.cpu.jit.control import chosen, in_vectors
 from opwright.backends.cpu.jit.frame import call_function
 from opwright.backends.cpu.jit.permutes import flagged_first
 from opwright.backends.cpu.jit.simd import (
@@ -164,13 +165,36 @@ def _sort_short(keys: Pointer, count: Word, size: int) -> None:
 
 
 @staged
-def _is_sorted(keys: Pointer, count: Word) -> Word:
-    """There are more keys than a vector holds."""
+def _never(keys: Pointer, count: Word, relation: Callable[[Vector, Vector], Vector]) -> Word:
+    """Whether it holds between no key and the next."""
     lanes = lanes_of(keys.dtype)
     for done in range(0, count - 1, lanes):
         place = keys + least(done, count - 1 - lanes)
-        if any_lane(load(place, lanes) > load(place + 1, lanes)):
+        if any_lane(relation(load(place, lanes), load(place + 1, lanes))):
             return False
+    return True
+
+
+@staged
+def _reverse(array: Pointer, count: Word) -> None:
+    for done, lanes in in_vectors(count >> 1, lanes_of(array.dtype)):
+        front, back, backward = array + done, array + (count - lanes - done), tuple(reversed(range(lanes)))
+        first, last = load(front, lanes), load(back, lanes)
+        store(front, last.shuffle(backward))
+        store(back, first.shuffle(backward))
+
+
+@staged
+def sorts_as_one_run(arrays: Arrays, count: Word) -> Word:
+    """Whether the keys, if they are not few, were in ascending or descending order. They are then left ascending."""
+    if count <= _NETWORK_VECTORS * lanes_of(arrays[0].dtype):
+        return False
+    if _never(arrays[0], count, operator.gt):
+        return True
+    if not _never(arrays[0], count, operator.lt):
+        return False
+    for array in arrays:
+        _reverse(array, count)
     return True
 
 
@@ -180,7 +204,7 @@ def quicksort(key: DType) -> Callable[..., None]:
     @staged
     def kernel(address: int, count: int, first: int, last: int) -> None:
         keys, waiting, depth = pointer(address, key), stack_array(int64, _MOST_WAITING * _RANGE_WORDS), 0
-        if count > most_short and _is_sorted(keys, count):
+        if sorts_as_one_run((keys,), count):
             return
         start, stop, (low, high), tries = 0, count, key.limits, 2 * bit_length(count)
         while True:
