@@ -3,6 +3,8 @@
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -11,6 +13,7 @@ from torch.nn import functional
 import opwright as ow
 from opwright.bench.changing import Case, Job, typical
 from opwright.bench.suites.layers.with_torch import rotated
+from opwright.compat import torch_scatter
 
 _HEADS = 8
 
@@ -92,6 +95,23 @@ _GRAPH_CALLS: dict[str, tuple[str, Job, dict[str, Job]]] = {
 """What each takes, our call, and PyTorch's."""
 
 
+def _scatter_calls(module: Any) -> dict[str, tuple[str, Job]]:
+    """What each takes, and the call as a user of torch_scatter writes it."""
+
+    def scatter(reduce: str) -> Job:
+        return lambda rows, ids, size: module.scatter(rows, ids, 0, dim_size=size, reduce=reduce)
+
+    return {
+        **{f"group {reduce}": ("edges", scatter(reduce)) for reduce in ("sum", "mean", "max")},
+        "group softmax": ("scores", lambda x, ids, size: module.scatter_softmax(x, ids, 0, size)),
+        "sum of inferred size": ("edges", lambda rows, ids, _: module.scatter_add(rows, ids, 0)),
+        "log softmax": ("scores", lambda x, ids, size: module.scatter_log_softmax(x, ids, 0, dim_size=size)),
+        "segment_coo": ("sorted", lambda rows, ids, _, size: module.segment_coo(rows, ids, None, size, "mean")),
+        "segment_csr": ("sorted", lambda rows, _, offsets, size: module.segment_csr(rows, offsets)),
+        "gather_csr": ("sorted", lambda rows, _, offsets, size: module.gather_csr(rows[:size], offsets)),
+    }
+
+
 def _with_backward(job: Job) -> Job:
     def both_ways(x: Any, *rest: Any) -> Any:
         result = job(x, *rest)
@@ -102,8 +122,10 @@ def _with_backward(job: Job) -> Job:
 
 def _graph(pool: Any, takes: str, degree: float, width: int, differentiated: bool, nodes: int) -> tuple[Any, ...]:
     edges = round(nodes * degree * (0.9 + 0.2 * float(torch.rand(()))))
-    shape = {"edges": (edges, width), "scores": (edges, _HEADS)}.get(takes, (nodes, width))
+    shape = nodes if takes in ("nodes", "neighbours") else edges, _HEADS if takes == "scores" else width
     ends = torch.randint(nodes, (1 + (takes == "neighbours"), edges), device=pool.device)
+    if takes == "sorted":
+        ends = (ids := ends[0].sort().values), torch._convert_indices_from_coo_to_csr(ids, nodes)
     return _values(pool, *shape, differentiated=differentiated), *ends, nodes
 
 
@@ -113,7 +135,20 @@ def _pool(count: int, device: Any) -> Any:
     return bits.view(torch.float32) * (torch.randint(2, (count,), dtype=torch.int8, device=device) * 2 - 1)
 
 
-def graph_cases(seed: int, device: Any = "cpu") -> Iterator[Case]:
+def _graph_calls(drop_in: bool) -> dict[str, tuple[str, Job, dict[str, Job]]]:
+    """torch_scatter is a peer where it is installed. With `drop_in`, it is the only one, of its own drop-in."""
+    original = _scatter_calls(import_module("torch_scatter")) if find_spec("torch_scatter") else {}
+    peer = {name: {"torch_scatter": job} for name, (_, job) in original.items()}
+    if drop_in:
+        calls = _scatter_calls(torch_scatter)
+        return {name: (*calls[name], peer[name]) for name in peer}
+    return {
+        name: (takes, ours, {f"PyTorch {idiom}": job for idiom, job in idioms.items()} | peer.get(name, {}))
+        for name, (takes, ours, idioms) in _GRAPH_CALLS.items()
+    }
+
+
+def graph_cases(seed: int, device: Any = "cpu", *, drop_in: bool = False) -> Iterator[Case]:
     for regime, nodes, degree, width in [
         ("molecules", (900, 750, 3000), (22, 22, 22), (80, 64, 300)),
         ("sampled neighbours", (8000, 3000, 30_000), (100, 50, 150), (96, 32, 256)),
@@ -121,9 +156,9 @@ def graph_cases(seed: int, device: Any = "cpu") -> Iterator[Case]:
         sizes = [typical(seed, f"{regime} {place}", *each) for place, each in enumerate((nodes, degree, width))]
         shape = sizes[1] / 10, sizes[2]
         pool = _pool(round(1.7 * sizes[0] * shape[0] * shape[1]), device)
-        for name, (takes, ours, peers) in _GRAPH_CALLS.items():
-            title, draw = f"{regime}: {name}", partial(_graph, pool, takes, *shape)
-            peers = {f"PyTorch {idiom}": peer for idiom, peer in peers.items()}
+        for name, (takes, ours, peers) in _graph_calls(drop_in).items():
+            title = f"drop-in: {name}, {regime}" if drop_in else f"{regime}: {name}"
+            draw = partial(_graph, pool, takes, *shape)
             yield Case(title, sizes[0], partial(draw, False), ours, peers)
             peers = {idiom: _with_backward(peer) for idiom, peer in peers.items()}
             yield Case(f"{title}, with backward", sizes[0], partial(draw, True), _with_backward(ours), peers)
@@ -203,6 +238,7 @@ def _layer_cases(name: str, rows: int, width: int) -> Iterator[Case]:
 def cases(seed: int) -> Iterator[Case]:
     torch.manual_seed(seed)
     yield from graph_cases(seed)
+    yield from graph_cases(seed, drop_in=True)
     for name, rows in [("few rows", (100, 30, 300)), ("many rows", (1500, 300, 2800))]:
         sizes = typical(seed, name, *rows), typical(seed, f"{name} wide", 12, 6, 64) * 64
         yield from _token_cases(name, *sizes)

@@ -1,0 +1,1 @@
+"""Adaptors that run code written for other libraries on our operators."""
