@@ -8,6 +8,8 @@ import numpy as np
 from opwright.arrays.groups import Groups
 from opwright.bench.workloads import Draw, Problem
 from opwright.core.parameters import Array
+from opwright.core.spec import Spec
+from opwright.loops.groups import reduced_dtype
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,26 @@ class Presorted(Problem):
             return [inputs[0], Groups(inputs[1], size=self.attributes["size"])]
         x, sources, ids, weights = inputs
         return [x, Groups(sources, size=len(x)), Groups(ids, size=self.attributes["size"]), weights]
+
+
+@dataclass(frozen=True)
+class Statistic(Problem):
+    """The job of a dataframe or of labelled arrays, which has their libraries for peers."""
+
+    @property
+    def skips(self) -> bool:
+        return bool(self.attributes.get("skip_nan"))
+
+    def by_id(self, ids: Any, results: Any) -> Array:
+        """A table's results, which come in any order, in ours."""
+        ordered = np.empty(self.attributes["size"], self.dtype)
+        ordered[np.asarray(ids)] = np.asarray(results)
+        return ordered
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """Of the result."""
+        return reduced_dtype(Spec(None, self.inputs[0].dtype), self.attributes["reduce"]).numpy
 
 
 def host(ids: Any) -> Array:
@@ -65,6 +87,31 @@ def _inside(draw: Draw, inner: int) -> Problem:
     return Problem((values, ids), {"size": size, "reduce": "sum", "axis": 1})
 
 
+def _column(draw: Draw, reduce: str, dtype: str, groups: int, words: str = "") -> Problem:
+    """A large one has 10M rows, or two for each group. Ids take the narrowest dtype, as a categorical's codes do."""
+    count = draw.rows(1, dtype, max(10_000_000, 2 * groups))
+    ids, size = ids_for(draw, count, max(2, count / groups, (10_000_000 / groups) ** 0.5), words)
+    values, gaps = draw.values((count,), dtype), "NaNs" in words
+    if gaps:
+        missing = draw.rng.random(count) < 0.1
+        missing[np.unique(ids, return_index=True)[1]] = False
+        values[missing] = np.nan
+    inputs = values, ids.astype(np.min_scalar_type(-size))
+    return Statistic(inputs, {"size": size, "reduce": reduce, "skip_nan": gaps})
+
+
+def _cube(draw: Draw, reduce: str, axis: int) -> Problem:
+    """Days by places, with gaps: by month along the days, or by region along the places."""
+    days = draw.width(730)
+    values = draw.values((days, draw.rows(days, "float32")), "float32")
+    length = values.shape[axis]
+    ids = np.arange(length) // max(3, length // (2000 if axis else 24)) % min(length // 3, 40 if axis else 12)
+    missing = np.resize(draw.rng.random(100_003) < 0.2, values.shape)
+    missing.swapaxes(0, axis)[np.unique(ids, return_index=True)[1]] = False
+    values[missing] = np.nan
+    return Statistic((values, ids), {"size": int(ids.max()) + 1, "reduce": reduce, "axis": axis, "skip_nan": True})
+
+
 def _edges(draw: Draw, reduce: str, dtype: str, width: int, degree: int, words: str, heads: int = 0) -> Problem:
     """A mid case has 4 MiB of rows to reduce for each edge of a node, and a large one the edges of a citation graph."""
     width = width if width <= 16 else draw.width(width)
@@ -102,6 +149,16 @@ REGIMES: dict[str, dict[str, tuple[Any, ...]]] = {
         "mean, offsets, rows of 64": (_rows, "mean", "float32", 64, 20, "sorted Groups"),
         "sum, middle axis": (_inside, 16),
         "sum, last axis": (_inside, 1),
+        "statistics, sum, 100 groups, int32": (_column, "sum", "int32", 100),
+        "statistics, mean, 100 groups, NaNs": (_column, "mean", "float64", 100, "NaNs"),
+        "statistics, std, 10K groups": (_column, "std", "float64", 10_000),
+        "statistics, max, 100K groups, Zipf": (_column, "max", "int64", 100_000, "Zipf"),
+        "statistics, last, 1M groups, NaNs": (_column, "last", "float32", 1_000_000, "NaNs"),
+        "statistics, mean, 1M groups, Zipf": (_column, "mean", "float64", 1_000_000, "Zipf"),
+        "statistics, sum, 10M groups": (_column, "sum", "float64", 10_000_000),
+        "statistics, mean, cube by month": (_cube, "mean", 0),
+        "statistics, std, cube by month": (_cube, "std", 0),
+        "statistics, mean, cube by region": (_cube, "mean", 1),
     },
     "group_softmax": {
         "one head": (_rows, "", "float32", 1, 10),

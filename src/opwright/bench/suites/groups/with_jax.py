@@ -9,7 +9,7 @@ import numpy as np
 
 from opwright.bench.peers import Idioms
 from opwright.bench.peers.with_jax import jitted
-from opwright.bench.suites.groups import in_order
+from opwright.bench.suites.groups import Statistic, in_order
 from opwright.bench.workloads import Problem
 
 
@@ -43,6 +43,8 @@ def _along(problem: Problem, function: Callable[[Any, Any], Any]) -> Any:
 
 
 def group_reduce(problem: Problem) -> Idioms:
+    if isinstance(problem, Statistic):
+        return
     (values, ids), name = problem.inputs, problem.attributes["reduce"]
     reduce = _reducer(problem, in_order(ids))
     yield "segments", jitted(_along(problem, lambda v, i: reduce(v, i, name)), values, ids.astype(np.int32))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from opwright.bench.peers import Idioms
-from opwright.bench.suites.groups import Presorted, in_order, sorting
+from opwright.bench.suites.groups import Presorted, Statistic, in_order, sorting
 from opwright.bench.workloads import Problem
 from opwright.core.parameters import Array
 
@@ -11,6 +11,8 @@ _UFUNCS = {"sum": (np.add, 0), "min": (np.minimum, np.inf), "max": (np.maximum, 
 
 
 def group_reduce(problem: Problem) -> Idioms:
+    if isinstance(problem, Statistic):
+        return
     (values, ids), size, reduce = problem.inputs, problem.attributes["size"], problem.attributes["reduce"]
     if values.ndim > 1:
         return

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from opwright.bench.peers import Idioms
-from opwright.bench.suites.groups import Presorted
+from opwright.bench.suites.groups import Presorted, Statistic
 from opwright.bench.workloads import Problem
 from opwright.core.parameters import Array
 
@@ -23,6 +23,8 @@ def _products(problem: Problem, x: Array, sources: Array, ids: Array, weights: A
 
 
 def group_reduce(problem: Problem) -> Idioms:
+    if isinstance(problem, Statistic):
+        return iter(())
     values, ids = problem.inputs
     return _products(problem, values, np.arange(len(ids)), ids)
 

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from opwright.bench.peers import Idioms
 from opwright.bench.peers.with_torch import as_tensor
-from opwright.bench.suites.groups import Presorted, in_order, sorting
+from opwright.bench.suites.groups import Presorted, Statistic, in_order, sorting
 from opwright.bench.workloads import Problem
 
 warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
@@ -88,6 +88,8 @@ def _sorting(ids: Any, size: int) -> tuple[Any, Any]:
 
 
 def group_reduce(problem: Problem) -> Idioms:
+    if isinstance(problem, Statistic):
+        return
     (values, ids), size, reduce = as_tensor(problem.inputs), problem.attributes["size"], problem.attributes["reduce"]
     yield from _Scatters(ids, size, problem.attributes.get("axis", 0)).idioms(lambda: values, reduce)
     if isinstance(problem, Presorted):
