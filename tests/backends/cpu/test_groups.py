@@ -223,3 +223,22 @@ def test_index_add(dtype, rng):
             assert same_bits(ow.index_add(x, indices, updates, axis=1), exact.astype(x.dtype))
     alpha = pick(rng, [1, -3, 0.3 if "float" in dtype else 2**40 + 5])
     check(rng, ow.index_add, x, indices, updates, axis=1, alpha=alpha)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size", "width"), [("int8", 300, 1), ("uint8", 100, 1), ("uint32", 90, 1), ("int16", 30_000, 32)]
+)
+def test_many_narrow_ids_are_read_as_they_lie(dtype, size, width):
+    ids = np.random.default_rng(0).integers(min(size, np.iinfo(dtype).max), size=70_000).astype(dtype)
+    values = np.ones((len(ids), width), np.int32)
+    assert (ow.group_reduce(values, ids[::-1], size=size) == np.bincount(ids, minlength=size)[:, None]).all()
+    ids[-1:] = np.array(-1).astype(dtype)
+    with pytest.raises(ow.IndexRangeError, match=f"holds {ids[-1]} at position 69999"):
+        ow.group_reduce(values, ids, size=size)
+
+
+@pytest.mark.parametrize("reduce", ["mean", pytest.param("argmax", marks=pytest.mark.exhaustive)])
+def test_runs_of_one_id_along_the_last_axis(reduce):
+    rng = np.random.default_rng(0)
+    x, ids = values(rng, (19, 700), "float32"), np.arange(700) // 11 % 5
+    check(rng, ow.group_reduce, x, ids, size=5, reduce=reduce, axis=1, skip_nan=True)

@@ -23,8 +23,8 @@ PARTIAL_TABLE_CHUNK = 4096
 ONE_STRIP_WIDTHS, FEWEST_IN_ONE_STRIP = (1, 2, 3, 4, 5, 6, 7, 8, 12, 16), 4096
 """Sums of these widths have variants of their own, for calls of at least so many elements."""
 TABLE_STRIP_BYTES = 128
-FEWEST_JOINT_ENTRIES = 16
-"""For each group, if several statistics are to share a pass. With fewer, their states would outweigh the values."""
+JOINT_STATE_COST = 8
+"""Several statistics share a pass if that saves reading so many bytes of values for each byte of their states."""
 
 CACHED_COUNTERS = 16 << 10
 """More groups than this may share counters, and so seem longer than they are."""

@@ -27,6 +27,7 @@ from opwright.backends.cpu.jit.simd import (
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Vector, Word, any_lane, literal, stack_array
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, uint8
+from opwright.scalar.compound_folds import Joint
 from opwright.scalar.folds import MOST_FLOAT32_TERMS, Fold
 
 _LANES = 16
@@ -145,9 +146,12 @@ class Cells:
         self.tallies = view(base + size.table.first_tally, fold.tally) + low
         self.at_once = 8 // form.lanes if form.one_strip and form.lanes in (1, 2, 4) else 1
         """The cells that are cleared and finished at a time."""
-        only_arithmetic = fold.reduce in ("sum", "mean", "prod", "count") and not fold.skip_nan
-        self.selects = form.lanes <= 2 and not only_arithmetic and fold.counts != "inferred"
+        parts = fold.parts if isinstance(fold, Joint) else (fold,)
+        choosing = [each for each in parts if each.skip_nan or each.reduce not in ("sum", "mean", "prod", "count")]
+        self.selects = form.lanes <= 2 and bool(choosing) and fold.counts != "inferred"
         """Whether a step selects among values in fewer lanes than a register has."""
+        self.selects_once = all(each.has_moments and not each.skip_nan for each in choosing)
+        """Whether it chooses otherwise only for a group's first value."""
 
     @staged
     def clear(self, slots: Word) -> None:
@@ -171,6 +175,15 @@ class Cells:
                 folding_kernel.store_state(fold, cell, self._stepped(state, value, position))
             self._count(slot)
 
+    def add_run(self, entries: Sequence[Entry]) -> None:
+        """Entries of one group and one strip. No step waits for the last one's state to come back from memory."""
+        cell = self.cells + entries[0].slot * self.pitch
+        state = folding_kernel.load_state(self.fold, cell, self.lanes)
+        for entry in entries:
+            state = folds.step(self.fold, state, entry.strip(0, self.lanes), entry.position)
+        folding_kernel.store_state(self.fold, cell, self._checked(state))
+        self._count(entries[0].slot, len(entries))
+
     def add_distinct(self, slots: Sequence[Word], values: Vector, positions: Sequence[Word]) -> None:
         """One step for entries of different groups, side by side."""
         fold, pitch, cells = self.fold, self.pitch, [self.cells + slot * self.pitch for slot in slots]
@@ -183,15 +196,18 @@ class Cells:
             self._count(slot)
 
     def _stepped(self, state: State, value: Vector, position: Word) -> State:
+        return self._checked(folds.step(self.fold, state, value, position))
+
+    def _checked(self, state: State) -> State:
         """Here and in `_count`, the kernel returns 1 once a group has too many entries for a float32 sum."""
-        fold, state = self.fold, folds.step(self.fold, state, value, position)
+        fold = self.fold
         if fold.drifts and (fold.has_moments or fold.counts == "kept"):
             require(~any_lane(state[0 if fold.has_moments else -1] > MOST_FLOAT32_TERMS))
         return state
 
-    def _count(self, slot: Word) -> None:
+    def _count(self, slot: Word, entries: int = 1) -> None:
         if self.has_tallies:
-            self.tallies[slot] = tally = self.tallies[slot] + 1
+            self.tallies[slot] = tally = self.tallies[slot] + entries
             if self.fold.drifts:
                 require(tally <= MOST_FLOAT32_TERMS)
 

@@ -32,6 +32,8 @@ STACK_BYTES = 4096
 """A job with no scratch has this much on the stack, which a tiny call need not allocate."""
 FEWEST_COUNTERS = 32
 
+# Fewer are quicker to convert than their own variant is to load.
+_FEWEST_READ_AS_THEY_LIE = 1 << 16
 _EFFORT = {"var": 4, "std": 4, "logsumexp": 8}
 
 
@@ -126,6 +128,16 @@ class Folding(GroupReduce):
     def shape(self) -> tuple[int, int, int]:
         return self.values.around(self.axis)
 
+    @cached_property
+    def index(self) -> DType:
+        """The type in which kernels read the ids. Many are read as they lie, as signed integers of their width."""
+        own = self.ids.dtype
+        if self.adds or not own.is_integer or self.shape[0] != 1 or self.count < _FEWEST_READ_AS_THEY_LIE:
+            return sort.index_dtype(self.ids)
+        signed = as_dtype(f"int{8 * own.size}")
+        # An unsigned id that turns negative is then out of range anyway.
+        return signed if signed == own or self.size <= signed.limits[1] else sort.index_dtype(self.ids)
+
     def fold(self, *, knows_counts: bool = False) -> Fold:
         fold = super().fold(knows_counts=knows_counts)
         dtype = term_type(self.values.dtype, self.count) if self.adds else fold.dtype
@@ -206,6 +218,10 @@ def arranger(loop: Folding, inputs: Sequence[Meta], *names: str) -> Callable[[Se
         if (spec := specs.get(name))
     }
 
+    ids = inputs[names.index("ids")]
+    if ids.dtype.kind in "iu" and ids.itemsize == loop.index.size:
+        densifiers["ids"] = sort.densifier(ids, loop.ids.dtype)
+
     def arrange(given: Sequence[Array]) -> Arrays:
         found = dict(zip(names, given, strict=False), result=given[-1])
         found |= {name: dense(found[name]) for name, dense in densifiers.items()}
@@ -216,7 +232,7 @@ def arranger(loop: Folding, inputs: Sequence[Meta], *names: str) -> Callable[[Se
 
 def after_checking(loop: Folding, run: Run) -> Run:
     """The kernels refuse a bad id too, but by then they may have written to the caller's own array."""
-    check = sort.range_check(sort.index_dtype(loop.ids), loop.count, loop.size)
+    check = sort.range_check(loop.index, loop.count, loop.size)
     return lambda arrays: check(arrays.ids) or run(arrays)
 
 
@@ -255,7 +271,7 @@ def long_group_finder(loop: Folding) -> Job:
     entries, most = ceil_div(loop.count, shares), MOST_FLOAT32_TERMS // shares
     counters = counters_for(entries, loop.size, most)
     sizes = FinderSizes(entries=loop.count, groups=loop.size, share_entries=entries, counters=counters, most=most)
-    variant = Variant("groups.counts_kernel.finds_long", (sort.index_dtype(loop.ids),))
+    variant = Variant("groups.counts_kernel.finds_long", (loop.index,))
     return job(variant, sizes, blocks=shares, work=16 * loop.count, scratch=counters)
 
 

@@ -86,7 +86,7 @@ def _counter(loop: Folding) -> Run:
     if isinstance(loop.ids, SortedSpec):
         write = _count_writer(loop, sort.index_dtype(loop.ids.offsets), from_offsets=True)
         return lambda arrays: write(arrays.offsets, arrays.result)
-    of_ids = replace(loop, values=Spec(loop.ids.shape, int32), axis=0)
+    of_ids = replace(loop, values=Spec(loop.ids.shape, int32), ids=Spec(loop.ids.shape, loop.index), axis=0)
     count = tables.prepare(of_ids, tables.partial_tables(of_ids), Meta(loop.ids.sizes, int32.numpy))
     if loop.shape[0] * loop.shape[2] == 1:
         return count

@@ -23,6 +23,7 @@ from opwright.backends.cpu.runtime.words import Address
 from opwright.backends.meta import Meta
 from opwright.core.dtypes import DType
 from opwright.core.groups import SortedSpec
+from opwright.core.spec import Spec
 from opwright.core.symbols import greater, lesser
 
 ROWS_BUFFERED, MOST_AHEAD = 256, 32
@@ -92,12 +93,14 @@ def prepare(loop: Folding, values: Meta, target_layout: Address = None, in_place
     if isinstance(loop.ids, SortedSpec):
         return fold
     position = _position_dtype(loop)
-    fill = sort.sorter(sort.index_dtype(loop.ids), loop.count, loop.size, position)
+    index = sort.index_dtype(Spec(loop.ids.shape, loop.index))
+    fill = sort.sorter(index, loop.count, loop.size, position)
+    widened = sort.densifier(Meta(loop.ids.sizes, loop.index.numpy), index)
     new_order, new_offsets = (allocator_for((length,), position.numpy) for length in (loop.count, loop.size + 1))
 
     def run(arrays: Arrays) -> int:
         order, offsets = new_order(), new_offsets()
-        return fill(arrays.ids, order, offsets) or fold(arrays._replace(order=order, offsets=offsets))
+        return fill(widened(arrays.ids), order, offsets) or fold(arrays._replace(order=order, offsets=offsets))
 
     return run
 

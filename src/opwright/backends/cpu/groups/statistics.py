@@ -49,7 +49,7 @@ def _one_by_one(loop: GroupStatistics, inputs: Sequence[Meta]) -> Step:
 
 def prepare(loop: GroupStatistics, inputs: Sequence[Meta], out: Meta | None) -> Step:
     states = loop.states
-    if states.count < sum_order.FEWEST_JOINT_ENTRIES * states.size:
+    if sum_order.JOINT_STATE_COST * states.result.nbytes > (len(loop.parts) - 1) * states.values.nbytes:
         return _one_by_one(loop, inputs)
     fold, finishers = group_reduce.prepare(states, inputs, None), [_finisher(loop, part) for part in loop.parts]
     new_states = allocator_for(states.result.sizes, states.result.dtype.numpy)

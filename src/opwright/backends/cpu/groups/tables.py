@@ -297,7 +297,7 @@ def _stack(loop: Folding, fold: Fold, in_result: bool) -> int:
 def _prepare(
     loop: Folding, fold: Fold, form: Form, tables: int, values: Meta, target_layout: Address, checks_first: bool
 ) -> Run:
-    (outer, _, inner), index, is_partial = loop.shape, sort.index_dtype(loop.ids), tables > 1
+    (outer, _, inner), index, is_partial = loop.shape, loop.index, tables > 1
     in_result = is_plain(fold) and fold.dtype == loop.result.dtype and not is_partial and not form.banded
     stack = 1 if form.banded else _stack(loop, fold, in_result)
     stacks, entries, groups = ceil_div(outer, BAND if form.banded else stack), stack * loop.count, stack * loop.size

@@ -43,6 +43,8 @@ from opwright.scalar.folds import MOST_FLOAT32_TERMS, Fold
 # Several streams are read at once: the ids and the values, or the rows of a band.
 _STREAM_AHEAD, _BAND_AHEAD = PREFETCH_BYTES // 2, PREFETCH_BYTES // 4
 _SPACED_ELEMENTS_AHEAD = 32
+# Among so few, the entries of a batch too often share a group.
+_FEW_GROUPS = 512
 
 
 def tables(fold: Fold, entries: Entries, index: DType, form: Form) -> Callable[..., None]:
@@ -262,10 +264,15 @@ class _Chunk:
         several, strips = self.form.one_strip and len(places) > 1, None
         if several and successive and self.packed:
             strips = self.job.term(load(self.rows + places[0] * lanes, len(places) * lanes), None, table.fold.dtype)
-        if several and isinstance(table, Cells) and table.selects:
+        if several and self.form.banded and isinstance(table, Cells):
+            # The ids of a mask, or of times in order, come in long runs.
+            if reduce(operator.or_, [slot ^ slots[0] for slot in slots[1:]]) == 0:
+                table.add_run(entries)
+                return
+        elif several and isinstance(table, Cells) and table.selects:
             # A scalar choice is a branch. Entries of different groups can share a vector instead, and need none.
             ids = load(self.ids + places[0], len(places)) if successive else picked([self.ids + n for n in places], 1)
-            if _all_differ(convert(ids, int32)):
+            if (not table.selects_once or self.slots > _FEW_GROUPS) and _all_differ(convert(ids, int32)):
                 values = join([entry.strip(0, lanes) for entry in entries]) if strips is None else strips
                 table.add_distinct(slots, values, [entry.position for entry in entries])
                 return

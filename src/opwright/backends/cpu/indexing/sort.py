@@ -86,7 +86,7 @@ class RadixSizes(NamedTuple):
 
 
 def index_dtype(indices: Spec) -> DType:
-    return int32 if indices.dtype == int32 else int64
+    return int32 if indices.dtype == int32 or indices.dtype.size < 4 else int64
 
 
 def position_dtype(count: int) -> DType:
