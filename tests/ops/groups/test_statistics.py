@@ -7,7 +7,6 @@ import opwright as ow
 from opwright.ops.groups.several import _group_statistics
 
 REFERENCE = ow.with_backend(ow.group_reduce, "reference")
-OF_DATES = ("mean", "min", "max", "first", "last", "count", "argmin", "argmax")
 NAT = np.iinfo(np.int64).min
 
 
@@ -33,9 +32,9 @@ def assert_close(got, expected, name=""):
 @pytest.mark.parametrize(
     ("dtype", "names"),
     [
-        ("float32", ("sum", "mean", "std", "min", "first", "last", "count", "any", "all")),
+        ("float32", ("sum", "mean", "std", "min", "first", "last", "count", "any", "all", "median", "nunique")),
         ("int32", ("sum", "mean", "var", "max")),
-        ("datetime64[s]", ("mean", "min", "max", "first", "count")),
+        ("datetime64[s]", ("mean", "min", "max", "first", "count", "median")),
         ("timedelta64[ms]", ("sum", "std", "last")),
         *(
             pytest.param(dtype, ("sum", "mean", "std", "max", "first", "last", "any"), marks=pytest.mark.exhaustive)
@@ -84,6 +83,13 @@ def test_a_tuple_gives_a_tuple():
     assert sums.dtype == np.float32
 
 
+def test_medians_and_distinct_counts_take_the_same_options():
+    values, ids, out = np.float32([3, 1, 3, 8]), [2, 2, 2, -1], np.empty(3, np.float16)
+    assert ow.group_reduce(values, ids, reduce="median", skip_id=-1, fill=7, dtype="float16", out=out) is out
+    assert out.tolist() == [7, 7, 3]
+    assert ow.group_reduce(values, ow.Groups(ids, skip_id=-1), reduce="nunique").tolist() == [0, 0, 2]
+
+
 def test_complex_sums_and_means():
     values, ids = np.array([[1 + 2j], [3 - 4j], [5j]], np.complex64), [2, 2, 0]
     sums, means = ow.group_reduce(values, ids, reduce=("sum", "mean"))
@@ -99,6 +105,8 @@ def test_complex_sums_and_means():
         ([1.0], {"reduce": ("sum", "max"), "out": np.zeros(1)}, "out is given"),
         ([1.0], {"reduce": ("sum", "count"), "fill": 0.5}, "group_reduce: fill is 0.5"),
         ([1.0], {"reduce": "any", "dtype": "int32"}, "dtype is int32"),
+        ([1.0], {"reduce": "median", "dtype": "int32"}, "dtype is int32"),
+        ([1j], {"reduce": "median"}, "group_reduce: values has dtype"),
         ([1j], {"skip_nan": True}, "real numbers for skip_nan"),
         ([1j], {"fill": 1}, "fill is 1"),
         ([1j], {"dtype": "float64"}, "dtype is float64"),
@@ -153,6 +161,18 @@ def test_torch_gradients():
     np.testing.assert_allclose(x.grad, GRADIENT)
     z = torch.tensor([1j, 2, 3], dtype=torch.complex128, requires_grad=True)
     assert torch.autograd.gradcheck(lambda z: ow.group_reduce(z, [2, 0, 2], reduce=("sum", "mean")), z)
+
+
+def test_torch_compiles_a_tuple():
+    torch = pytest.importorskip("torch")
+
+    def summary(x, ids):
+        return ow.group_reduce(x, ids, size=2, reduce=("mean", "count"))
+
+    x = torch.tensor([1.0, 3.0, 5.0], requires_grad=True)
+    means, counts = torch.compile(summary, backend="aot_eager", fullgraph=True)(x, torch.tensor([1, 1, 0]))
+    means.sum().backward()
+    assert (means.tolist(), counts.tolist(), x.grad.tolist()) == ([5, 2], [1, 2], [0.5, 0.5, 1])
 
 
 def test_jax_gradients():

@@ -136,15 +136,15 @@ def group_reduce(
 
     An empty group gives `fill`: by default 0, but 1 for prod and all, -1 for argmin and argmax, and -inf for
     logsumexp. NaN propagates, unless `skip_nan` leaves it out. A group of NaNs is then empty, and the default `fill`
-    of a floating mean, min, max, var, std, first or last is NaN.
+    of a floating mean, min, max, var, std, first or last is NaN. That of median always is, as in `group_quantile`.
 
-    For bools and signed integers, sum and prod are int64, and for unsigned ones uint64; mean, var, std and logsumexp
-    are float64. argmin and argmax give positions along `axis`, the first of any ties. They and count are int64, and any
-    and all are bool. `dtype` chooses another dtype for the result, in which integers wrap.
+    For bools and signed integers, sum and prod are int64, and for unsigned ones uint64; mean, median, var, std and
+    logsumexp are float64. argmin and argmax give positions along `axis`, the first of any ties. They, count and
+    nunique are int64, and any and all are bool. `dtype` chooses another dtype for the result, in which integers wrap.
 
     var and std divide by the count less `ddof`, and are NaN if that is not positive. Ties share the gradient of min
     and max evenly.
 
-    Complex values have sums and means. Dates have a mean, min, max, first, last, count, argmin and argmax, and
-    durations a sum and a std too. NaT stands for NaN among those, and for an empty group's time.
+    Complex values have sums and means. Dates have a mean, median, min, max, first, last, count, nunique, argmin and
+    argmax, and durations a sum and a std too. NaT stands for NaN among those, and for an empty group's time.
     """

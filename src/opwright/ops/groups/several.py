@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from opwright.core.attributes import NonNegative
 from opwright.core.cases import case
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import DType, int32, int64
 from opwright.core.errors import ArgumentTypeError, ShapeError
 from opwright.core.function import declaration, operator
 from opwright.core.groups import SortedIds
@@ -22,9 +22,9 @@ from opwright.ops.groups import options, shared
 from opwright.ops.groups.group_reduce_gradients import rule_for
 from opwright.scalar.folds import Reduction
 
-Name = Literal[Reduction]
+Name = Literal[Reduction, "median", "nunique"]
 
-_FOLDED = get_args(Reduction)
+_FOLDED, _NAMES = get_args(Reduction), get_args(Name)
 
 
 def needs_front(ids: Any, size: int | None, skip_id: int | None, reduce: Any) -> bool:
@@ -34,8 +34,8 @@ def needs_front(ids: Any, size: int | None, skip_id: int | None, reduce: Any) ->
 def run(operators: Operators, operator: Operator, arguments: dict[str, Any]) -> Any:
     given = arguments["reduce"]
     names = tuple(given) if (is_several := isinstance(given, tuple | list)) else (given,)
-    if not names or not all(isinstance(name, str) and name in get_args(Name) for name in names):
-        raise ShapeError("reduce", f"is {given!r}", f"{' or '.join(map(repr, get_args(Name)))}, or a tuple of those")
+    if not names or not all(isinstance(name, str) and name in _NAMES for name in names):
+        raise ShapeError("reduce", f"is {given!r}", f"{' or '.join(map(repr, _NAMES))}, or a tuple of those")
     if is_several and arguments.get("out") is not None:
         raise ArgumentTypeError("out", "is given with a tuple of reductions", "None")
     found, names = {}, tuple([str(name) for name in names])
@@ -44,9 +44,26 @@ def run(operators: Operators, operator: Operator, arguments: dict[str, Any]) -> 
         own = {name: arguments[name] for name in ("values", "ids", "size", "axis", "fill", "skip_nan", "ddof")}
         found = dict(zip(together, operators("_group_statistics")(**own, names=" ".join(together)), strict=True))
     for name in names:
-        if name not in found:
+        if name not in found and name in _FOLDED:
             found[name] = operators(operator.name)(**arguments | {"reduce": name})
+        elif name not in found:
+            found[name] = _by_sorting(operators, operator, name, arguments)
     return tuple([found[name] for name in names]) if is_several else found[names[0]]
+
+
+def _by_sorting(operators: Operators, operator: Operator, name: str, arguments: dict[str, Any]) -> Any:
+    own = {each: arguments[each] for each in ("values", "ids", "size", "axis", "fill", "skip_nan")}
+    function, own = (
+        (operators("group_quantile"), own | {"q": 0.5}) if name == "median" else (operators("_group_nunique"), own)
+    )
+    if arguments["dtype"] is None:
+        return function(**own, out=arguments.get("out"))
+    dtype = operator.attributes["dtype"].normalise(arguments["dtype"])
+    if not (dtype.kind == "float" if name == "median" else dtype in (int32, int64)):
+        raise ArgumentTypeError(
+            "dtype", f"is {dtype}", f"{'a float' if name == 'median' else 'int32 or int64'}, for {name}"
+        )
+    return ow.astype(function(**own), dtype=dtype.name, out=arguments.get("out"))
 
 
 def _calls(arguments: dict[str, Any]) -> list[Call]:
