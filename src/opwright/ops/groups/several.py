@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from opwright.core.attributes import NonNegative
 from opwright.core.cases import case
-from opwright.core.dtypes import DType, int32, int64
+from opwright.core.dtypes import DType
 from opwright.core.errors import ArgumentTypeError, ShapeError
 from opwright.core.function import declaration, operator
 from opwright.core.groups import SortedIds
@@ -53,17 +53,13 @@ def run(operators: Operators, operator: Operator, arguments: dict[str, Any]) -> 
 
 def _by_sorting(operators: Operators, operator: Operator, name: str, arguments: dict[str, Any]) -> Any:
     own = {each: arguments[each] for each in ("values", "ids", "size", "axis", "fill", "skip_nan")}
-    function, own = (
-        (operators("group_quantile"), own | {"q": 0.5}) if name == "median" else (operators("_group_nunique"), own)
-    )
-    if arguments["dtype"] is None:
-        return function(**own, out=arguments.get("out"))
-    dtype = operator.attributes["dtype"].normalise(arguments["dtype"])
-    if not (dtype.kind == "float" if name == "median" else dtype in (int32, int64)):
-        raise ArgumentTypeError(
-            "dtype", f"is {dtype}", f"{'a float' if name == 'median' else 'int32 or int64'}, for {name}"
-        )
-    return ow.astype(function(**own), dtype=dtype.name, out=arguments.get("out"))
+    if name == "nunique":
+        return operators("_group_nunique")(**own, dtype=arguments["dtype"], out=arguments.get("out"))
+    if (dtype := operator.attributes["dtype"].normalise(arguments["dtype"])) is None:
+        return operators("group_quantile")(**own, q=0.5, out=arguments.get("out"))
+    if dtype.kind != "float":
+        raise ArgumentTypeError("dtype", f"is {dtype}", "a float, for median")
+    return ow.astype(operators("group_quantile")(**own, q=0.5), dtype=dtype.name, out=arguments.get("out"))
 
 
 def _calls(arguments: dict[str, Any]) -> list[Call]:
