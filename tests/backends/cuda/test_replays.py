@@ -1,11 +1,21 @@
 """One script serves many sizes, and launches just what a plan for each of them would."""
 
 import pytest
-from backends.cpu.runtime.test_changing_sizes import FUNCTIONS
+from backends.cpu.runtime.test_changing_sizes import FUNCTIONS as SWEPT
 
+import opwright as ow
 from opwright.backends.cpu.runtime import replay
 
 pytestmark = pytest.mark.skipif(not replay.IS_ON, reason="nothing is replayed")
+
+# These launch nothing of ours, and PyTorch's sorts really run.
+SORTED_BY_PYTORCH = [ow.factorize, ow.factorize_columns, ow.unique]
+FUNCTIONS = [
+    pytest.param(*each.values, id=each.id, marks=pytest.mark.exhaustive)
+    if each.values[0] in SORTED_BY_PYTORCH
+    else each
+    for each in SWEPT
+]
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)
