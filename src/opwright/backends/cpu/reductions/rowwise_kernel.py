@@ -33,7 +33,7 @@ from opwright.backends.cpu.jit.simd import (
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.target import register_bytes
 from opwright.backends.cpu.jit.values import Pointer, Vector, Word, any_lane, apply_primitive, select, stack_array, word
-from opwright.backends.cpu.machine import CACHE_LINE
+from opwright.backends.cpu.machine import CACHE_LINE, PREFETCH_BYTES
 from opwright.backends.cpu.reductions.folds_kernel import Fold, arithmetic, first_lanes, fold_for
 from opwright.backends.cpu.reductions.reduce_kernel import collapsed_lanes
 from opwright.backends.cpu.reductions.rowwise import (
@@ -121,7 +121,9 @@ class _Slots:
         if number < self.program.operands:
             return places[number] + self.size.ahead
         read = next(place for place, slot in zip(places, self.program.slots, strict=True) if slot.extent == "each")
-        return pointer(chosen(self.size.streaming > 0, *map(address_of, (read, places[number]))), places[number].dtype)
+        is_written_early = number in self.program.hosts().values()
+        own = places[number] + is_written_early * PREFETCH_BYTES // 2 // places[number].dtype.size
+        return pointer(chosen(self.size.streaming > 0, *map(address_of, (read, own))), own.dtype)
 
     def _found(self, number: int, start: Word, count: Word) -> Pointer:
         dtype, words = self.program.slots[number].dtype, self.words(number)
@@ -171,6 +173,9 @@ class _Slots:
             known[number] if number in known else self._found(number, *spans[extent])
             for number, (_, extent) in enumerate(self.program.slots)
         ]
+        for kept, host in self.program.hosts().items():  # That leaves the cache one tensor fewer to hold.
+            addresses = address_of(places[kept]), address_of(places[host])
+            places[kept] = pointer(chosen(self.size.streaming > 0, *addresses), places[kept].dtype)
         return _Patch(rows, places, [length] * len(places))
 
     def of_columns(self, slab: Word, row: Word, rows: Word) -> _Patch:

@@ -54,6 +54,18 @@ class Program(NamedTuple):
     outputs: int
     sweeps: tuple[Sweep, ...]
 
+    def hosts(self) -> dict[int, int]:
+        """By a kept map's slot, an output that can hold it, since no sweep reads the map after that is written."""
+        written = {sink.slot: place for place, sweep in enumerate(self.sweeps) for sink in sweep.sinks}
+        read = {row[3]: place for place, sweep in enumerate(self.sweeps) for row in sweep.rows if row[0] == "element"}
+        free, hosts = list(range(self.operands, self.operands + self.outputs)), {}
+        for kept in range(self.operands + self.outputs, len(self.slots)):
+            fitting = [x for x in free if self.slots[x] == self.slots[kept] and written[x] >= read.get(kept, 0)]
+            if fitting and self.slots[kept].extent == "each":
+                hosts[kept] = fitting[0]
+                free.remove(fitting[0])
+        return hosts
+
 
 class Sweeps:
     def __init__(self, loop: RowWise) -> None:
