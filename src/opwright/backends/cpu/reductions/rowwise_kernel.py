@@ -254,7 +254,7 @@ def _stream_bytes(target: Pointer, source: Pointer, count: Word) -> None:
     whole = count - (count - head & CACHE_LINE - 1)
     for at in range(head, whole, CACHE_LINE):
         store_past_caches(target + at, load_bits(source + at, CACHE_LINE))
-    for start, stop in (word(0), head), (whole, count):
+    for start, stop in (0, head), (whole, count):
         for at in range(start, stop):
             store(target + at, load_bits(source + at, 1))
 
