@@ -1,22 +1,23 @@
 """Planning the conversion, the range check and the stable sort of indices."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from opwright.backends import Step
+from opwright.backends.cpu.elementwise import map as maps
 from opwright.backends.cpu.indexing.slices import copier
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.machine import CACHE_LINE, L2_BYTES
 from opwright.backends.cpu.runtime.jobs import Job, ceil_div, job, threads_for
 from opwright.backends.cpu.runtime.memory import allocator_for
-from opwright.backends.cpu.runtime.rehearsal import in_python
 from opwright.backends.meta import Meta
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int32, int64, uint16
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.core.symbols import greater, lesser
-from opwright.loops import Gather, Scatter
+from opwright.loops import Gather, Map, Scatter
 from opwright.loops.indexing import changed
+from opwright.scalar import element
 
 CHECK_BLOCK = 8192
 CHUNK = 4096
@@ -93,15 +94,19 @@ def position_dtype(count: int) -> DType:
     return int32 if count < 1 << 31 else int64
 
 
-def _converted(array: Array, dtype: Any) -> Array:
-    return array.astype(dtype, order="C")
-
-
 def densifier(model: Meta, dtype: DType) -> Callable[[Array], Array]:
     """What makes arrays like this one dense and of this dtype. A uint64 past int64 turns negative, so out of range."""
-    if model.dtype != dtype.numpy:
-        return lambda array: in_python(_converted, array, dtype.numpy)
-    return (lambda array: array) if model.is_dense else copier(model, Spec(model.shape, dtype))
+    spec = Spec(model.shape, dtype)
+    if model.dtype == dtype.numpy:
+        return (lambda array: array) if model.is_dense else copier(model, spec)
+    convert = maps.prepare(Map(element(Spec(model.shape, model.dtype)), spec), [model], None)
+    new_dense = allocator_for(spec.sizes, dtype.numpy)
+
+    def converted(array: Array) -> Array:
+        convert(array, dense := new_dense())
+        return dense
+
+    return converted
 
 
 def with_native_indices(loop: Gather | Scatter, indices: Meta, run: Callable[..., int]) -> Step:
