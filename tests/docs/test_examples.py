@@ -45,3 +45,31 @@ def test_the_climate_job_agrees_with_numpy(lazily):
     for found, expected in zip(results, (climatology, anomalies, regional), strict=True):
         assert hasattr(found, "compute") == lazily
         np.testing.assert_allclose(np.asarray(found), expected, atol=2e-4)
+
+
+def test_the_h2o_queries_agree_with_pandas():
+    pd = pytest.importorskip("pandas")
+    h2o = example("h2o_queries.py")
+    x = h2o.table(3000)
+    x["id2"], x["id4"] = x.id2.cat.codes % 3, x.id4 % 4  # So that groups by two keys have several rows.
+
+    def by(*keys):
+        return x.groupby(list(keys), observed=True)
+
+    answers = [
+        by("id1").v1.sum(),
+        by("id1", "id2").v1.sum(),
+        by("id3").agg({"v1": "sum", "v3": "mean"}),
+        by("id4")[["v1", "v2", "v3"]].mean(),
+        by("id6")[["v1", "v2", "v3"]].sum(),
+        by("id4", "id5").v3.agg(["median", "std"]),
+        (by("id3").v1.max() - by("id3").v2.min()).rename("range"),
+        by("id6").v3.nlargest(2).droplevel(1),
+        by("id2", "id4")[["v1", "v2"]].apply(lambda rows: rows.v1.corr(rows.v2) ** 2).rename("r2"),
+        by("id1", "id2", "id3", "id4", "id5", "id6").v3.agg(v3="sum", count="size"),
+    ]
+    for query, answer in zip(h2o.QUERIES, answers, strict=True):
+        found = pd.DataFrame(query(x)).sort_values(answer.index.names, kind="stable", ignore_index=True)
+        pd.testing.assert_frame_equal(
+            found, answer.reset_index(), check_dtype=False, check_categorical=False, rtol=1e-9, atol=1e-12
+        )
