@@ -52,15 +52,13 @@ def test_few_indices_into_many_slots_are_sorted_stably(rng):
 def test_the_counting_sort_is_stable_and_carries_values_however_its_shares_fall(rng):
     count, slots = size_up_to(rng, 400_000, 50_000), size_up_to(rng, 3_000_000)
     indices = np.where(rng.random(count) < pick(rng, [0, 0.7]), rng.integers(slots), rng.integers(slots, size=count))
+    indices[: pick(rng, [0, count, count, count - 9])].sort()
     order, offsets, given = np.empty(count, np.int32), np.empty(slots + 1, np.int32), rng.random(count)
     ow.set_num_threads(pick(rng, [1, 2, 7]))
-    try:
-        fill = sort.sorter(int64, count, slots, int32, carried=float64)
-        assert not fill(indices, order, offsets, given, moved := np.empty(count))
-        assert np.array_equal(order, np.argsort(indices, kind="stable"))
-        assert np.array_equal(moved, given[order])
-        assert offsets[0] == 0 and np.array_equal(np.diff(offsets), np.bincount(indices, minlength=slots))
-        indices[rng.integers(count)] = pick(rng, [-1, slots])
-        assert fill(indices, order, offsets, given, moved)
-    finally:
-        ow.set_num_threads(None)
+    fill = sort.sorter(int64, count, slots, int32, carried=float64)
+    assert not fill(indices, order, offsets, given, moved := np.empty(count))
+    assert np.array_equal(order, np.argsort(indices, kind="stable"))
+    assert np.array_equal(moved, given[order])
+    assert offsets[0] == 0 and np.array_equal(np.diff(offsets), np.bincount(indices, minlength=slots))
+    indices[pick(rng, [0, -1, rng.integers(count)])] = pick(rng, [-1, slots])
+    assert fill(indices, order, offsets, given, moved)

@@ -28,7 +28,7 @@ COUNT, OFFSETS, PLACE = 1, 2, 4
 """The phases of a counting sort, as flags."""
 MOST_DIGIT_BITS = 11
 
-_LONG_GROUP = 32
+_LONG_GROUP, _FEWEST_TRIED_AS_SORTED = 32, 4096
 _BUCKET_BITS, _MOST_LOW_BITS = 7, 16
 
 
@@ -179,6 +179,8 @@ def sorter(
         fill = _in_two_passes(form, sizes, threads)
     else:
         fill = _pass(form, sizes, slots, threads if count >= _LONG_GROUP * slots else 1)
+    if count >= _FEWEST_TRIED_AS_SORTED:
+        fill = _unless_sorted(form, sizes, fill)
 
     def run(indices: Array, order: Array, offsets: Array, *values: Array) -> int:
         given, moved = values or (indices, indices)
@@ -186,6 +188,15 @@ def sorter(
         return fill(arrays._replace(given_values=given, order=order, values=moved, offsets=offsets))
 
     return run
+
+
+def _unless_sorted(form: Pass, sizes: PassSizes, sort: Callable[[PassArrays], int]) -> Callable[[PassArrays], int]:
+    """Among indices that are in order, each count would wait for the last."""
+    work = 8 * sizes.indices
+    each = ceil_div(sizes.indices, threads_for(work))
+    variant, blocks = Variant("indexing.sort_kernel.as_sorted", (form,)), ceil_div(sizes.indices, each)
+    attempt = job(variant, sizes._replace(share_indices=each), blocks=blocks, work=work)
+    return lambda arrays: attempt(*arrays) and sort(arrays)
 
 
 def _in_two_passes(form: Pass, sizes: PassSizes, threads: int) -> Callable[[PassArrays], int]:

@@ -17,9 +17,9 @@ from opwright.backends.cpu.indexing.sort import (
 )
 from opwright.backends.cpu.jit.control import bisected, chosen, in_vectors, require
 from opwright.backends.cpu.jit.frame import scratch, sizes, tensor
-from opwright.backends.cpu.jit.simd import divide, least, load, most, prefetch, store, within
+from opwright.backends.cpu.jit.simd import counting, divide, least, load, most, prefetch, splat, store, within
 from opwright.backends.cpu.jit.staging import staged
-from opwright.backends.cpu.jit.values import Pointer, Word, literal, stack_array
+from opwright.backends.cpu.jit.values import Pointer, Word, any_lane, literal, stack_array
 from opwright.backends.cpu.machine import CACHE_LINE, PREFETCH_BYTES
 from opwright.core.dtypes import DType, int64, uint16
 
@@ -153,6 +153,39 @@ def by_counting(form: Pass) -> Callable[..., None]:
                     break
 
     return kernel
+
+
+def as_sorted(form: Pass) -> Callable[..., None]:
+    """Returns 1 unless the indices are in order. A share ends the slots from its first index up to the next share's."""
+
+    @staged
+    def kernel(call: int, first: int, last: int, worker: int) -> None:
+        entries = _Pass(call, form)
+        size, indices, ends = entries.size, entries.indices, entries.offsets + 1
+        start, stop = first * size.share_indices, least(last * size.share_indices, size.indices)
+        for done, lanes in in_vectors(least(stop, size.indices - 1) - start, 16):
+            require(~any_lane(load(indices + (start + done), lanes) > load(indices + (start + done + 1), lanes)))
+        low, high = checked(indices, [start, least(stop, size.indices - 1)], size.slots)
+        low, high, entries.offsets[0] = chosen(start > 0, low, 0), chosen(stop < size.indices, high, size.slots), 0
+        for done, lanes in in_vectors(stop - start, 16):
+            at = start + done
+            if form.orders:
+                store(entries.order + at, splat(at, form.position, lanes) + counting(lanes, form.position))
+            if form.carried:
+                store(entries.values + at, load(entries.given_values + at, lanes))
+        _clear(ends + low, most(high - low, 0))
+        for done, lanes in in_vectors(_first_not_below(indices, start, stop, high) - start, 8):
+            for turn, slot in enumerate(checked(indices + (start + done), range(lanes), size.slots)):
+                ends[slot] = start + done + turn + 1
+        reached = start
+        for slot in range(low, high):
+            ends[slot] = reached = most(reached, ends[slot])
+
+    return kernel
+
+
+def _first_not_below(indices: Pointer, start: Word, stop: Word, bound: Word) -> Word:
+    return bisected(start, stop, lambda place: indices[place] < bound)
 
 
 def _first_ending_after(entries: _Pass, buckets: Word, place: Word) -> Word:
