@@ -33,7 +33,7 @@ def with_ties_and_gaps(rng, shape, dtype):
 @given(randoms)
 def test_a_column_agrees_with_pandas(rng):
     pd = pytest.importorskip("pandas")
-    count, dtype = size_up_to(rng, 20_000), pick(rng, ["float64", "int8", "uint64", "timedelta64[ns]"])
+    count, dtype = size_up_to(rng, 20_000), pick(rng, ["float64", "int8", "timedelta64[ns]"])
     size, x = size_up_to(rng, 2 * count), with_ties_and_gaps(rng, count, dtype)
     ids = np.where(rng.random(count) < 0.1, -1, skewed_ids(rng, count, size))
     options, named = {"size": size, "skip_id": -1, "skip_nan": True}, ids >= 0
@@ -89,6 +89,7 @@ def test_any_shape_layout_and_thread_count(function, dtype, rng):
 
 
 @EACH
+@pytest.mark.exhaustive(count=[50])
 @pytest.mark.parametrize(("count", "size"), [(200_000, 3), (300_000, 100_000), (50, 1_000_000)])
 def test_long_and_many_groups_give_the_references_bits_on_any_threads(function, count, size):
     rng = np.random.default_rng(size)

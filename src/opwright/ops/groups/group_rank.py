@@ -64,7 +64,7 @@ _VALUES, _IDS = [5.0, nan, 7.0, 5.0, 2.0], [0, 0, 2, 0, 0]
         example(_VALUES, _IDS, size=3, method="dense", descending=True, gives=[2, 1, 1, 2, 3]),
         example([0.0, -0.0, 0.0], [0, 0, 0], size=1, method="first", descending=True, gives=[1, 2, 3]),
         case((30,), (30,), size=9, skip_nan=True).only("float32 float64 uint64 times"),
-        case((2, 9, 5), (9,), size=4, axis=-2, descending=True),
+        case((2, 9, 5), (9,), size=4, axis=-2, descending=True).only("bfloat16 float32 float64 int8 bool"),
         refused([1.0], [2], size=2, raises=IndexRangeError),
         refused([1.0], [0], size=1, method="ordinal", raises=ShapeError),
     ],

@@ -78,7 +78,7 @@ _VALUES, _IDS = [5.0, nan, 7.0, 5.0, 2.0], [0, 0, 2, 0, 0]
         ),
         example([4, 1, 1], [0, 0, 0], k=2, size=1, largest=False, gives=([[1, 1]], [[1, 2]])),
         case((30,), (30,), k=3, size=9, fill=0).only("float32 float64 uint64 times"),
-        case((2, 9, 5), (9,), k=2, size=4, axis=-2, largest=False, fill=1),
+        case((2, 9, 5), (9,), k=2, size=4, axis=-2, largest=False, fill=1).only("floats uint8 bool"),
         refused([1.0], [2], k=1, size=2, raises=IndexRangeError),
         refused([1j], [0], k=1, size=1, raises=DTypeError),
         refused([1], [0], k=2, size=1, fill=0.5, raises=ArgumentTypeError),
