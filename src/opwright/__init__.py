@@ -4,6 +4,7 @@ from importlib import import_module as _import_module
 from importlib.util import find_spec as _find_spec
 
 _import_module("opwright.core.forks")  # Its hooks must be there before anything loads on first use.
+_import_module("opwright.core.cpus")  # It tells threadpoolctl about our threads.
 _import_module("opwright.arrays")  # It tells the core which adaptors exist.
 _import_module("opwright.models")  # It tells the core how a graph is saved.
 _import_module("opwright.core.registry").LOADERS["composites"] = lambda: _import_module(

@@ -41,10 +41,10 @@ class Word(IntEnum):
     TEAM_SIZE = 9
     RUN_TEAM = 10
     JOIN_TEAM = 11
-    STARTED = 12
+    TEAM_PLACE = 12
+    STARTED = 13
     TAKEN = 16
     CALL = 17
-    JOINED = 18
     ROUND = 32
     INSIDE = 64
     STATUS = 80
@@ -118,7 +118,7 @@ def state_for(threads: int) -> int:
         return 0
     runtime = openmp.get()
     if runtime is not None and not _pool.state[Word.TEAM_SIZE]:
-        _pool.point_to({Word.TEAM_SIZE: runtime.omp_get_max_threads})
+        _pool.point_to({Word.TEAM_PLACE: runtime.omp_get_thread_num, Word.TEAM_SIZE: runtime.omp_get_max_threads})
     if runtime is not None and not _pool.forked:  # GNU OpenMP hangs in a forked child.
         if threads > 1 and not _pool.state[Word.RUN_TEAM]:
             _pool.point_to({Word.JOIN_TEAM: JOIN_TEAM.address(), Word.RUN_TEAM: runtime.GOMP_parallel})

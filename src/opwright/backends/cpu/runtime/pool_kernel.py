@@ -18,7 +18,7 @@ from opwright.backends.cpu.runtime.pool import Word
 from opwright.core.dtypes import float32, int64
 
 ACQUIRE, RELEASE, YIELD, DROP_GIL, TAKE_GIL, NEW_INT, GET_MODE, SET_MODE, TINY = map(int, list(Word)[:9])
-TEAM_SIZE, RUN_TEAM, JOIN_TEAM, STARTED, TAKEN, CALL, JOINED = map(int, list(Word)[9:16])
+TEAM_SIZE, RUN_TEAM, JOIN_TEAM, TEAM_PLACE, STARTED, TAKEN, CALL = map(int, list(Word)[9:16])
 ROUND, INSIDE, STATUS, LOCKS, ASLEEP, NEXT, _ = map(int, list(Word)[16:])
 
 # A worker polls for about 0.1 ms before it sleeps, and gives way to any other thread while it does.
@@ -82,15 +82,17 @@ def launched(words: int, arrays: int, count: int) -> int:
     job = header(call)
     state = pointer(job.pool, int64)
     python = call_function(state[DROP_GIL]) if job.releases_gil else 0
-    threads = least(job.threads, call_function(state[TEAM_SIZE]) & 0xFFFF_FFFF) if job.follows_openmp else job.threads
+    team = call_function(state[TEAM_SIZE]) & 0xFFFF_FFFF if job.follows_openmp else job.threads
+    threads = least(job.threads, team)
     if threads == 1 or _swap(state, TAKEN, 1):
         status = _run(state, call, job.first, job.first + job.blocks, 0)
     else:
-        state[CALL], state[STATUS], state[JOINED] = call, 0, 0
+        state[CALL], state[STATUS] = call, 0
         for part in range(job.threads):
             state[NEXT + _LINE * part] = _part_start(job, part)
         if job.follows_openmp and state[RUN_TEAM]:
-            call_function(state[RUN_TEAM], state[JOIN_TEAM], job.pool, threads, 0)
+            # Given a smaller team, libgomp would end the other threads, and start new ones for its next caller.
+            call_function(state[RUN_TEAM], state[JOIN_TEAM], job.pool, team, 0)
         else:
             _add(state, ROUND, 1)  # An odd round is open.
             for worker in range(1, threads):
@@ -121,7 +123,7 @@ def join_team() -> Callable[..., int]:
     def kernel(address: int) -> int:
         """Each thread of an OpenMP team calls this."""
         state = pointer(address, int64)
-        _take_turns(state, _add(state, JOINED, 1))
+        _take_turns(state, call_function(state[TEAM_PLACE]) & 0xFFFF_FFFF)
         return 0
 
     return kernel
