@@ -69,7 +69,11 @@ def sweep(program: Program, length: Length, arrangement: Arrangement) -> Callabl
     def kernel(call: Word, first: Word, last: Word, worker: Word) -> None:
         size, memory = sizes(call, Sizes), workspace(call, worker)
         chains = size.chains
-        slots = _Slots(call, program, size, memory, divide((last - first) * chains.rows, size.blocks_in_chain)[0])
+        # Hosts leave the cache less to hold, but short rows would wait for their neighbours' stores.
+        hosts = program.hosts() if length == "long" and arrangement == "rows" else {}
+        slots = _Slots(
+            call, program, hosts, size, memory, divide((last - first) * chains.rows, size.blocks_in_chain)[0]
+        )
         for block in range(first, last):
             chain, part = divide(block, size.blocks_in_chain)
             slab, in_slab = divide(chain, chains.in_slab)
@@ -105,10 +109,12 @@ class _Patch(NamedTuple):
 
 
 class _Slots:
-    def __init__(self, call: Word, program: Program, size: Sizes, memory: Pointer, rows: Word) -> None:
+    def __init__(
+        self, call: Word, program: Program, hosts: dict[int, int], size: Sizes, memory: Pointer, rows: Word
+    ) -> None:
         """For a turn of about so many rows."""
         self.call, self.program, self.size, self.memory = call, program, size, memory
-        self.arrays = program.operands + program.outputs
+        self.arrays, self._hosts = program.operands + program.outputs, hosts
         given = list(enumerate(program.slots[: program.operands]))
         self._shared = {number: self._found(number, 0, 1) for number, slot in given if slot.extent == "single"}
         self._shared |= {number: self._column(number, rows) for number, slot in given if slot.extent == "column"}
@@ -121,7 +127,7 @@ class _Slots:
         if number < self.program.operands:
             return places[number] + self.size.ahead
         read = next(place for place, slot in zip(places, self.program.slots, strict=True) if slot.extent == "each")
-        is_written_early = number in self.program.hosts().values()
+        is_written_early = number in self._hosts.values()
         own = places[number] + is_written_early * PREFETCH_BYTES // 2 // places[number].dtype.size
         return pointer(chosen(self.size.streaming > 0, *map(address_of, (read, own))), own.dtype)
 
@@ -173,7 +179,7 @@ class _Slots:
             known[number] if number in known else self._found(number, *spans[extent])
             for number, (_, extent) in enumerate(self.program.slots)
         ]
-        for kept, host in self.program.hosts().items():  # That leaves the cache one tensor fewer to hold.
+        for kept, host in self._hosts.items():
             addresses = address_of(places[kept]), address_of(places[host])
             places[kept] = pointer(chosen(self.size.streaming > 0, *addresses), places[kept].dtype)
         return _Patch(rows, places, [length] * len(places))
