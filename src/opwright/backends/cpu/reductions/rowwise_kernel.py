@@ -404,12 +404,15 @@ class _Sweeper(ABC):
         An element with fewer lanes is spread over them all. A line may be given twice, and then counts once.
         """
         known, size, terms, total = elements | self._singles, self.size, [], lanes * len(lines)
+        # LLVM takes a vector across a branch lane by lane, unless it has a power of two of them.
+        padded = 1 << (total - 1).bit_length()
 
         def leaf(node: Expr) -> Vector:
             value = (known if node.kind == "element" else self._constants)[node.payload]
-            return value if value.lanes == total else value.shuffle([n * value.lanes // total for n in range(total)])
+            return value.shuffle([lane % total * value.lanes // total for lane in range(padded)])
 
-        for sink, value in zip(self.sweep.sinks, evaluate(self._values, leaf, total), strict=True):
+        for sink, computed in zip(self.sweep.sinks, evaluate(self._values, leaf, padded), strict=True):
+            value = computed.shuffle(range(total))
             if self._along(sink):
                 terms.append(value)
                 continue
@@ -422,7 +425,7 @@ class _Sweeper(ABC):
             else:
                 bits = bits_of(value, places[0].dtype, paired).bitcast(UNSIGNED_BY_SIZE[places[0].dtype.size])
             parts = [(view(x, bits.dtype), part) for x, part in zip(places, _parts(bits, len(lines)), strict=True)]
-            if sink.is_final and some is None and not lanes * bits.dtype.size % 32:
+            if sink.is_final and some is None and total == padded and not lanes * bits.dtype.size % 32:
                 either_store(places[:1], size.streaming, partial(_put_each, parts))
             else:
                 _put_each(parts, partial(store_some, count=self._room(sink.slot, some)))
