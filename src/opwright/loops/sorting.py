@@ -11,6 +11,9 @@ from opwright.loops.elementwise import Map
 from opwright.scalar import constant, element
 from opwright.scalar.quantiles import interpolated, interpolated_time
 
+MOST_WIDE_PLACES = 1 << 32
+"""In a longer row of 8-byte elements, a place and the last bits of a key would not fit one word."""
+
 
 class KeyMap(NamedTuple):
     """How an element's bits, read as a signed integer, become a signed *key* of the same width, and back.

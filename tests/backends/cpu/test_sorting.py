@@ -26,7 +26,7 @@ COMMON = ["float32", "float64", "int64"]
 def small_chunks():
     """So that rows of a few thousand are split into many chunks and buckets."""
     forget_plans()
-    with mock.patch.multiple(rows, _CHUNK_BYTES=16 << 10, _SHORTEST_SPLIT=4096):
+    with mock.patch.multiple(rows, _CHUNK_BYTES=16 << 10, _SHORTEST_SPLIT=4096, _SHORTEST_BRACKETED=20_000):
         yield
     forget_plans()
 
@@ -124,6 +124,23 @@ def test_sort_keeps_every_bit(dtype, length):
     assert np.array_equal(np.sort(ascending.view(bits.dtype)), np.sort(bits))
     assert ow.sort(bits.view(dtype.numpy), descending=True).tobytes() == ascending[::-1].tobytes()
     assert with_backend(ow.sort, "reference")(bits.view(dtype.numpy)).tobytes() == ascending.tobytes()
+
+
+@pytest.mark.parametrize("elsewhere", ["above", "inside"])
+def test_a_sample_that_misleads(elsewhere):
+    """The samples lie at the places that `draw_samples` computes. The rest miss their bracket, or overfill it."""
+    rng, samples, stretch = np.random.default_rng(0), np.arange(256), 128
+    x = rng.uniform(*{"above": (300, 400), "inside": (127, 128)}[elsewhere], 256 * stretch)
+    x[samples * stretch + ((samples * 0x9E37_79B1 >> 16 & 0xFFFF) * stretch >> 16)] = samples
+    by_tiles, calls = rows._by_tiles, []
+
+    def counted(*arguments):
+        step = by_tiles(*arguments)
+        return lambda *arrays: (calls.append(1), step(*arrays))
+
+    with mock.patch.object(rows, "_by_tiles", counted):
+        check(rng, ow.median, x)
+    assert calls
 
 
 def test_quantiles_near_the_ends_of_the_range():

@@ -86,7 +86,7 @@ def positional(operator: Operator, inputs: Sequence[Any], attributes: dict[str, 
         else:
             places.append(list(value) if isinstance(value, tuple) else value)
     for name, attribute in operator.attributes.items():
-        value = attributes[name]
+        value: Any = attributes[name]
         value = repr(value) if attribute.kind == "floats" and value is not None else value
         places.append(value.name if attribute.kind == "dtype" and value else _scalar(name, value))
     return places

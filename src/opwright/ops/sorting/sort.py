@@ -14,12 +14,9 @@ from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
 from opwright.core.registry import ow
 from opwright.core.spec import Shape, Spec
-from opwright.loops.sorting import Sort
+from opwright.loops.sorting import MOST_WIDE_PLACES, Sort
 from opwright.ops.gradients import Zeros
 from opwright.ops.sorting.shared import ORDERED
-
-# Past this, a place and the last bits of an 8-byte key do not fit one word.
-_MOST_PLACES = 1 << 32
 
 _CASES = [
     case((2, 0)),
@@ -37,7 +34,7 @@ def _shape(x: Spec, axis: int) -> Shape:
 
 def _places_shape(x: Spec, axis: int) -> Shape:
     length = x.length(axis)
-    if length is not None and x.dtype.size == 8 and surely(length > _MOST_PLACES):
+    if length is not None and x.dtype.size == 8 and surely(length > MOST_WIDE_PLACES):
         raise ShapeError("x", f"has shape {x.shape}", f"at most 2**32 elements of 8 bytes along axis {axis}")
     return x.shape
 

@@ -23,7 +23,7 @@ from opwright.core.dtypes import DType, int64
 from opwright.core.parameters import Array
 from opwright.core.symbols import greater, lesser
 from opwright.loops.search import TopK
-from opwright.loops.sorting import KeyMap, axes_last
+from opwright.loops.sorting import MOST_WIDE_PLACES, KeyMap, axes_last
 
 LANES = 8
 """Candidates are counted, and short rows sorted, this many at a time."""
@@ -75,7 +75,7 @@ class InsertionSizes(NamedTuple):
 
 class RankSizes(NamedTuple):
     k: int
-    count: int
+    candidates: int
     sorter: Address
 
 
@@ -108,9 +108,9 @@ def candidates_allocator(key: DType, count: int) -> Callable[[], tuple[Array, Ar
 
 def ranking(key: DType, rows: int, shares: int, k: int) -> Job:
     """A job from keys and places, each (rows, shares, k), to sorted ones, each (rows, k). It may work in place."""
-    sizes = RankSizes(k=k, count=shares * k, sorter=sorter(int64))
+    sizes = RankSizes(k=k, candidates=shares * k, sorter=sorter(int64))
     variant, work = Variant("search.top_k_kernel.rank", (key,)), rows * (64 * shares * k + 256)
-    return job(variant, sizes, blocks=rows, work=work, scratch=sizes.count * (16 + key.size))
+    return job(variant, sizes, blocks=rows, work=work, scratch=sizes.candidates * (16 + key.size))
 
 
 def _variant(function: str, loop: TopK) -> Variant:
@@ -201,7 +201,7 @@ def prepare(loop: TopK, inputs: Sequence[Meta], out: Meta | None) -> Step:
         return _by_insertion(loop, inputs[0])
     length = loop.source.sizes[loop.axis]
     searches = length >= loop.k * (_ELEMENTS_PER_FEW if 2 * loop.k <= STEP else _ELEMENTS_PER_MANY)
-    return (_by_search if searches else _by_sorting)(loop, inputs[0])
+    return (_by_search if searches or length > MOST_WIDE_PLACES else _by_sorting)(loop, inputs[0])
 
 
 LOOPS = {TopK: Planner(prepare)}

@@ -6,6 +6,7 @@
 - `sort` and `argsort` (loop `Sort`), and `quantile` and `median` (`Quantile`), are planned in `rows.py`.
   - Many rows, or short ones: `rows_kernel.py`, with a thread for each row.
   - A few long rows: `buckets_kernel.py`. It `sample`s splitters, `split`s chunks by them, and `finish`es each bucket.
-  - Both pick a quantile's elements with `ranks_kernel.py`.
+  - A few quantiles of very long rows: `brackets_kernel.py`, or else one of those two.
+  - All three pick a quantile's elements with `ranks_kernel.py`.
 - `searchsorted` (`SearchSorted`) is in `searchsorted.py` and `searchsorted_kernel.py`.
 """

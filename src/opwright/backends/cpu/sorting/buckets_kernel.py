@@ -43,16 +43,22 @@ def _key_at(source: Pointer, rows: Rows, place: Word, ties: bool) -> Word:
     return reduced("add", to_keys(element, rows.key_map, ties=ties))
 
 
+@staged
+def draw_samples(samples: Pointer, count: Word, source: Pointer, rows: Rows, row: Word, *, ties: bool) -> None:
+    """A key from each of so many equal stretches of the row."""
+    stretch, extra = divide(rows.length, count)
+    for each in range(count):
+        place = each * stretch + least(each, extra) + ((each * _GOLDEN >> 16 & 0xFFFF) * stretch >> 16)
+        samples[each] = _key_at(source, rows, row * rows.length + place, ties)
+
+
 def sample(bits: DType, ties: bool) -> Callable[..., None]:
     @staged
     def kernel(call: int, first: int, last: int, worker: int) -> None:
         size, samples = sizes(call, BucketSizes), scratch(call, worker, key_dtype(bits))
         rows, count = size.rows, SAMPLES_PER_BUCKET * size.buckets
-        stretch = divide(rows.length, count)[0]
         for row in range(first, last):
-            for each in range(count):
-                place = divide(each * rows.length, count)[0] + ((each * _GOLDEN >> 16 & 0xFFFF) * stretch >> 16)
-                samples[each] = _key_at(tensor(call, 0, bits), rows, row * rows.length + place, ties)
+            draw_samples(samples, count, tensor(call, 0, bits), rows, row, ties=ties)
             sort_keys(size.key_sorter, samples, count)
             for bucket in range(size.buckets):
                 _put_splitter(tensor(call, 1, int64) + 2 * (row * size.buckets + bucket), samples, bucket, size)

@@ -1,7 +1,7 @@
 """Elements as the integer keys that `KeyMap` describes, and the stable order of keys' places."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from opwright.backends.cpu.jit.control import in_vectors
 from opwright.backends.cpu.jit.convert import convert
@@ -117,9 +117,10 @@ class Packing(NamedTuple):
 
     def packed(self, keys: Vector, places: Vector, origin: Word) -> Vector:
         """The places count from `origin`."""
-        low, place_bits, dropped_bits, first = (splat(each, int64, keys.lanes) for each in (*self, origin))
-        leading = (convert(keys, int64) - low) >> dropped_bits << place_bits
-        return (leading | first + convert(places, int64)) ^ int64.limits[0]
+        spread: list[Any] = [splat(each, int64, keys.lanes) for each in (*self, origin)]
+        low, place_bits, dropped_bits, first = spread
+        leading: Vector = (convert(keys, int64) - low) >> dropped_bits << place_bits
+        return (leading | convert(places, int64) + first) ^ int64.limits[0]
 
     @staged
     def sort(self, sorter: Word, words: Pointer, count: Word, kept: Word, key_at: Callable[[Word], Word]) -> None:

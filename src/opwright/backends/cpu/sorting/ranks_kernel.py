@@ -1,7 +1,5 @@
 """Picking the elements on either side of each quantile."""
 
-from collections.abc import Iterator
-
 from opwright.backends.cpu.jit.control import chosen, in_vectors
 from opwright.backends.cpu.jit.expressions import applied
 from opwright.backends.cpu.jit.frame import tensor
@@ -38,22 +36,19 @@ def count_missing(keys: Pointer, count: Word, key_map: KeyMap) -> Word:
     return missing
 
 
-@staged
-def _ranks(rows: Rows, levels: Levels, missing: Word) -> Iterator[tuple[Word, Word, Word, Vector]]:
-    """Each level's number, its two ranks and its fraction. If the answer is missing, so is the last key."""
-    numbers = rows.length - missing
+def ranks_at(rows: Rows, levels: Levels, missing: Word, number: Word) -> tuple[Word, Word, Vector]:
+    """A level's two ranks and its fraction. If the answer is missing, so is the last key."""
+    numbers, level = rows.length - missing, load(pointer(levels.values, float64) + number, 1)
     is_void = (numbers == 0) | (missing > 0) & (levels.skip_nan == 0)
-    count = splat(chosen(is_void, rows.length, numbers), int64, 1)
-    for number in range(levels.count):
-        level = load(pointer(levels.values, float64) + number, 1)
-        level = select(is_void, level.like(1), level)
-        lower, fraction = reduced("add", applied(rank_below, level, count)), applied(fraction_past, level, count)
-        yield number, lower, lower + lane_mask(fraction > 0), fraction
+    level, count = select(is_void, level.like(1), level), splat(chosen(is_void, rows.length, numbers), int64, 1)
+    lower, fraction = reduced("add", applied(rank_below, level, count)), applied(fraction_past, level, count)
+    return lower, lower + lane_mask(fraction > 0), fraction
 
 
 @staged
 def holds_a_rank(rows: Rows, levels: Levels, missing: Word, start: Word, count: Word) -> Word:
-    for _, lower, upper, _ in _ranks(rows, levels, missing):
+    for number in range(levels.total):
+        lower, upper, _ = ranks_at(rows, levels, missing, number)
         if within(lower - start, count) | within(upper - start, count):
             return True
     return False
@@ -70,15 +65,28 @@ class Picks:
     def take(self, row: Word, missing: Word, keys: Pointer, start: Word, count: Word) -> None:
         """From `count` keys in any order, which are those of the row's ranks from `start`."""
         rows, levels = self.rows, self.levels
-        selects = levels.count <= least(_MOST_SELECTIONS, 1 + (count >> _KEYS_PER_SELECTION.bit_length() - 1))
+        selects = levels.total <= least(_MOST_SELECTIONS, 1 + (count >> _KEYS_PER_SELECTION.bit_length() - 1))
         if not selects:
             sort_keys(rows.sorter, keys, count)
-        for number, lower, upper, fraction in _ranks(rows, levels, missing):
-            first, last, at = most(lower - start, 0), least(upper + 1 - start, count), number * rows.count + row
+        for number in range(levels.total):
+            lower, upper, fraction = ranks_at(rows, levels, missing, number)
+            first, last = most(lower - start, 0), least(upper + 1 - start, count)
             if selects and first < last:
                 select_keys(rows.sorter, keys, count, first, last)
             if within(lower - start, count):
-                store(self.lower + at, from_keys(load(keys + first, 1), rows.key_map, self.lower.dtype))
-                store(self.fractions + at, fraction)
+                self.put_lower(row, number, keys[first], fraction)
             if within(upper - start, count):
-                store(self.upper + at, from_keys(load(keys + (last - 1), 1), rows.key_map, self.upper.dtype))
+                self.put_upper(row, number, keys[last - 1])
+
+    def put_lower(self, row: Word, number: Word, key: Word, fraction: Vector) -> None:
+        store(self.lower + (number * self.rows.total + row), self._element(key))
+        store(self.fractions + (number * self.rows.total + row), fraction)
+
+    def put_upper(self, row: Word, number: Word, key: Word) -> None:
+        store(self.upper + (number * self.rows.total + row), self._element(key))
+
+    def _element(self, key: Word) -> Vector:
+        """Any missing value becomes the usual one, since not every method knows the row's own."""
+        key_map = self.rows.key_map
+        usual = chosen(key > key_map.greatest, key_map.greatest + 1 + (key_map.offset >> 1), key)
+        return from_keys(splat(usual, int64, 1), key_map, self.lower.dtype)

@@ -22,7 +22,7 @@ def tiles(bits: DType, goal: Goal) -> Callable[..., None]:
         source, length, kept = tensor(call, 0, bits), rows.length, rows.kept
         for tile in range(first, last):
             top = tile * tile_rows
-            count, start = least(tile_rows, rows.count - top), top * length
+            count, start = least(tile_rows, rows.total - top), top * length
             keys = tensor(call, 1, key) + start if in_result else scratch(call, worker, key)
             read_keys(keys, source, rows.layout, start, count * length, rows.key_map, ties=goal == "places")
             if goal == "elements":

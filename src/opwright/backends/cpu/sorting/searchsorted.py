@@ -25,7 +25,7 @@ BLOCK = 256
 
 class Sizes(NamedTuple):
     layout: Address
-    count: int
+    searches: int
     edges: int
     edge_stride: int
     key_map: KeyMap
@@ -50,7 +50,7 @@ def prepare(loop: SearchSorted, inputs: Sequence[Meta], out: Meta | None) -> Ste
     dtypes = (loop.edges.dtype, loop.source.dtype, loop.dtype) if is_mixed else (signed_like(loop.dtype),) * 3
     sizes = Sizes(
         layout=layout_of(source),
-        count=source.size,
+        searches=source.size,
         edges=edges.size,
         edge_stride=edges.strides[0],
         key_map=KeyMap.of(loop.dtype),

@@ -29,7 +29,7 @@ def search(edge_dtype: DType, source_dtype: DType, common: DType) -> Callable[..
             return to_keys(convert(load(place, lanes), common), size.key_map, ties=True)
 
         for block in range(first, last):
-            count = least(BLOCK, size.count - block * BLOCK)
+            count = least(BLOCK, size.searches - block * BLOCK)
             source = read(tensor(call, 1, source_dtype), size.layout, block * BLOCK, count, elements)
             # The last vector's spare lanes search too, for any key.
             store(keys + (count - 1 & -_LANES), literal(0, key, _LANES))

@@ -14,7 +14,7 @@ def keys(draw: Draw, shape: tuple[int, ...], dtype: str, spread: str = "uniform"
     """Every one is drawn, since a repeated tile would make them all ties."""
     rng, count, row = draw.rng, math.prod(shape), BY_NAME[dtype]
     if spread == "Zipf":
-        drawn = rng.zipf(1.3, count) % (1 << 30)
+        drawn: Array = rng.zipf(1.3, count) % (1 << 30)
     elif spread == "few distinct":
         drawn = keys(draw, (20,), dtype)[rng.integers(20, size=count, dtype=np.uint8)]
     else:

@@ -28,7 +28,7 @@ def searchsorted(problem: Problem) -> Idioms:
 
 def median(problem: Problem) -> Idioms:
     function = np.nanmedian if problem.attributes.get("skip_nan") else np.median
-    yield function.__name__, lambda: np.asarray(function(*problem.inputs, problem.attributes["axis"]))
+    yield function.__name__, lambda: np.asarray(function(problem.inputs[0], problem.attributes["axis"]))
 
 
 def quantile(problem: Problem) -> Idioms:
