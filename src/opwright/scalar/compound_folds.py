@@ -127,7 +127,11 @@ class Joint(Fold):
                 yield from given(getattr(part, expressions), value=value, **states)
 
         found = tuple(fields())
-        return *found, *self.state("a")[len(found) :]
+        return *found, *self.start[len(found) :]
+
+    @cached_property
+    def single(self) -> State:
+        return self._joined("single")
 
     @cached_property
     def stepped(self) -> State:

@@ -10,6 +10,7 @@ from opwright.core.cases import Case
 from opwright.core.dtypes import as_dtype
 from opwright.core.groups import extra_names, sortable_inputs, twin_of
 from opwright.core.operator import apply_rule
+from opwright.core.registry import FUNCTIONS
 from opwright.testing.data import call_for, draw_input
 
 
@@ -18,7 +19,7 @@ class Grouped(Scenario):
     """With "Groups" among the words of `ids`, the call is the one that a Groups makes."""
 
     def _plain_call(self):
-        operator = ow.declaration(getattr(ow, self.operator))
+        operator = ow.declaration(getattr(ow, self.operator, None) or FUNCTIONS[self.operator])
         dtypes = {name: as_dtype("int32" if each.draw else self.dtype) for name, each in operator.inputs.items()}
         return call_for(operator, Case(self.shapes, self.attributes), dtypes)
 
@@ -67,6 +68,7 @@ def edges(reduce, dtype, shape, weights, ids, size=9):
 
 
 SCENARIOS = [
+    Grouped("_group_statistics", "float32", ((30, 2), (30,)), {"size": 4, "names": "std count"}, ""),
     reducing("last", "float32", (300, 2), "hot NaN", skip_nan=True),
     reducing("all", "float16", (20,), "NaN", size=30),
     reducing("mean", "complex64", (20, 2), ""),

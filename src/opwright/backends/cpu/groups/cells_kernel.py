@@ -147,7 +147,10 @@ class Cells:
         self.at_once = 8 // form.lanes if form.one_strip and form.lanes in (1, 2, 4) else 1
         """The cells that are cleared and finished at a time."""
         parts = fold.parts if isinstance(fold, Joint) else (fold,)
-        choosing = [each for each in parts if each.skip_nan or each.reduce not in ("sum", "mean", "prod", "count")]
+        choosing = [each for each in parts if each.reduce not in ("sum", "mean", "count")]
+        self.adds_masked = form.lanes <= 2 and not choosing and any(each.skip_nan for each in parts)
+        """Whether a skipped value is added as 0, which needs no branch."""
+        choosing = [each for each in choosing if each.skip_nan or each.reduce != "prod"]
         self.selects = form.lanes <= 2 and bool(choosing) and fold.counts != "inferred"
         """Whether a step selects among values in fewer lanes than a register has."""
         self.selects_once = all(each.has_moments and not each.skip_nan for each in choosing)
@@ -196,6 +199,9 @@ class Cells:
             self._count(slot)
 
     def _stepped(self, state: State, value: Vector, position: Word) -> State:
+        if self.adds_masked:
+            single = folds.evaluated(self.fold.single, state, value=convert(value, self.fold.dtype))
+            return self._checked(folds.merge(self.fold, state, single))
         return self._checked(folds.step(self.fold, state, value, position))
 
     def _checked(self, state: State) -> State:

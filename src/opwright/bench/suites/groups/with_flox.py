@@ -16,7 +16,7 @@ def group_reduce(problem: Problem) -> Idioms:
     name, groups = "nan" * problem.skips + problem.attributes["reduce"], np.arange(problem.attributes["size"])
 
     def reduced() -> Array:
-        result = flox.groupby_reduce(np.moveaxis(values, axis, -1), ids, func=name, expected_groups=groups)[0]
+        result: Array = flox.groupby_reduce(np.moveaxis(values, axis, -1), ids, func=name, expected_groups=groups)[0]
         return np.moveaxis(result, -1, axis).astype(problem.dtype, copy=False)
 
     yield "groupby_reduce", reduced
