@@ -79,11 +79,16 @@ def largest_two_v3_by_id6(x: pd.DataFrame) -> Columns:
     return {"id6": keys["id6"].repeat(2), "v3": largest.ravel()}
 
 
+@ow.fuse
+def moments(a: Any, b: Any, ids: Any, size: int) -> list[Any]:
+    """Fused, so that the products are never stored."""
+    return [ow.group_reduce(each, ids, size=size, reduce="mean") for each in (a, b, a * a, b * b, a * b)]
+
+
 def r2_of_v1_v2_by_id2_id4(x: pd.DataFrame) -> Columns:
     ids, keys = by(x, "id2", "id4")
-    (mean1, var1), (mean2, var2) = (ow.group_reduce(v, ids, reduce=("mean", "var")) for v in (x.v1, x.v2))
-    covariance = ow.group_reduce(ow.multiply(x.v1, x.v2), ids, reduce="mean") - mean1 * mean2
-    return keys | {"r2": covariance**2 / (var1 * var2)}
+    a, b, aa, bb, ab = moments(x.v1, x.v2, ids, len(keys["id4"]))
+    return keys | {"r2": (ab - a * b) ** 2 / ((aa - a * a) * (bb - b * b))}
 
 
 def sum_v3_count_by_all_ids(x: pd.DataFrame) -> Columns:
