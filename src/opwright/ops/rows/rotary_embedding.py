@@ -36,16 +36,16 @@ def _terms(x: Array, cos: Array, sin: Array, interleaved: bool) -> tuple[Any, An
     return own, other
 
 
-def _rotated(x: Any, cos: Any, sin: Any, interleaved: bool) -> Any:
-    axis, pair = (-1, (2,)) if interleaved else (-2, (2, 1))
+def _rotated_halves(x: Any, cos: Any, sin: Any) -> Any:
+    a, b = ow.split(x, num=2, axis=-1)
+    return ow.concat([a * cos - b * sin, a * sin + b * cos], axis=-1)
 
-    def beside_rows(sizes: tuple[int, ...], count: int) -> tuple[int, ...]:
-        return (*sizes, count) if interleaved else (*sizes[:-1], count, sizes[-1])
 
-    pairs = x.reshape(beside_rows((*x.sizes[:-1], cos.sizes[-1]), 2))
-    cos, sin = (each.reshape(beside_rows(each.sizes, 1)) for each in (cos, sin))
-    signs = np.array([-1, 1], x.dtype.numpy).reshape(pair)
-    return (pairs * cos + ow.flip(pairs, axis=axis) * (sin * signs)).reshape(x.sizes)
+def _rotated_neighbours(x: Any, cos: Any, sin: Any) -> Any:
+    pairs = x.reshape((*x.sizes[:-1], cos.sizes[-1], 2))
+    cos, sin = (each.reshape((*each.sizes, 1)) for each in (cos, sin))
+    signs = np.array([-1, 1], x.dtype.numpy)
+    return (pairs * cos + ow.flip(pairs, axis=-1) * (sin * signs)).reshape(x.sizes)
 
 
 @composite(
@@ -76,4 +76,4 @@ def rotary_embedding(
     An element of the row's first half pairs with its place in the second, or, if `interleaved`, with its neighbour.
     The rows of `cos` and `sin` are half as long as x's, and their other axes broadcast to x's.
     """
-    return _rotated(x, cos, sin, interleaved)
+    return (_rotated_neighbours if interleaved else _rotated_halves)(x, cos, sin)
