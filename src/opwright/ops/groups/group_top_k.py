@@ -39,7 +39,7 @@ def _oracle(
     indices = np.full(best.shape, -1)
     for group, column, members, line in ordered.columns_of_groups(entries, ids, skip_nan):
         order = len(line) - 1 - line[::-1].argsort(kind="stable")[::-1] if largest else line.argsort(kind="stable")
-        places = group, slice(len(order[:k])), *column
+        places: Any = group, slice(len(order[:k])), *column
         best[places], indices[places] = line[order[:k]], members[order[:k]]
     return tuple(np.moveaxis(each, (0, 1), (axis, axis + 1)) for each in (best, indices))
 

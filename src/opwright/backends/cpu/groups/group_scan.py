@@ -36,9 +36,8 @@ class Sizes(NamedTuple):
     segment_entries: int
     table_cells: int
     fill: int
-    reverse: int
-    writes: int = 1
-    """If not, it only sums the segments."""
+    is_carried: int = 0
+    """Whether the tables hold the totals that their segments start from."""
 
 
 def _segments(loop: GroupScan) -> int:
@@ -66,14 +65,15 @@ def _scanner(loop: GroupScan) -> Job:
         segment_entries=ceil_div(count, segments),
         table_cells=round_up(loop.size * (tile_columns + lanes * (lanes > 1)), 16),
         fill=loop.fill_bits,
-        reverse=loop.reverse,
     )
     dtypes = loop.values.dtype.as_number, loop.dtype.as_number, sort.index_dtype(loop.ids)
-    variant = Variant("groups.group_scan_kernel.scan", (loop.running, *dtypes, lanes, bool(inner == 1)))
+    variant = Variant("groups.group_scan_kernel.scan", (loop.running, *dtypes, lanes, bool(inner == 1), loop.reverse))
     tiles = outer * sizes.column_tiles
     if segments == 1:
         return job(variant, sizes, blocks=tiles, work=work, scratch=8 * sizes.table_cells + 8)
-    measure, write = (job(variant, sizes._replace(writes=each), blocks=tiles * segments, work=work) for each in (0, 1))
+    measure, write = (
+        job(variant, sizes._replace(is_carried=each), blocks=tiles * segments, work=work) for each in (0, 1)
+    )
     cells, carrying = tiles * segments * sizes.table_cells, Variant("groups.group_scan_kernel.carry", (loop.running,))
     carry = job(carrying, sizes, blocks=tiles * ceil_div(sizes.table_cells, CARRIED_CELLS), work=16 * cells)
     new_tables = allocator_for((cells,), loop.running.dtype.numpy)

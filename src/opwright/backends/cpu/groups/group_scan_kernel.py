@@ -1,6 +1,6 @@
 """The kernels of running sums by group. A table has a row of totals for each group, for one tile of the columns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from opwright.backends.cpu.groups.group_scan import CARRIED_CELLS, Sizes
 from opwright.backends.cpu.indexing.indexed_kernel import checked, prefetch_slice
@@ -8,7 +8,7 @@ from opwright.backends.cpu.jit.control import both_ways, chosen, in_vectors
 from opwright.backends.cpu.jit.convert import widen
 from opwright.backends.cpu.jit.expressions import applied
 from opwright.backends.cpu.jit.frame import scratch, sizes, tensor
-from opwright.backends.cpu.jit.simd import divide, from_bits, least, load, most, prefetch, store
+from opwright.backends.cpu.jit.simd import divide, from_bits, least, load, prefetch, store
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Word, literal
 from opwright.backends.cpu.machine import L2_BYTES
@@ -25,18 +25,26 @@ def _clear(cells: Pointer, count: Word) -> None:
 
 
 def scan(
-    running: RunningSum, source: DType, result: DType, index: DType, lanes: int, one_column: bool
+    running: RunningSum, source: DType, result: DType, index: DType, lanes: int, one_column: bool, reverse: bool
 ) -> Callable[..., None]:
-    """A block is one segment of a tile. A row's last vector is moved back to its end, and has totals of its own."""
-    at_once = 4 if one_column else 1
+    """A block is one segment of a tile. The first segment needs no carry, and so is written while others are summed."""
 
     @staged
     def kernel(call: Word, first: Word, last: Word, worker: Word) -> None:
         size, ids = sizes(call, Sizes), tensor(call, 1, index)
         inner, fill = 1 if one_column else size.inner, widen(from_bits(size.fill, result, lanes))
-        origin, direction = chosen(size.reverse > 0, size.entries - 1, 0), chosen(size.reverse > 0, -1, 1)
+
+        def add(values: Pointer, results: Pointer | None, totals: Pointer) -> None:
+            value = load(values, lanes)
+            total = applied(running.stepped, load(totals, lanes), value)
+            store(totals, total)
+            if results is not None:
+                store(results, applied(running.finished, total, value, fill))
+
         for block in range(first, last):
             tile, segment = divide(block, size.segments)
+            if size.is_carried and segment == 0:
+                continue
             outer, column_tile = divide(tile, size.column_tiles)
             first_column = column_tile * size.tile_columns
             columns = chosen(column_tile < size.column_tiles - 1, size.tile_columns, inner - first_column)
@@ -45,40 +53,64 @@ def scan(
                 outer * size.entries * inner + first_column,
             )
             values, results = tensor(call, 0, source) + corner, tensor(call, 2, result) + corner
+            table = _table(call, size, block, worker, running.dtype, ids, pitch)
+            is_written = size.is_carried > 0 or segment == 0
             start = least(segment * size.segment_entries, size.entries)
-            stop = least(start + size.segment_entries, size.entries)
-
-            table = scratch(call, worker, running.dtype)
-            if size.segments > 1:
-                table = tensor(call, 3, running.dtype) + block * size.table_cells
-                _clear(table, chosen(size.writes > 0, 0, size.table_cells))
-            elif size.groups <= size.entries:
-                _clear(table, size.groups * pitch)
-            else:
-                for place in range(size.entries):
-                    _clear(table + checked(ids, [place], size.groups)[0] * pitch, pitch)
-
-            is_far = size.groups * pitch * 8 > L2_BYTES
-            for writes in both_ways(size.writes > 0):
-                for done, count in in_vectors(stop - start, at_once):
-                    places = [origin + (start + done + turn) * direction for turn in range(count)]
-                    if is_far:
-                        later = least(start + done + (_ENTRIES_AHEAD if one_column else _ROWS_AHEAD), stop - count)
-                        for group in [ids[origin + (later + turn) * direction] for turn in range(count)]:
-                            prefetch_slice(table + group * pitch, pitch)
-                    for place, group in zip(places, checked(ids, places, size.groups), strict=True):
-                        for cell in range(0, 1 if one_column else columns, lanes):
-                            at = place if one_column else place * inner + least(cell, most(columns - lanes, 0))
-                            if lanes > 1:
-                                prefetch(values + (at + _ROWS_AHEAD * direction * inner))
-                                prefetch(results + (at + _ROWS_AHEAD * direction * inner * writes))
-                            value, own = load(values + at, lanes), table + (group * pitch + cell)
-                            total = applied(running.stepped, load(own, lanes), value)
-                            store(own, total)
-                            if writes:
-                                store(results + at, applied(running.finished, total, value, fill))
+            stop = (
+                least(start + size.segment_entries, size.entries)
+                if is_written or segment < size.segments - 1
+                else start
+            )
+            for writes in both_ways(is_written):
+                for place, group in _entries(size, ids, start, stop, table, pitch, one_column, reverse):
+                    if one_column:
+                        add(values + place, results + place if writes else None, table + group)
+                        continue
+                    for cell in range(0, columns, lanes):
+                        # A row's last vector is moved back to its end, and has totals of its own.
+                        at = place * inner + least(cell, columns - lanes)
+                        if lanes > 1:
+                            later = at + inner * (-_ROWS_AHEAD if reverse else _ROWS_AHEAD)
+                            prefetch(values + later)
+                            prefetch((results if writes else values) + later)
+                        add(values + at, results + at if writes else None, table + (group * pitch + cell))
 
     return kernel
+
+
+@staged
+def _table(call: Word, size: Sizes, block: Word, worker: Word, dtype: DType, ids: Pointer, pitch: Word) -> Pointer:
+    """With the totals that a block starts from."""
+    table = scratch(call, worker, dtype)
+    if size.segments > 1:
+        table = tensor(call, 3, dtype) + block * size.table_cells
+        _clear(table, chosen(size.is_carried > 0, 0, size.table_cells))
+    elif size.groups <= size.entries:
+        _clear(table, size.groups * pitch)
+    else:
+        for place in range(size.entries):
+            _clear(table + checked(ids, [place], size.groups)[0] * pitch, pitch)
+    return table
+
+
+@staged
+def _entries(
+    size: Sizes, ids: Pointer, start: Word, stop: Word, table: Pointer, pitch: Word, one_column: bool, reverse: bool
+) -> Iterator[tuple[Word, Word]]:
+    """The place and the group of each, from the turn `start` up to `stop`."""
+    is_far, ahead = size.groups * pitch * 8 > 2 * L2_BYTES, _ENTRIES_AHEAD if one_column else _ROWS_AHEAD
+
+    def places(turn: Word, count: int) -> list[Word]:
+        return [size.entries - turn - (1 + each) if reverse else turn + each for each in range(count)]
+
+    for done, count in in_vectors(stop - start, 8 if one_column else 1):
+        if is_far:
+            for group in [ids[place] for place in places(least(start + done + ahead, stop - count), count)]:
+                prefetch_slice(table + group * pitch, pitch)
+        own = places(start + done, count)
+        groups = checked(ids, own, size.groups)
+        for number in tuple(range(count)):
+            yield own[number], groups[number]
 
 
 def carry(running: RunningSum) -> Callable[..., None]:
