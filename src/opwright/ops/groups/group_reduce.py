@@ -98,7 +98,7 @@ _VALUES, _IDS, _NAN = [3.0, 1.0, 3.0, 8.0], [2, 2, 2, 0], math.nan
         example(_VALUES, _IDS, size=3, reduce="last", gives=[8, 0, 3]),
         example([0.0, 0.5, 0.0], [0, 0, 2], size=3, reduce="any", gives=[True, False, False]),
         case((20, 3), (20,), size=7).only("floats integers bool complex"),
-        case((14, 2), (14,), size=9, reduce="mean", skip_nan=True).only("float32 times"),
+        case((14, 2), (14,), size=9, reduce="mean", skip_nan=True, fill=0).only("float32 float64 times"),
         case((14,), (14,), size=9, reduce="max", fill=7).only("float16 float32 float64 int8 uint64"),
         case((14, 2), (14,), size=9, reduce="min").only("bool"),
         case((2, 9, 33), (9,), size=4, reduce="var", axis=-2).only("bfloat16 float32 float64 int32"),
