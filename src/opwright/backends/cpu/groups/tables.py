@@ -235,14 +235,14 @@ def _suits_bands(loop: Folding, values: Meta) -> bool:
     return keeps_threads_busy and is_long_enough and BAND * loop.size * slot_bytes(loop) <= 2 * L2_BYTES
 
 
-def _owners(stacks: int, entries: int, groups: int, slot: int, work: int) -> int:
+def _owners(stacks: int, entries: int, groups: int, slot: int, work: int, plain: bool) -> int:
     """Into how many ranges of groups to cut one table, which changes no result."""
     threads = threads_for(work)
     if threads <= stacks:
         return 1
     # Every owner reads every id, which pays only if a step costs much more than that.
     if slot < 2 * CACHE_LINE:
-        steps_are_cheap = slot < 32 and threads <= 2 and entries >= 3 * groups
+        steps_are_cheap = plain and slot < 32 and threads <= 2 and entries >= 3 * groups
         if groups * slot <= (L3_BYTES // 8 if steps_are_cheap else L2_BYTES // 2):
             return 1
     return lesser(ceil_div(threads, stacks), groups)
@@ -306,7 +306,7 @@ def _prepare(
 
     owners = 1
     if not is_partial and not form.banded:
-        owners = _owners(stacks, entries, groups, cell_pitch * fold.dtype.size, loop.work)
+        owners = _owners(stacks, entries, groups, cell_pitch * fold.dtype.size, loop.work, is_plain(fold))
     share_groups, share_entries = ceil_div(groups, owners), ceil_div(entries, tables)
     shares = Shares(tables if is_partial else ceil_div(groups, share_groups), share_groups, share_entries)
     counted = is_partial and fold.drifts and not loop.has_counts
