@@ -86,9 +86,9 @@ def positional(operator: Operator, inputs: Sequence[Any], attributes: dict[str, 
         else:
             places.append(list(value) if isinstance(value, tuple) else value)
     for name, attribute in operator.attributes.items():
-        value: Any = attributes[name]
-        value = repr(value) if attribute.kind == "floats" and value is not None else value
-        places.append(value.name if attribute.kind == "dtype" and value else _scalar(name, value))
+        if (given := attributes[name]) is not None and attribute.kind in ("floats", "dtype"):
+            given = repr(given) if attribute.kind == "floats" else given.name
+        places.append(_scalar(name, given))
     return places
 
 

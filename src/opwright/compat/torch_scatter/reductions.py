@@ -98,7 +98,8 @@ def _extremes(groups: Grouping, entries: Tensor, out: Tensor | None, name: str, 
         best = ow.take_along_axis(entries, ow.maximum(positions, 0), axis=groups.axis)
     else:
         best = groups.reduced(entries, "sum", dtype=entries.dtype)
-    wins, others = ow.greater_equal(positions, 0), 0 if out is None else groups.entries(out)
+    wins = ow.greater_equal(positions, 0)
+    others: Any = 0 if out is None else groups.entries(out)
     if skips or out is not None:
         beats = ow.greater if reduce == "max" else ow.less
         wins = ow.logical_and(wins, beats(best.detach(), _NEUTRAL[reduce] if out is None else others.detach()))
