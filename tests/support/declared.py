@@ -32,7 +32,7 @@ def drawn(function, case, dtype="float32", seed=0):
 def each_array(convert, value, kind=np.ndarray):
     """Inputs or results with every array converted."""
     if isinstance(value, list | tuple):
-        return type(value)(each_array(convert, item, kind) for item in value)
+        return getattr(value, "_make", type(value))(each_array(convert, item, kind) for item in value)
     return convert(value) if isinstance(value, kind) else value
 
 

@@ -2,6 +2,7 @@
 
 import builtins
 import functools
+import re
 import textwrap
 from collections.abc import Callable, Iterable
 from inspect import Parameter
@@ -46,7 +47,7 @@ def build_function(
     It is written out as source, since binding `*args, **kwargs` would take longer than a small kernel.
     Without `state` it replays calls on NumPy arrays. With it, it replays any call for which that gives something other
     than None, which is then one more argument. Calls with a `Groups` go to `twin`, by default with the same handler.
-    With `operators` it is a function for users, and has the operator's front.
+    With `operators` it is a function for users, and has the operator's front and its named results.
     `interrupted` gets the `out` of a call that was neither finished nor refused.
     """
     required = [attribute for attribute in declared.attributes.values() if attribute.required]
@@ -92,7 +93,7 @@ def build_function(
     attributes = "".join(f"{name}, " for name in declared.attributes)
     quickly, now = ("(_now := _state()) is not None", "_now") if state else (_has_ndarray(declared), "")
     if front:
-        quickly = " and ".join([*(f"{name} is None" for name in front.options), f"({quickly})"])
+        quickly = " and ".join([*(f"{name} is {parameters[name].default}" for name in front.options), f"({quickly})"])
         takes = f"_takes({', '.join(parameter_names(front.takes)[0])})"
         groups = f"\n    if {takes}:\n        return _by_front({_as_dict(parameters)}){groups}"
     body = f"""
@@ -106,6 +107,8 @@ def build_function(
         return _shortcut({", ".join([*declared.inputs, *(f"{name}={name}" for name in keywords)])})
     return _handle({by_name})
 """
+    if operators and hasattr(declared.signature.return_annotation, "_fields"):
+        body = _naming_results(body)
     if interrupted and declared.takes_out:
         body = f"\n    try:{textwrap.indent(body, '    ')}{_UNLESS_REFUSED}"
     source = f"""def function({", ".join([*declared.inputs, *_SPARE, *all_keywords])}):{body}"""
@@ -121,6 +124,8 @@ def build_function(
         "_replay": lambda *_: None,
         "_as_plain": functools.partial(_as_plain, declared),
         "_ndarray": np.ndarray,
+        "_Named": declared.signature.return_annotation,
+        "_new_tuple": tuple.__new__,
         "_takes": front and front.takes,
         "_by_front": by_front,
         "_refuse_form": functools.partial(refuse_form, declared.name),
@@ -149,6 +154,12 @@ def build_function(
     )
     vars(function)["operator"] = declared
     return function
+
+
+def _naming_results(body: str) -> str:
+    """Adaptors give plain tuples. The quick ways, which `torch.compile` never takes, skip the class's own `__new__`."""
+    body = re.sub(r"return (_result|_shortcut\(.*)", r"return _new_tuple(_Named, \1)", body)
+    return re.sub(r"return (?!_new_tuple)(.*)", r"return _Named(*\1)", body)
 
 
 def _as_dict(names: Iterable[str]) -> str:

@@ -143,7 +143,7 @@ class Front:
     """Whether it serves a call, by the arguments that this names, as they were given."""
     call: Callable[[Operators, "Operator", dict[str, Any]], Any]
     options: tuple[str, ...]
-    """Keywords that only the front knows, which default to None. They are not attributes."""
+    """Keywords that only the front knows, which default to None or False. They are not attributes."""
     attributes: Mapping[str, Any]
     """The annotations of the attributes for which the function takes more than the operator does."""
 

@@ -22,7 +22,7 @@ def attend(monkeypatch):
 
 
 def with_gradients(function, *inputs):
-    outputs = y if type(y := function(*inputs)) is tuple else (y,)
+    outputs = y if isinstance(y := function(*inputs), tuple) else (y,)
     leaves = [each for each in inputs if getattr(each, "requires_grad", False)]
     return outputs, torch.autograd.grad(sum((y * y).sum() for y in outputs if y.requires_grad), leaves)
 

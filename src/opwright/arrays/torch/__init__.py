@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch.autograd import profiler
+from torch.utils import _pytree
 
 from opwright.arrays.groups import register_with_torch
 from opwright.arrays.numbers import changing_numbers
@@ -25,11 +26,14 @@ from opwright.core.groups import TWIN_SUFFIX
 from opwright.core.handlers import handler_for
 from opwright.core.operator import Operator
 from opwright.core.registry import FUNCTIONS
+from opwright.core.results import TopKResult
 
 _RULES_BLIND_TO_NUMBERS = frozenset({"add", "subtract", "multiply", "divide"})
 """Their gradients have the same bits for a number and for a 0-d tensor of it."""
 
 register_with_torch()
+# So that an exported model which returns one can be saved.
+_pytree._register_namedtuple(TopKResult, serialized_type_name="opwright.TopKResult")
 
 
 def call(operator: Operator, arguments: dict[str, Any], remember: object) -> Any:

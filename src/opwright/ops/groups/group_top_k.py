@@ -12,6 +12,7 @@ from opwright.core.groups import SortedIds
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
 from opwright.core.registry import ow
+from opwright.core.results import TopKResult
 from opwright.core.spec import Shape, Spec
 from opwright.loops.ordered_groups import GroupSort
 from opwright.ops.gradients import Zeros
@@ -95,8 +96,8 @@ def group_top_k(
     fill: float | None = None,
     skip_nan: bool = False,
     skip_id: int | None = None,
-) -> tuple[Array, Array]:
-    """The `k` largest or smallest values of each group, and their positions along `axis`. Returns (best, indices).
+) -> TopKResult:
+    """The `k` largest or smallest values of each group, and their positions along `axis`. Returns (values, indices).
 
     `ids`, `size` and `skip_id` are as in `group_reduce`. The results have two axes, `(size, k)`, in place of `axis`.
     The best comes first, and ties go to the lower position. NaN and NaT count as greater than any number, unless

@@ -7,6 +7,7 @@ from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.function import operator
 from opwright.core.pairing import unpaired
 from opwright.core.parameters import Array, DTypeVar, Input
+from opwright.core.results import TopKResult
 from opwright.core.spec import Shape, Spec
 from opwright.loops.search import NearestCodes
 
@@ -58,10 +59,10 @@ def _oracle(queries: Array, codes: Array, k: int) -> tuple[Array, Array]:
         refused([[1.0]], [[1.0]], k=1, raises=DTypeError),
     ],
 )
-def hamming_topk(queries: ArrayLike, codes: ArrayLike, *, k: NonNegative) -> tuple[Array, Array]:
-    """Find the `k` rows of `codes` that differ from each query in the fewest bits. Returns (distances, indices).
+def hamming_topk(queries: ArrayLike, codes: ArrayLike, *, k: NonNegative) -> TopKResult:
+    """Find the `k` rows of `codes` that differ from each query in the fewest bits. Returns (values, indices).
 
-    The nearest comes first, and ties go to the lower index. `codes` is 2-D, with at least `k` rows of packed
-    bits. The last axis of `queries` is such a row, and has length `k` in the results. The search is exact, and
-    makes no matrix of all the distances.
+    The values are the distances. The nearest comes first, and ties go to the lower index. `codes` is 2-D, with at least
+    `k` rows of packed bits. The last axis of `queries` is such a row, and has length `k` in the results. The search is
+    exact, and makes no matrix of all the distances.
     """

@@ -11,6 +11,7 @@ from opwright.core.function import operator
 from opwright.core.operator import Call
 from opwright.core.parameters import Array, DTypeVar
 from opwright.core.registry import ow
+from opwright.core.results import TopKResult
 from opwright.core.spec import Shape, Spec
 from opwright.loops.search import TopK
 from opwright.ops.gradients import Zeros
@@ -57,7 +58,7 @@ def _gradient(grad: Any, indices: Any, axis: int, call: Call, zeros: Zeros) -> A
         refused([1j], k=1, raises=DTypeError),
     ],
 )
-def top_k(x: ArrayLike, *, k: NonNegative, axis: int = -1, largest: bool = True) -> tuple[Array, Array]:
+def top_k(x: ArrayLike, *, k: NonNegative, axis: int = -1, largest: bool = True) -> TopKResult:
     """The `k` largest or smallest elements along `axis`, and where they lie. Returns (values, indices).
 
     The best comes first, and ties go to the lower index. NaN counts as greater than any number.
