@@ -139,6 +139,7 @@ from opwright.ops.pooling.max_pool2d import max_pool2d as max_pool2d
 from opwright.ops.pooling.max_pool_backward import max_pool_backward as max_pool_backward
 from opwright.ops.pooling.max_pool_indices import max_pool_indices as max_pool_indices
 from opwright.ops.pooling.max_pool_take import max_pool_take as max_pool_take
+from opwright.ops.products.group_matmul import group_matmul as group_matmul
 from opwright.ops.products.matmul import matmul as matmul
 from opwright.ops.products.matmul import matmul_absorbing as matmul_absorbing
 from opwright.ops.reductions.cumprod import cumprod as cumprod

@@ -30,5 +30,6 @@ SIZED = {
     "index_copy": lambda x: ow.index_copy(x, ids_for(x), x * 2),
     "run_length_decode": lambda x: ow.run_length_decode(x, ids_for(x) * 0 + 2, size=2 * x.size(0)),
     "matmul": lambda x: ow.matmul(x, x, transpose_x2=True),
+    "group_matmul": lambda x: ow.group_matmul(x, x[:, :, None], ids_for(x)),
     "avg_pool1d": lambda x: ow.avg_pool1d(x, ksize=2, axis=0),
 }

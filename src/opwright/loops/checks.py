@@ -31,7 +31,7 @@ from opwright.loops.keys import Factorize
 from opwright.loops.layout import Concat, Copy, Reshape, Split, Stack, Unstack
 from opwright.loops.ordered_groups import GroupScan, GroupSort, Statistic, Ties, may_be_missing
 from opwright.loops.pooling import WindowArgmax, WindowLoop, WindowPut, WindowReduce, Windows, WindowSpread, WindowTake
-from opwright.loops.products import MatrixProduct
+from opwright.loops.products import GroupProduct, MatrixProduct
 from opwright.loops.reductions import Combine, Reduce, Running, Scan
 from opwright.loops.rowwise import RowWise, Stage, broadcast_extent, folded_extent, is_stage, size_of
 from opwright.loops.search import NearestCodes, TopK
@@ -449,6 +449,17 @@ def _matrix_product(loop: MatrixProduct, _: Written) -> Written:
     shape = *_broadcast(left[:-2], loop.right, right[:-2]), *left[-2:-1], *right[1:][-1:]
     _same(loop.result, shape, loop.result.dtype, "the product's shape")
     return (loop.result,)
+
+
+@_checks(GroupProduct)
+def _group_product(loop: GroupProduct, _: Written) -> Written:
+    size, dtype = loop.bound.size, loop.left.dtype
+    count, terms, columns = _ids_for(loop.ids, size), loop.left.sizes[-1], loop.result.sizes[-1]
+    _of_kind(_FLOATS, loop.left)
+    _same(loop.left, (count, terms), dtype, "a row for each id")
+    rows, matrices = (count, columns), (size, columns, terms) if loop.transposed else (size, terms, columns)
+    _same(loop.right, rows if loop.is_outer else matrices, dtype, "the other factor")
+    return (Spec((size, terms, columns) if loop.is_outer else rows, dtype),)
 
 
 def _check_windows(windows: Windows, *, needs_data: bool) -> None:

@@ -52,6 +52,8 @@ def test_strided_inputs_translate(compiler, scenario):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("name", [each.__name__ for each in builtin_functions() if each.__name__ != "matmul"])
+@pytest.mark.parametrize(
+    "name", [each.__name__ for each in builtin_functions() if not each.__name__.endswith("matmul")]
+)
 def test_declared_cases_translate_where_sizes_are_one(compiler, name):
     assert compiler("translates_with_sizes_of_one", name)

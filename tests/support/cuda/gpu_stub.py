@@ -2,6 +2,7 @@
 
 import ctypes
 from contextlib import ExitStack, contextmanager, nullcontext
+from importlib import import_module
 from types import SimpleNamespace
 from typing import NamedTuple
 from unittest import mock
@@ -65,6 +66,7 @@ def stub_card(log):
             (torch.cuda, "device", nullcontext),
             (torch, "gather", lambda *_, out: None),  # It would refuse the indices that no kernel has written.
             (torch, "matmul", lambda *_, out: None),
+            (import_module("opwright.backends.cuda.products.group_matmul"), "_multiply", lambda *_: None),
         ]:
             stack.enter_context(mock.patch.object(owner, name, stub, create=True))
         yield

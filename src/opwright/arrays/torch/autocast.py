@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from opwright.arrays.torch.calls import tensors_in
+from opwright.core.groups import TWIN_SUFFIX
 from opwright.core.operator import Operator
 
 is_on_anywhere = torch._C._is_any_autocast_enabled
@@ -13,7 +14,7 @@ is_on_anywhere = torch._C._is_any_autocast_enabled
 
 def lowers_precision(operator: Operator) -> bool:
     """Whether autocast changes even a call that is valid without it."""
-    return operator.name == "matmul"
+    return operator.name.removesuffix(TWIN_SUFFIX) in ("matmul", "group_matmul")
 
 
 def cast(operator: Operator, inputs: Sequence[Any], out: Any = None) -> tuple[Any, ...]:

@@ -18,7 +18,7 @@ from opwright.core import registry
 from opwright.core.attributes import Attribute
 from opwright.core.errors import ShapeError
 from opwright.core.function import declaration
-from opwright.core.groups import extra_names
+from opwright.core.groups import TWIN_SUFFIX, extra_names
 from opwright.core.open_sizes import SIZE_ATTRIBUTES
 from opwright.core.operator import Operator
 from opwright.core.parameters import Input
@@ -29,6 +29,9 @@ _TENSOR_TYPES = {"required": "Tensor", "optional": "Tensor?", "dynamic": "Tensor
 _ATTRIBUTE_TYPES = {"int": "int", "float": "Scalar", "bool": "bool", "str": "str", "ints": "int[]", "dtype": "str"}
 # No type of a schema is either one number or several, so those go as their text.
 _ATTRIBUTE_TYPES["floats"] = "str"
+
+_READ_LENGTHS = ("group_matmul", "_group_outer")
+"""They fetch the groups' lengths from the card."""
 
 _libraries: dict[str, Any] = {}
 
@@ -236,6 +239,7 @@ def _sortable(operator: Operator) -> list[str]:
 def _overloads(operator: Operator) -> dict[str, bool]:
     """Whether each waits. A twin has a `Groups` for at least one of its sortable inputs, and "mixed" for just some."""
     waits = any(_holds_indices(each) for name, each in operator.inputs.items() if name not in _sortable(operator))
+    waits = waits or operator.name.removesuffix(TWIN_SUFFIX) in _READ_LENGTHS
     return {"": waits} | ({".mixed": True} if len(_sortable(operator)) > 1 else {})
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from opwright.backends.absorbing import absorbing_product
 from opwright.core.parameters import Array
-from opwright.loops.products import MatrixProduct
+from opwright.loops.products import GroupProduct, MatrixProduct
 
 
 def _product(loop: MatrixProduct, left: Array, right: Array, out: Array) -> None:
@@ -16,4 +16,16 @@ def _product(loop: MatrixProduct, left: Array, right: Array, out: Array) -> None
         out[...] = absorbing_product(left, right, np)
 
 
-LOOPS = {MatrixProduct: _product}
+def _by_group(loop: GroupProduct, left: Array, right: Array, ids: Array, *rest: Array) -> None:
+    loop.bound.check(ids, loop.ids)
+    out, transposed = rest[-1], (loop.is_outer, loop.transposed)
+    one = MatrixProduct(loop.left, loop.right, loop.result, transposed, loop.absorbing)
+    out[...] = 0
+    for group in np.unique(ids):
+        rows = ids == group
+        mine, place = (rows, group) if loop.is_outer else (group, rows)
+        _product(one, left[rows], right[mine], part := out[place])
+        out[place] = part
+
+
+LOOPS = {MatrixProduct: _product, GroupProduct: _by_group}

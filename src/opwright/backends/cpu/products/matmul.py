@@ -38,29 +38,34 @@ Multiply = Callable[[Array, Array, Array], object]
 other_blas: ContextVar[Multiply | None] = ContextVar("other_blas", default=None)
 """A framework's own product of floats. NumPy's threads would wait whole time slices behind the framework's."""
 # NumPy makes a product with fewer terms on the calling thread, and with less overhead.
-_FEWEST_THREADED = 8192
+FEWEST_THREADED = 8192
 # Python handles signals only between calls of the BLAS. This many terms take a core about a second in floats.
-_TERMS_PER_CALL, _INTEGER_COST = 1 << 35, 16
+TERMS_PER_CALL, _INTEGER_COST = 1 << 35, 16
 # A BLAS packs the whole of the other operand for each part, which fewer lines would not repay.
 _LEAST_PART = 512
 
 
 def prepare(loop: MatrixProduct, inputs: Sequence[Meta], out: Meta | None) -> Step:
     dtype, multiply = loop.result.dtype, _multiply_for(loop)
-    to_left, to_right = (_converter(*pair, dtype.compute) for pair in zip(loop.inputs, inputs, strict=True))
+    to_left, to_right = (converter(*pair, dtype.compute) for pair in zip(loop.inputs, inputs, strict=True))
 
     def step(left: Array, right: Array, out: Array) -> None:
-        in_python(_without_warnings, multiply, to_left(left), to_right(right), out)
+        in_python(without_warnings, multiply, to_left(left), to_right(right), out)
 
-    if dtype == dtype.compute:
+    return rounding_once(step, loop.result)
+
+
+def rounding_once(step: Step, result: Spec) -> Step:
+    """For a step that writes halves as float32."""
+    if result.dtype == result.dtype.compute:
         return step
-    wide = Spec(loop.result.shape, dtype.compute)
+    wide = Spec(result.shape, result.dtype.compute)
     allocate = allocator_for(wide.sizes, wide.dtype.numpy)
-    narrow = _conversion(wide, Meta(wide.sizes, wide.dtype.numpy), dtype)
+    narrow = _conversion(wide, Meta(wide.sizes, wide.dtype.numpy), result.dtype)
 
-    def rounded(left: Array, right: Array, out: Array) -> None:
-        step(left, right, product := allocate())
-        narrow(product, out)
+    def rounded(*arrays: Array) -> None:
+        step(*arrays[:-1], product := allocate())
+        narrow(product, arrays[-1])
 
     return rounded
 
@@ -69,7 +74,7 @@ def _conversion(source: Spec, array: Meta, dtype: DType) -> Step:
     return maps.prepare(Map(element(source), Spec(source.shape, dtype)), [array], None)
 
 
-def _converter(source: Spec, array: Meta, dtype: DType) -> Callable[[Array], Array]:
+def converter(source: Spec, array: Meta, dtype: DType) -> Callable[[Array], Array]:
     if array.dtype == dtype.numpy:
         return lambda operand: operand
     if source.dtype == dtype or source.dtype.compute != dtype:
@@ -90,15 +95,15 @@ def _multiply_for(loop: MatrixProduct) -> Multiply:
     multiply: Multiply = np.matmul
     if not is_float and terms and _shortest_side(left, right) >= _LEAST_SIDE:
         multiply = partial(_integer_product, dtype)
-    elif is_float and (theirs := other_blas.get()) and terms >= _FEWEST_THREADED:
+    elif is_float and (theirs := other_blas.get()) and terms >= FEWEST_THREADED:
         multiply = theirs
     elif len(left) > 2 and len(right) == 2 and terms:
         multiply = _as_one_matrix
     if loop.absorbing:
         multiply = partial(_absorbing, multiply)
-    most_terms = _TERMS_PER_CALL if is_float else _TERMS_PER_CALL // _INTEGER_COST
+    most_terms = TERMS_PER_CALL if is_float else TERMS_PER_CALL // _INTEGER_COST
     if len(left) > 1 and len(right) > 1 and terms > most_terms:
-        multiply = partial(_in_parts, multiply, most_terms)
+        multiply = partial(in_parts, multiply, most_terms)
     return partial(_transposing, multiply, *loop.transposed) if any(loop.transposed) else multiply
 
 
@@ -107,8 +112,8 @@ def _shortest_side(left: Sequence[int], right: Sequence[int]) -> int:
     return lesser(*(1, *left)[-2:], *(1, *right)[-2:])
 
 
-def _without_warnings(multiply: Multiply, a: Array, b: Array, out: Array) -> None:
-    _WITHOUT_WARNINGS.copy().run(multiply, a, b, out)
+def without_warnings(function: Callable[..., object], *arguments: Any) -> None:
+    _WITHOUT_WARNINGS.copy().run(function, *arguments)
 
 
 def _transposing(multiply: Multiply, swaps_a: bool, swaps_b: bool, a: Array, b: Array, out: Array) -> None:
@@ -137,7 +142,7 @@ def _absorbing(multiply: Multiply, a: Array, b: Array, out: Array) -> None:
         np.copyto(out, absorbing_product(a, b, np), where=np.isnan(out))
 
 
-def _in_parts(multiply: Multiply, most_terms: int, a: Array, b: Array, out: Array) -> None:
+def in_parts(multiply: Multiply, most_terms: int, a: Array, b: Array, out: Array) -> None:
     """Halve a long product of matrices, or of batches of them, along its batch first."""
     lengths = [size if axis < out.ndim - 2 or size >= 2 * _LEAST_PART else 1 for axis, size in enumerate(out.shape)]
     if out.size * a.shape[-1] <= most_terms or max(lengths) < 2:
@@ -149,7 +154,7 @@ def _in_parts(multiply: Multiply, most_terms: int, a: Array, b: Array, out: Arra
         cut: Any = ..., half, *[slice(None)] * (-1 - axis)
         left = a[cut] if axis != -1 and a.ndim >= -axis and a.shape[axis] > 1 else a
         right = b[cut] if axis != -2 and b.ndim >= -axis and b.shape[axis] > 1 else b
-        _in_parts(multiply, most_terms, left, right, out[cut])
+        in_parts(multiply, most_terms, left, right, out[cut])
 
 
 LOOPS = {MatrixProduct: Planner(prepare)}

@@ -29,7 +29,7 @@ _SIDE = 32
 
 
 @contextmanager
-def _wide_sums(dtype: object) -> Iterator[None]:
+def wide_sums(dtype: object) -> Iterator[None]:
     """By default, PyTorch lets cuBLAS add up the partial sums of halves in half precision."""
     blas, flag = torch.backends.cuda.matmul, _HALF_SUMS.get(dtype)
     with _settings:
@@ -109,7 +109,7 @@ def _multiply(left: Tensor, right: Tensor, out: Tensor, transposed: tuple[bool, 
     left, right = left.detach(), right.detach()
     left, right = left.mT if transposed[0] else left, right.mT if transposed[1] else right
     if dtype.kind == "float":
-        with _wide_sums(out.dtype):
+        with wide_sums(out.dtype):
             torch.matmul(left.to(out.dtype), right.to(out.dtype), out=out.detach())
     else:
         matrices = left if left.dim() > 1 else left[None], right if right.dim() > 1 else right[:, None]

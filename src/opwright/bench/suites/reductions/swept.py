@@ -42,6 +42,14 @@ def _matrices(draw: RandomDraw) -> Problem:
     return Problem((draw.data((rows, terms)), draw.data((terms, columns))))
 
 
+def _experts(draw: RandomDraw) -> Problem:
+    """From a few long groups to many of a row or two."""
+    terms, columns = (draw.between(4, 16 if draw.size == "tiny" else 128) for _ in range(2))
+    rows = max(2, draw.elements(4) // (terms * columns) * 8)
+    size = draw.between(1, max(1, rows // 8))
+    return Problem((draw.data((rows, terms)), draw.data((size, terms, columns)), draw.rng.integers(size, size=rows)))
+
+
 SWEPT: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("sum", "max", "min", "argmax", "argmin", "cummax", "cummin"), (_normal, NUMBERS)),
     **dict.fromkeys(("mean", "var", "std", "norm", "logsumexp", "softmax", "log_softmax"), (_normal, FLOATS)),
@@ -51,4 +59,5 @@ SWEPT: dict[str, tuple[Any, ...]] = {
     "cumsum": (_running, NUMBERS),
     "sum_to": (_unbroadcast, FLOATS),
     "matmul": (_matrices, (("float32",), ("float64",), ("float16", "bfloat16"))),
+    "group_matmul": (_experts, FLOATS),
 }

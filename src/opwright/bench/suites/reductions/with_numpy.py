@@ -7,6 +7,7 @@ import numpy as np
 
 from opwright.bench.peers import Idioms
 from opwright.bench.workloads import Problem
+from opwright.core.parameters import Array
 
 
 def _method(name: str) -> Callable[[Problem], Idioms]:
@@ -79,6 +80,20 @@ def log_softmax(problem: Problem) -> Idioms:
 def matmul(problem: Problem) -> Idioms:
     x1, x2 = problem.inputs
     yield "matmul", lambda: x1 @ x2
+
+
+def group_matmul(problem: Problem) -> Idioms:
+    x, weights, ids = problem.inputs
+
+    def by_group() -> Array:
+        order, y = ids.argsort(kind="stable"), np.empty((len(x), weights.shape[2]), x.dtype)
+        ends = np.bincount(ids, minlength=len(weights)).cumsum()
+        for matrix, rows in zip(weights, np.split(order, ends[:-1]), strict=True):
+            y[rows] = x[rows] @ matrix
+        return y
+
+    yield "matmul for each group", by_group
+    yield "gather, matmul", lambda: (x[:, None] @ weights[ids])[:, 0].astype(x.dtype, copy=False)
 
 
 def sum_to(problem: Problem) -> Idioms:

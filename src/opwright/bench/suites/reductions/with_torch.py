@@ -43,6 +43,19 @@ def matmul(problem: Problem) -> Idioms:
     yield "matmul", lambda: x1 @ x2
 
 
+def group_matmul(problem: Problem) -> Idioms:
+    x, weights, ids = as_tensor(problem.inputs)
+
+    def by_group() -> torch.Tensor:
+        order = ids.argsort(stable=True)
+        parts = x[order].split(ids.bincount(minlength=len(weights)).tolist())
+        y = torch.cat([rows @ matrix for rows, matrix in zip(parts, weights, strict=True)])
+        return torch.empty_like(y).index_copy_(0, order, y)
+
+    yield "matmul for each group", by_group
+    yield "gather, bmm", lambda: torch.bmm(x[:, None], weights[ids])[:, 0]
+
+
 def sum_to(problem: Problem) -> Idioms:
     x, shape = as_tensor(problem.inputs[0]), problem.attributes["shape"]
     yield "sum_to_size", lambda: x.sum_to_size(shape)

@@ -1,0 +1,91 @@
+"""Products by group, on lengths that take each way to the BLAS."""
+
+from unittest import mock
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import opwright as ow
+from opwright.ops.products.group_matmul import _group_outer
+
+
+def problem(lengths, terms=3, columns=4, dtype="float32"):
+    """Whole numbers, whose sums are exact in any order."""
+    rng = np.random.default_rng(0)
+    ids = rng.permutation(np.arange(len(lengths)).repeat(lengths))
+    shapes = (len(ids), terms), (len(lengths), terms, columns), (len(ids), columns)
+    return *(rng.integers(-3, 4, shape).astype(dtype) for shape in shapes), ids
+
+
+def exact(x, weights, grad, ids):
+    x, weights, grad = (each.astype(float) for each in (x, weights, grad))
+    outer = np.einsum("jg,ji,jo->gio", ids[:, None] == np.arange(len(weights)), x, grad, optimize=True)
+    return np.einsum("ji,jio->jo", x, weights[ids]), outer
+
+
+MIXED = [0, 1, 2, 1500, 1, 0, 2, 2, 1, 7, 0, 2, 1, 0]
+
+
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
+@pytest.mark.parametrize(
+    "sizes",
+    [(MIXED,), ([0, 40, 3], 100, 90), ([0, 0],), ([2] * 5, 0), ([2] * 5, 3, 0), ([0, 0, 0, 2], 3, 4, "float16")],
+)
+def test_ids_in_every_form(backend, sizes):
+    x, weights, grad, ids = problem(*sizes)
+    product, outer = (ow.with_backend(each, backend) for each in (ow.group_matmul, _group_outer))
+    for rows in slice(None), ids.argsort():
+        y, sums = exact(x[rows], weights, grad[rows], ids[rows])
+        for given in ids[rows], ow.Groups(ids[rows], size=len(weights)):
+            np.testing.assert_array_equal(product(x[rows], weights, given), y)
+            np.testing.assert_array_equal(product(x[rows], weights.mT.copy(), given, transpose=True), y)
+            np.testing.assert_array_equal(outer(x[rows], grad[rows], given, size=len(weights)), sums)
+
+
+def test_halves_are_rounded_once():
+    x, weights = np.ones((1000, 1000), ml_dtypes.bfloat16), np.ones((1, 1000, 1), ml_dtypes.bfloat16)
+    assert (ow.group_matmul(x, weights, np.zeros(1000, int)) == 1000).all()
+    assert (_group_outer(x, x[:, :1], np.zeros(1000, int), size=1) == 1000).all()
+
+
+def test_tiny_groups_share_calls():
+    x, weights, _, ids = problem(np.arange(20_000) % 4)
+    with mock.patch.object(np, "matmul", wraps=np.matmul) as blas:
+        y = ow.group_matmul(x, weights, ids)
+    assert 0 < blas.call_count <= 3
+    np.testing.assert_array_equal(y, np.einsum("ji,jio->jo", x, weights[ids]))
+
+
+def test_a_zero_absorbs_in_any_row_and_column():
+    x, weights, _, ids = problem(MIXED)
+    x[:, 1], weights[:, 2] = 0, 0
+    expected = ow.group_matmul(x, weights, ids)
+    x[5::2, 2], weights[:, 1, 3] = np.nan, np.inf
+    np.testing.assert_array_equal(ow.group_matmul(x, weights, ids, absorbing=True), expected)
+
+
+def test_a_groups_must_have_a_group_for_each_matrix():
+    x, weights, _, ids = problem([1, 2])
+    with pytest.raises(ow.ShapeError, match="group_matmul: ids is a Groups of size 3; expected size 2"):
+        ow.group_matmul(x, weights, ow.Groups(ids, size=3))
+
+
+def test_on_dask():
+    da = pytest.importorskip("dask.array")
+    x, weights, grad, ids = problem(MIXED)
+    y, sums = exact(x, weights, grad, ids)
+    x, weights, grad = da.from_array(x, (700, 2)), da.from_array(weights, (5, 2, 3)), da.from_array(grad, 900)
+    for given in da.from_array(ids, 400), ow.Groups(ids, size=len(weights)):
+        np.testing.assert_array_equal(ow.group_matmul(x, weights, given), y)
+        np.testing.assert_array_equal(_group_outer(x, grad, given, size=len(weights)), sums)
+
+
+def test_gradients_through_a_groups():
+    torch = pytest.importorskip("torch")
+    x, weights, _, ids = map(torch.from_numpy, problem([2, 0, 3], dtype="float64"))
+    groups, leaves = ow.Groups(ids, size=3), (x.requires_grad_(), weights.requires_grad_())
+    for check in torch.autograd.gradcheck, torch.autograd.gradgradcheck:
+        assert check(lambda x, weights: ow.group_matmul(x, weights, groups), leaves, fast_mode=True)
+    with torch.autocast("cpu"):
+        assert all(ow.group_matmul(x.float(), weights.float(), each).dtype == torch.bfloat16 for each in (ids, groups))
