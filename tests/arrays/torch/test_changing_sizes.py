@@ -6,7 +6,7 @@ from support.sized_calls import SIZED, ids_for
 
 import opwright as ow
 from opwright.arrays.torch.calls import tensors_in
-from opwright.backends.cpu.runtime import dlpack, replay
+from opwright.backends.cpu.runtime import replay
 from opwright.backends.cpu.runtime.rehearsal import Rehearsal
 from opwright.core.handlers import forget_plans
 from opwright.loops import Unstack
@@ -31,7 +31,7 @@ def gradients(call, rows, **options):
     return torch.autograd.grad(outputs, x, [y.detach() + 1 for y in outputs], **options)
 
 
-@pytest.mark.skipif(not replay.IS_ON or torch.ones(1).data_ptr() < dlpack.PAST_ANY_OFFSET, reason="no replays")
+@pytest.mark.skipif(not replay.IS_ON, reason="no replays")
 @pytest.mark.parametrize("name", CALLS)
 def test_new_sizes_need_no_rehearsal_and_give_the_bits_of_the_rules(name, monkeypatch):
     forget_plans()

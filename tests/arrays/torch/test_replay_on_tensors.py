@@ -1,6 +1,7 @@
 """Repeated calls on tensors, which machine code reads through DLPack."""
 
 import gc
+import mmap
 import re
 import sys
 import weakref
@@ -13,7 +14,7 @@ import opwright as ow
 from opwright.arrays.torch import kernels
 from opwright.arrays.torch.state import TENSORS
 from opwright.backends.cpu.jit.variants import CHECKS_BOUNDS
-from opwright.backends.cpu.runtime import dlpack
+from opwright.backends.cpu.runtime import dlpack, replay
 
 X = torch.arange(36.0).reshape(6, 6)
 
@@ -23,7 +24,7 @@ def learned(function, *inputs, **attributes):
         function(*inputs, **attributes)
 
 
-@pytest.mark.skipif(CHECKS_BOUNDS or X.data_ptr() < dlpack.PAST_ANY_OFFSET, reason="such calls are not replayed")
+@pytest.mark.skipif(CHECKS_BOUNDS, reason="such calls are not replayed")
 def test_a_repeated_call_skips_its_plan():
     learned(ow.add, 2, X)
     names = []
@@ -34,6 +35,26 @@ def test_a_repeated_call_skips_its_plan():
         sys.setprofile(None)
     assert y.equal(X + 2)
     assert not {"plan", "kernel"} & set(names)
+
+
+@pytest.mark.skipif(not replay.IS_ON or sys.platform != "linux", reason="needs replays, and Linux's MAP_32BIT")
+def test_a_tensor_at_a_low_address_needs_no_more_python():
+    def python_calls(x):
+        learned(ow.add, 2, x)
+        names = []
+        sys.setprofile(lambda frame, event, _: event == "call" and names.append(frame.f_code.co_name))
+        try:
+            ow.add(2, x)
+        finally:
+            sys.setprofile(None)
+        return names
+
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+    low, high = (torch.frombuffer(mmap.mmap(-1, 4096, flags | more), dtype=torch.float32)[5:] for more in (0x40, 0))
+    if low.data_ptr() >= dlpack.PAST_ANY_OFFSET:
+        pytest.skip("this machine maps nothing low")
+    assert python_calls(low) == python_calls(high)
+    assert ow.add(2, low).eq(2).all()
 
 
 def test_every_difference_between_tensors_is_seen():

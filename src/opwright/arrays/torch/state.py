@@ -67,6 +67,7 @@ def has_storage(tensor: Any) -> bool:
 TENSORS = tensors_of(
     TYPES,
     lambda tensor: dtype_of(tensor.dtype).numpy,
+    torch.Tensor.storage_offset,
     lambda tensor: is_ordinary(tensor) and has_storage(tensor),
     *(attrgetter("requires_grad"), torch.Tensor.is_neg, torch.Tensor.is_conj),
 )

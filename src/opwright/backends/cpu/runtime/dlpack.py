@@ -28,14 +28,17 @@ class Reading(NamedTuple):
     PyErr_Clear: int = 0
     true: int = 0
     questions: int = 0
+    offset_of: int = 0
     has_data: int = 0
 
 
 class Tensors(NamedTuple):
     types: tuple[type, ...]
     numpy_dtype: Callable[[Any], np.dtype[Any]]
+    offset_of: Callable[[Any], int]
+    """In its storage, in elements. Asked only of a tensor whose address is low enough to be a mere offset."""
     has_data: Callable[[Any], bool]
-    """Asked only of a tensor whose address is low enough to be a mere offset."""
+    """Asked only of a tensor whose address is no more than its offset."""
     questions: tuple[Callable[[Any], bool], ...]
     """What else belongs in a tensor's signature."""
     words: Array
@@ -51,6 +54,7 @@ class Tensors(NamedTuple):
 def tensors_of(
     types: tuple[type, type],
     numpy_dtype: Callable[[Any], np.dtype[Any]],
+    offset_of: Callable[[Any], int],
     has_data: Callable[[Any], bool],
     *questions: Callable[[Any], bool],
 ) -> Tensors | None:
@@ -63,5 +67,5 @@ def tensors_of(
     if major != _MAJOR or minor < _LEAST_MINOR or not (describe := table[_DLTENSOR_FROM_PY_OBJECT]):
         return None
     clear = cpython.address_of_function(ctypes.pythonapi.PyErr_Clear)
-    reading = Reading(id(types[0]), id(types[1]), describe, clear, id(True), id(questions), id(has_data))
-    return Tensors(types, numpy_dtype, has_data, questions, np.array([*api, *reading], np.int64))
+    reading = Reading(id(types[0]), id(types[1]), describe, clear, id(True), id(questions), id(offset_of), id(has_data))
+    return Tensors(types, numpy_dtype, offset_of, has_data, questions, np.array([*api, *reading], np.int64))

@@ -177,20 +177,40 @@ def described(reading: Reading, tensor: Word) -> tuple[Any, DLTensor]:
     return call_function(reading.describe, tensor, place) & 1, record(address_of(place), DLTensor)
 
 
+def _asked(api: Api, question: Word, tensor: Word) -> Word:
+    given = stack_array(int64, 1)
+    given[0] = tensor
+    return call_function(api.PyObject_Vectorcall, question, given, 1, 0)
+
+
 @staged
 def _answer(api: Api, reading: Reading, question: Word, tensor: Word) -> Word:
     """1 or 0; or -1, with an exception set."""
-    given = stack_array(int64, 1)
-    given[0] = tensor
-    answer = call_function(api.PyObject_Vectorcall, question, given, 1, 0)
+    answer = _asked(api, question, tensor)
     call_function(api.Py_DecRef, answer)
     return 1 if answer == reading.true else 0 if answer else -1
 
 
 @staged
+def _has_data(api: Api, reading: Reading, tensor: Word, found: DLTensor) -> Word:
+    """As `_answer`. Real addresses are low too on macOS and Windows, and in a Python that is linked to a fixed one."""
+    if found.data >= PAST_ANY_OFFSET:
+        return 1
+    if found.data:
+        answer = _asked(api, reading.offset_of, tensor)
+        if not answer:
+            return -1
+        offset = call_function(api.PyLong_AsLongLongAndOverflow, answer, stack_array(int32, 1))
+        call_function(api.Py_DecRef, answer)
+        if found.data > offset * found.width():
+            return 1
+    return _answer(api, reading, reading.has_data, tensor)
+
+
+@staged
 def facts_of(api: Api, reading: Reading, tensor: Word, found: DLTensor) -> Word:
     """Its device and its answers, as a positive word. That is 0 if it has no data, and -1 with an exception set."""
-    facts = 1 if found.data >= PAST_ANY_OFFSET else _answer(api, reading, reading.has_data, tensor)
+    facts = _has_data(api, reading, tensor, found)
     if facts <= 0 or found.rank() > MOST_AXES:
         return least(facts, 0)
     facts = found.device & 0xFFFF_0000_00FF
