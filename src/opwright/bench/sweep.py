@@ -1,7 +1,6 @@
 """The sweep: every operator through every interface, on random shapes, to find what tuning has missed."""
 
 import multiprocessing
-import os
 import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -13,6 +12,7 @@ from opwright.bench.drawn import LAYOUTS, POSITIONS, RandomDraw, laid_out
 from opwright.bench.interfaces import interface_named
 from opwright.bench.speed import Measurement, measure_problem
 from opwright.bench.workloads import SIZES, Problem, suite_by_operator, swept_by
+from opwright.core import system
 
 # JAX has no strides, and Dask's chunks and the command's files are copies.
 _WITH_STRIDES = ("numpy", "torch", "graph")
@@ -64,12 +64,11 @@ def measurements(chosen: Sequence[Case]) -> Iterator[Measurement]:
     """Cases with one thread run in a process that has one CPU, since some peers size their pools by that alone."""
     yield from filter(None, (measure_case(case) for case in chosen if not case.one_thread))
     if confined := [case for case in chosen if case.one_thread]:
-        cpus, worker = os.sched_getaffinity(0), ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        os.sched_setaffinity(0, {max(cpus)})  # The worker inherits it.
+        worker = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
         try:
-            yield from filter(None, worker.map(measure_case, confined))
+            with system.children_on_one_cpu():
+                yield from filter(None, worker.map(measure_case, confined))
         finally:
-            os.sched_setaffinity(0, cpus)
             worker.shutdown(cancel_futures=True)
 
 

@@ -13,6 +13,7 @@ from opwright.cli.compile import compile_variants
 from opwright.cli.models import inspect, run
 from opwright.cli.ops import ops
 from opwright.cli.test import test
+from opwright.core import system
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(test)
@@ -42,6 +43,7 @@ def main(
     ] = False,
 ) -> None:
     """Fast, repeatable tensor operators, and tools for their tests and definitions."""
+    system.print_utf8()
     for module in modules or []:
         if not all(part.isidentifier() for part in module.split(".")):
             raise typer.BadParameter(f"{module!r} is not a module's name", param_hint="--import")

@@ -12,10 +12,11 @@ from pathlib import Path
 
 import threadpoolctl
 
+from opwright.core import system
+
 
 def default_threads() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    cpus = min([allowed, *quotas()])
+    cpus = min([len(system.allowed_cpus()), *quotas()])
     # The first of a list is for the outermost parallel region.
     setting = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return min(cpus, int(setting)) if setting.isdecimal() and int(setting) else max(1, _share_of(cpus))

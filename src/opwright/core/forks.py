@@ -6,12 +6,13 @@ importing stays half made. So a fork waits for a moment at which there is none.
 
 import _imp
 import logging  # noqa: F401 (its hook must run after ours, since it takes a lock that imports need)
-import os
 import sys
 import threading
 import time
 from functools import cached_property
 from types import FrameType
+
+from opwright.core import system
 
 lock = threading.RLock()
 """No other thread forks while one holds this."""
@@ -69,4 +70,4 @@ def _unlock_cached_properties() -> None:
                     vars(member)["lock"] = threading.RLock()
 
 
-os.register_at_fork(before=_before, after_in_parent=_release, after_in_child=_in_child)
+system.on_fork(before=_before, after_in_parent=_release, after_in_child=_in_child)

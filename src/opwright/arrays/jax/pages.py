@@ -4,28 +4,17 @@ It maps each large one afresh, and faults on small pages then cost several times
 NumPy gives the same advice for its own arrays, from the same size on.
 """
 
-import ctypes
-import mmap
 from functools import lru_cache
 
+from opwright.core import system
 from opwright.core.parameters import Array
 
 _SMALLEST = 4 << 20
 # The C library comes to keep smaller blocks in its heap, where advice lasts.
 _ALWAYS_MAPPED = 32 << 20
-_ADVICE = getattr(mmap, "MADV_HUGEPAGE", None)
-_madvise = ctypes.CDLL(None).madvise
-_madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+_advise_once = lru_cache(64)(system.advise_huge_pages)
 
 
 def prefer_huge_pages(array: Array) -> None:
-    if (size := array.nbytes) >= _SMALLEST and _ADVICE is not None:
-        (_advise if size >= _ALWAYS_MAPPED else _advise_once)(array.ctypes.data, size)
-
-
-def _advise(address: int, size: int) -> None:
-    skipped = -address % mmap.PAGESIZE
-    _madvise(address + skipped, size - skipped, _ADVICE)
-
-
-_advise_once = lru_cache(64)(_advise)
+    if (size := array.nbytes) >= _SMALLEST:
+        (system.advise_huge_pages if size >= _ALWAYS_MAPPED else _advise_once)(array.ctypes.data, size)

@@ -18,6 +18,7 @@ from opwright.arrays.torch_dtypes import dtype_of, from_numpy, torch_dtype
 from opwright.backends.cpu.products.matmul import other_blas
 from opwright.backends.cpu.runtime import pool
 from opwright.backends.cpu.runtime.rehearsal import StandIn, in_python
+from opwright.core import system
 from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.operator import Call, Operator
 from opwright.core.parameters import Array
@@ -62,8 +63,7 @@ def _check_storage(tensor: Any) -> None:
 
 @cache
 def _openmp() -> ctypes.CDLL | None:
-    library = ctypes.CDLL(torch._C.__file__)
-    return library if hasattr(library, "GOMP_parallel") and hasattr(library, "omp_get_max_threads") else None
+    return system.openmp_runtime(torch._C.__file__)
 
 
 def _product(left: Array, right: Array, out: Array) -> None:

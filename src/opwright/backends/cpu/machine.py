@@ -3,15 +3,12 @@
 Those that fix the order of a sum are in `sum_order.py`.
 """
 
-from pathlib import Path
+from opwright.core import system
 
 
 def _cache_bytes(level: int, usual: int) -> int:
-    """Linux lists the caches. A virtual machine may claim its host's whole cache, so the answer stays near `usual`."""
-    for entry in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
-        if int(entry.with_name("level").read_text()) == level and "Instr" not in entry.with_name("type").read_text():
-            return max(usual // 4, min(int(entry.read_text().rstrip("K\n")) << 10, 2 * usual))
-    return usual
+    """A virtual machine may claim its host's whole cache, so the answer stays near `usual`."""
+    return max(usual // 4, min(system.cache_bytes().get(level, usual), 2 * usual))
 
 
 CACHE_LINE = 64

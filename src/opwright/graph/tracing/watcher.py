@@ -6,7 +6,6 @@ the values that follow from the variables. An instruction that is not listed her
 
 import dis
 import operator
-import os
 import sys
 import threading
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
+from opwright.core import system
 from opwright.core.errors import OpError
 from opwright.core.symbols import Symbol
 from opwright.graph.building.node import NotYetKnownError
@@ -25,7 +25,7 @@ from opwright.graph.tracing.tracer import Tracer
 
 watching: set[int] = set()
 """The threads on which a trace is under way."""
-os.register_at_fork(after_in_child=lambda: watching.intersection_update([threading.get_ident()]))
+system.on_fork(after_in_child=lambda: watching.intersection_update([threading.get_ident()]))
 
 CAN_WATCH = sys.version_info < (3, 15)
 """Each release of Python changes its instructions."""

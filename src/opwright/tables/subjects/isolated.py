@@ -1,8 +1,6 @@
 """`--impl`: a Python function in a worker process, which is started again after a crash or a hang."""
 
 import math
-import os
-import signal
 import socket
 import subprocess
 import sys
@@ -12,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from opwright.core import system
 from opwright.core.parameters import Array
 from opwright.tables.errors import Fault
 from opwright.tables.subjects.wire import receive, send
@@ -55,14 +54,13 @@ class Isolated:
         self._swept = False
         command = [sys.executable, "-m", "opwright.tables.subjects.worker", self._target, str(theirs.fileno())]
         with theirs:
-            # What the function prints stays out of the report. In a session of its own, its children end with it.
+            # What the function prints stays out of the report. In a group of its own, its children end with it.
             self._process = subprocess.Popen(
                 command,
                 cwd=self._folder,
                 stdin=subprocess.DEVNULL,
                 stdout=_STANDARD_ERROR,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
+                **system.worker_options(theirs),
             )
         try:
             self._exchange(None, [], _SECONDS_TO_START)
@@ -109,10 +107,6 @@ class Isolated:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(patience)
         if not self._swept:  # Once only: the number may later be another process's.
-            with suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+            system.kill_worker(self._process)
         self._swept = True
-        status = self._process.wait()
-        return (
-            f"crashed: {signal.strsignal(-status)} (signal {-status})" if status < 0 else f"exited with status {status}"
-        )
+        return system.described_exit(self._process.wait())

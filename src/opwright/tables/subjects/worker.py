@@ -2,7 +2,6 @@
 
 import faulthandler
 import runpy
-import signal
 import socket
 import sys
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from opwright.core import system
 from opwright.core.dtypes import as_dtype
 from opwright.core.parameters import Array
 from opwright.tables.subjects.wire import receive, send
@@ -68,6 +68,7 @@ def _described(error: BaseException) -> str:
 def main(target: str, descriptor: str) -> None:
     link = socket.socket(fileno=int(descriptor))
     link.set_inheritable(False)
+    system.become_worker()
     faulthandler.enable()
     try:
         function = load(target)
@@ -79,9 +80,9 @@ def main(target: str, descriptor: str) -> None:
         while True:
             request, inputs = receive(link)
             # The runner ends a call that hangs. This ends it if the runner itself was killed.
-            signal.alarm(request["alarm"])
+            system.end_process_in(request["alarm"])
             reply = (_timed if request["timed"] else reply_to)(function, request, inputs)
-            signal.alarm(0)
+            system.end_process_in(0)
             send(link, *reply)
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opwright.backends.cpu.jit.variants import Variant
+from opwright.core import system
 
 _METH_FASTCALL = 0x80
 # From NumPy's `_numpyconfig.h` and `__multiarray_api.h`.
@@ -79,7 +80,7 @@ def builtin(variant: Variant, subject: object, kept: object = None) -> Callable[
 def api() -> Api | None:
     """None where objects may be laid out in another way, or where no lock keeps other threads from changing them."""
     table = capsule_pointer(sys.modules["numpy._core._multiarray_umath"]._ARRAY_API, None)
-    if ctypes.PYFUNCTYPE(ctypes.c_uint)(table[_ABI_OF_NUMPY])() != _NUMPY_ABI or "t" in sys.abiflags:
+    if ctypes.PYFUNCTYPE(ctypes.c_uint)(table[_ABI_OF_NUMPY])() != _NUMPY_ABI or system.is_free_threaded():
         return None
     known = [*map(id, (None, np.ndarray, int, float, list, tuple, str, type(np.dtype))), table[_NEW_FROM_DESCR]]
     return Api(*known, *(address_of_function(ctypes.pythonapi[name]) for name in Api._fields[len(known) :]))

@@ -4,7 +4,6 @@ The first write to fresh pages costs more than most kernels do, and the C librar
 soon as they are freed. So a block comes back here when its array dies, and serves later ones of over half its size.
 """
 
-import os
 import sys
 import time
 import weakref
@@ -19,6 +18,7 @@ import numpy as np
 from opwright.backends.cpu.machine import CACHE_LINE
 from opwright.backends.cpu.runtime import rehearsal
 from opwright.backends.meta import Meta
+from opwright.core import system
 from opwright.core.parameters import Array
 
 _SMALLEST = 128 << 10
@@ -138,7 +138,7 @@ def forget_blocks() -> None:
     _recycler = _Recycler()
 
 
-os.register_at_fork(after_in_child=forget_blocks)
+system.on_fork(after_in_child=forget_blocks)
 
 
 def _large(dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...] | None, size: int) -> Array:

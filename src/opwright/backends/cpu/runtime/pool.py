@@ -6,8 +6,6 @@ an OpenMP team can have jobs run on that instead, since its threads spin long af
 """
 
 import ctypes
-import os
-import sys
 import threading
 from contextvars import ContextVar
 from enum import IntEnum
@@ -16,6 +14,7 @@ from typing import Any
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.runtime.cpython import address_for_good, address_of_function
 from opwright.backends.cpu.runtime.threads import MOST_THREADS, dry_run_threads
+from opwright.core import system
 from opwright.core.handlers import forget_plans
 
 ENTER = Variant("runtime.pool_kernel.enter")
@@ -43,6 +42,7 @@ class Word(IntEnum):
     JOIN_TEAM = 11
     TEAM_PLACE = 12
     STARTED = 13
+    DEFAULT_MODE = 14
     TAKEN = 16
     CALL = 17
     ROUND = 32
@@ -68,17 +68,17 @@ class _Pool:
         self.threads = 1
         self.state = (ctypes.c_int64 * Word.END)()
         self.address = address_for_good(self.state)
-        process = ctypes.CDLL(None)
+        get_mode, set_mode, self.state[Word.DEFAULT_MODE] = system.float_mode_functions()
         functions = {
             Word.ACQUIRE: _acquire,
             Word.RELEASE: ctypes.pythonapi.PyThread_release_lock,
-            Word.YIELD: process.sched_yield,
+            Word.YIELD: system.yield_function(),
             Word.DROP_GIL: ctypes.pythonapi.PyEval_SaveThread,
             Word.TAKE_GIL: ctypes.pythonapi.PyEval_RestoreThread,
             Word.NEW_INT: ctypes.pythonapi.PyLong_FromSsize_t,
+            Word.GET_MODE: get_mode,
+            Word.SET_MODE: set_mode,
         }
-        if sys.platform == "linux":
-            functions |= {Word.GET_MODE: process.fegetenv, Word.SET_MODE: process.fesetenv}
         self.point_to(functions)
         self.state[Word.TINY] = 1  # The bits of the least float32.
 
@@ -109,7 +109,7 @@ def _start_afresh() -> None:
     forget_plans()
 
 
-os.register_at_fork(after_in_child=_start_afresh)
+system.on_fork(after_in_child=_start_afresh)
 
 
 def state_for(threads: int) -> int:
@@ -119,7 +119,8 @@ def state_for(threads: int) -> int:
     runtime = openmp.get()
     if runtime is not None and not _pool.state[Word.TEAM_SIZE]:
         _pool.point_to({Word.TEAM_PLACE: runtime.omp_get_thread_num, Word.TEAM_SIZE: runtime.omp_get_max_threads})
-    if runtime is not None and not _pool.forked:  # GNU OpenMP hangs in a forked child.
+    # GNU OpenMP hangs in a forked child, and Intel's for Windows may lack GNU's interface.
+    if runtime is not None and hasattr(runtime, "GOMP_parallel") and not _pool.forked:
         if threads > 1 and not _pool.state[Word.RUN_TEAM]:
             _pool.point_to({Word.JOIN_TEAM: JOIN_TEAM.address(), Word.RUN_TEAM: runtime.GOMP_parallel})
     elif _pool.threads < threads:

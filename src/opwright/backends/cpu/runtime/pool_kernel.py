@@ -3,6 +3,10 @@
 The caller opens a round, takes turns at the blocks like any worker, closes the round, and waits only for
 workers that are inside it. A worker that wakes late therefore delays nobody. A second caller who finds the
 pool taken does its blocks alone.
+
+Every atomic is sequentially consistent, which two handshakes need on Arm: each side writes one word and then reads
+the other's, ROUND against INSIDE, and ROUND against ASLEEP. The caller's plain stores are published by opening the
+round, and a worker's by leaving it. A worker reads CALL only while it is counted inside an open round.
 """
 
 from collections.abc import Callable
@@ -18,8 +22,8 @@ from opwright.backends.cpu.runtime.pool import Word
 from opwright.core.dtypes import float32, int64
 
 ACQUIRE, RELEASE, YIELD, DROP_GIL, TAKE_GIL, NEW_INT, GET_MODE, SET_MODE, TINY = map(int, list(Word)[:9])
-TEAM_SIZE, RUN_TEAM, JOIN_TEAM, TEAM_PLACE, STARTED, TAKEN, CALL = map(int, list(Word)[9:16])
-ROUND, INSIDE, STATUS, LOCKS, ASLEEP, NEXT, _ = map(int, list(Word)[16:])
+TEAM_SIZE, RUN_TEAM, JOIN_TEAM, TEAM_PLACE, STARTED, DEFAULT_MODE, TAKEN, CALL = map(int, list(Word)[9:17])
+ROUND, INSIDE, STATUS, LOCKS, ASLEEP, NEXT, _ = map(int, list(Word)[17:])
 
 # A worker polls for about 0.1 ms before it sleeps, and gives way to any other thread while it does.
 _POLLS = 300
@@ -46,10 +50,10 @@ def _flushes_subnormals(state: Pointer) -> Any:
 @staged
 def _run(state: Pointer, call: int, first: int, last: int, worker: int) -> int:
     """Some libraries, XLA among them, make their threads flush subnormals to zero. Kernels must not."""
-    mode, flushes = stack_array(int64, 16), _flushes_subnormals(state) and state[SET_MODE]
+    mode, flushes = stack_array(int64, 16), _flushes_subnormals(state)
     if flushes:
         call_function(state[GET_MODE], mode)
-        call_function(state[SET_MODE], -1)  # FE_DFL_ENV
+        call_function(state[SET_MODE], state[DEFAULT_MODE])
     status = call_function(header(call).kernel, call, first, last, worker)
     if flushes:
         call_function(state[SET_MODE], mode)

@@ -4,7 +4,6 @@ Jobs and allocators note what they are asked to do, and do none of it. A stand-i
 same to any arrays that pass its guards.
 """
 
-import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +17,7 @@ import numpy as np
 from opwright.backends.cpu.runtime.script import Assembler, Kind, Operand, Script, immediate
 from opwright.backends.cpu.runtime.words import Words
 from opwright.backends.meta import Meta
+from opwright.core import system
 from opwright.core.symbols import Guard, Symbol, Trace, fixed
 
 under_way: dict[int, "Rehearsal | None"] = {}
@@ -29,7 +29,7 @@ def _after_fork() -> None:
         del under_way[thread]
 
 
-os.register_at_fork(after_in_child=_after_fork)
+system.on_fork(after_in_child=_after_fork)
 
 
 class NeedsDataError(Exception):
