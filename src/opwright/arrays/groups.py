@@ -244,6 +244,12 @@ def readable(ids: Any) -> Any:
     return ids
 
 
+def viewed_as(tensor: Any, shape: tuple[int, ...]) -> Any:
+    if _package(tensor) == "dask":  # Its own method fails on empty arrays and chunks.
+        return import_module("opwright.arrays.dask.graph").reshaped(tensor, shape)
+    return tensor.reshape(shape)
+
+
 def on_host(ids: Any) -> Array:
     return fetched_array("ids", ids.cpu() if _package(ids) == "torch" else ids)
 

@@ -37,3 +37,14 @@ def test_a_bad_id_raises_when_its_chunk_is_computed():
     result = ow.group_reduce(da.ones(6, chunks=2), da.arange(6, chunks=2), size=5)
     with pytest.raises(ow.IndexRangeError, match=r"group_reduce: ids\[4:6\] holds 5 at position 1"):
         result.compute()
+
+
+@pytest.mark.parametrize("rows", [(0,), (2, 0, 1)])
+def test_ids_of_several_axes_span_empty_arrays_and_chunks(rows):
+    count = sum(rows)
+    values, ids = da.ones((2, count, 3), chunks=(1, rows, 2)), np.tile([0, -1, 0], (count, 1))
+    for given in ids, da.from_array(ids, (rows, 2)):
+        options = {"size": 2, "axis": 1, "skip_id": -1}
+        assert ow.group_reduce(values, given, **options).compute().tolist() == [[2 * count, 0]] * 2
+        sums = ow.group_cumsum(values, given, fill=0, **options).compute()
+        assert sums.tolist() == [[[2 * row + 1, 0, 2 * row + 2] for row in range(count)]] * 2

@@ -104,7 +104,7 @@ def reshaped(tensor: Any, shape: tuple[int | None, ...]) -> Any:
     """A view, where the tensor's layout allows one."""
     if sum(size is None for size in shape) > 1:
         raise ShapeError("ids", "has several axes, and several sizes around them are unknown", "at most one such size")
-    return tensor.reshape(tuple([-1 if size is None else size for size in shape]))
+    return LOADERS["groups"]().viewed_as(tensor, tuple([-1 if size is None else size for size in shape]))
 
 
 def _product(sizes: tuple[Any, ...]) -> Any:
