@@ -64,3 +64,8 @@ def test_what_no_task_could_hold_is_refused_with_the_way_out(call):
     with pytest.raises(ow.ShapeError, match=r"12 chunks along axis 0.*rechunk\(\{0: -1\}\)"):
         call(x)
     assert call(x.rechunk({0: -1})).compute(scheduler="sync").flat[0] > 0
+
+
+def test_gathered_medians_have_the_chunks_of_their_values():
+    x = da.ones((600, 4), chunks=(50, 4))
+    assert ow.gather(ow.group_reduce(x, DAYS // 30, reduce="median"), DAYS // 30).chunks == x.chunks

@@ -12,7 +12,7 @@ import numpy as np
 
 from opwright.arrays.dask import blocks, chunks, routing
 from opwright.arrays.dask.chunks import Borders, Box, Grid, Span
-from opwright.arrays.dask.graph import FAN, Graph, Node, most_elements
+from opwright.arrays.dask.graph import FAN, Entries, Graph, Node, most_elements
 from opwright.core.dtypes import float64
 from opwright.core.errors import ShapeError
 from opwright.core.parameters import Array
@@ -46,7 +46,8 @@ class _Call:
 
     def refusal(self, reason: str) -> ShapeError:
         got = f"has {len(self.cuts) - 1} chunks along axis {self.axis}, and {reason}"
-        return ShapeError("values", got, f"one chunk along it, as after values.rechunk({{{self.axis}: -1}})")
+        way_out = f"values.rechunk({{{self.axis}: -1}}), and along any other axes that the ids span"
+        return ShapeError("values", got, f"one chunk along it, as after {way_out}")
 
 
 def _run(loop: GroupScan | GroupSort, values: Array, ids: Array) -> list[Array]:
@@ -101,6 +102,8 @@ def _results(
 
 def _build_sort(graph: Graph, loop: GroupSort) -> list[da.Array]:
     call, ids, found = _Call(graph, loop), graph.arrays[loop.ids.name], {}
+    if loop.statistic != "ranks":
+        graph.entries = Entries((call.cuts,), chunks.block_size(call.values.grid))
     if len(call.cuts) > 2 and loop.statistic != "ranks" and isinstance(ids, np.ndarray):
         loop.check_indices(ids)
         borders, across = _ranges_of_groups(call, ids := ids.astype(np.int64))
