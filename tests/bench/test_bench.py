@@ -61,6 +61,15 @@ def test_changing_shapes_agree_with_their_peers(name, tmp_path, monkeypatch):
     assert f"{len(cases)} cases" in printed
 
 
+def test_the_model_labels_its_figures(tmp_path, exhaustive):
+    chosen = [] if exhaustive else ["cumsum", "index_add"]
+    cases, text = timed(tmp_path, *chosen, "--model", "--threads", 5, "--size", "tiny", "--name", "hard*")
+    assert text.startswith("Modelled")
+    assert len(cases) >= 5
+    assert all(0 < case["modelled_chain_seconds"] <= 1.001 * case["modelled_work_seconds"] for case in cases)
+    assert bench("--threads", 5).exit_code == bench("--model", "--sweep").exit_code == 2
+
+
 def test_the_chart(tmp_path):
     result = bench("unpack", "--size", "mid", "--name", "stereo*", "--chart", tmp_path / "chart.svg")
     assert "geometric mean" in result.stdout

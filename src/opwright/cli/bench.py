@@ -61,6 +61,12 @@ def bench(
     overhead: Annotated[
         bool, typer.Option("--overhead", help="Time what the PyTorch adaptor adds to a call instead.")
     ] = False,
+    model: Annotated[
+        bool, typer.Option("--model", help="Model the work and the longest chain on --threads threads instead.")
+    ] = False,
+    threads: Annotated[
+        int | None, typer.Option(min=1, max=1024, metavar="N", help="The threads to model; by default 64.")
+    ] = None,
     json_path: Annotated[Path | None, typer.Option("--json", dir_okay=False, help="Write every figure here.")] = None,
     chart: Annotated[Path | None, typer.Option(dir_okay=False, help="Draw the ratios, as .svg or .png.")] = None,
 ) -> None:
@@ -71,8 +77,18 @@ def bench(
     from opwright.cli.ops import check_settings
 
     check_settings()
-    if sweep + changing + jobs + startup + overhead > 1:
-        raise typer.BadParameter("give only one of --sweep, --changing, --jobs, --startup and --overhead")
+    if sweep + changing + jobs + startup + overhead + model > 1:
+        raise typer.BadParameter("give only one of --sweep, --changing, --jobs, --startup, --overhead and --model")
+    if threads and not model:
+        raise typer.BadParameter(
+            "it goes with --model; to time on fewer threads, set OPWRIGHT_NUM_THREADS", param_hint="--threads"
+        )
+    if model:
+        if interface:
+            raise typer.BadParameter("it takes no --interface", param_hint="--model")
+        _check_outputs(json_path, chart, charted=False)
+        _model(_operators(operators, sweep=True), name, size or [Size.large], seed, threads or 64, json_path)
+        return
     if jobs:
         if interface or size not in (None, [], [Size.tiny], [Size.large]):
             raise typer.BadParameter("it takes no --interface, and one --size: tiny or large", param_hint="--jobs")
@@ -227,6 +243,19 @@ def _time_jobs(asked: list[str] | None, name: str, small: bool, seed: int, json_
         raise typer.BadParameter(f"no step of a job that can run is named {name!r}")
     typer.echo("\n".join(["", *jobs.summary(timed)]))
     _write_json(json_path, {"seed": seed, "cases": [each._asdict() | {"ratio": each.ratio} for each in timed]})
+
+
+def _model(operators: list[str], name: str, sizes: list[Size], seed: int, threads: int, json_path: Path | None) -> None:
+    from opwright.bench import scaling
+    from opwright.bench.workloads import workloads
+
+    selected = _named([each for op in operators for each in (*workloads(op), *scaling.hard_workloads(op))], name)
+    typer.echo(scaling.HEADER.format(threads=threads))
+    rows = []
+    for workload, size in product(selected, sizes):
+        rows.append(scaling.scaling(workload, str(size), seed, threads))
+        typer.echo(rows[-1].line())
+    _write_json(json_path, {"seed": seed, "modelled_threads": threads, "cases": [each._asdict() for each in rows]})
 
 
 def _time_startup(operators: list[str], json_path: Path | None) -> None:

@@ -8,6 +8,7 @@ pointers by itself, since fetching them in Python, or a call through ctypes, cos
 """
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +34,9 @@ Job = Callable[..., int]
 # Several turns for each thread even out the load when one of them starts late or is interrupted.
 _TURNS_PER_THREAD = 16
 _MOST_LAUNCHES = 1024
+
+diversion: ContextVar[Callable[[Variant], tuple[int, int]] | None] = ContextVar("diversion", default=None)
+"""For `model.py`: it gives the kernel and the pool that jobs planned meanwhile get in place of their own."""
 
 
 class Header(NamedTuple):
@@ -81,11 +85,12 @@ def job(
     on_openmp = pool.openmp.get() is not None and threads > 1
     # The pool grows by powers of two, so that the count itself can stay a symbol.
     state = pool.state_for(min(1 << int((threads - 1).bit_length()), get_num_threads()) if threads > 1 else 1)
+    kernel, state = divert(variant) if (divert := diversion.get()) else (variant, state)
     manner = threads, scratch, work > BYTES_WITHOUT_GIL, on_openmp, state
 
     def over(first: int, count: int) -> Job:
         per_turn = ceil_div(count, threads * _TURNS_PER_THREAD)
-        return _launching(Words(Header(variant, first, count, per_turn, *manner), sizes), new_scratch)
+        return _launching(Words(Header(kernel, first, count, per_turn, *manner), sizes), new_scratch)
 
     whole = over(0, blocks)
     if work <= BYTES_PER_LAUNCH or blocks <= threads or result is None:
