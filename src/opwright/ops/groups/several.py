@@ -15,7 +15,7 @@ from opwright.core.operator import Call, Operator, Operators, apply_rule
 from opwright.core.parameters import Array, DTypeVar, Output
 from opwright.core.registry import ow
 from opwright.core.spec import Shape, Spec
-from opwright.core.transforms import Widened
+from opwright.core.transforms import Chosen, Widened
 from opwright.loops.groups import GroupStatistics
 from opwright.ops.gradients import Zeros
 from opwright.ops.groups import options, shared
@@ -91,14 +91,25 @@ def _of_each(rule: str) -> Any:
     return results
 
 
-def _gradient(grad: Any, values: Any, ids: Any, call: Call, zeros: Zeros) -> Any:
+def _from_results(grad: Any, values: Any, ids: Any, ys: Any, call: Call, zeros: Zeros) -> Any:
     terms = []
-    for own, each in zip(grad, _calls(call.arguments), strict=True):
+    for own, y, each in zip(grad, ys, _calls(call.arguments), strict=True):
         if each.outputs[0].dtype.kind == "float":
-            # With a dtype, a rule computes again any result that it needs.
-            known = {"grad": own, "values": values, "ids": ids, "y": None, "dtype": each.outputs[0].dtype, "call": each}
+            known = {"grad": own, "values": values, "ids": ids, "y": y, "call": each}
             terms.append(apply_rule(apply_rule(rule_for, each.arguments), each.arguments | known))
     return folded(ow.add, terms) if terms else zeros(call.arguments["values"])
+
+
+def _from_values(grad: Any, values: Any, ids: Any, call: Call, zeros: Zeros) -> Any:
+    return _from_results(grad, values, ids, [None] * len(grad), call, zeros)
+
+
+_WITH_RESULTS, _WITHOUT_RESULTS = Widened(_from_results), Widened(_from_values)
+
+
+def _gradient(names: str) -> Widened:
+    """Only the extremes need their results, to find the ties."""
+    return _WITHOUT_RESULTS if {"min", "max"}.isdisjoint(names.split()) else _WITH_RESULTS
 
 
 @operator(
@@ -108,7 +119,7 @@ def _gradient(grad: Any, values: Any, ids: Any, call: Call, zeros: Zeros) -> Any
     lower=_lower,
     oracle=_of_each("oracle"),
     error_scale=_of_each("error_scale"),
-    gradients={"values": Widened(_gradient)},
+    gradients={"values": Chosen(_gradient)},
     batched=["values"],
     cases=[case((40, 3), (40,), size=4, names="mean max count").only("float16 int8 times")],
 )
