@@ -35,7 +35,10 @@ def changing_line(case: Timed) -> str:
 
 def job_line(step: jobs.Timed) -> str:
     times = f"{_duration(step.seconds):>11}{_duration(step.peers[step.fastest_peer]):>11}{step.ratio:>7.2f}"
-    return f"{f'{step.job}: {step.name}':<52}{times}  {step.fastest_peer}"
+    line = f"{f'{step.job}: {step.name}':<52}{times}  {step.fastest_peer}"
+    if peaks := step.peak_bytes:
+        line += f"; peak memory {peaks['ours'] / 1e6:,.0f} MB against {peaks[step.fastest_peer] / 1e6:,.0f} MB"
+    return line
 
 
 def _ratios(cases: Sequence[Measurement]) -> dict[str, list[float]]:

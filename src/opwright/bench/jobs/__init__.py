@@ -1,12 +1,15 @@
 """Whole jobs: a user's program from its inputs to its answer, beside the same program in other libraries.
 
 A job is a module here. Its `NEEDS` lists the packages without which it cannot run, and `steps(small, seed)` yields what
-is timed. Our side is a file of `examples/`, so that the figures are those of the code that users read.
+is timed. Our side is a file of `examples/` or a peer's own code, so that the figures are those of code that users read.
 """
 
+import ctypes
+import gc
 import pkgutil
 import runpy
 import statistics
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module, metadata
 from itertools import groupby
@@ -15,7 +18,9 @@ from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 
+from opwright.backends.cpu.runtime.memory import forget_blocks
 from opwright.bench import timing
 from opwright.bench.checks import WrongResultError
 
@@ -36,6 +41,8 @@ class Step(NamedTuple):
     tolerance: float = 1e-9
     """For floats, beside a relative 1e-6. Other answers must be equal."""
     target: float = 2
+    weighed: bool = False
+    """Whether peak memory is measured too."""
 
 
 class Timed(NamedTuple):
@@ -44,6 +51,8 @@ class Timed(NamedTuple):
     seconds: float
     peers: dict[str, float]
     target: float
+    peak_bytes: dict[str, int] | None = None
+    """By peer, and for "ours"."""
 
     @property
     def fastest_peer(self) -> str:
@@ -91,7 +100,30 @@ def timed(step: Step) -> Timed:
     verify(step)
     programs = {"ours": step.ours} | step.peers
     times = timing.median_times({name: each.run for name, each in programs.items()}, timing.BRISK, peers={*step.peers})
-    return Timed(step.job, step.name, times.pop("ours"), times, step.target)
+    peaks = {name: peak_bytes(each.run) for name, each in programs.items()} if step.weighed else None
+    return Timed(step.job, step.name, times.pop("ours"), times, step.target, peaks)
+
+
+def peak_bytes(run: Callable[[], Any]) -> int:
+    """How far the resident memory rises, sampled each millisecond. Python traces no framework's allocations."""
+    gc.collect()
+    forget_blocks()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+    process, done = psutil.Process(), threading.Event()
+    samples: list[int] = [process.memory_info().rss]
+
+    def sample() -> None:
+        while not done.wait(0.001):
+            samples.append(process.memory_info().rss)
+
+    (sampler := threading.Thread(target=sample)).start()
+    try:
+        run()
+    finally:
+        done.set()
+        sampler.join()
+    return max(samples) - samples[0]
 
 
 def summary(steps: Sequence[Timed]) -> Iterator[str]:
