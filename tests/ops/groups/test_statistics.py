@@ -90,6 +90,11 @@ def test_medians_and_distinct_counts_take_the_same_options():
     assert ow.group_reduce(values, ow.Groups(ids, skip_id=-1), reduce="nunique").tolist() == [0, 0, 2]
 
 
+def test_a_median_in_a_wider_dtype_is_rounded_only_to_that():
+    values = np.float32([2**24, 2**24 + 2])
+    assert ow.group_reduce(values, [0, 0], reduce="median", dtype="float64").tolist() == [2**24 + 1]
+
+
 def test_complex_sums_and_means():
     values, ids = np.array([[1 + 2j], [3 - 4j], [5j]], np.complex64), [2, 2, 0]
     sums, means = ow.group_reduce(values, ids, reduce=("sum", "mean"))
@@ -106,6 +111,8 @@ def test_complex_sums_and_means():
         ([1.0], {"reduce": ("sum", "count"), "fill": 0.5}, "group_reduce: fill is 0.5"),
         ([1.0], {"reduce": "any", "dtype": "int32"}, "dtype is int32"),
         ([1.0], {"reduce": "median", "dtype": "int32"}, "dtype is int32"),
+        ([1.0], {"reduce": "median", "ddof": -1}, "ddof is -1"),
+        (np.zeros(1, "datetime64[D]"), {"reduce": "median", "dtype": "float64"}, "dtype is float64"),
         ([1j], {"reduce": "median"}, "group_reduce: values has dtype"),
         ([1j], {"skip_nan": True}, "real numbers for skip_nan"),
         ([1j], {"fill": 1}, "fill is 1"),

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from opwright.core.attributes import NonNegative
 from opwright.core.cases import case
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import DType, as_dtype
 from opwright.core.errors import ArgumentTypeError, ShapeError
 from opwright.core.function import declaration, operator
 from opwright.core.groups import SortedIds
@@ -53,12 +53,17 @@ def run(operators: Operators, operator: Operator, arguments: dict[str, Any]) -> 
 
 def _by_sorting(operators: Operators, operator: Operator, name: str, arguments: dict[str, Any]) -> Any:
     own = {each: arguments[each] for each in ("values", "ids", "size", "axis", "fill", "skip_nan")}
+    operator.attributes["ddof"].normalise(arguments["ddof"])
     if name == "nunique":
         return operators("_group_nunique")(**own, dtype=arguments["dtype"], out=arguments.get("out"))
     if (dtype := operator.attributes["dtype"].normalise(arguments["dtype"])) is None:
         return operators("group_quantile")(**own, q=0.5, out=arguments.get("out"))
-    if dtype.kind != "float":
-        raise ArgumentTypeError("dtype", f"is {dtype}", "a float, for median")
+    given = as_dtype(str(own["values"].dtype).removeprefix("torch."))
+    if given.is_time or dtype.kind != "float":
+        expected = f"{None if given.is_time else 'a float'}, for the median of {given}"
+        raise ArgumentTypeError("dtype", f"is {dtype}", expected)
+    if given.kind == "float" and given.size < dtype.size:  # Or the median would be rounded to their dtype first.
+        own["values"] = ow.astype(own["values"], dtype=dtype.name)
     return ow.astype(operators("group_quantile")(**own, q=0.5), dtype=dtype.name, out=arguments.get("out"))
 
 

@@ -49,9 +49,8 @@ def check_beyond_reals(values: Spec, reduce: Reduction, fill: float | None, skip
         return
     names = ("sum", "mean") if is_complex else FOR_DATES if dtype.numpy.kind == "M" else FOR_DURATIONS
     if reduce not in names:
-        raise DTypeError(
-            values.name, f"has dtype {dtype}", f"real numbers for {reduce}, or reduce among {', '.join(names)}"
-        )
+        choices = ", ".join(names if is_complex else (*names, "median", "nunique"))
+        raise DTypeError(values.name, f"has dtype {dtype}", f"real numbers for {reduce}, or reduce among {choices}")
     if is_complex and skip_nan:
         raise DTypeError(values.name, f"has dtype {dtype}", "real numbers for skip_nan; give complex NaNs the skip_id")
     if is_complex and fill is not None and fill != 0 and fill == fill:
