@@ -157,6 +157,15 @@ def test_what_is_not_numbers_is_refused_with_the_conversion(column, advice):
         ow.group_reduce([1.0], column, size=1)
 
 
+def test_the_ways_out_suit_keys_and_ids():
+    frame = pd.DataFrame({"a": [1, 2], "b": pd.array([0, None], "Int64")})
+    for keys in frame, [frame.a, frame.a]:
+        with pytest.raises(ow.DTypeError, match="a tuple of them"):
+            ow.factorize(keys)
+    with pytest.raises(ow.DTypeError, match=r"ids has nulls.*skip_id"):
+        ow.group_reduce(frame.a, frame.b)
+
+
 def test_no_library_is_imported_for_anothers_column():
     run_python(
         "import sys, polars, opwright as ow\n"

@@ -32,6 +32,8 @@ def coerce_inputs(operator: Operator, arguments: dict[str, Any], dtype_of: DType
             if not isinstance(value, list | tuple):
                 raise DTypeError(name, f"is {_kind_of(value)}", "a list or tuple of tensors")
             groups.setdefault(tensor.dtype, {}).update({f"{name}[{i}]": item for i, item in enumerate(value)})
+        elif tensor.for_tuple and _holds_columns(value):
+            raise DTypeError(name, f"is {_kind_of(value)} of columns", "a tuple of them, as in (frame.a, frame.b)")
         elif value is None and tensor.presence == "optional":
             inputs[name] = None
         elif tensor.number and (number := _number_for(tensor.dtype, value)) is not None:
@@ -51,6 +53,10 @@ def coerce_inputs(operator: Operator, arguments: dict[str, Any], dtype_of: DType
         else inputs[name]
         for name, tensor in operator.inputs.items()
     }
+
+
+def _holds_columns(value: Any) -> bool:
+    return any(map(is_column, value[:1])) if isinstance(value, list) else hasattr(type(value), "columns")
 
 
 def _number_for(variable: DTypeVar, value: Any) -> float | None:

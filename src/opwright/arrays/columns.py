@@ -163,7 +163,10 @@ def _null(name: str, dtype: np.dtype[Any], column: Any) -> Array:
     if dtype.kind in "fcmM":
         return np.array("NaT" if dtype.kind in "mM" else np.nan, dtype)
     fill = "fillna" if hasattr(type(column), "fillna") else "fill_null"
-    expected = f"none; fill them with {name}.{fill}(value), drop those rows, or cast it to floats, where a null is NaN"
+    rest = (
+        "which skip_id can leave out" if name == "ids" else "drop those rows, or cast it to floats, where a null is NaN"
+    )
+    expected = f"none; fill them with {name}.{fill}(value), {rest}"
     raise DTypeError(name, f"has nulls, for which {dtype} has no NaN", expected)
 
 

@@ -206,7 +206,7 @@ def _as_ids(ids: Any) -> Any:
         ids = array if array.size or isinstance(ids, np.ndarray) else adopted(array, int64)
     name = str(getattr(ids.dtype, "name", ids.dtype)).removeprefix("torch.")
     if not name.startswith(("int", "uint", "bool")):
-        raise DTypeError("ids", f"has dtype {name}", str(declaration(group_order).inputs["ids"].dtype))
+        raise DTypeError("ids", f"has dtype {name}", "integers or bools; opwright.factorize makes ids of other keys")
     return ids
 
 
@@ -215,6 +215,9 @@ def as_tensors(operator: Operator, arguments: dict[str, Any]) -> tuple[Any, Any]
     handler_for(arguments, [name for name in operator.inputs if not isinstance(arguments[name], SortedIds)])
     name = next(iter(operator.inputs))
     values, ids = arguments[name], arguments["ids"]
+    for label, array in (name, values), ("ids", ids):
+        if _package(array) == "dask":
+            import_module("opwright.arrays.dask").spec_of(label, array)  # It refuses unknown sizes.
     if not is_foreign(values) or isinstance(values, SortedIds):
         values = as_array(name, values)
         values = _like(values, ids._tensors[0] if isinstance(ids, SortedIds) else ids)

@@ -48,3 +48,10 @@ def test_ids_of_several_axes_span_empty_arrays_and_chunks(rows):
         assert ow.group_reduce(values, given, **options).compute().tolist() == [[2 * count, 0]] * 2
         sums = ow.group_cumsum(values, given, fill=0, **options).compute()
         assert sums.tolist() == [[[2 * row + 1, 0, 2 * row + 2] for row in range(count)]] * 2
+
+
+def test_unknown_sizes_are_put_down_to_their_own_input():
+    unknown = (ids := da.arange(4, chunks=2))[ids > 1]
+    for name, inputs in ("ids", ([1, 2], unknown)), ("values", (unknown, [[0, 1]])):
+        with pytest.raises(ow.ShapeError, match=f"group_reduce: {name} has unknown chunk sizes"):
+            ow.group_reduce(*inputs)

@@ -29,7 +29,7 @@ def call(operator: Operator, arguments: dict[str, Any], remember: Callable[[Repl
         if not isinstance(value, da.Array | np.ndarray):
             return value
         arrays[name] = value
-        return _spec_of(name, value)
+        return spec_of(name, value)
 
     inputs = coerce_inputs(operator, arguments, _dtype_of)
     checked = operator.check(arguments | {name: describe(name, value) for name, value in inputs.items()})
@@ -53,7 +53,7 @@ def run_fused(loop: Loop, inputs: Sequence[da.Array], outputs: Sequence[Spec]) -
     """A loop that stands for several calls. None if it cannot take these chunks."""
     arrays = {}
     for spec, array in zip(loop.inputs, inputs, strict=True):
-        _spec_of("an array", array)
+        spec_of("an array", array)
         arrays[spec.name] = reshaped(array, spec.sizes)
     results = implementation(__name__, loop)(Graph("fused", loop, arrays, outputs), loop)
     return results and [reshaped(each, spec.sizes) for each, spec in zip(results, outputs, strict=True)]
@@ -63,7 +63,7 @@ def _dtype_of(value: Any) -> DType | None:
     return as_dtype(value.dtype) if isinstance(value, da.Array) else None
 
 
-def _spec_of(name: str, array: Any) -> Spec:
+def spec_of(name: str, array: Any) -> Spec:
     if isinstance(array, da.Array):
         if np.isnan(array.shape).any():
             raise ShapeError(name, "has unknown chunk sizes", f"known ones; call {name}.compute_chunk_sizes() first")

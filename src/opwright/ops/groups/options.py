@@ -91,13 +91,17 @@ def size_for(ids: Any, skip_id: int | None, width: int = 1) -> int:
 
 
 def check_range(ids: Any, size: int, skip_id: int | None) -> None:
-    """After a call on the slots has been refused: describe the id as it was given."""
+    """After a call has been refused: describe the id as it was given, and not as its slot."""
     arrays = LOADERS["groups"]()
-    if skip_id is not None and (ids := arrays.readable(ids)) is not None:
-        ids = arrays.on_host(ids).ravel()
-        if (outside := ((ids < 0) | (ids >= size)) & (ids != skip_id)).any():
-            got = f"holds {ids[outside.argmax()]} at position {outside.argmax()}"
+    if (ids := arrays.readable(ids)) is None:
+        return
+    ids = arrays.on_host(ids).ravel()
+    if (outside := ((ids < 0) | (ids >= size)) & (ids != skip_id)).any():
+        got = f"holds {(bad := ids[outside.argmax()])} at position {outside.argmax()}"
+        if skip_id is not None:
             raise IndexRangeError("ids", got, f"values in [0, {size}), since that is `size`, or {skip_id}") from None
+        if bad < 0:
+            raise IndexRangeError("ids", got, f"0 or more, or skip_id={bad} to leave such entries out") from None
 
 
 def reshaped(tensor: Any, shape: tuple[int | None, ...]) -> Any:
@@ -162,15 +166,16 @@ def _with_options(
             slots = reshaped(slots, (_product(id_shape),))
 
     arguments |= {"ids": slots, "size": size + (skip_id is not None)}
-    if skip_id is None and not (merges and skipped):
-        return run(operators, operator, arguments)
-    out = arguments.pop("out", None)
+    is_final = skip_id is None and not (merges and skipped)
+    out = None if is_final else arguments.pop("out", None)
     try:
         found = run(operators, operator, arguments)
     except IndexRangeError as error:
         if error.argument == "ids" and not isinstance(ids, SortedIds):
             check_range(ids, size, skip_id)
         raise
+    if is_final:
+        return found
 
     def finished(result: Any) -> Any:
         if group_axis:
