@@ -36,7 +36,7 @@ def test_its_oracle_answers_for_numpy_arrays(cube_root):
 
 
 def test_it_says_that_it_has_no_kernels(cube_root):
-    with pytest.raises(ow.OpError, match="cube_root: the operator has no kernels"):
+    with pytest.raises(ow.OpError, match=r"cube_root: the operator has no kernels.*outside graphs and fused"):
         ow.fuse(cube_root)(np.float32([8]))
 
 

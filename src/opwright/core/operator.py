@@ -111,7 +111,7 @@ class Call:
             return Composition(tuple(spec for name in self.operator.inputs for spec in specs_in(self.arguments[name])))
         try:
             if self.operator.lower is None:
-                expected = "a call on NumPy arrays, which the oracle answers, or a declaration with `lower`"
+                expected = "a call on NumPy arrays outside graphs and fused functions, or a declaration with `lower`"
                 raise DeclarationError("the operator", "has no kernels", expected)
             loop = apply_to_sizes(self.operator.lower, self.arguments | self.results)
             check_loop(loop, self)
