@@ -25,6 +25,8 @@ ONE_STRIP_WIDTHS, FEWEST_IN_ONE_STRIP = (1, 2, 3, 4, 5, 6, 7, 8, 12, 16), 4096
 TABLE_STRIP_BYTES = 128
 JOINT_STATE_COST = 8
 """Several statistics share a pass if that saves reading so many bytes of values for each byte of their states."""
+FEWEST_GROUPS_FOR_A_PAIR = 1024
+"""With fewer, two sums or extremes take a pass each: steps would often wait for a store of their joint state."""
 
 CACHED_COUNTERS = 16 << 10
 """More groups than this may share counters, and so seem longer than they are."""

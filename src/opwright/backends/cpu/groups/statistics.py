@@ -47,10 +47,17 @@ def _one_by_one(loop: GroupStatistics, inputs: Sequence[Meta]) -> Step:
     return step
 
 
+def _is_quicker_apart(loop: GroupStatistics) -> bool:
+    states, is_plain = loop.states, all(part.reduce in ("sum", "min", "max") for part in loop.parts)
+    if is_plain and len(loop.parts) == 2 and states.size < sum_order.FEWEST_GROUPS_FOR_A_PAIR:
+        return True
+    return sum_order.JOINT_STATE_COST * states.result.nbytes > (len(loop.parts) - 1) * states.values.nbytes
+
+
 def prepare(loop: GroupStatistics, inputs: Sequence[Meta], out: Meta | None) -> Step:
-    states = loop.states
-    if sum_order.JOINT_STATE_COST * states.result.nbytes > (len(loop.parts) - 1) * states.values.nbytes:
+    if _is_quicker_apart(loop):
         return _one_by_one(loop, inputs)
+    states = loop.states
     fold, finishers = group_reduce.prepare(states, inputs, None), [_finisher(loop, part) for part in loop.parts]
     new_states = allocator_for(states.result.sizes, states.result.dtype.numpy)
 
