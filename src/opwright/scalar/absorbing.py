@@ -28,8 +28,11 @@ def _is_absorbing_product(node: Expr) -> bool:
     return all(test.kind == "equal" and test.operands[0] is x and _is_zero(test.operands[1]) for test, x in pairs)
 
 
-def with_quick_products(values: Sequence[Expr]) -> list[Expr]:
-    """The same values. Unless it is NaN, fma(a, b, 0) is an absorbing product, so the tests wait until one is."""
+def quick_products(values: Sequence[Expr]) -> list[tuple[Expr, list[Expr]]]:
+    """For each, a quicker form and its *witnesses*. It has the same value unless one of those is NaN.
+
+    That is since fma(a, b, 0) is an absorbing product, unless it is NaN.
+    """
     products: list[Expr] = []
 
     def quick(node: Expr) -> Expr:
@@ -38,11 +41,16 @@ def with_quick_products(values: Sequence[Expr]) -> list[Expr]:
         products.append(apply("fma", *node.operands[2].operands, Expr("literal", node.dtype, payload=0)))
         return products[-1]
 
-    results = []
-    for value, usual in zip(values, together(values).rewritten(quick).operands, strict=True):
-        witnesses = _witnesses(usual, {id(each) for each in products})
-        results.append(rarely(reduce(or_, map(isnan, witnesses)), value, usual) if witnesses else value)
-    return results
+    forms = together(values).rewritten(quick).operands
+    return [(usual, _witnesses(usual, {id(each) for each in products})) for usual in forms]
+
+
+def with_quick_products(values: Sequence[Expr]) -> list[Expr]:
+    """The same values, in which the tests for zeros wait until there is a NaN."""
+    return [
+        rarely(reduce(or_, map(isnan, witnesses)), value, usual) if witnesses else usual
+        for value, (usual, witnesses) in zip(values, quick_products(values), strict=True)
+    ]
 
 
 def _witnesses(value: Expr, products: set[int]) -> list[Expr]:

@@ -100,6 +100,13 @@ def test_each_order_of_summing(shape):
         assert_same(ow.fuse(softmax_and_sums)(*inputs), softmax_and_sums(*inputs))
 
 
+@pytest.mark.parametrize("threads", [2, 3, 7])
+def test_threads_share_a_few_chains_of_rows(threads):
+    inputs = inputs_of(np.random.default_rng(0), (2100, 260), "float32")
+    ow.set_num_threads(threads)
+    assert_same(ow.fuse(softmax_and_sums)(*inputs), softmax_and_sums(*inputs))
+
+
 @pytest.mark.parametrize("formula", [layer_norm, softmax_and_sums, mixed_types, statistics])
 def test_it_is_one_job(formula):
     inputs, function = inputs_of(np.random.default_rng(0), (40, 50), "float32"), ow.fuse(formula)
@@ -230,6 +237,21 @@ def test_zeros_still_absorb():
     inputs = [each.reshape(-1, 7) for each in np.meshgrid(specials, specials, specials)]
     assert one_kernel(ow.fuse(products), *inputs)
     assert_same(ow.fuse(products)(*inputs), products(*inputs))
+
+
+@pytest.mark.parametrize("length", [19, 301])
+def test_only_a_product_that_may_absorb_takes_the_careful_kernel(length):
+    def gradient(x, y, _):
+        terms = ow.multiply_absorbing(x, y)
+        return ow.multiply_absorbing(y, terms - ow.sum(x, **ALONG)), ow.sum(terms, axis=0)
+
+    x, y, _ = inputs = inputs_of(np.random.default_rng(0), (21, length), "float32")
+    with mock.patch.object(rowwise, "prepare", side_effect=AssertionError):
+        assert_same(ow.fuse(gradient)(*inputs), gradient(*inputs))
+    for place in (0, 0), (7, 17), (20, length - 1):
+        x[place], y[place] = 0, np.inf
+        assert_same(ow.fuse(gradient)(*inputs), gradient(*inputs))
+        y[place] = 1
 
 
 def test_operands_of_every_extent():

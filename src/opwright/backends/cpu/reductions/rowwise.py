@@ -5,8 +5,10 @@ run where the kernel cannot follow that order, or would leave most threads idle.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import copy_context
 from dataclasses import replace
+from functools import cache
 from typing import Literal, NamedTuple
 
 from opwright.backends import Step, cpu
@@ -89,6 +91,9 @@ class Sizes(NamedTuple):
     """The room for each part of a fold's states."""
     chains: Chains
     blocks_in_chain: int
+    chain_count: int
+    blocks_in_band: int
+    """The blocks go through one *band* of the lines in all the chains, and then through the next."""
     places: Address
     constants: Address
     ahead: int
@@ -109,8 +114,8 @@ class MergeSizes(NamedTuple):
     """In chains."""
 
 
-def prepare(loop: RowWise, inputs: Sequence[Meta], out: Meta | None) -> Step:
-    (outer, length, inner), sweeps = loop.around, Sweeps(loop)
+def prepare(loop: RowWise, inputs: Sequence[Meta], out: Meta | None, absorbs: bool = False) -> Step:
+    (outer, length, inner), sweeps = loop.around, Sweeps(loop, absorbs)
     rows, is_too_long = outer * inner, inner != 1 and length > _LONGEST_STRIDED_ROW
     folds = [each.loop for each in loop.stages if isinstance(each.loop, Reduce) and each.extent == "row"]
     saves_no_pass = sum(isinstance(each.loop, Reduce) or each.extent == "each" for each in loop.stages) == 1
@@ -128,8 +133,17 @@ def prepare(loop: RowWise, inputs: Sequence[Meta], out: Meta | None) -> Step:
     across = orders[0] if orders else None
     patches = _of_rows(loop, inputs, sweeps.program, across) if inner == 1 else _of_columns(loop, sweeps.program)
     swept = _swept(loop, inputs, sweeps, patches, across[1] if across else None)
+    if any(sweep.witnesses for sweep in sweeps.program.sweeps):
+        return _or_else(swept, lambda: prepare(loop, inputs, out, absorbs=True))
     # The kernel returns 1 if a mean or a product may have left the range on the way, which `Reduce` can mend.
-    return lambda *arrays: swept(*arrays) and _stage_by_stage(loop, inputs)(*arrays)
+    return _or_else(swept, lambda: _stage_by_stage(loop, inputs))
+
+
+def _or_else(first: Step, plan: Callable[[], Step]) -> Step:
+    """The second step is planned when the first returns 1, but for the threads that the first runs on."""
+    context = copy_context()
+    second = cache(lambda: context.copy().run(plan))
+    return lambda *arrays: first(*arrays) and second()(*arrays)
 
 
 def _first_pass(loop: Reduce) -> Sequence[int]:
@@ -174,9 +188,10 @@ class _Patches(NamedTuple):
 def _of_rows(loop: RowWise, inputs: Sequence[Meta], program: Program, across: tuple[Chains, DType] | None) -> _Patches:
     """They have a power of two of rows."""
     (rows, length, _), threads = loop.around, threads_for(_work(loop, program))
-    row_bytes = length * greater(_position_bytes(program), 1)
     is_tiny = length <= _LONGEST_TINY_ROW and rows >= _FEWEST_TINY_ROWS
     is_long = length > sum_order.LONGEST_SHORT_ROW
+    hosted = sum(program.slots[kept].dtype.size for kept in program.hosts()) if is_long else 0
+    row_bytes = length * greater(_position_bytes(program) - hosted, 1)
     fewest = TINY_ROWS_AT_ONCE if is_tiny else _TRANSPOSED_PATCH_ROWS if any(map(grain_of, inputs)) else 1
     count = 1 << lesser(greater(_PATCH_BYTES // row_bytes, fewest), _MOST_PATCH_ROWS).bit_length() - 1
     chains = across[0] if across else Chains(slab=rows, rows=count, in_slab=ceil_div(rows, count), lanes=1)
@@ -222,6 +237,15 @@ def _aligns(loop: RowWise) -> bool:
     return inner == 1 and CACHE_LINE <= length <= L1_BYTES
 
 
+def _halvings(chains: int, work: int) -> int:
+    """A few chains, of which one is short, divide unevenly. So each thread then has its own band of their lines.
+
+    Threads that helped each other would add to neighbouring lines, and their prefetchers would fight over those.
+    """
+    threads = threads_for(work)
+    return (threads - 1).bit_length() if chains < 4 * threads else 0
+
+
 def _swept(loop: RowWise, inputs: Sequence[Meta], sweeps: Sweeps, patches: _Patches, near: DType | None) -> Step:
     """`near` is the type in which the sums across the rows are added, if there are any."""
     (outer, length, inner), program, chains = loop.around, sweeps.program, patches.chains
@@ -230,6 +254,7 @@ def _swept(loop: RowWise, inputs: Sequence[Meta], sweeps: Sweeps, patches: _Patc
         greater(chains.lanes // patches.rows, 1),
     )
     sums = [slot for slot in sweeps.reductions if program.slots[slot].extent == "column"]
+    work = _work(loop, program)
     partial = round_up(chain_count * chains.lanes * length + MOST_LANES, CACHE_LINE)
     starts = {slot: place * partial for place, slot in enumerate(sums)}
     written = [spec for spec in loop.outputs if loop.extents[spec.name] == "each"]
@@ -247,6 +272,8 @@ def _swept(loop: RowWise, inputs: Sequence[Meta], sweeps: Sweeps, patches: _Patc
         state_bytes=patches.state_bytes,
         chains=chains,
         blocks_in_chain=blocks_in_chain,
+        chain_count=chain_count,
+        blocks_in_band=greater(blocks_in_chain >> _halvings(chain_count, work), 1) if near else 1,
         places=Words(places),
         constants=Words(sweeps.constants),
         ahead=patches.ahead,
@@ -256,7 +283,7 @@ def _swept(loop: RowWise, inputs: Sequence[Meta], sweeps: Sweeps, patches: _Patc
     )
     variant = Variant("reductions.rowwise_kernel.sweep", (program, patches.length, patches.arrangement))
     scratch = scratch if scratch > STACK_BYTES else 0
-    sweep = job(variant, sizes, blocks=chain_count * blocks_in_chain, work=_work(loop, program), scratch=scratch)
+    sweep = job(variant, sizes, blocks=chain_count * blocks_in_chain, work=work, scratch=scratch)
     if near is None:
         return sweep
     merges = {slot: _merge(sweeps.reductions[slot], chains, outer, starts[slot]) for slot in sums}

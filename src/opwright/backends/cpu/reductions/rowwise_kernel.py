@@ -3,7 +3,8 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import NamedTuple
 
 from opwright.backends.cpu.elementwise.expression_kernel import bits_of, value_of, with_quick_roundings
@@ -12,6 +13,7 @@ from opwright.backends.cpu.jit.expressions import evaluate
 from opwright.backends.cpu.jit.folds import State
 from opwright.backends.cpu.jit.frame import read, read_rows, record, sizes, tensor, words_in
 from opwright.backends.cpu.jit.masked import load_some, store_some
+from opwright.backends.cpu.jit.paths import Variable
 from opwright.backends.cpu.jit.simd import (
     address_of,
     divide,
@@ -75,7 +77,9 @@ def sweep(program: Program, length: Length, arrangement: Arrangement) -> Callabl
             call, program, hosts, size, memory, divide((last - first) * chains.rows, size.blocks_in_chain)[0]
         )
         for block in range(first, last):
-            chain, part = divide(block, size.blocks_in_chain)
+            chain, in_band = divide(block, size.blocks_in_band)
+            band, chain = divide(chain, size.chain_count)
+            part = band * size.blocks_in_band + in_band
             slab, in_slab = divide(chain, chains.in_slab)
             start = slab * chains.slab + in_slab * chains.rows
             stop, own = least(start + chains.rows, (slab + 1) * chains.slab), part * size.patch_rows
@@ -87,7 +91,9 @@ def sweep(program: Program, length: Length, arrangement: Arrangement) -> Callabl
                 else:
                     patch = slots.of_columns(slab, row, rows) if arrangement == "columns" else slots.of_slabs(row, rows)
                 for each in program.sweeps:
-                    _sweeper(each, slots, patch, length, arrangement != "rows").run()
+                    sweeper = _sweeper(each, slots, patch, length, arrangement != "rows")
+                    sweeper.run()
+                    sweeper.check_witnesses()
                 if arrangement == "narrow columns":
                     for target, source in slots.results(patch, row):
                         _regroup(target, source, size, rows, into_slabs=True)
@@ -275,6 +281,12 @@ def _put_each(parts: Sequence[tuple[Pointer, Vector]], put: Callable[[Pointer, V
         put(place, part)
 
 
+def _from_lane(lane: Word, state: State, single: State) -> State:
+    """`state`, with `single` in this lane and the later ones."""
+    pairs = zip(state, single, strict=True)
+    return tuple(select(first_lanes(lane, old), old, new.shuffle([0] * old.lanes)) for old, new in pairs)
+
+
 class _ByRank(Fold):
     """The greatest or least float, as the integer that counts its place in their order. So a merge is one instruction.
 
@@ -352,7 +364,12 @@ class _Sweeper(ABC):
         self._tamed = _tamed(slots.program)
         read_as = [bfloat16 if number in self._tamed else slot.dtype for number, slot in enumerate(self.kinds)]
         whole = with_quick_roundings(from_rows(own.rows), read_as)
-        self._values = [self._as_stored(value, sink) for value, sink in zip(whole.operands, own.sinks, strict=True)]
+        witnesses = whole.operands[len(own.sinks) :]
+        self._values = [*map(self._as_stored, whole.operands, own.sinks), *witnesses]
+        self._witnessed = {
+            kind: Variable(splat(0, kind, math.gcd(lanes, register_bytes() // kind.size)))
+            for kind in (each.dtype.compute for each in witnesses)
+        }
         self.folds = tuple(_RowFold(sink, slots, places[sink.slot], rows) for sink in own.sinks if self._along(sink))
         words = pointer(self.size.constants, int64)
         constants = [(dtype, number) for kind, dtype, _, number in own.rows if kind == "constant"]
@@ -411,8 +428,10 @@ class _Sweeper(ABC):
             value = (known if node.kind == "element" else self._constants)[node.payload]
             return value.shuffle([lane % total * value.lanes // total for lane in range(padded)])
 
-        for sink, computed in zip(self.sweep.sinks, evaluate(self._values, leaf, padded), strict=True):
-            value = computed.shuffle(range(total))
+        values = [computed.shuffle(range(total)) for computed in evaluate(self._values, leaf, padded)]
+        for witness in values[len(self.sweep.sinks) :]:
+            self._note(_parts(witness, len(lines)), some)
+        for sink, value in zip(self.sweep.sinks, values, strict=False):
             if self._along(sink):
                 terms.append(value)
                 continue
@@ -430,6 +449,17 @@ class _Sweeper(ABC):
             else:
                 _put_each(parts, partial(store_some, count=self._room(sink.slot, some)))
         return terms
+
+    def _note(self, lines: Sequence[Vector], some: Word) -> None:
+        """A sum keeps a witness's NaN, and needs no branch."""
+        seen = self._witnessed[lines[0].dtype]
+        counted = [x if some is None else select(first_lanes(some, x), x, x.like(0)) for x in lines]
+        parts = [part for x in counted for part in _parts(x, x.lanes // seen.value.lanes)]
+        seen.value += reduce(add, parts)
+
+    def check_witnesses(self) -> None:
+        for seen in self._witnessed.values():
+            require(~any_lane(apply_primitive("not_equal", seen.value, seen.value)))
 
     def prefetch(self, line: Word, at: Word, count: int) -> None:
         for slot, start in self._prefetched.items():
@@ -553,13 +583,13 @@ class _ShortRows(_AlongRows):
 class _LongRows(_AlongRows):
     @staged
     def run(self) -> None:
-        waiting = [self.waiting(own, own.fold.far, 1) for own in self.folds]
-        for row in range(self.rows):
-            for states, total in zip(waiting, self._row(row, self.of_rows([row])), strict=True):
-                (states + row).set(total)
-        for own, states in zip(self.folds, waiting, strict=True):
-            for first in range(0, self.rows, _FAR_LANES):
-                own.finish(first, (states + first).get(_FAR_LANES))
+        for first in range(0, self.rows, _FAR_LANES):
+            totals = [own.fold.widened(own.fold.nothing(_FAR_LANES), 0) for own in self.folds]
+            for row in range(first, least(first + _FAR_LANES, self.rows)):
+                found = self._row(row, self.of_rows([row]))
+                totals = [_from_lane(row - first, *pair) for pair in zip(totals, found, strict=True)]
+            for own, total in zip(self.folds, totals, strict=True):
+                own.finish(first, total)
 
     @staged
     def span(self, row: Word, start: Word, stop: Word, of_row: Elements) -> list[State]:
@@ -635,7 +665,10 @@ class _Columns(_Sweeper):
 
 def _sweeper(own: Sweep, slots: _Slots, patch: _Patch, length: Length, strided: bool) -> _Sweeper:
     if own.extent == "row":
-        return _ForEachRow(own, slots, patch, ROWS_AT_ONCE * (1 if length == "long" else 2), length)
+        # A load that is wider than the stores before it waits until they, and all earlier ones, reach the cache.
+        return _ForEachRow(
+            own, slots, patch, _FAR_LANES if length == "long" and not strided else 2 * ROWS_AT_ONCE, length
+        )
     if isinstance(length, int):
         return _TinyRows(own, slots, patch, length * (TINY_ROWS_AT_ONCE if length <= 4 else ROWS_AT_ONCE), length)
     along = [x.folding for x in own.sinks if x.folding and slots.program.slots[x.slot].extent == "row"]

@@ -15,7 +15,7 @@ from opwright.core.spec import Spec
 from opwright.loops import Map, Reduce
 from opwright.loops.rowwise import Extent, RowWise, Stage
 from opwright.scalar import Expr, constant, element, substitute
-from opwright.scalar.absorbing import with_quick_products
+from opwright.scalar.absorbing import quick_products, with_quick_products
 from opwright.scalar.expression import Row, constant_word, together
 
 _MOST_REPEATED_OPERATIONS, _FUNCTION_OPERATIONS = 5, 16
@@ -42,6 +42,8 @@ class Sweep(NamedTuple):
     rows: tuple[Row, ...]
     """Its values `together`. An element's payload is its slot, and a constant's is its number."""
     sinks: tuple[Sink, ...]
+    witnesses: int
+    """How many more values follow the sinks'. If one is NaN, a zero may have had to absorb it: the kernel returns 1."""
     prefetched: tuple[int, ...] = ()
     """The operands whose next patch it asks memory for, and the outputs whose own."""
 
@@ -68,7 +70,9 @@ class Program(NamedTuple):
 
 
 class Sweeps:
-    def __init__(self, loop: RowWise) -> None:
+    def __init__(self, loop: RowWise, absorbs: bool) -> None:
+        """Unless it `absorbs`, the products of gradient rules are plain: their branches take a fifth of the time."""
+        self._absorbs = absorbs
         self._loop, self._stages = loop, {stage.result.name: stage for stage in loop.stages}
         self._slots = [Slot(spec.dtype, loop.extents[spec.name]) for spec in (*loop.inputs, *loop.outputs)]
         self._outputs = {spec.name: len(loop.inputs) + place for place, spec in enumerate(loop.outputs)}
@@ -182,9 +186,15 @@ class Sweeps:
         return self._sweep("row", sinks, written)
 
     def _sweep(self, extent: Extent, sinks: Sequence[tuple[Expr, Sink]], written: dict[str, int]) -> Sweep:
-        rows = together(with_quick_products([value for value, _ in sinks])).rows(self._number)
+        values = [value for value, _ in sinks]
+        if self._absorbs or extent == "row":
+            values = with_quick_products(values)
+        else:
+            quick = quick_products(values)
+            values = [usual for usual, _ in quick] + [each for _, witnesses in quick for each in witnesses]
+        rows = together(values).rows(self._number)
         self._readable |= written
-        return Sweep(extent, rows, tuple(sink for _, sink in sinks))
+        return Sweep(extent, rows, tuple(sink for _, sink in sinks), len(values) - len(sinks))
 
     def _number(self, node: Expr) -> object:
         if node.kind == "element":
