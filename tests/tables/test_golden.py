@@ -237,3 +237,12 @@ def test_atol_allows_an_absolute_error(dtype, step, table, run, tmp_path):
     (np.fromfile(expected, dtype) + np.array([step, -step] * 20, dtype)).tofile(expected.with_name("output0.bin"))
     codes = [run(path, "--results", tmp_path / "work", "--atol", atol).code for atol in (step * 1.01, step * 0.9, -1)]
     assert codes == [0, 1, 2]
+
+
+def test_msopst_cases_need_no_names(tmp_path):
+    nameless = tmp_path / CASES.name
+    nameless.write_text(re.sub(r'"case_name": *"[^"]*",', "", CASES.read_text()))
+    assert "case_name" not in nameless.read_text()
+    for definition, table in (CASES, "named.csv"), (nameless, "nameless.csv"):
+        assert not invoke("cases", "RmsNorm", *options(definition, RMS_NORM[1]), "-o", tmp_path / table).exit_code
+    assert (tmp_path / "nameless.csv").read_text() == (tmp_path / "named.csv").read_text()

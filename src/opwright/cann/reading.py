@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from opwright.cann.diagnostics import CannError, Diagnostic, Severity, errors_in, suggestion
-from opwright.cann.formats import binary, ini, msopgen, opdef_reader, proto
+from opwright.cann.formats import binary, ini, msopgen, msopst, opdef_reader, proto
 from opwright.cann.missing_lists import missing_lists
 from opwright.cann.model import Definition
 from opwright.cann.source import Source
@@ -72,8 +72,7 @@ def _readers(source: Source) -> list[_Reader]:
         # The name counts as well, so that a config which is cut short is not passed over.
         if has_variants or source.path.name.endswith("_binary.json"):
             return [binary.read]
-        # Test cases for msopst and single-operator lists for ATC have the same keys, with shapes.
-        describes = '"case_name"' not in text and ('"param_type"' in text or '"shape"' not in text)
+        describes = not msopst.holds_cases(source.path, text)
         return [msopgen.read] if describes and ('"input_desc"' in text or '"output_desc"' in text) else []
     if (suffix == ".ini" or _INI_START.match(text)) and _INI_KEY.search(text):
         return [ini.read]

@@ -47,7 +47,9 @@ class Case:
 
 def holds_cases(path: Path, text: str) -> bool:
     is_json = path.suffix.lower() == ".json" or text.lstrip("\ufeff \t\r\n").startswith(("[", "{"))
-    return is_json and '"case_name"' in text
+    # A case needs no name. Definitions have the same keys, but kinds of parameters in place of shapes.
+    has_shapes = '"shape"' in text and '"param_type"' not in text
+    return is_json and ('"case_name"' in text or (has_shapes and ('"input_desc"' in text or '"output_desc"' in text)))
 
 
 def read_cases(path: Path, text: str) -> tuple[list[Case], list[str]]:
