@@ -1,7 +1,11 @@
 """A child that is forked while another thread loads or plans can make calls of its own."""
 
+import os
+
 import pytest
 from support.processes import run_python
+
+pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system does not fork")
 
 FORK = """
 import os, signal, sys, threading, time

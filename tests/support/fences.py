@@ -5,6 +5,7 @@ import math
 import mmap
 import pkgutil
 import re
+import sys
 import threading
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
@@ -18,10 +19,17 @@ from opwright.backends.meta import Meta
 from opwright.core.handlers import forget_plans
 
 GUARD = 0xA5
+_LIBC = None if sys.platform == "win32" else ctypes.CDLL(None)
 _FOUND = pkgutil.walk_packages(cpu.__path__, f"{cpu.__name__}.")
 _PLANS = [import_module(each.name) for each in _FOUND if not re.search(r"_kernel$|\.jit\.|\.memory$", each.name)]
-_mprotect = ctypes.CDLL(None).mprotect
-_mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+
+def _protect(address, size, *, readable):
+    span = ctypes.c_void_p(address), ctypes.c_size_t(size)
+    if sys.platform == "win32":
+        assert ctypes.windll.kernel32.VirtualProtect(*span, 2 if readable else 1, ctypes.byref(ctypes.c_uint32()))
+    else:
+        assert _LIBC.mprotect(*span, mmap.PROT_READ if readable else 0) == 0
 
 
 class Fences:
@@ -33,7 +41,7 @@ class Fences:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         usable = -(-(size + gap + 256) // mmap.PAGESIZE) * mmap.PAGESIZE
         memory = np.frombuffer(mmap.mmap(-1, usable + mmap.PAGESIZE), np.uint8)
-        assert _mprotect(memory.ctypes.data + usable, mmap.PAGESIZE, 0) == 0
+        _protect(memory.ctypes.data + usable, mmap.PAGESIZE, readable=False)
         memory[:usable] = GUARD
         start = usable - gap - size
         self.guards += [memory[:start], memory[start + size : usable]]
@@ -49,7 +57,7 @@ class Fences:
         """Make the pages that this part of a fenced array starts on, and all after, read-only."""
         start, end = np.lib.array_utils.byte_bounds(array)
         assert start % mmap.PAGESIZE == 0
-        assert _mprotect(start, end - start, mmap.PROT_READ) == 0
+        _protect(start, end - start, readable=True)
 
     def intact(self):
         return all((guard == GUARD).all() for guard in self.guards)

@@ -1,4 +1,5 @@
 import shlex
+import sys
 from pathlib import Path
 
 import psutil
@@ -20,10 +21,12 @@ def run(op, params, inputs):
     print("chatter")
     match len(x):
         case 2: raise ValueError("no \\x1b[2J")
-        case 3: ctypes.string_at(0)
+        case 3:  # On a thread, since on Windows ctypes would catch it.
+            ctypes.pythonapi.PyThread_start_new_thread(ctypes.c_void_p(8), None)
+            time.sleep(600)
         case 4: sys.exit(7)
         case 5:
-            child = subprocess.Popen(["sleep", "600"])
+            child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
             pathlib.Path(__file__).with_name("child").write_text(str(child.pid))
             time.sleep(600)
         case 6: return -x
@@ -55,7 +58,8 @@ def test_a_fault_costs_one_row(run, table, impl, tmp_path):
     path = table(*(row for length in faults for row in (negative(length), negative(1))))
     ran = run(path, *impl(MOODY), "--timeout", 2, "--shrink", 0)
     assert [row["cause"] for row in ran.rows] == [each for cause in faults.values() for each in (cause, None)]
-    for message in (r"refused: ValueError: no \x1b[2J", "Segmentation fault", "exited with status 7", "within 2 s"):
+    crash = "exception 0xC0000005" if sys.platform == "win32" else "Segmentation fault"
+    for message in (r"refused: ValueError: no \x1b[2J", crash, "exited with status 7", "within 2 s"):
         assert message in ran.stdout
     assert "chatter" not in ran.stdout
     child = int((tmp_path / "child").read_text())

@@ -128,25 +128,45 @@ def children_on_one_cpu() -> Iterator[None]:
             _own_process().cpu_affinity(cpus)
 
 
-def worker_options(link: "socket") -> dict[str, Any]:
-    """For `Popen`: the process inherits this socket, and leads a group of its own."""
+def start_worker(arguments: list[str], **options: Any) -> tuple["Popen[bytes]", "socket"]:
+    """Python in a process group of its own, and a socket to it. Its last argument is for `become_worker`."""
+    import subprocess
+    from socket import socketpair
+
+    ours, theirs = socketpair()
+    with theirs:
+        python, arguments = sys.executable, [*arguments, str(theirs.fileno())]
+        if sys.platform == "win32":
+            # A socket is shared with one process, and a virtual environment's `python.exe` would start a second.
+            options["env"] = os.environ | {"__PYVENV_LAUNCHER__": python}
+            python = getattr(sys, "_base_executable", python)
+            options["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP
+            process = subprocess.Popen([python, *arguments], stdin=subprocess.PIPE, **options)
+            assert process.stdin
+            with process.stdin:
+                process.stdin.write(theirs.share(process.pid))
+        else:
+            options |= {"pass_fds": [theirs.fileno()], "start_new_session": True}
+            process = subprocess.Popen([python, *arguments], stdin=subprocess.DEVNULL, **options)
+    return process, ours
+
+
+def become_worker(descriptor: str) -> "socket":
+    """The socket to the process that called `start_worker`."""
+    import socket
+
     if sys.platform == "win32":
-        import subprocess
-
-        link.set_inheritable(True)
-        inherited = subprocess.STARTUPINFO(lpAttributeList={"handle_list": [link.fileno()]})
-        return {"startupinfo": inherited, "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
-    return {"pass_fds": [link.fileno()], "start_new_session": True}
-
-
-def become_worker() -> None:
-    """On Windows, which cannot kill a group, make this process's children end when it does."""
-    if sys.platform == "win32":
+        # Windows cannot kill a group, but ends a job's processes when this one's handle to the job closes.
         _kernel32.CreateJobObjectW.restype = ctypes.c_void_p
         job, limits = ctypes.c_void_p(_kernel32.CreateJobObjectW(None, None)), (ctypes.c_uint32 * 36)()
         limits[4] = _KILL_ON_JOB_CLOSE
         _kernel32.SetInformationJobObject(job, _EXTENDED_LIMITS, limits, ctypes.sizeof(limits))
         _kernel32.AssignProcessToJobObject(job, ctypes.c_void_p(-1))
+        link = socket.fromshare(sys.stdin.buffer.read())
+    else:
+        link = socket.socket(fileno=int(descriptor))
+    link.set_inheritable(False)
+    return link
 
 
 def kill_worker(process: "Popen[bytes]") -> None:

@@ -1,9 +1,7 @@
 """`--impl`: a Python function in a worker process, which is started again after a crash or a hang."""
 
 import math
-import socket
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -50,18 +48,10 @@ class Isolated:
         self._stop(_SECONDS_TO_EXIT)
 
     def _start(self) -> None:
-        self._link, theirs = socket.socketpair()
+        # What the function prints stays out of the report.
+        arguments = ["-m", "opwright.tables.subjects.worker", self._target]
+        self._process, self._link = system.start_worker(arguments, cwd=self._folder, stdout=_STANDARD_ERROR)
         self._swept = False
-        command = [sys.executable, "-m", "opwright.tables.subjects.worker", self._target, str(theirs.fileno())]
-        with theirs:
-            # What the function prints stays out of the report. In a group of its own, its children end with it.
-            self._process = subprocess.Popen(
-                command,
-                cwd=self._folder,
-                stdin=subprocess.DEVNULL,
-                stdout=_STANDARD_ERROR,
-                **system.worker_options(theirs),
-            )
         try:
             self._exchange(None, [], _SECONDS_TO_START)
         except Fault as fault:

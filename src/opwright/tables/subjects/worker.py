@@ -2,7 +2,6 @@
 
 import faulthandler
 import runpy
-import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -66,9 +65,7 @@ def _described(error: BaseException) -> str:
 
 
 def main(target: str, descriptor: str) -> None:
-    link = socket.socket(fileno=int(descriptor))
-    link.set_inheritable(False)
-    system.become_worker()
+    link = system.become_worker(descriptor)
     faulthandler.enable()
     try:
         function = load(target)

@@ -86,6 +86,7 @@ def test_code_for_one_target_is_not_served_to_another(filled, other):
 
 def test_a_full_disk_leaves_nothing_behind(tmp_path):
     """The limit fails a write partway, as a full disk does."""
+    pytest.importorskip("resource")
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
     assert run_python(limit + CALL, OPWRIGHT_CACHE_DIR=tmp_path, PYTHONDONTWRITEBYTECODE=1) == "[0, 0, 1] compiled"
     assert not list(tmp_path.iterdir())
