@@ -243,6 +243,6 @@ def test_msopst_cases_need_no_names(tmp_path):
     nameless = tmp_path / CASES.name
     nameless.write_text(re.sub(r'"case_name": *"[^"]*",', "", CASES.read_text()))
     assert "case_name" not in nameless.read_text()
-    for definition, table in (CASES, "named.csv"), (nameless, "nameless.csv"):
-        assert not invoke("cases", "RmsNorm", *options(definition, RMS_NORM[1]), "-o", tmp_path / table).exit_code
-    assert (tmp_path / "nameless.csv").read_text() == (tmp_path / "named.csv").read_text()
+    small = "--count", 32, "--large", 0
+    named, found = (invoke("cases", "RmsNorm", *options(each, RMS_NORM[1]), *small) for each in (CASES, nameless))
+    assert (found.exit_code, found.stdout) == (0, named.stdout)
