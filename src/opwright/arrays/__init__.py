@@ -48,7 +48,13 @@ def _groups() -> ModuleType:
     return helpers
 
 
-LOADERS["groups"] = _groups
+def _sparse_gradients() -> ModuleType:
+    import opwright.arrays.torch.sparse as helpers
+
+    return helpers
+
+
+LOADERS["groups"], LOADERS["sparse gradients"] = _groups, _sparse_gradients
 register(Framework("a NumPy array", "numpy.asarray", _numpy, masked=("mask", "filled")), "numpy")
 register(Framework("a PyTorch tensor", "torch.as_tensor", _torch, masked=("get_mask", "to_tensor")), "torch")
 register(

@@ -16,7 +16,7 @@ from opwright.core.parameters import Array, DTypeVar, Input
 from opwright.core.spec import Shape, Spec
 from opwright.core.transforms import Chosen
 from opwright.loops.groups import GroupReduce
-from opwright.ops.groups import options, oracles, shared
+from opwright.ops.groups import bags, oracles, shared
 from opwright.ops.groups.gather_reduce_gradients import rule_for
 from opwright.ops.indexing.shared import draw_below
 from opwright.scalar.folds import Reduction
@@ -111,7 +111,7 @@ _X, _SOURCES, _IDS = [[1.0, 2.0], [30.0, 40.0]], [0, 1, 1], [2, 2, 0]
     oracle=_oracle,
     error_scale=_error_scale,
     gradients={name: _gradient(name) for name in ("x", "weights")},
-    front=options.per_group(),
+    front=bags.FRONT,
     cases=[
         example(_X, _SOURCES, _IDS, None, size=3, gives=[[30, 40], [0, 0], [31, 42]]),
         example(_X, _SOURCES, _IDS, [25.0, 1.0, -1.0], size=3, reduce="max", gives=[[-30, -40], [0, 0], [30, 50]]),
@@ -136,6 +136,8 @@ def gather_reduce(
     dtype: str | None = None,
     absorbing: bool = False,
     skip_id: int | None = None,
+    padding_idx: int | None = None,
+    sparse_grad: bool = False,
     out: Array | None = None,
 ) -> Array:
     """Reduce row `sources[j]` of x, times `weights[j]`, into group `ids[j]`, with no temporary row for each j.
@@ -145,6 +147,9 @@ def gather_reduce(
     shape `(len(sources),)`, or that followed by leading axes of a row, such as attention heads. `ids` may be a
     `Groups`, which implies `size`; so may `sources`, of size `len(x)`, which saves the backward pass a sort.
     With `absorbing`, a product with a factor of 0 is 0, even if the other is NaN or infinite.
+
+    Entries whose source is `padding_idx` are left out, also of a mean's count. With `sparse_grad`, which is for
+    PyTorch tensors, the gradient of x is a sparse tensor of the rows that were read.
 
     The gradient of min and max goes to the first of any ties. Those of prod, var, std, logsumexp, first and last
     do make a row for each j.

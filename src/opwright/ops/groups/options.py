@@ -127,7 +127,7 @@ def _merged(name: str, values: Any, axis: int, id_shape: tuple[int | None, ...])
     return reshaped(values, (*before, _product(spanned), *after))
 
 
-def _shape_of(tensor: Any) -> Shape:
+def shape_of(tensor: Any) -> Shape:
     return None if tensor.shape is None else tuple(tensor.shape)
 
 
@@ -141,7 +141,7 @@ def _with_options(
 ) -> Any:
     name, (values, ids) = next(iter(operator.inputs)), LOADERS["groups"]().as_tensors(operator, arguments)
     size = _SIZE.normalise(arguments["size"])
-    skip_id, shape = checked_skip_id(arguments.pop("skip_id")), _shape_of(values)
+    skip_id, shape = checked_skip_id(arguments.pop("skip_id")), shape_of(values)
     axis = _AXIS.normalise(arguments.get("axis", 0))
     Spec(shape, "int64", name).length(axis)
     axis = axis + len(shape) if shape and axis < 0 else axis
@@ -154,7 +154,7 @@ def _with_options(
             raise ShapeError("ids", f"is a Groups of size {ids.size}", f"size {size}")
         slots, size, skip_id = ids._as_slots(), ids.size, own
     else:
-        id_shape = _shape_of(ids)
+        id_shape = shape_of(ids)
         if size is None:
             across = (*shape[:axis], *shape[axis + len(id_shape or ()) :]) if shape else ()
             size = size_for(ids, skip_id, _product(across) or 1)

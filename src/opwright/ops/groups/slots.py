@@ -53,5 +53,5 @@ def _group_slots(ids: ArrayLike, *, size: NonNegative = 0, skip_id: float = -1) 
     """The ids, with `size` in place of `skip_id`. That is declared a real number, so it may have any magnitude."""
 
 
-def slots_of(ids: Any, size: int, skip_id: int) -> Any:
+def slots_of(ids: Any, size: int, skip_id: float) -> Any:
     return _group_slots(ids, size=size, skip_id=skip_id)
