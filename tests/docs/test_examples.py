@@ -73,3 +73,22 @@ def test_the_h2o_queries_agree_with_pandas():
         pd.testing.assert_frame_equal(
             found, answer.reset_index(), check_dtype=False, check_categorical=False, rtol=1e-9, atol=1e-12
         )
+
+
+def test_the_recommender_learns(lines_of):
+    pytest.importorskip("torch")
+    losses = [float(line.split()[-1]) for line in lines_of("recommender.py", "--rows=500", "--batch=16", "--steps=5")]
+    assert losses == sorted(losses, reverse=True) and losses[-1] < losses[0]
+
+
+def test_the_expert_block_agrees_with_running_every_expert():
+    torch = pytest.importorskip("torch")
+    experts = example("experts.py")
+    x, router, gate_up, down = leaves = experts.inputs(20, 8, 4, 5)
+    scores, chosen = (x @ router.T).topk(2)
+    gate, up = (x @ gate_up.mT).chunk(2, -1)
+    answers = (gate * gate.sigmoid() * up @ down.mT)[chosen, torch.arange(20)[:, None]]
+    results = experts.block(*leaves, 2), (answers * scores.softmax(-1)[..., None]).sum(1)
+    torch.testing.assert_close(
+        *((y, *torch.autograd.grad(y.square().sum(), leaves)) for y in results), atol=1e-4, rtol=1e-4
+    )

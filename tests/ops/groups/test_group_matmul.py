@@ -89,3 +89,15 @@ def test_gradients_through_a_groups():
         assert check(lambda x, weights: ow.group_matmul(x, weights, groups), leaves, fast_mode=True)
     with torch.autocast("cpu"):
         assert all(ow.group_matmul(x.float(), weights.float(), each).dtype == torch.bfloat16 for each in (ids, groups))
+
+
+@pytest.mark.parametrize("transpose", [False, True])
+def test_large_groups_of_tensors(transpose):
+    """They may go to another library than small ones."""
+    torch = pytest.importorskip("torch")
+    x, weights, grad, ids = map(torch.from_numpy, problem([3, 401], 300, 290))
+    leaves = x.requires_grad_(), weights.requires_grad_()
+    y = ow.group_matmul(x, weights.mT.contiguous() if transpose else weights, ids, transpose=transpose)
+    expected = torch.where(ids[:, None] == 0, x @ weights[0], x @ weights[1])
+    found, expected = ((each, *torch.autograd.grad(each, leaves, grad)) for each in (y, expected))
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)

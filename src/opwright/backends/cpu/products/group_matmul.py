@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from functools import partial
 
 import numpy as np
@@ -24,6 +25,9 @@ from opwright.loops.products import GroupProduct
 
 _MOST_COPIED = 8192
 
+blas_for_groups: ContextVar[matmul.Multiply | None] = ContextVar("blas_for_groups", default=None)
+"""Like `other_blas`, but it need not have the bits of the framework's own `matmul`."""
+
 
 def prepare(loop: GroupProduct, inputs: Sequence[Meta], out: Meta | None) -> Step:
     order, sorting = _sorter(loop, inputs[2])
@@ -32,7 +36,7 @@ def prepare(loop: GroupProduct, inputs: Sequence[Meta], out: Meta | None) -> Ste
         to_right = _rows_in_order(loop.right, inputs[1], order)
     else:  # Where few rows leave most matrices unread, each is converted as it is used.
         to_right = _rows_in_order(loop.right, inputs[1], None, widens=loop.ids.size >= loop.bound.size)
-    run = partial(_by_group, partial(_product, matmul.other_blas.get() or np.matmul, loop.absorbing), loop.transposed)
+    run = partial(_by_group, partial(_product, blas_for_groups.get() or np.matmul, loop.absorbing), loop.transposed)
 
     def multiply(left: Array, right: Array, order: Array, offsets: Array, out: Array) -> None:
         in_python(matmul.without_warnings, run, to_left(left, order), to_right(right, order), offsets, out)
