@@ -82,7 +82,7 @@ def _product(left: Array, right: Array, out: Array) -> None:
 @cache
 def _onednn_is_quicker() -> bool:
     """MKL, which `torch.matmul` calls, uses only half the width of AMD's widest vectors."""
-    name = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+    name = torch.cpu.get_capabilities().get("cpu_name", "") if hasattr(torch.cpu, "get_capabilities") else ""
     has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
     return bool(has_both and name.startswith("AMD") and torch.backends.cpu.get_cpu_capability() == "AVX512")
 

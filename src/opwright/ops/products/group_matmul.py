@@ -38,6 +38,10 @@ def _oracle(x: Array, weights: Array, ids: Array, transpose: bool, absorbing: bo
     return np.reshape(rows, (len(x), matrices.shape[2]))
 
 
+def _x_gradient(grad: Any, weights: Any, ids: Any, transpose: bool) -> Any:
+    return group_matmul(grad, weights, ids, transpose=not transpose, absorbing=True)
+
+
 def _weights_gradient(grad: Any, x: Any, ids: Any, transpose: bool, call: Call) -> Any:
     return _group_outer(*((grad, x) if transpose else (x, grad)), ids, size=call.arguments["weights"].sizes[0])
 
@@ -61,12 +65,7 @@ _X, _WEIGHTS = [[1.0, 2.0], [3.0, 4.0]], [[[1.0], [1.0]], [[0.0], [0.0]], [[10.0
     lower=lambda x, weights, ids, y, transpose, absorbing: GroupProduct(x, weights, ids, y, transpose, absorbing),
     oracle=_oracle,
     error_scale=lambda x, weights, ids, transpose: x.shape[1] * _oracle(abs(x), abs(weights), ids, transpose, True),
-    gradients={
-        "x": lambda grad, weights, ids, transpose: group_matmul(
-            grad, weights, ids, transpose=not transpose, absorbing=True
-        ),
-        "weights": _weights_gradient,
-    },
+    gradients={"x": _x_gradient, "weights": _weights_gradient},
     cases=[
         example(_X, _WEIGHTS, [2, 0], gives=[[210], [7]]),
         example([[0.0, 2.0]], [[[inf, 3.0]]], [0], transpose=True, absorbing=True, gives=[[6]]),
