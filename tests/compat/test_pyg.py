@@ -182,8 +182,20 @@ def test_ties_share_the_gradient_to_any_order(edges, monkeypatch):
     check(layer, x, edges)
     monkeypatch.setattr(pieces, "PIECE_ELEMENTS", 20 * WIDTH)
     check(layer, x, edges)
-    for each in layer, nn.GATv2Conv(WIDTH, 4, heads=2):
-        check(lambda x, each=each: torch.autograd.grad(each(x, edges).square().sum(), x, create_graph=True), x)
+    check(lambda x: torch.autograd.grad(layer(x, edges).square().sum(), x, create_graph=True), x)
+
+
+def test_pieces_of_a_layer_that_is_applied_twice(x, edges, monkeypatch):
+    monkeypatch.setattr(pieces, "PIECE_ELEMENTS", 20 * WIDTH)
+    layer = nn.GATv2Conv(WIDTH, 4, heads=2, add_self_loops=False)
+
+    def gradients(x):
+        loss = layer(layer(x, own := edges.clone()), own).square().sum()
+        if pyg.is_enabled():
+            own.zero_()
+        return torch.autograd.grad(loss, [x, layer.att], create_graph=True)
+
+    check(gradients, x)
 
 
 def test_scatter_softmax_and_pooling(x):

@@ -79,7 +79,9 @@ class Edges:
     def mapped(self, compute: pieces.Compute, x_source: Tensor, x_target: Tensor, shared: Tensor) -> Sequence[Tensor]:
         """`compute` of each edge's two rows and of a tensor that all share."""
         length = _piece_length(x_source)
-        ends = zip(self.source_ids.split(length), self.target_ids.split(length), strict=True)
+        # The caller may overwrite its own indices before the backward pass.
+        own = self._graph.edges if self._graph else self._edge_index.clone()
+        ends = zip(own[self._row].split(length), own[1 - self._row].split(length), strict=True)
         return in_pieces(compute, [Piece((*pair, None), len(pair[0])) for pair in ends], x_source, x_target, shared)
 
 

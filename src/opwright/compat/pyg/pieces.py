@@ -20,7 +20,9 @@ class Piece(NamedTuple):
     more: tuple[Any, ...] = ()
 
     def taken(self, tables: Sequence[Tensor]) -> list[Tensor]:
-        return [each if rows is None else ow.gather(each, rows) for each, rows in zip(tables, self.rows, strict=True)]
+        """A whole table is a view too, or its gradient would take in what reaches it through the other tables."""
+        pairs = zip(tables, self.rows, strict=True)
+        return [each.view_as(each) if rows is None else ow.gather(each, rows) for each, rows in pairs]
 
 
 Compute = Callable[..., Sequence[Tensor]]
