@@ -46,6 +46,8 @@ MERGED_COLUMNS = 256
 """A block of the job that finishes a sum across the rows."""
 
 _LONGEST_STRIDED_ROW = sum_order.LONGEST_CHAIN * sum_order.CHAINS * sum_order.ROW_VECTOR_BYTES // float64.size
+# Fewer leave most lanes idle, which soon costs more than a job for each stage.
+_FEW_STRIDED_ROWS, _LONGEST_OF_FEW = 16, 100
 _WIDEST_PATCH, _WIDEST_NARROW_SLAB = 1024, 31
 # So many rows are summed across in long chains, whose lanes hold a vector of them.
 _LONGEST_TINY_ROW, _FEWEST_TINY_ROWS = 8, sum_order.LONGEST_SHORT_ROW + 1
@@ -116,7 +118,8 @@ class MergeSizes(NamedTuple):
 
 def prepare(loop: RowWise, inputs: Sequence[Meta], out: Meta | None, absorbs: bool = False) -> Step:
     (outer, length, inner), sweeps = loop.around, Sweeps(loop, absorbs)
-    rows, is_too_long = outer * inner, inner != 1 and length > _LONGEST_STRIDED_ROW
+    rows = outer * inner
+    is_too_long = inner != 1 and length > (_LONGEST_STRIDED_ROW if rows >= _FEW_STRIDED_ROWS else _LONGEST_OF_FEW)
     folds = [each.loop for each in loop.stages if isinstance(each.loop, Reduce) and each.extent == "row"]
     saves_no_pass = sum(isinstance(each.loop, Reduce) or each.extent == "each" for each in loop.stages) == 1
     if (
