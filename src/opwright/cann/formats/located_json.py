@@ -72,10 +72,10 @@ def parse(source: Source) -> Array:
 
         return scan_and_record
 
-    def parse_array(state: tuple[str, int], scan: _Scan) -> tuple[Array, int]:
+    def parse_array(state: tuple[str, int], scan: _Scan, *hooks: None) -> tuple[Array, int]:
         array = Array()
         array.spans = []
-        array[:], end = parsers.JSONArray(state, recording(scan, array.spans))
+        array[:], end = parsers.JSONArray(state, recording(scan, array.spans), *hooks)  # Python 3.15 has a hook.
         return array, end
 
     def parse_object(state: tuple[str, int], strict: bool, scan: _Scan, *_: object) -> tuple[Object, int]:
