@@ -12,7 +12,7 @@ from opwright.bench.workloads import Draw, Problem, Workload, function_for
 from opwright.core.parameters import Array
 
 _ELEMENTS = {"tiny": 1 << 12, "mid": 1 << 20, "large": 1 << 24}
-_ROUNDS = 2
+_ROUNDS = 3
 
 HEADER = (
     "Modelled, not measured: one thread ran the blocks of {threads} in turn. Ratios are to one thread's time.\n"
@@ -33,10 +33,10 @@ class Scaling(NamedTuple):
 
 
 def costs(call: Callable[[], object], threads: int) -> list[Cost]:
-    """Those of the quickest round. The first call plans, and touches new memory."""
+    """Each link's least, of a few rounds. The first call plans, and touches new memory."""
     with modelled(threads) as model:
         rounds = [model.costs(call) for _ in range(1 + _ROUNDS)]
-    return min(rounds[1:], key=lambda links: sum(link.chain for link in links))
+    return [min(tries, key=lambda link: link.chain) for tries in zip(*rounds[1:], strict=True)]
 
 
 def scaling(workload: Workload, size: str, seed: int, threads: int) -> Scaling:

@@ -17,6 +17,8 @@ WIDE_SLOT_BYTES, LARGE_TARGET_BYTES = 256, 24 << 20
 CACHED_TABLE_BYTES = 512 << 10
 
 MOST_PARTIAL_TABLES, LEAST_PARTIAL_TABLE_WORK = 16, 192 << 10
+MOST_FREE_TABLES, ENTRIES_PER_FREE_SLOT = 64, 64
+"""There may be more partial tables, if each gets so many entries for each of its slots."""
 UNCACHED_ENTRY_BYTES = 16 << 20
 PARTIAL_TABLE_CHUNK = 4096
 """Entries that are tested together for runs of one id. With runs, slices of one strip are taken out of order."""
@@ -31,6 +33,9 @@ FEWEST_GROUPS_FOR_A_PAIR = 1024
 CACHED_COUNTERS = 16 << 10
 """More groups than this may share counters, and so seem longer than they are."""
 COUNTING_SHARES, FEWEST_COUNTED_IN_SHARES = 4, 64 << 10
+
+SECTION_BYTES, SHORTEST_SECTION, LEAST_SECTIONED_BYTES = 256 << 10, 256, 16 << 20
+"""In a call that reads at least the last, a long group is summed in sections of so many bytes, and entries."""
 
 RUN_LANES, RUN_STATE_BYTES = (8, 16, 32), 128
 """For sorted single elements, each lane has its own state."""

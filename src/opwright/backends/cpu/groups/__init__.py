@@ -13,7 +13,7 @@ wide. In memory, the state of a strip is a *cell*.
 | `gather_dot` | `gather_dot.py` | `gather_dot_kernel.dots` |
 | `group_order` | `group_reduce.py` | The sort in `indexing/` |
 | `group_quantile`, `group_top_k`, `group_rank` | `group_sort.py` | That sort, then `group_sort_kernel.statistics` |
-| `group_cumsum` | `group_scan.py` | `group_scan_kernel.scan` |
+| `group_cumsum` | `group_scan.py` | `group_scan_kernel.scan`, or after a partition `scan_parts` |
 
 | Strategy | For | Planner | Kernel |
 |---|---|---|---|

@@ -263,12 +263,12 @@ def counters_for(entries: int, groups: int, most: int) -> int:
     return 1 << (greater(wanted, FEWEST_COUNTERS) - 1).bit_length()
 
 
-def long_group_finder(loop: Folding) -> Job:
-    """A function of the ids that gives 1 if a group may be long, or an id is out of range."""
+def long_group_finder(loop: Folding, tables: int = 1) -> Job:
+    """A function of the ids that gives 1 if a group may be long in one of the tables, or an id is out of range."""
     # Where counting is much of the work, threads share it, and each share allows a group its part of the entries.
-    is_shared = loop.count >= greater(sum_order.FEWEST_COUNTED_IN_SHARES, loop.values.size // 16)
-    shares = sum_order.COUNTING_SHARES if is_shared else 1
-    entries, most = ceil_div(loop.count, shares), MOST_FLOAT32_TERMS // shares
+    is_shared = tables == 1 and loop.count >= greater(sum_order.FEWEST_COUNTED_IN_SHARES, loop.values.size // 16)
+    shares = sum_order.COUNTING_SHARES if is_shared else tables
+    entries, most = ceil_div(loop.count, shares), MOST_FLOAT32_TERMS // (shares // tables)
     counters = counters_for(entries, loop.size, most)
     sizes = FinderSizes(entries=loop.count, groups=loop.size, share_entries=entries, counters=counters, most=most)
     variant = Variant("groups.counts_kernel.finds_long", (loop.index,))
@@ -301,12 +301,15 @@ def or_else(usual: Run, plan_other: Callable[[], Run]) -> Run:
     return lambda arrays: usual(arrays) and other(arrays)
 
 
+def unless(finds: Job, usual: Run, plan_other: Callable[[], Run]) -> Run:
+    """The other runs in its place if `finds` gives 1 for the ids."""
+    other = _deferred(plan_other)
+    return lambda arrays: (other if finds(arrays.ids) else usual)(arrays)
+
+
 def unless_long(loop: Folding, usual: Run, plan_other: Callable[[], Run]) -> Run:
     """The other runs in its place if a group may be long."""
-    if not loop.may_drift:
-        return usual
-    finds_long, other = long_group_finder(loop), _deferred(plan_other)
-    return lambda arrays: (other if finds_long(arrays.ids) else usual)(arrays)
+    return unless(long_group_finder(loop), usual, plan_other) if loop.may_drift else usual
 
 
 def without_drift(

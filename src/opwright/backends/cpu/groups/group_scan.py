@@ -1,7 +1,8 @@
 """Planning running sums by group. Each entry is added to its group's total in a table, so nothing is sorted.
 
 Threads take tiles of the columns. If those are few, the entries are also cut into segments: a first launch sums each
-segment into a table of its own, and a second turns those into the totals that the segments start from.
+segment into a table of its own, and a second turns those into the totals that the segments start from. With too
+many groups for that, many threads partition a single column by group, and put the totals back in its order afterwards.
 """
 
 from collections.abc import Sequence
@@ -9,7 +10,8 @@ from typing import NamedTuple
 
 from opwright.backends import Step
 from opwright.backends.cpu import sum_order
-from opwright.backends.cpu.indexing import sort
+from opwright.backends.cpu.indexing import partition, sort
+from opwright.backends.cpu.indexing.gather import distinct_putter
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.machine import L2_BYTES
 from opwright.backends.cpu.planner import Planner
@@ -17,8 +19,9 @@ from opwright.backends.cpu.runtime.jobs import Job, ceil_div, job, round_up, thr
 from opwright.backends.cpu.runtime.memory import allocator_for
 from opwright.backends.meta import Meta
 from opwright.core.parameters import Array
+from opwright.core.spec import Spec
 from opwright.core.symbols import greater, lesser
-from opwright.loops.indexing import changed
+from opwright.loops.indexing import Gather, changed
 from opwright.loops.ordered_groups import GroupScan
 
 CARRIED_CELLS = 4096
@@ -40,6 +43,11 @@ class Sizes(NamedTuple):
     """Whether the tables hold the totals that their segments start from."""
 
 
+class PartSizes(NamedTuple):
+    parts: partition.Parts
+    fill: int
+
+
 def _segments(loop: GroupScan) -> int:
     outer, count, inner = loop.values.around(loop.axis)
     blocks = outer * ceil_div(inner, sum_order.GROUP_SCAN_COLUMNS)
@@ -48,10 +56,31 @@ def _segments(loop: GroupScan) -> int:
     return segments if segments >= sum_order.ENOUGH_TILES else 1
 
 
+def _in_parts(loop: GroupScan, parts: partition.Parts) -> Job:
+    count, dtypes = parts.entries, (loop.values.dtype.as_number, loop.dtype.as_number)
+    divide = partition.partitioner(sort.index_dtype(loop.ids), parts, partition.carrier(dtypes[0].size), orders=True)
+    variant = Variant("groups.group_scan_kernel.scan_parts", (loop.running, *dtypes, loop.reverse))
+    sizes = PartSizes(parts, loop.fill_bits)
+    scan = job(variant, sizes, blocks=parts.owners, work=16 * count, scratch=8 << parts.low_bits)
+    back = Gather(Spec((count,), dtypes[1]), Spec((count,), sort.position_dtype(count)), 0)
+    put, new_totals = distinct_putter(back, Meta((count,), dtypes[1].numpy)), allocator_for((count,), dtypes[1].numpy)
+
+    def run(values: Array, ids: Array, out: Array) -> int:
+        if not (moved := divide(ids, values)):
+            return 1
+        return scan(moved.values, moved.low_bits, moved.offsets, totals := new_totals()) or put(
+            out, moved.order, totals
+        )
+
+    return run
+
+
 def _scanner(loop: GroupScan) -> Job:
     """A function of the values, the ids and the result, all dense."""
     (outer, count, inner), segments = loop.values.around(loop.axis), _segments(loop)
     lanes, work = _LANES if inner >= _LANES else 1, 16 * loop.values.size
+    if segments == 1 and (parts := partition.parts_for(count, 1, loop.size, work)) and outer * inner == 1:
+        return _in_parts(loop, parts)
     cached = lesser(L2_BYTES // 16 // greater(loop.size, 1), ceil_div(outer * inner, threads_for(work)))
     tile_columns = round_up(lesser(inner, greater(_NARROWEST_TILE, lesser(cached, _WIDEST_TILE))), lanes)
     sizes = Sizes(

@@ -1,18 +1,19 @@
 """The kernels of running sums by group. A table has a row of totals for each group, for one tile of the columns."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
-from opwright.backends.cpu.groups.group_scan import CARRIED_CELLS, Sizes
-from opwright.backends.cpu.indexing.indexed_kernel import checked, prefetch_slice
+from opwright.backends.cpu.groups.group_scan import CARRIED_CELLS, PartSizes, Sizes
+from opwright.backends.cpu.indexing.indexed_kernel import checked, own_parts, prefetch_slice
 from opwright.backends.cpu.jit.control import both_ways, chosen, in_vectors
 from opwright.backends.cpu.jit.convert import widen
 from opwright.backends.cpu.jit.expressions import applied
 from opwright.backends.cpu.jit.frame import scratch, sizes, tensor
 from opwright.backends.cpu.jit.simd import divide, from_bits, least, load, prefetch, store
 from opwright.backends.cpu.jit.staging import staged
-from opwright.backends.cpu.jit.values import Pointer, Word, literal
+from opwright.backends.cpu.jit.values import Pointer, Vector, Word, literal
 from opwright.backends.cpu.machine import L2_BYTES
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import DType, int64, uint16
 from opwright.loops.ordered_groups import RunningSum
 
 _ENTRIES_AHEAD, _ROWS_AHEAD = 32, 4
@@ -24,6 +25,14 @@ def _clear(cells: Pointer, count: Word) -> None:
         store(cells + done, literal(0, cells.dtype, lanes))
 
 
+def _add(running: RunningSum, fill: Vector, values: Pointer, results: Pointer | None, totals: Pointer) -> None:
+    value = load(values, fill.lanes)
+    total = applied(running.stepped, load(totals, fill.lanes), value)
+    store(totals, total)
+    if results is not None:
+        store(results, applied(running.finished, total, value, fill))
+
+
 def scan(
     running: RunningSum, source: DType, result: DType, index: DType, lanes: int, one_column: bool, reverse: bool
 ) -> Callable[..., None]:
@@ -32,15 +41,7 @@ def scan(
     @staged
     def kernel(call: Word, first: Word, last: Word, worker: Word) -> None:
         size, ids = sizes(call, Sizes), tensor(call, 1, index)
-        inner, fill = 1 if one_column else size.inner, widen(from_bits(size.fill, result, lanes))
-
-        def add(values: Pointer, results: Pointer | None, totals: Pointer) -> None:
-            value = load(values, lanes)
-            total = applied(running.stepped, load(totals, lanes), value)
-            store(totals, total)
-            if results is not None:
-                store(results, applied(running.finished, total, value, fill))
-
+        inner, add = 1 if one_column else size.inner, partial(_add, running, widen(from_bits(size.fill, result, lanes)))
         for block in range(first, last):
             tile, segment = divide(block, size.segments)
             if size.is_carried and segment == 0:
@@ -74,6 +75,25 @@ def scan(
                             prefetch(values + later)
                             prefetch((results if writes else values) + later)
                         add(values + at, results + at if writes else None, table + (group * pitch + cell))
+
+    return kernel
+
+
+def scan_parts(running: RunningSum, source: DType, result: DType, reverse: bool) -> Callable[..., None]:
+    """For one column that has been partitioned. A block is an owner."""
+
+    @staged
+    def kernel(call: Word, first: Word, last: Word, worker: Word) -> None:
+        (parts, fill), table = sizes(call, PartSizes), scratch(call, worker, running.dtype)
+        values, ids, results = tensor(call, 0, source), tensor(call, 1, uint16), tensor(call, 3, result)
+        groups, add = 1 << parts.low_bits, partial(_add, running, widen(from_bits(fill, result, 1)))
+        for owner in range(first, last):
+            _clear(table, groups)
+            for start, count in own_parts(parts, tensor(call, 2, int64), 0, owner, (values, ids, results), reverse):
+                for done, lanes in in_vectors(count, 8):
+                    places = [start + (count - 1 - done - turn if reverse else done + turn) for turn in range(lanes)]
+                    for place, group in zip(places, checked(ids, places, groups), strict=True):
+                        add(values + place, results + place, table + group)
 
     return kernel
 

@@ -21,6 +21,7 @@ from opwright.backends.cpu.indexing.slices import placement
 from opwright.backends.cpu.layout import copy
 from opwright.backends.cpu.layout.strided import layout_of
 from opwright.backends.cpu.planner import Planner
+from opwright.backends.cpu.runtime.jobs import threads_for
 from opwright.backends.cpu.runtime.memory import allocator_for
 from opwright.backends.cpu.runtime.rehearsal import in_python
 from opwright.backends.cpu.runtime.words import Address
@@ -90,7 +91,8 @@ def _strategy(loop: Folding, target: Meta, values: Meta, may_split: bool, checks
 
 
 def _by_segments(loop: Folding, target: Meta, values: Meta, layout: Address, may_be_in_place: bool) -> Run:
-    if loop.size <= greater(4 * loop.count, _FEW_SLOTS):
+    # The sparse sort takes one thread, whereas all share a pass over the slots.
+    if loop.size <= greater(greater(4, threads_for(loop.work) // 2) * loop.count, _FEW_SLOTS):
         copying = segments.prepare(loop, values, layout)
         in_place = segments.prepare(loop, values, layout, in_place=True) if may_be_in_place else copying
         return lambda arrays: (in_place if arrays.result is arrays.target else copying)(arrays)

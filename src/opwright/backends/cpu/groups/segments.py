@@ -1,4 +1,7 @@
-"""Planning a fold that finishes one group at a time, with its state in registers. Plain ids are sorted first."""
+"""Planning a fold that finishes one group at a time, with its state in registers. Plain ids are sorted first.
+
+So that threads can share a long group, a first launch folds all but its end in *sections*, which are then merged.
+"""
 
 from typing import NamedTuple
 
@@ -21,13 +24,15 @@ from opwright.backends.cpu.runtime.jobs import ceil_div, round_up, should_stream
 from opwright.backends.cpu.runtime.memory import allocator_for
 from opwright.backends.cpu.runtime.words import Address
 from opwright.backends.meta import Meta
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import DType, uint8
 from opwright.core.groups import SortedSpec
 from opwright.core.spec import Spec
 from opwright.core.symbols import greater, lesser
+from opwright.scalar.folds import Fold
 
 ROWS_BUFFERED, MOST_AHEAD = 256, 32
 
+_EXTREMES = "min", "max", "argmin", "argmax"
 _MOST_COLUMNS = 4096
 _NARROWEST_SHARE_BYTES = 1024
 
@@ -61,11 +66,20 @@ class Buffering(NamedTuple):
     cell_bytes: int
 
 
+class Sections(NamedTuple):
+    length: int
+    number: int
+    """The most in all the groups. One that starts at entry i has the place `i // length`."""
+    are_next: int = 0
+    """Whether the launch folds these, and not the groups."""
+
+
 class SliceSizes(NamedTuple):
     common: CommonSizes
     tiles: Tiles
     columns: Columns
     buffering: Buffering
+    sections: Sections
     weights_each: int
     streaming: int
     sparse: int
@@ -158,6 +172,17 @@ def _columns(loop: Folding, heads: int, lanes: int, groups: int) -> Columns:
     )
 
 
+def _sections(loop: Folding, fold: Fold) -> Sections:
+    """A float64 sum or a product must keep the order that one table gives it, for a transposed input."""
+    outer, _, inner = loop.shape
+    row_bytes = inner * loop.values.dtype.size
+    may_cut = fold.drifts or fold.reduce in _EXTREMES or (fold.dtype.is_integer and fold.reduce == "sum")
+    if not may_cut or outer * loop.count * row_bytes < sum_order.LEAST_SECTIONED_BYTES:
+        return Sections(length=loop.count, number=0)
+    length = greater(sum_order.SHORTEST_SECTION, sum_order.SECTION_BYTES // (row_bytes + 32))
+    return Sections(length=length, number=loop.count // length)
+
+
 def _slices(loop: Folding, values: Meta, target_layout: Address, *, in_place: bool, sparse: bool) -> Run:
     (outer, _, inner), item = loop.shape, loop.values.dtype.size
     fold, entries = loop.fold(knows_counts=True), loop.entries
@@ -183,6 +208,7 @@ def _slices(loop: Folding, values: Meta, target_layout: Address, *, in_place: bo
         tiles=_tiles(loop.count, groups, greater(4, L2_BYTES // 8 // (row_bytes + 32))),
         columns=columns,
         buffering=buffering,
+        sections=_sections(loop, fold),
         weights_each=loop.heads,
         streaming=not (loop.raw or in_place) and should_stream(loop.result.nbytes, inner * loop.result.dtype.size),
         sparse=sparse,
@@ -191,10 +217,13 @@ def _slices(loop: Folding, values: Meta, target_layout: Address, *, in_place: bo
     if gathers or target_layout is not None:
         scratch += columns.longest * item + buffering.chunk * row_bytes
     constants = fold, entries, _position_dtype(loop), not is_in_order(loop), lanes, one_strip
-    return fold_job(
-        Variant("groups.segments_kernel.slices", constants),
-        sizes,
-        blocks=outer * columns.head_blocks * columns.column_blocks * sizes.tiles.number,
-        work=loop.work - loop.result.nbytes if in_place else loop.work,
-        scratch=scratch,
-    )
+    variant, sections = Variant("groups.segments_kernel.slices", constants), sizes.sections
+    spans = outer * columns.head_blocks * columns.column_blocks
+    work = loop.work - loop.result.nbytes if in_place else loop.work
+    finish = fold_job(variant, sizes, blocks=spans * sizes.tiles.number, work=work, scratch=scratch)
+    if not sections.number:
+        return finish
+    first_sizes = sizes._replace(sections=sections._replace(are_next=1))
+    start = fold_job(variant, first_sizes, blocks=spans * sections.number, work=work, scratch=scratch)
+    new_states = allocator_for((spans * sections.number * buffering.cell_bytes,), uint8.numpy)
+    return lambda given: start(arrays := given._replace(tables=new_states())) or finish(arrays)

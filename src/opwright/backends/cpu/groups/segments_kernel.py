@@ -7,7 +7,15 @@ from typing import NamedTuple
 from opwright.backends.cpu.groups import folding_kernel
 from opwright.backends.cpu.groups.folding import Entries
 from opwright.backends.cpu.groups.folding_kernel import FoldJob, scratch_or_stack
-from opwright.backends.cpu.groups.segments import MOST_AHEAD, ROWS_BUFFERED, Columns, RunSizes, SliceSizes, Tiles
+from opwright.backends.cpu.groups.segments import (
+    MOST_AHEAD,
+    ROWS_BUFFERED,
+    Columns,
+    RunSizes,
+    Sections,
+    SliceSizes,
+    Tiles,
+)
 from opwright.backends.cpu.indexing.indexed_kernel import checked, picked, require_below
 from opwright.backends.cpu.jit import folds
 from opwright.backends.cpu.jit.control import bisected, both_ways, chosen, in_vectors, rarely, require
@@ -43,20 +51,36 @@ from opwright.scalar.folds import Fold
 _INDICES_AHEAD = PREFETCH_BYTES // 2
 
 
+def _tile(job: FoldJob, tiles: Tiles, tile: Word) -> tuple[Word, Word, Word, Word]:
+    """The range of its groups, and that of its entries."""
+
+    def first_group(tile: Word) -> Word:
+        start = chosen(tile < tiles.number, 0, job.size.groups)
+        return bisected(start, job.size.groups, lambda group: job.offsets[group] + group < tile * tiles.length)
+
+    low, high = first_group(tile), first_group(tile + 1)
+    return low, high, job.offsets[low], job.offsets[high]
+
+
+def _section(job: FoldJob, sections: Sections, place: Word) -> tuple[Word, Word, Word, Word]:
+    """The same for the section with this place. If there is none, it has no group."""
+    last = (place + 1) * sections.length - 1
+    group = bisected(0, job.size.groups - 1, lambda group: job.offsets[group + 1] <= last)
+    start = last - divide(most(last - job.offsets[group], 0), sections.length)[1]
+    stop = start + sections.length
+    return group, group + chosen(stop < job.offsets[group + 1], 1, 0), start, stop
+
+
 class _Walk:
     """A pass over the sorted entries of a tile's groups, which are buffered a chunk at a time.
 
     The offsets may hold anything, so they are clamped.
     """
 
-    def __init__(self, job: FoldJob, tiles: Tiles, tile: Word) -> None:
-        def first_group(tile: Word) -> Word:
-            start = chosen(tile < tiles.number, 0, job.size.groups)
-            return bisected(start, job.size.groups, lambda group: job.offsets[group] + group < tile * tiles.length)
-
-        self.offsets, self.low, self.high = job.offsets, first_group(tile), first_group(tile + 1)
-        start = least(most(self.offsets[self.low], 0), job.size.entries)
-        self.stop = least(most(self.offsets[self.high], start), job.size.entries)
+    def __init__(self, job: FoldJob, low: Word, high: Word, start: Word, stop: Word) -> None:
+        self.offsets, self.low, self.high = job.offsets, low, high
+        start = least(most(start, 0), job.size.entries)
+        self.stop = least(most(stop, start), job.size.entries)
         self.place, self.chunk_start, self.chunk_end = Variable(start), Variable(start), Variable(start)
 
     @staged
@@ -233,12 +257,35 @@ class _Group(NamedTuple):
     """Where the block's columns start in the first row of the values."""
     result: Pointer
     target: _Target | None
+    states: Pointer
+    """Those of the sections, for the block's columns."""
+
+
+@staged
+def _after_sections(
+    fold: Fold, size: SliceSizes, walk: _Walk, span: _Span, group: _Group, cells: Pointer, form: Entries, lanes: int
+) -> None:
+    """Merges a long group's sections into the cells, and moves on past them. A section itself starts from nothing."""
+    sections, empty = size.sections, folds.start(fold, lanes)
+    count = divide(most(group.end - group.begin - 1, 0), sections.length)[0]
+    first = divide(group.begin, sections.length)[0]
+    for strip in span.strips(form, lanes, one_strip=False):
+        state, cell = empty, strip.before * len(empty)
+        if group.target:
+            value = convert(load_unordered(group.target.row + strip.offset, lanes), fold.dtype)
+            # Adding -0.0 changes nothing, whereas 0.0 would change a target's -0.0.
+            state = (value.like(-0.0) if sections.are_next else value,)
+        for place in range(first, first + count):
+            own = view(group.states + place * size.buffering.cell_bytes, fold.dtype) + cell
+            state = folds.merge(fold, state, folding_kernel.load_state(fold, own, lanes))
+        folding_kernel.store_state(fold, cells + cell, state)
+    walk.place.value = walk.chunk_end.value = group.begin + count * sections.length
 
 
 def slices(
     fold: Fold, form: Entries, index: DType, has_order: bool, lanes: int, one_strip: bool
 ) -> Callable[..., None]:
-    """Without an order, the entries are sorted already. A block is one tile of the groups, over one span of columns."""
+    """Without an order, the entries are sorted already. A block is a tile or a section, over one span of columns."""
 
     @staged
     def fold_group(
@@ -250,10 +297,14 @@ def slices(
             whole, rest = divide(span.length, lanes)
             if rest:
                 store(cells + whole * lanes, load_unordered(target.row + (span.length - lanes), lanes))
+        is_section = size.sections.are_next > 0
+        if not fold.drifts and rarely(is_section | (group.end - group.begin > size.sections.length)):
+            _after_sections(fold, size, walk, span, group, cells, form, lanes)
         refill = partial(rows.refill, origin=group.origin, length=span.length)
         # A few rows at a time go through all the strips, whose states wait in cells meanwhile.
         for low, high in walk.pieces(group.end, size.buffering.chunk, size.buffering.batch, refill):
-            resumes, pauses = walk.place.value > group.begin, walk.chunk_start.value + high < group.end
+            resumes = is_section | (walk.place.value > group.begin)
+            pauses = is_section | (walk.chunk_start.value + high < group.end)
             for strip in span.strips(form, lanes, one_strip):
                 cell, state, in_cell = cells + strip.before * len(empty), empty, resumes
                 if target:
@@ -283,10 +334,14 @@ def slices(
         pitches, buffer = size.common.result, view(space + size.buffering.cell_bytes, form.dtype)
         rows = _Rows(job, size, fold.dtype, has_order, buffer + size.columns.longest)
         for block in range(first, last):
-            rest, tile = divide(block, size.tiles.number)
-            rest, column_block = divide(rest, size.columns.column_blocks)
+            sections, cell_bytes = size.sections, size.buffering.cell_bytes
+            spans, tile = divide(block, chosen(sections.are_next > 0, sections.number, size.tiles.number))
+            rest, column_block = divide(spans, size.columns.column_blocks)
             outer, head_block = divide(rest, size.columns.head_blocks)
-            span, walk = _Span(size.columns, head_block, column_block), _Walk(job, size.tiles, tile)
+            ranges = _section(job, sections, tile) if sections.are_next else _tile(job, size.tiles, tile)
+            span, walk = _Span(size.columns, head_block, column_block), _Walk(job, *ranges)
+            states = job.tables + spans * sections.number * cell_bytes
+            cells = states + tile * cell_bytes if sections.are_next else space
             origin = outer * size.common.values.outer_pitch + span.start
             for number, begin, end in walk.groups():
                 slot, target = slot_of(job, size, number), None
@@ -299,9 +354,9 @@ def slices(
                         continue
                     later = slot_of(job, size, least(number + size.buffering.ahead, walk.high - 1))
                     target = _Target(row, (later - slot) * pitches.pitch)
-                group = _Group(begin, end, origin, job.result + start, target)
+                group = _Group(begin, end, origin, job.result + start, target, states)
                 for own in folding_kernel.by_length(fold, end - begin):
-                    fold_group(own, size, rows, walk, span, group, view(space, own.dtype))
+                    fold_group(own, size, rows, walk, span, group, view(cells, own.dtype))
         finish_streams(size.streaming)
 
     return kernel
@@ -373,7 +428,7 @@ def runs(fold: Fold, form: Entries, index: DType, lanes: int) -> Callable[..., N
         store(terms, splat(0, fold.dtype, lanes))
         for block in range(first, last):
             outer, tile = divide(block, size.tiles.number)
-            walk = _Walk(job, size.tiles, tile)
+            walk = _Walk(job, *_tile(job, size.tiles, tile))
             for group, begin, end in walk.groups():
                 for own in folding_kernel.by_length(fold, end - begin, lanes):
                     state, count = folded(own, job, walk, outer, end, terms), splat(end - begin, own.tally, 1)

@@ -2,12 +2,15 @@
 
 - by outer rows, each of which has a table of its own;
 - into *partial tables*, each of a fixed share of the entries, which are then merged;
-- among *owners*, each of which has a range of the groups and picks out their entries.
+- among *owners*, each of which has a range of the groups and picks out their entries. On many threads the
+  entries are first partitioned among the owners, and a partial table may have owners too.
 
 Short outer rows are taken together. A *stack* is several end to end, as one long row whose ids name a longer row of
 groups. A *band* is eight rows of single elements, transposed, so that they make slices which fill a vector.
 """
 
+from collections.abc import Callable
+from dataclasses import replace
 from enum import IntEnum
 from functools import partial
 from typing import NamedTuple
@@ -24,20 +27,24 @@ from opwright.backends.cpu.groups.folding import (
     fold_job,
     lane_choices,
     lanes_for,
+    long_group_finder,
     or_else,
+    unless,
 )
-from opwright.backends.cpu.indexing import sort
+from opwright.backends.cpu.indexing import partition, sort
+from opwright.backends.cpu.indexing.partition import Parts
 from opwright.backends.cpu.indexing.slices import placement
 from opwright.backends.cpu.jit.variants import Variant
-from opwright.backends.cpu.layout.strided import grain_of
+from opwright.backends.cpu.layout.strided import grain_of, layout_of
 from opwright.backends.cpu.machine import CACHE_LINE, L2_BYTES, L3_BYTES, PREFETCH_BYTES
-from opwright.backends.cpu.runtime.jobs import ceil_div, job, round_up, should_stream, threads_for
+from opwright.backends.cpu.runtime.jobs import Job, ceil_div, job, round_up, should_stream, threads_for
 from opwright.backends.cpu.runtime.memory import allocator_for
 from opwright.backends.cpu.runtime.words import Address
 from opwright.backends.cpu.selection.select import SET_PLACES
 from opwright.backends.meta import Meta
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import DType, uint16
 from opwright.core.parameters import Array
+from opwright.core.spec import Spec
 from opwright.core.symbols import greater, lesser
 from opwright.scalar.folds import MOST_FLOAT32_TERMS, Fold
 
@@ -62,6 +69,7 @@ class Form(NamedTuple):
     """Whether the table is a result whose slices lie apart."""
     counted: bool = False
     """Whether the table comes with counters, to find a group that is too long for a float32 sum."""
+    partitioned: bool = False
 
 
 class Role(IntEnum):
@@ -127,6 +135,7 @@ class Sizes(NamedTuple):
     reading: Reading
     checks_ids: int
     """Whether a block checks all the ids before it writes."""
+    parts: Parts
 
 
 class StackSizes(NamedTuple):
@@ -138,6 +147,10 @@ class StackSizes(NamedTuple):
 def is_plain(fold: Fold) -> bool:
     """Whether the state is one number, which is also the result. Its table is then laid out like the result."""
     return fold.reduce in ("sum", "prod") and fold.counts == "unused" and not fold.skip_nan and len(fold.start) == 1
+
+
+def reads_values(fold: Fold) -> bool:
+    return fold.reduce != "count" or fold.skip_nan
 
 
 def _fold(loop: Folding, width: int) -> Fold:
@@ -169,7 +182,9 @@ def partial_tables(loop: Folding) -> int:
     spare_bytes = count * (64 if count * slot > sum_order.UNCACHED_ENTRY_BYTES else 16)
     affordable = greater(affordable, lesser(2, spare_bytes // table_bytes))
     worth_a_thread = count * (slot + 16) // sum_order.LEAST_PARTIAL_TABLE_WORK
-    tables = greater(1, lesser(affordable, repaid, worth_a_thread, sum_order.MOST_PARTIAL_TABLES))
+    # More serve only a machine with many cores, so they must cost next to nothing.
+    nearly_free = lesser(count // (slots * sum_order.ENTRIES_PER_FREE_SLOT), sum_order.MOST_FREE_TABLES)
+    tables = greater(1, lesser(affordable, repaid, worth_a_thread, greater(sum_order.MOST_PARTIAL_TABLES, nearly_free)))
     return 1 << tables.bit_length() - 1
 
 
@@ -203,7 +218,13 @@ def prepare(loop: Folding, tables: int, values: Meta, target_layout: Address = N
     outer, _, inner = loop.shape
 
     def planned(fold: Fold, form: Form) -> Run:
-        return _prepare(loop, fold, form, tables, values, target_layout, checks_first)
+        plan = partial(_prepare, fold=fold, tables=tables, values=values, target_layout=target_layout)
+        usual = partial(plan, loop, form=form, checks_first=checks_first)
+        parts = _parts(loop, fold, tables, values)
+        if not parts:
+            return usual()
+        partitioned = _partitioned(loop, fold, parts, partial(plan, form=form._replace(partitioned=True), parts=parts))
+        return partitioned if tables == 1 else unless(_obstacle_finder(loop, fold, parts, tables), partitioned, usual)
 
     if target_layout is None and _suits_bands(loop, values):
         return planned(_fold(loop, BAND), Form(BAND, one_strip=True, banded=True))
@@ -248,6 +269,49 @@ def _owners(stacks: int, entries: int, groups: int, slot: int, work: int, plain:
     return lesser(ceil_div(threads, stacks), groups)
 
 
+def _has_counters(loop: Folding, fold: Fold, tables: int) -> bool:
+    return tables > 1 and fold.drifts and not loop.has_counts
+
+
+def _parts(loop: Folding, fold: Fold, tables: int, values: Meta) -> Parts | None:
+    """A partition changes no result, unless that rests on the entries' positions."""
+    parts = partition.parts_for(loop.count, tables, loop.size, loop.work)
+    is_simple = parts and loop.shape[0] == 1 and not (loop.sources or loop.weights or fold.position_fields)
+    return parts if is_simple and layout_of(values) is None else None
+
+
+def _obstacle_finder(loop: Folding, fold: Fold, parts: Parts, tables: int) -> Job:
+    """Owners cannot do two things that a whole partial table does: take runs out of order, and share counters."""
+    sizes = parts._replace(chunk=_chunk(loop.shape[2], sum_order.PARTIAL_TABLE_CHUNK))
+    finds_runs = job(Variant("groups.tables_kernel.finds_runs", (loop.index,)), sizes, blocks=tables, work=loop.count)
+    if not _has_counters(loop, fold, tables):
+        return finds_runs
+    finds_long = long_group_finder(loop, tables)
+    return lambda ids: finds_runs(ids) or finds_long(ids)
+
+
+def _partitioned(loop: Folding, fold: Fold, parts: Parts, plan: Callable[[Folding], Run]) -> Run:
+    """Slices that do not move with their ids are read as `gather_reduce` reads its own. All ids are checked first."""
+    carried = partition.carrier(loop.shape[2] * loop.values.dtype.size) if reads_values(fold) else None
+    orders = reads_values(fold) and not carried
+    divide = partition.partitioner(loop.index, parts, carried, orders=orders)
+    fill = plan(replace(loop, sources=Spec((loop.count,), sort.position_dtype(loop.count))) if orders else loop)
+
+    def run(arrays: Arrays) -> int:
+        if not (moved := divide(arrays.ids, arrays.values)):
+            return 1
+        return fill(
+            arrays._replace(ids=moved.low_bits, values=moved.values, sources=moved.order, offsets=moved.offsets)
+        )
+
+    return run
+
+
+def _chunk(inner: int, most: int) -> int:
+    # A transposed input is gathered quickly only if 16 slices come at once.
+    return greater(16, lesser(most, 4 * most // inner))
+
+
 def _table(fold: Fold, width: int, cell_pitch: int, groups: int, counters: int, copies: int) -> Table:
     item = fold.dtype.size
     # Narrow cells are cleared and finished eight at a time.
@@ -271,9 +335,7 @@ def _reading(loop: Folding, fold: Fold, form: Form, table: Table, groups: int, b
         chunk = _BAND_CHUNK
         buffer_bytes = BAND * 8 * greater(chunk, groups * len(fold.finished))
     elif buffered or table.copies > 1:
-        most = sum_order.PARTIAL_TABLE_CHUNK if table.copies > 1 else sort.CHUNK
-        # A transposed input is gathered quickly only if 16 slices come at once.
-        chunk = greater(16, lesser(most, 4 * most // inner))
+        chunk = _chunk(inner, sum_order.PARTIAL_TABLE_CHUNK if table.copies > 1 else sort.CHUNK)
         buffer_bytes = round_up(greater(chunk * row_bytes, sort.CHUNK * 8), CACHE_LINE) if buffered else 0
     # The table need only fit a cache that is further out.
     at_random = greater(table.first_tally // 4, loop.values.nbytes if loop.sources else 0)
@@ -282,7 +344,7 @@ def _reading(loop: Folding, fold: Fold, form: Form, table: Table, groups: int, b
         buffer_bytes=buffer_bytes,
         ahead=greater(2, lesser(sort.MOST_AHEAD, PREFETCH_BYTES // row_bytes)),
         uncached_bytes=greater(at_random - L2_BYTES // 2, 0),
-        streaming=not form.banded and should_stream(loop.values.nbytes + loop.ids.nbytes),
+        streaming=not (form.banded or form.partitioned) and should_stream(loop.values.nbytes + loop.ids.nbytes),
         set_places=SET_PLACES,
     )
 
@@ -295,9 +357,16 @@ def _stack(loop: Folding, fold: Fold, in_result: bool) -> int:
 
 
 def _prepare(
-    loop: Folding, fold: Fold, form: Form, tables: int, values: Meta, target_layout: Address, checks_first: bool
+    loop: Folding,
+    fold: Fold,
+    form: Form,
+    tables: int,
+    values: Meta,
+    target_layout: Address,
+    checks_first: bool = False,
+    parts: Parts | None = None,
 ) -> Run:
-    (outer, _, inner), index, is_partial = loop.shape, loop.index, tables > 1
+    (outer, _, inner), index, is_partial = loop.shape, uint16 if parts else loop.index, tables > 1
     in_result = is_plain(fold) and fold.dtype == loop.result.dtype and not is_partial and not form.banded
     stack = 1 if form.banded else _stack(loop, fold, in_result)
     stacks, entries, groups = ceil_div(outer, BAND if form.banded else stack), stack * loop.count, stack * loop.size
@@ -305,13 +374,13 @@ def _prepare(
     cell_pitch = width if is_plain(fold) else round_up(width, form.lanes) * len(fold.start)
 
     owners = 1
-    if not is_partial and not form.banded:
+    if not is_partial and not form.banded and not parts:
         owners = _owners(stacks, entries, groups, cell_pitch * fold.dtype.size, loop.work, is_plain(fold))
-    share_groups, share_entries = ceil_div(groups, owners), ceil_div(entries, tables)
-    shares = Shares(tables if is_partial else ceil_div(groups, share_groups), share_groups, share_entries)
-    counted = is_partial and fold.drifts and not loop.has_counts
+    share_groups, share_entries = 1 << parts.low_bits if parts else ceil_div(groups, owners), ceil_div(entries, tables)
+    shares = Shares(tables if is_partial and not parts else ceil_div(groups, share_groups), share_groups, share_entries)
+    counted = not parts and _has_counters(loop, fold, tables)
     counters = counters_for(share_entries, groups, MOST_FLOAT32_TERMS) if counted else 0
-    table = _table(fold, width, cell_pitch, share_groups, counters, tables)
+    table = _table(fold, width, cell_pitch, groups if is_partial else share_groups, counters, tables)
     form = form._replace(owned=owners > 1, spaced=bool(loop.spacing), counted=counted)
 
     packed = form.one_strip and form.lanes <= PACKED_LANES and not loop.sources
@@ -333,11 +402,14 @@ def _prepare(
         shares=shares,
         reading=_reading(loop, fold, form, table, groups, buffered),
         checks_ids=is_short,
+        parts=parts or Parts(),
     )
 
     variant = Variant("groups.tables_kernel.tables", (fold, loop.entries, index, form))
     scratch = sizes.reading.buffer_bytes + (0 if in_result or is_partial else table.pitch * fold.dtype.size)
-    fill = fold_job(variant, sizes, blocks=stacks * shares.number, work=loop.work, scratch=scratch)
+    fill = fold_job(
+        variant, sizes, blocks=(tables if parts else stacks) * shares.number, work=loop.work, scratch=scratch
+    )
     if is_partial:
         return _then_merged(fill, variant, sizes, fold.dtype, inner * loop.values.dtype.size)
     if stack > 1:

@@ -8,14 +8,25 @@ from opwright.backends.cpu.groups.cells_kernel import Cells, Entry, Sums, store_
 from opwright.backends.cpu.groups.counts_kernel import Counters
 from opwright.backends.cpu.groups.folding import Entries
 from opwright.backends.cpu.groups.folding_kernel import FoldJob, scratch_or_stack
-from opwright.backends.cpu.groups.tables import BAND, PACKED_LANES, Form, Role, Sizes, StackSizes, is_plain
+from opwright.backends.cpu.groups.tables import (
+    BAND,
+    PACKED_LANES,
+    Form,
+    Role,
+    Sizes,
+    StackSizes,
+    is_plain,
+    reads_values,
+)
 from opwright.backends.cpu.indexing.indexed_kernel import (
+    own_parts,
     own_places,
     picked,
     prefetch_once,
     prefetch_slice,
     require_below,
 )
+from opwright.backends.cpu.indexing.partition import Parts
 from opwright.backends.cpu.jit.control import both_ways, chosen, in_vectors, outlined, require
 from opwright.backends.cpu.jit.convert import convert
 from opwright.backends.cpu.jit.frame import read, sizes, tensor
@@ -37,7 +48,7 @@ from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Vector, Word, any_lane, literal
 from opwright.backends.cpu.layout.shuffles_kernel import transposed
 from opwright.backends.cpu.machine import CACHE_LINE, PREFETCH_BYTES
-from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int8, int32, uint8
+from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int8, int32, int64, uint8
 from opwright.scalar.folds import MOST_FLOAT32_TERMS, Fold
 
 # Several streams are read at once: the ids and the values, or the rows of a band.
@@ -56,7 +67,7 @@ def tables(fold: Fold, entries: Entries, index: DType, form: Form) -> Callable[.
 
     def add_chunk(call: Word, base: Word, low: Word, slots: Word, rows: Word, first: Word, count: Word) -> None:
         size = sizes(call, Sizes)
-        job, table = FoldJob(call, entries, index, size.common), table_at(size, base, 0)
+        job, table = FoldJob(call, entries, index, size.common), table_at(size, base, low if form.partitioned else 0)
         chunk = _Chunk(job, form, table, low if form.owned else 0, slots, pointer(rows, entries.dtype), first, count)
         chunk.add_owned() if form.owned else chunk.add_all()
 
@@ -72,6 +83,9 @@ def tables(fold: Fold, entries: Entries, index: DType, form: Form) -> Callable[.
             outer, share = (block * BAND, 0) if form.banded else divide(block, shares.number)
             # A block has a range of the groups, unless it fills a partial table from a range of the entries.
             low, begin = (0, share * shares.entries) if role == Role.PARTIAL else (share * shares.groups, 0)
+            copy = share
+            if form.partitioned:
+                copy, outer, low = outer, 0, share * shares.groups
             groups = least(common.groups, size.totals.groups - outer * common.groups)
             slots = most(least(shares.groups, groups - low), 0)
             end = least(begin + shares.entries, least(common.entries, size.totals.entries - outer * common.entries))
@@ -82,24 +96,34 @@ def tables(fold: Fold, entries: Entries, index: DType, form: Form) -> Callable[.
             elif role == Role.IN_SCRATCH:
                 base, skipped = address_of(buffer) + size.reading.buffer_bytes, 0
             elif role == Role.PARTIAL:
-                base += share * size.table.pitch * fold.dtype.size
+                base += copy * size.table.pitch * fold.dtype.size
             table = table_at(size, base, skipped)
 
             if role != Role.MERGE:
                 _start(job, form, table, outer, low, slots, buffer)
-                for start in range(begin, end, size.reading.chunk):
-                    count, rows = least(size.reading.chunk, end - start), buffer
-                    if _reads_values(fold) and not entries.sources:
+                for start, count in (
+                    _own_parts(job, size, fold, copy, share) if form.partitioned else _chunks(size, begin, end)
+                ):
+                    rows = buffer
+                    if reads_values(fold) and not entries.sources:
                         rows = _slices(job, size, form, outer, start, count, buffer)
-                    outlined(add_chunk, call, address_of(table.cells), low, slots, address_of(rows), start, count)
+                    where = (base, skipped) if form.partitioned else (address_of(table.cells), low)
+                    outlined(add_chunk, call, *where, slots, address_of(rows), start, count)
             if role == Role.IN_SCRATCH or role == Role.MERGE:
                 _finish(job, form, table, outer, low, slots, buffer)
 
     return kernel
 
 
-def _reads_values(fold: Fold) -> bool:
-    return fold.reduce != "count" or fold.skip_nan
+@staged
+def _chunks(size: Sizes, begin: Word, end: Word) -> Iterator[tuple[Word, Word]]:
+    for start in range(begin, end, size.reading.chunk):
+        yield start, least(size.reading.chunk, end - start)
+
+
+def _own_parts(job: FoldJob, size: Sizes, fold: Fold, copy: Word, owner: Word) -> Iterator[tuple[Word, Word]]:
+    coming = (job.ids, job.sources if job.form.sources else job.values)[: 1 + reads_values(fold)]
+    return own_parts(size.parts, view(job.offsets, int64), copy, owner, coming)
 
 
 def _counters_of(table: Cells | Sums) -> Counters:
@@ -168,6 +192,25 @@ def _starts_with_runs(ids: Pointer) -> Word:
     return sum(chosen(ids[place] == ids[place + 1], 1, 0) for place in range(6)) >= 3
 
 
+@staged
+def _has_runs(ids: Pointer, count: Word) -> Word:
+    return count >> 2 > 8 and _starts_with_runs(ids) & _starts_with_runs(ids + 2 * (count >> 2))
+
+
+def finds_runs(index: DType) -> Callable[..., None]:
+    """Returns 1 if some chunk of a partial table has runs."""
+
+    @staged
+    def kernel(call: Word, first: Word, last: Word, worker: Word) -> None:
+        size = sizes(call, Parts)
+        for row in range(first, last):
+            end = least((row + 1) * size.row_entries, size.entries)
+            for start in range(row * size.row_entries, end, size.chunk):
+                require(~_has_runs(tensor(call, 0, index) + start, least(size.chunk, end - start)))
+
+    return kernel
+
+
 def _part(strips: Vector, first: int, column: int, lanes: int) -> Vector:
     return strips.shuffle(range(first + column, first + column + lanes))
 
@@ -191,7 +234,7 @@ class _Chunk:
     ) -> None:
         self.job, self.form, self.table, self.low, self.slots = job, form, table, low, slots
         self.rows, self.first, self.count, self.ids = rows, first, count, job.ids + first
-        self.reading, self.reads = table.size.reading, _reads_values(table.fold)
+        self.reading, self.reads = table.size.reading, reads_values(table.fold)
         self.reads_in_order = self.reads and not job.form.sources
         self.packed = self.reads_in_order and form.one_strip and form.lanes <= PACKED_LANES
         self.pitch = form.lanes if self.packed or form.banded else job.size.values.pitch
@@ -223,11 +266,9 @@ class _Chunk:
         Only partial tables do, since one table keeps the entries' order.
         """
         form, quarter = self.form, self.count >> 2
-        if not form.one_strip or self.batch == 1 or form.banded or self.table.fold.position_fields:
+        if not form.one_strip or self.batch == 1 or form.banded or form.partitioned or self.table.fold.position_fields:
             return 0
-        if self.table.size.role != Role.PARTIAL or quarter <= 8:
-            return 0
-        if not _starts_with_runs(self.ids) & _starts_with_runs(self.ids + 2 * quarter):
+        if self.table.size.role != Role.PARTIAL or not _has_runs(self.ids, self.count):
             return 0
         for first in range(quarter):
             prefetch(self.ids + (self.count + 4 * first))

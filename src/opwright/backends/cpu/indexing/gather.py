@@ -14,7 +14,7 @@ from itertools import dropwhile
 from typing import NamedTuple
 
 from opwright.backends import Step
-from opwright.backends.cpu.indexing import sort
+from opwright.backends.cpu.indexing import partition, sort
 from opwright.backends.cpu.indexing.slices import reread
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.layout import copy
@@ -42,7 +42,7 @@ LONG_PIECE = 2 * CACHE_LINE
 _TILE_BYTES = 32 << 10
 _CACHED_BYTES = L2_BYTES // 2
 _COSTLY_PIECE = 32
-_FUSED_PIECES = (1, 2, 4, 8, 12, 16, 32, 64)
+_USUAL_PIECES = (1, 2, 4, 8, 12, 16, 32, 64)
 
 
 class Axis(NamedTuple):
@@ -162,6 +162,11 @@ class _Tiling(NamedTuple):
 
 def _dense(spec: Spec) -> Meta:
     return Meta(spec.sizes, spec.dtype.numpy)
+
+
+def _is_usual(piece: int) -> bool:
+    """Whether it is worth a variant of its own."""
+    return piece <= max(_USUAL_PIECES) and piece in _USUAL_PIECES
 
 
 def _repeating(sizes: Sequence[int], strides: Sequence[int]) -> list[int]:
@@ -314,6 +319,31 @@ def _putter(walk: _Walk) -> Job:
     return _job(walk, pieces, tiling, blocks, puts=True)
 
 
+def _partitioning_putter(loop: PutAlong, walk: _Walk) -> Job | None:
+    """`_putter` for many threads, if each short slice has an index of its own."""
+    (outer, count, inner), (target_outer, slots, target_inner) = (
+        x.around(loop.axis) for x in (loop.updates, loop.target)
+    )
+    piece, entries = inner * loop.target.dtype.size, outer * count
+    parts = partition.parts_for(entries, outer, slots, entries * (2 * piece + 16))
+    if not parts or walk.layout is not None or not _is_usual(piece) or (outer, inner) != (target_outer, target_inner):
+        return None
+    if loop.indices.size != entries or math.prod(walk.index_sizes[: walk.axis + 1]) != entries:
+        return None
+    carried = partition.carrier(piece)
+    divide = partition.partitioner(sort.index_dtype(loop.indices), parts, carried, orders=not carried)
+    variant = Variant(
+        "indexing.gather_kernel.put_parts", (int(piece), None if carried else sort.position_dtype(entries))
+    )
+    put = job(variant, parts, blocks=outer * parts.owners, work=entries * (2 * piece + 16))
+
+    def run(out: Array, indices: Array, updates: Array) -> int:
+        moved = divide(indices, updates)
+        return put(moved.low_bits, moved.order, moved.values, moved.offsets, out) if moved else 1
+
+    return run
+
+
 def _walk_of_slices(lookup: Gather, indexed: Meta, layout: Address = None, skips: bool = False) -> _Walk:
     """With one index to each slice."""
     axis, count = lookup.axis % indexed.ndim, lookup.indices.size
@@ -341,10 +371,15 @@ def _replacer(loop: PutAlong, target: Meta, updates: Meta) -> Job:
     return run
 
 
+def distinct_putter(lookup: Gather, out: Meta) -> Job:
+    """A job that takes an array like `out`, distinct indices, and their dense slices. One past the last is skipped."""
+    return _putter(_walk_of_slices(lookup, out, skips=True))
+
+
 def write_back(lookup: Gather, out: Meta) -> Job:
     """A function that takes an array like `out`, indices, and a dense array, whose named slices it copies there."""
     invert, new_named, named_spec = _inverter(lookup, lists_positions=False)
-    put = _putter(_walk_of_slices(replace(lookup, indices=named_spec), out, skips=True))
+    put = distinct_putter(replace(lookup, indices=named_spec), out)
     return lambda out, indices, result: invert(indices, named := new_named()) or put(out, named, result)
 
 
@@ -352,7 +387,7 @@ def gathered_layout(loop: Gather, source: Meta) -> Words:
     """For a loop that reads a gather's result without its being stored. The indices must be dense and checked."""
     _, slots, inner = loop.source.around(loop.axis)
     piece = inner * source.itemsize
-    fixed_piece = int(piece) if piece <= max(_FUSED_PIECES) and piece in _FUSED_PIECES else 0
+    fixed_piece = int(piece) if _is_usual(piece) else 0
     code = Variant("indexing.gather_kernel.gathered", (sort.index_dtype(loop.indices), fixed_piece))
     return Words(
         GatheredWords(code=code, source_layout=layout_of(source), slots=slots, indices=loop.indices.size, piece=piece)
@@ -396,7 +431,7 @@ def _prepare_put(loop: PutAlong, inputs: Sequence[Meta], out: Meta | None) -> St
         return sort.with_native_indices(loop.lookup, indices, _replacer(loop, target, updates))
     fill = copy.prepare(Reshape(loop.target, loop.target), [target], out)
     walk = _Walk(loop.lookup, _dense(loop.target), loop.updates.sizes, loop.index_sizes, layout_of(updates))
-    put = _putter(walk) if has_updates else None
+    put = (_partitioning_putter(loop, walk) or _putter(walk)) if has_updates else None
 
     def run(target: Array, indices: Array, updates: Array, out: Array) -> int:
         fill(target, out)

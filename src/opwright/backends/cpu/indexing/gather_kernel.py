@@ -17,7 +17,8 @@ from opwright.backends.cpu.indexing.gather import (
     Mover,
     Sizes,
 )
-from opwright.backends.cpu.indexing.indexed_kernel import checked, require_below
+from opwright.backends.cpu.indexing.indexed_kernel import checked, own_parts, require_below
+from opwright.backends.cpu.indexing.partition import Parts
 from opwright.backends.cpu.jit.control import both_ways, chosen, in_vectors, outlined
 from opwright.backends.cpu.jit.convert import convert
 from opwright.backends.cpu.jit.frame import held_array, read, record, scratch, sizes, tensor, words_in
@@ -40,7 +41,7 @@ from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Vector, Word, call_intrinsic, select, stack_array
 from opwright.backends.cpu.layout.bytes_kernel import copy_bytes
 from opwright.backends.cpu.machine import CACHE_LINE, PREFETCH_BYTES
-from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int64, uint8, uint64
+from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int64, uint8, uint16, uint64
 
 _SKIPPED = -1 << 63
 """In place of a long piece's offset. A short one that is skipped goes to spare memory, which needs no branch."""
@@ -259,6 +260,27 @@ def walk(index: DType, puts: bool, mover: Mover) -> Callable[..., None]:
                 else:
                     _take_long(call, size, tile, offsets, share)
         finish_streams(moves.streaming)
+
+    return kernel
+
+
+def put_parts(piece: int, position: DType | None) -> Callable[..., None]:
+    """A block is an owner in one row. Without a type for their positions, the updates have moved with the indices."""
+
+    @staged
+    def kernel(call: int, first: int, last: int, worker: int) -> None:
+        parts, indices, updates = sizes(call, Parts), tensor(call, 0, uint16), tensor(call, 2, uint8)
+        order = tensor(call, 1, position) if position else view(updates, UNSIGNED_BY_SIZE[piece])
+        for block in range(first, last):
+            row, owner = divide(block, parts.owners)
+            low = owner << parts.low_bits
+            target, slots = tensor(call, 4, uint8) + (row * parts.slots + low) * piece, parts.slots - low
+            for start, count in own_parts(parts, tensor(call, 3, int64), row, owner, (indices, order)):
+                for done, lanes in in_vectors(count, 4):
+                    places = [start + done + turn for turn in range(lanes)]
+                    sources = checked(order, places, parts.entries) if position else places
+                    for slot, source in zip(checked(indices, places, slots), sources, strict=True):
+                        store(target + slot * piece, load(updates + source * piece, piece))
 
     return kernel
 

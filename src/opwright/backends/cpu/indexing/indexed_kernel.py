@@ -1,9 +1,10 @@
 """Checking indices, and loading what they name, in emitted kernels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from llvmlite import ir
 
+from opwright.backends.cpu.indexing.partition import Parts
 from opwright.backends.cpu.indexing.sort import CHUNK, MOST_AHEAD
 from opwright.backends.cpu.jit.control import chosen, in_vectors, require
 from opwright.backends.cpu.jit.simd import (
@@ -11,6 +12,7 @@ from opwright.backends.cpu.jit.simd import (
     lane_mask,
     least,
     load,
+    most,
     pointer,
     prefetch,
     set_bits,
@@ -63,6 +65,26 @@ def own_places(indices: Pointer, count: Word, bound: Word, low: Word, slots: Wor
     require(~any_lane(strays < 0))
     store(mine + found, splat(mine[0], uint16, MOST_AHEAD))
     return mine, found
+
+
+@staged
+def own_parts(
+    parts: Parts, offsets: Pointer, row: Word, owner: Word, arrays: Sequence[Pointer], reverse: bool = False
+) -> Iterator[tuple[Word, Word]]:
+    """The start and the length of each. Those of the next part are prefetched in the `arrays`."""
+
+    def borders(turn: Word) -> Pointer:
+        turn = least(turn, parts.row_chunks - 1)
+        chunk = row * parts.row_chunks + (parts.row_chunks - 1 - turn if reverse else turn)
+        return offsets + (chunk * (parts.owners + 1) + owner)
+
+    for turn in range(parts.row_chunks):
+        own, following = borders(turn), borders(turn + 1)
+        prefetch(borders(turn + 4))
+        for array in arrays:
+            prefetch_slice(array + following[0], following[1] - following[0])
+        # Indices that change during the call may leave any offsets.
+        yield own[0], most(least(own[1], parts.entries) - own[0], 0)
 
 
 def picked(places: Sequence[Pointer], lanes: int) -> Vector:

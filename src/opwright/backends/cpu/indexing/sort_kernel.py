@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from opwright.backends.cpu.indexing import partition
 from opwright.backends.cpu.indexing.indexed_kernel import checked, require_below
 from opwright.backends.cpu.indexing.sort import (
     CHECK_BLOCK,
@@ -17,7 +18,7 @@ from opwright.backends.cpu.indexing.sort import (
 )
 from opwright.backends.cpu.jit.control import bisected, chosen, in_vectors, require
 from opwright.backends.cpu.jit.frame import scratch, sizes, tensor
-from opwright.backends.cpu.jit.simd import counting, divide, least, load, most, prefetch, splat, store, within
+from opwright.backends.cpu.jit.simd import counting, divide, least, load, most, prefetch, splat, store, view, within
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Word, any_lane, literal, stack_array
 from opwright.backends.cpu.machine import CACHE_LINE, PREFETCH_BYTES
@@ -151,6 +152,26 @@ def by_counting(form: Pass) -> Callable[..., None]:
                     entries.place(most(begin, start), least(end, stop), bound, own)
                 if goes_on:
                     break
+
+    return kernel
+
+
+def in_chunks(form: Pass) -> Callable[..., None]:
+    """Sorts each chunk by owner, as `partition.py` describes."""
+
+    @staged
+    def kernel(call: int, first: int, last: int, worker: int) -> None:
+        entries, parts = _Pass(call, form), sizes(call, partition.Sizes).parts
+        for chunk in range(first, last):
+            row, place = divide(chunk, parts.row_chunks)
+            end = least((row + 1) * parts.row_entries, parts.entries)
+            start = least(row * parts.row_entries + place * parts.chunk, end)
+            stop, offsets = least(start + parts.chunk, end), view(entries.offsets, int64) + chunk * (parts.owners + 1)
+            offsets[0] = start
+            _clear(offsets + 1, parts.owners)
+            entries.count(start, stop, parts.slots, offsets + 1)
+            _to_offsets(offsets + 1, parts.owners, start)
+            entries.place(start, stop, parts.slots, offsets + 1)
 
     return kernel
 

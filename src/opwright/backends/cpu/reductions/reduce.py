@@ -46,7 +46,7 @@ _PROBED = 1024
 _LEAST_SHRINKING = 4
 # The near states in one line of a tile.
 _ACROSS_BYTES = {"long": 4096, "short": 2048}
-_LEAST_SHARED_COLUMNS = 256
+_LEAST_SHARED_COLUMNS, _ENOUGH_CHAINS = 256, 8
 
 
 class Operands(NamedTuple):
@@ -334,11 +334,15 @@ def _across(folding: Folding, source: Source, segments: Segments, rows: str) -> 
     if threads > 1 and tiling.blocks < 3 * threads and tiling.blocks % threads:
         chain = lanes * sum_order.LONGEST_CHAIN
         chains, is_narrow = ceil_div(view.length, chain), view.inner < _LEAST_SHARED_COLUMNS * threads
-        if rows == "long" and segments.total == view.repeats == 1 and chains >= (2 if is_narrow else 4) * threads:
+        enough = lesser((2 if is_narrow else 4) * threads, _ENOUGH_CHAINS)
+        by_chains = rows == "long" and segments.total == view.repeats == 1 and chains >= enough
+        if by_chains:
             # A total takes in its chains one by one, just as it would if each were a segment.
-            tiling = tiling._replace(segments=Segments(total=chains, repeats=1, length=chain, along_length=chains))
-        else:
-            widest = greater(ceil_div(view.inner, tiling.tiles.across * threads), _LEAST_SHARED_COLUMNS // 4)
+            segments = Segments(total=chains, repeats=1, length=chain, along_length=chains)
+            tiling = tiling._replace(segments=segments)
+        if not by_chains or tiling.blocks < 2 * threads:
+            across = tiling.tiles.across * lesser(threads, ceil_div(3 * threads, tiling.blocks))
+            widest = greater(ceil_div(view.inner, across), _LEAST_SHARED_COLUMNS // 4)
             tiling = folding.tiled(source, widest, 32)._replace(segments=segments)
 
     width, line_bytes = tiling.tiles.width, view.line_pitch * folding.source.size

@@ -11,10 +11,13 @@ from opwright.backends.cpu.planner import Planner
 from opwright.backends.cpu.reductions import reduce
 from opwright.backends.cpu.reductions.tiling import Phase, Tiling, column_lanes, even_width, in_phases, phase_job, tiled
 from opwright.backends.cpu.reductions.views import Source, View
-from opwright.backends.cpu.runtime.jobs import should_stream, threads_for
+from opwright.backends.cpu.runtime.jobs import ceil_div, should_stream, threads_for
 from opwright.backends.meta import Meta
 from opwright.core.dtypes import DType, bool_, float64, int64, uint8
+from opwright.core.symbols import greater, lesser
 from opwright.loops.reductions import Scan
+
+_NARROWEST_TILE = 64
 
 
 class Sizes(NamedTuple):
@@ -24,11 +27,12 @@ class Sizes(NamedTuple):
 
 
 def _segmented(tiling: Tiling, result: DType, cost: int) -> Tiling:
-    work = tiling.reading.elements * cost
-    if tiling.is_read_at_once or work < sum_order.LEAST_SEGMENTED_SCAN or tiling.tiles.total >= sum_order.ENOUGH_TILES:
-        return tiling
+    work, enough = tiling.reading.elements * cost, sum_order.ENOUGH_TILES
     # The order of a float sum must not depend on the threads. That of integers may.
-    if result.kind != "float" and threads_for(work) == 1:
+    if result.kind != "float":
+        threads = threads_for(work)
+        enough = greater(enough, threads // 2) if threads > 1 else 1
+    if tiling.is_read_at_once or work < sum_order.LEAST_SEGMENTED_SCAN or tiling.tiles.total >= enough:
         return tiling
     return tiling.in_segments(tiling.segments_worth(sum_order.SHORTEST_SCAN_SEGMENT, result))
 
@@ -56,7 +60,12 @@ def prepare(loop: Scan, inputs: Sequence[Meta], out: Meta | None) -> Step:
     dtype, result = folding.source, folding.result
     lanes, width = column_lanes(folding.near, int64), even_width(view.inner, sum_order.WIDEST_TILE)
     cost = (dtype.size + 2 * result.size) * folding.parts
-    segments = _segmented(tiled(Source(view), dtype, lanes, width), result, cost).segments
+    whole = _segmented(tiled(Source(view), dtype, lanes, width), result, cost)
+    segments, threads = whole.segments, threads_for(view.elements * cost)
+    if segments.total == 1 and whole.blocks < threads:
+        # Each column is taken in its own order, so a tile's width changes no result.
+        shared = ceil_div(width * whole.blocks, threads)
+        width = even_width(view.inner, lesser(width, greater(shared, _NARROWEST_TILE)), _NARROWEST_TILE)
     tiling = tiled(Source.of(inputs[0], view), dtype, lanes, width, parts=folding.parts)._replace(segments=segments)
 
     scratch, fold = tiling.patches.room * dtype.size, None if loop.combine == "add" else loop.fold
