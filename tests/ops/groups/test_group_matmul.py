@@ -61,8 +61,13 @@ def test_a_zero_absorbs_in_any_row_and_column():
     x, weights, _, ids = problem(MIXED)
     x[:, 1], weights[:, 2] = 0, 0
     expected = ow.group_matmul(x, weights, ids)
-    x[5::2, 2], weights[:, 1, 3] = np.nan, np.inf
-    np.testing.assert_array_equal(ow.group_matmul(x, weights, ids, absorbing=True), expected)
+    for factor, place in (x, (5, 2)), (weights, (9, 1, 3)):
+        factor[place] = np.inf
+        np.testing.assert_array_equal(ow.group_matmul(x, weights, ids, absorbing=True), expected)
+        factor[place] = 1
+    odd = np.where(np.arange(3) == 2, np.nan, x)
+    for factors in (odd, x * 0), (x * 0, odd):
+        assert not _group_outer(*factors, ids, size=len(weights)).any()
 
 
 def test_a_groups_must_have_a_group_for_each_matrix():

@@ -36,7 +36,7 @@ def prepare(loop: GroupProduct, inputs: Sequence[Meta], out: Meta | None) -> Ste
         to_right = _rows_in_order(loop.right, inputs[1], order)
     else:  # Where few rows leave most matrices unread, each is converted as it is used.
         to_right = _rows_in_order(loop.right, inputs[1], None, widens=loop.ids.size >= loop.bound.size)
-    run = partial(_by_group, partial(_product, blas_for_groups.get() or np.matmul, loop.absorbing), loop.transposed)
+    run = partial(_by_group, partial(_product, blas_for_groups.get() or np.matmul), loop.transposed, loop.absorbing)
 
     def multiply(left: Array, right: Array, order: Array, offsets: Array, out: Array) -> None:
         in_python(matmul.without_warnings, run, to_left(left, order), to_right(right, order), offsets, out)
@@ -103,20 +103,32 @@ def _invert(order: Array, places: Array) -> None:
     places[order] = np.arange(len(order), dtype=order.dtype)
 
 
-def _by_group(product: Product, swaps: bool, left: Array, right: Array, offsets: Array, out: Array) -> None:
-    multiply_by_group(product, _MOST_COPIED, left, right.mT if swaps else right, offsets, out)
+def _by_group(
+    product: Product, swaps: bool, absorbing: bool, left: Array, right: Array, offsets: Array, out: Array
+) -> None:
+    right = right.mT if swaps else right
+    multiply_by_group(product, _MOST_COPIED, left, right, offsets, out)
+    if absorbing and out.size:
+        # A factor that is not finite spoils a whole row or column of its group's product, so the first of each tell.
+        first_rows = out[:, 0] if out.ndim == 3 else out[offsets[:-1][offsets[1:] > offsets[:-1]]]
+        if not math.isfinite(out[..., 0].sum() + first_rows.sum()):
+            multiply_by_group(partial(_absorbing, product), _MOST_COPIED, left, right, offsets, out)
 
 
-def _product(blas: matmul.Multiply, absorbing: bool, a: Array, b: Array, out: Array | None) -> Array:
+def _absorbing(product: Product, a: Array, b: Array, out: Array | None) -> Array:
+    found: Array = product(a, b, out)
+    if (is_nan := np.isnan(found)).any():
+        np.copyto(found, absorbing_product(a, b.astype(a.dtype, copy=False), np), where=is_nan)
+    return found
+
+
+def _product(blas: matmul.Multiply, a: Array, b: Array, out: Array | None) -> Array:
     out = np.empty((*a.shape[:-1], b.shape[-1]), a.dtype) if out is None else out
     b, terms = b.astype(a.dtype, copy=False), out.size * a.shape[-1]
     if terms > matmul.TERMS_PER_CALL:
         matmul.in_parts(blas, matmul.TERMS_PER_CALL, a, b, out)
     else:
         (blas if terms >= matmul.FEWEST_THREADED else np.matmul)(a, b, out)
-    # A factor that is not finite spoils a whole row or column, so the first of each tell.
-    if absorbing and not math.isfinite(out[..., :1].sum() + out[..., :1, :].sum()):
-        np.copyto(out, absorbing_product(a, b, np), where=np.isnan(out))
     return out
 
 
