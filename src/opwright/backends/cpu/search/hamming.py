@@ -78,7 +78,7 @@ def _divided(queries: int, codes: int, k: int, most_in_batch: int, threads: int)
     """The queries in a batch, and the number of shares. A batch repeats the work on the codes; a share, that on k."""
     wanted = threads if threads == 1 else 2 * threads
     batches = greater(ceil_div(queries, most_in_batch), lesser(wanted, queries // _LEAST_SPLIT_BATCH))
-    shares = shares_for(codes, k, ceil_div(threads, batches))
+    shares = shares_for(codes, k, greater(1, threads // batches))
     if shares == 1:
         batches = round_up(batches, threads)
     return ceil_div(queries, batches), shares
