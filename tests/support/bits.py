@@ -1,15 +1,21 @@
 """`record FILE [--short]` saves calls with their results. On another platform, `compare FILE` wants the same bits.
 
+`compare FILE PYTHON` has the host's Python compile the kernels, which is far faster than an emulated one.
+
 The inputs travel too, since NumPy's own functions, which draw them, differ between platforms.
 """
 
+import os
 import pickle
+import subprocess
 import sys
 from pathlib import Path
 
+import llvmlite.binding as llvm
 import numpy as np
 
 import opwright as ow
+from opwright.backends.cpu.jit import compiler, target
 from opwright.testing.judge import flatten
 
 BY_BLAS = {"matmul"}
@@ -59,7 +65,33 @@ def record(path, *options):
     Path(path).write_bytes(pickle.dumps([(call, bits_of(*call)) for call in calls], protocol=4))
 
 
-def compare(path):
+def serve(triple):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.get_process_triple = lambda: triple
+    while sys.stdin.buffer.peek():
+        pickle.dump(compiler.compile_kernel(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
+        sys.stdout.flush()
+
+
+def compile_with(python):
+    name, features = target.cpu()
+    own = os.pathsep.join(str(Path(each).parents[1]) for each in (ow.__file__, __file__))
+    settings = {"PYTHONPATH": own, "LD_LIBRARY_PATH": "", "OPWRIGHT_CPU_NAME": name, "OPWRIGHT_CPU_FEATURES": features}
+    command = [python, "-m", "support.bits", "serve", llvm.get_process_triple()]
+    host = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | settings)
+
+    def compile_kernel(*arguments):
+        pickle.dump(arguments, host.stdin)
+        host.stdin.flush()
+        return pickle.load(host.stdout)
+
+    compiler.compile_kernel = compile_kernel
+
+
+def compare(path, host_python=None):
+    if host_python:
+        compile_with(host_python)
     ow.set_num_threads(3)
     recorded = pickle.loads(Path(path).read_bytes())
     differing = [call[0] for call, bits in recorded if bits_of(*call) != bits]
@@ -68,4 +100,4 @@ def compare(path):
 
 
 if __name__ == "__main__":
-    {"record": record, "compare": compare}[sys.argv[1]](*sys.argv[2:])
+    {"record": record, "compare": compare, "serve": serve}[sys.argv[1]](*sys.argv[2:])

@@ -26,6 +26,7 @@ AVX2 = "+avx2,+fma,+f16c,+bmi,+bmi2,+lzcnt,+popcnt"
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 TARGETS = {
     "aarch64": (ARM, "generic", ""),
+    "Apple": ("arm64-apple-darwin23.0.0", "apple-m1", ""),
     "AVX-512": (X86, "sapphirerapids", "+avx512f"),
     "SSE2": (X86, "generic", ""),
     "SVE2": (ARM, "neoverse-v2", "+sve2"),
@@ -47,7 +48,18 @@ def calls(exhaustive):
                     yield function, *drawn(function, case, dtype)
 
 
+def undefined_in_mach_o(code):
+    at, symbol_table = 32, 2
+    while (command := struct.unpack_from("<6I", code, at))[0] != symbol_table:
+        at += command[1]
+    start, count, names, _ = command[2:]
+    symbols = struct.iter_unpack("<IxB10x", code[start : start + 16 * count])
+    return {code[names + name :].split(b"\0")[0].decode().removeprefix("_") for name, section in symbols if not section}
+
+
 def undefined_symbols(code):
+    if not code.startswith(b"\x7fELF"):
+        return undefined_in_mach_o(code)
     sections = {each.name(): each.data() for each in llvm.ObjectFileRef.from_data(code).sections()}
     symbols = struct.iter_unpack("<IxxH16x", sections[b".symtab"])
     return {sections[b".strtab"][name:].split(b"\0")[0].decode() for name, section in symbols if name and not section}
@@ -79,7 +91,7 @@ def check_compiles(triple, exhaustive):
             assert all(hasattr(library, name) for name in needed), (variant, needed)
 
 
-@pytest.mark.exhaustive(target=["SSE2", "SVE2", "F16C taken away"])
+@pytest.mark.exhaustive(target=["Apple", "SSE2", "SVE2", "F16C taken away"])
 @pytest.mark.parametrize("target", TARGETS)
 def test_kernels_need_only_the_c_library(target, exhaustive):
     triple, name, features = TARGETS[target]

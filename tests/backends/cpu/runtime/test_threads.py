@@ -51,7 +51,8 @@ assert right()
 threading.Thread(target=lambda: [right() for _ in iter(int, 1)], daemon=True).start()
 for _ in range(20):
     if not (child := os.fork()):
-        os._exit(0 if right() and native_threads() == 2 else 1)
+        before = native_threads()  # An emulator has one of its own.
+        os._exit(0 if right() and native_threads() - before == 2 else 1)
     assert os.waitpid(child, 0)[1] == 0
 print(right())
 """
