@@ -96,6 +96,23 @@ def test_gradients_at_zeros():
     assert torch.autograd.gradcheck(lambda x: ts.scatter_std(x, index), torch.rand(4).double().requires_grad_())
 
 
+@pytest.mark.parametrize("name", ["sum", "mean", "max", "std", "logsumexp", "softmax", "log_softmax"])
+def test_the_source_and_the_result_may_be_overwritten_before_the_backward_pass(name):
+    def overwriting(x):
+        src = x * 1
+        result = getattr(ts, f"scatter_{name}")(src, torch.tensor([0, 1, 0, 1]))
+        src.zero_()
+        return (result[0] if name == "max" else result).mul_(2)
+
+    assert torch.autograd.gradcheck(overwriting, torch.tensor([1.0, 2, 4, -1]).double().requires_grad_())
+
+
+def test_a_size_may_be_a_tensor():
+    batch = torch.tensor([0, 0, 1])
+    for size in batch[-1] + 2, batch[-1:] + 2:
+        assert ts.scatter(torch.ones(3), batch, dim_size=size).tolist() == [2, 1, 0]
+
+
 def test_segments_start_from_their_own_slots_of_out():
     assert ts.segment_sum_coo(torch.ones(2), torch.tensor([1, 1]), torch.tensor([10.0, 20])).tolist() == [10, 22]
 

@@ -65,6 +65,8 @@ def by_index(src: Tensor, index: Tensor, dim: int, size: int | None) -> Grouping
     dim %= rank
     if size is None:
         size = max(int(index.max()) + 1, 0) if index.numel() else 0
+    elif isinstance(size, Tensor):
+        size = size.__index__()  # Such as `batch[-1:] + 1`.
     if index.dim() == 1 and index.shape[0] == src.shape[dim]:
         return Grouping(index, size, dim)
     index = broadcast(index, src, dim)

@@ -40,12 +40,18 @@ def computed(
         case "min" | "max" | "argmin" | "argmax":
             return _extremes(groups, entries, out, name, src.shape[dim])
         case "std" | "biased_std":
-            return [_deviation(groups, entries, out, int(name == "std"))]
+            return [_deviation(groups, _unshared(entries), out, int(name == "std"))]
         case "logsumexp":
-            return [_logsumexp(groups, entries, out, eps)]
+            return [_logsumexp(groups, _unshared(entries), out, eps)]
         case "softmax":
-            return [groups.like_source(ow.group_softmax(entries, groups.ids, size=groups.size, axis=groups.axis))]
+            shares = ow.group_softmax(entries, groups.ids, size=groups.size, axis=groups.axis)
+            return [groups.like_source(_unshared(shares))]
     return [groups.like_source(_log_softmax(groups, entries, eps))]
+
+
+def _unshared(tensor: Tensor) -> Tensor:
+    """For one that our backward pass keeps and the original's does not, so that its callers may overwrite it."""
+    return tensor.clone() if tensor.requires_grad and torch.is_grad_enabled() else tensor
 
 
 def _check_out(out: Tensor, shape: Any, dtype: torch.dtype) -> None:
