@@ -198,6 +198,18 @@ def test_pieces_of_a_layer_that_is_applied_twice(x, edges, monkeypatch):
     check(gradients, x)
 
 
+def test_an_input_may_be_overwritten_before_the_backward_pass(x, edges, monkeypatch):
+    monkeypatch.setattr("opwright.compat.pyg.pieces.PIECE_ELEMENTS", 10 * WIDTH)
+
+    def residual(layer):
+        return lambda x, *others: (own := x * 1).add_(layer(own, *others))
+
+    for layer in nn.LGConv(), nn.APPNP(2, 0.1), nn.SimpleConv("max"), nn.SimpleConv("var"):
+        check(residual(layer), x, edges)
+    check(residual(nn.SimpleConv()), x, edges, torch.rand(EDGES, requires_grad=True))
+    check(residual(nn.MultiAggregation(["sum", "mean"], mode="sum")), x, torch.arange(NODES))
+
+
 def test_scatter_softmax_and_pooling(x):
     index, ptr = torch.randint(4, (NODES,)), torch.tensor([0, 5, 5, NODES])
     for reduce in "add", "mean", "amax", "any":

@@ -39,6 +39,11 @@ def needed_for(names: list[str]) -> list[str]:
     return list(dict.fromkeys("var" if name == "std" else name for name in names))
 
 
+def is_linear(names: list[str]) -> bool:
+    """Whether the gradients of these reductions need no values."""
+    return {"sum", "mean"}.issuperset(names)
+
+
 def finished(module: Any, names: list[str], found: dict[str, Tensor]) -> Tensor:
     """The module's result, from the reductions that are `needed_for` its names."""
     results = [_std(found["var"]) if name == "std" else found[name] for name in names]
@@ -79,6 +84,8 @@ def _several(self: Any, x: Any, index: Any, ptr: Any, dim_size: Any, dim: Any) -
         return None
     if x.dim() == 2 and dim not in (0, -2):
         return None  # PyG refuses that.
+    if is_linear(names):
+        return None  # PyG derives both from one sum, and keeps no x for the backward pass.
     needed: Any = needed_for(names)
     results = ow.group_reduce(x, index, size=dim_size, reduce=tuple(needed), axis=dim)
     return finished(self, names, dict(zip(needed, results, strict=True)))

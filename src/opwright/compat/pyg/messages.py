@@ -10,12 +10,15 @@ from torch.nn import functional
 from torch_geometric import nn
 
 import opwright as ow
-from opwright.compat.pyg.aggregations import finished, needed_for, reductions_of
+from opwright.compat.pyg.aggregations import finished, is_linear, needed_for, reductions_of
 from opwright.compat.pyg.diverting import Function, is_floats, is_index
 from opwright.compat.pyg.edges import Edges
 from opwright.compat.pyg.graphs import is_edge_index
 
 Arguments = dict[str, Any]
+
+_PROJECTING = (nn.GCNConv, nn.GATConv, nn.GATv2Conv, nn.TransformerConv)
+"""They propagate tensors of their own making, which no caller can overwrite."""
 
 
 def _function_of(method: Any) -> Any:
@@ -62,6 +65,9 @@ def _aggregated(layer: Any, names: list[str], edges: Edges, x: Tensor, weights: 
         if "var" in needed:
             return None
         x, weights = _promoted(x, weights)
+    is_followed = torch.is_grad_enabled() and (x.requires_grad or (weights is not None and weights.requires_grad))
+    if is_followed and type(layer) not in _PROJECTING and (weights is not None or not is_linear(needed)):
+        x = x.clone()  # Our backward pass keeps x where PyG's keeps rows, so its callers may write `x += layer(x)`.
     found = edges.reduced(x.movedim(axis, 0) if axis else x, weights, needed)
     if axis:
         found = {name: each.movedim(0, axis).contiguous() for name, each in found.items()}
