@@ -204,7 +204,7 @@ def test_an_input_may_be_overwritten_before_the_backward_pass(x, edges, monkeypa
     def residual(layer):
         return lambda x, *others: (own := x * 1).add_(layer(own, *others))
 
-    for layer in nn.LGConv(), nn.APPNP(2, 0.1), nn.SimpleConv("max"), nn.SimpleConv("var"):
+    for layer in nn.LGConv(), nn.APPNP(2, 0.1), nn.SimpleConv("max"), nn.SimpleConv("var"), pna():
         check(residual(layer), x, edges)
     check(residual(nn.SimpleConv()), x, edges, torch.rand(EDGES, requires_grad=True))
     check(residual(nn.MultiAggregation(["sum", "mean"], mode="sum")), x, torch.arange(NODES))

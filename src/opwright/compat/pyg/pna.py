@@ -28,6 +28,8 @@ def _forward(self: Any, x: Any, edge_index: Any, edge_attr: Any) -> Any:
         return None
     if edge_attr is not None and not (is_floats(edge_attr) and edge_attr.shape[:-1] == (edges.length,)):
         return None
+    if torch.is_grad_enabled():
+        x = x.clone()  # PyG's linear layers keep only copies, so its callers may write `x += layer(x)`.
     inputs = x.chunk(self.towers, 1) if self.divide_input and self.towers > 1 else [x] * self.towers
     encoded = None if edge_attr is None else self.edge_encoder(edge_attr)
     found = _aggregates([each[0] for each in self.pre_nns], inputs, encoded, edges, needed_for(names))
