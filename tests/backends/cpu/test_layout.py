@@ -192,3 +192,8 @@ def test_parts_of_a_streamed_result(widths, monkeypatch):
     x = values(rng, (500_001 // sum(widths), sum(widths)), "uint8")
     check(rng, ow.concat, tuple(np.split(x, np.cumsum(widths[:-1]), 1)), axis=1)
     check(rng, ow.split, x, sizes=widths, axis=1)
+
+
+def test_pack_of_transposed_rows_that_are_longer_than_a_tile():
+    parts = [np.asfortranarray(np.arange(8 * 15875, dtype=np.float32).reshape(8, -1) + each) for each in (0, 0.5)]
+    check(np.random.default_rng(0), ow.pack, tuple(parts), axis=1)

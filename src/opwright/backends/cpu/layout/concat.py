@@ -133,7 +133,8 @@ def _by_tiles(loop: Stack | Unstack, whole: Spec, inputs: Sequence[Meta], *, shu
     tile_parts = lesser(parts, most_parts)
     # A tile fills whole cache lines of each part, and uses whole ones of a transposed part.
     tile_rows = round_up(ceil_div(L1_TILE_BYTES, tile_parts * tile_bytes), ceil_div(2 * CACHE_LINE, piece))
-    if isinstance(loop, Stack) and (grain := grain_of(inputs[0])) and grain.pitch % inner == 0:
+    # Its rows are read as one span, so it can have several only if their pieces are whole.
+    if isinstance(loop, Stack) and (grain := grain_of(inputs[0])) and grain.pitch % inner == 0 and tile_bytes == piece:
         lines = lesser(grain.lines, 2 * CACHE_LINE // width, L2_BYTES // 4 // (grain.pitch * tile_parts * width))
         tile_rows = round_up(tile_rows, greater(1, lines * grain.pitch // inner))
     layouts = [layout_of(array) for array in inputs]
