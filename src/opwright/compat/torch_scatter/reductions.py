@@ -23,7 +23,9 @@ def computed(
         return [_written(out, _gathered(src, index))]
     if name in ("softmax", "log_softmax", "logsumexp") and not src.is_floating_point():
         raise ShapeError("src", f"has dtype {src.dtype}", f"a floating one, for {name}")
-    groups = by_index(src, index, dim, size if out is None else out.shape[dim])
+    if out is not None and out.dim() != src.dim():
+        raise ShapeError("out", f"has {out.dim()} axes", f"src's {src.dim()}")
+    groups = by_index(src, index, dim, size if out is None or not -out.dim() <= dim < out.dim() else out.shape[dim])
     entries = groups.entries(src)
     if out is not None:
         shape = list(src.shape)

@@ -28,7 +28,7 @@ def test_long_windows_of_wide_elements_share_their_work(dtype, shape, ksize):
 @pytest.mark.parametrize("dtype", ["float32", "int64"])
 @pytest.mark.parametrize(("left", "right"), [((40, 9), (9, 50)), ((3, 40, 9), (9, 50)), ((2, 1, 7, 9), (3, 9, 50))])
 def test_a_long_product_goes_in_parts(dtype, left, right, monkeypatch):
-    monkeypatch.setattr(matmul, "_TERMS_PER_CALL", 1000)
+    monkeypatch.setattr(matmul, "TERMS_PER_CALL", 1000)
     monkeypatch.setattr(matmul, "_LEAST_PART", 4)
     a, b = (np.random.default_rng(0).integers(-9, 9, shape).astype(dtype) for shape in (left, right))
     expected = a @ b
