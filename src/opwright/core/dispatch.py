@@ -139,7 +139,6 @@ def build_function(
         scope |= {
             "_for_tuple": other,
             "_SCALARS": (int, float, complex, str, bytes, np.generic),
-            "_OpError": OpError,
             "_name": declared.name,
         }
     # Each function has a copy of the code, since CPython and `torch.compile` both keep what they learn there.

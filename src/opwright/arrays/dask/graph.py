@@ -145,13 +145,16 @@ class Graph:
                 return _grid_of(array)
         return new_grid(result.sizes, result.dtype.size)
 
+    def _new_key(self, name: str) -> tuple[str, int]:
+        return f"{self.operator}-{name}-{self._token}", len(self._tasks)
+
     def task(self, function: Callable[..., Any], *arguments: Any) -> Node:
-        key = f"{self.operator}-{function.__name__.strip('_')}-{self._token}", len(self._tasks)
+        key = self._new_key(function.__name__.strip("_"))
         self._tasks[key] = Task(key, _on_behalf, self.operator, function, *arguments)
         return TaskRef(key)
 
     def constant(self, block: Any) -> Node:
-        key = f"{self.operator}-constant-{self._token}", len(self._tasks)
+        key = self._new_key("constant")
         self._tasks[key] = DataNode(key, block)
         return TaskRef(key)
 
