@@ -18,7 +18,7 @@ from opwright.ops.layout.unpack import unpack
 
 
 @dataclass(frozen=True)
-class Measurement:
+class Measurement(timing.BesidePeers):
     operator: str
     name: str
     size: str
@@ -31,14 +31,6 @@ class Measurement:
     moved_bytes: int
     scratch_bytes: int | None
     """Peak memory beyond the result, where it can be traced."""
-
-    @property
-    def fastest_peer(self) -> str:
-        return min(self.peers, key=self.peers.__getitem__)
-
-    @property
-    def ratio(self) -> float:
-        return self.peers[self.fastest_peer] / self.seconds
 
     @property
     def over_floor(self) -> float | None:

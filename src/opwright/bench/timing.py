@@ -10,6 +10,21 @@ _OUT_OF_THE_RACE = 2.5
 _GLANCE_SECONDS = 0.011
 
 
+class BesidePeers:
+    """For a record of our time and the peers'."""
+
+    seconds: float
+    peers: dict[str, float]
+
+    @property
+    def fastest_peer(self) -> str:
+        return min(self.peers, key=self.peers.__getitem__)
+
+    @property
+    def ratio(self) -> float:
+        return self.peers[self.fastest_peer] / self.seconds
+
+
 class Pace(NamedTuple):
     rounds: int
     turn_seconds: float

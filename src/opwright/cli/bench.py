@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from enum import StrEnum
 from fnmatch import fnmatch
 from importlib.util import find_spec
@@ -217,7 +217,7 @@ def _time_changing(name: str, seed: int, json_path: Path | None) -> None:
     if not timed:
         raise typer.BadParameter(f"no case is named {name!r}", param_hint="--name")
     typer.echo("\n".join(["", *changing.summary(timed)]))
-    _write_json(json_path, {"seed": seed, "cases": [each._asdict() | {"ratio": each.ratio} for each in timed]})
+    _write_json(json_path, {"seed": seed, "cases": [asdict(each) | {"ratio": each.ratio} for each in timed]})
 
 
 def _time_jobs(asked: list[str] | None, name: str, small: bool, seed: int, json_path: Path | None) -> None:
@@ -242,7 +242,7 @@ def _time_jobs(asked: list[str] | None, name: str, small: bool, seed: int, json_
     if not timed:
         raise typer.BadParameter(f"no step of a job that can run is named {name!r}")
     typer.echo("\n".join(["", *jobs.summary(timed)]))
-    _write_json(json_path, {"seed": seed, "cases": [each._asdict() | {"ratio": each.ratio} for each in timed]})
+    _write_json(json_path, {"seed": seed, "cases": [asdict(each) | {"ratio": each.ratio} for each in timed]})
 
 
 def _model(operators: list[str], name: str, sizes: list[Size], seed: int, threads: int, json_path: Path | None) -> None:

@@ -4,10 +4,12 @@ import statistics
 import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from opwright.bench import timing
 from opwright.bench.checks import WrongResultError
 
 Job = Callable[..., Any]
@@ -28,19 +30,12 @@ class Case(NamedTuple):
     peers: dict[str, Job]
 
 
-class Timed(NamedTuple):
+@dataclass(frozen=True)
+class Timed(timing.BesidePeers):
     name: str
     calls: int
     seconds: float
     peers: dict[str, float]
-
-    @property
-    def fastest_peer(self) -> str:
-        return min(self.peers, key=self.peers.__getitem__)
-
-    @property
-    def ratio(self) -> float:
-        return self.peers[self.fastest_peer] / self.seconds
 
 
 def typical(seed: int, name: str, nominal: int, low: int, high: int) -> int:

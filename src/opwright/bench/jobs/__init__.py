@@ -11,6 +11,7 @@ import runpy
 import statistics
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from importlib import import_module, metadata
 from itertools import groupby
 from pathlib import Path
@@ -45,7 +46,8 @@ class Step(NamedTuple):
     """Whether peak memory is measured too."""
 
 
-class Timed(NamedTuple):
+@dataclass(frozen=True)
+class Timed(timing.BesidePeers):
     job: str
     name: str
     seconds: float
@@ -53,14 +55,6 @@ class Timed(NamedTuple):
     target: float
     peak_bytes: dict[str, int] | None = None
     """By peer, and for "ours"."""
-
-    @property
-    def fastest_peer(self) -> str:
-        return min(self.peers, key=self.peers.__getitem__)
-
-    @property
-    def ratio(self) -> float:
-        return self.peers[self.fastest_peer] / self.seconds
 
 
 def names() -> list[str]:
