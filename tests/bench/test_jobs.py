@@ -38,6 +38,13 @@ def test_steps_are_chosen_by_name_and_written_out(with_a_peer_that_gives, tmp_pa
     assert step["ratio"] == step["peers"]["peer"] / step["seconds"]
 
 
+def test_the_chart_has_a_bar_for_each_job(with_a_peer_that_gives, tmp_path):
+    pytest.importorskip("matplotlib")
+    with_a_peer_that_gives([2**60, 1], [np.nan, 1])
+    assert bench("climate", "--chart", tmp_path / "jobs.svg").exit_code == 0
+    assert (tmp_path / "jobs.svg").read_text().count(">made up ") == 1
+
+
 @pytest.mark.parametrize(
     "answer", [([2**60 + 1, 1], [np.nan, 1]), ([2**60, 1], [0, 1]), ([2**60, 1], [[np.nan, 1]]), ([2**60, 1],)]
 )

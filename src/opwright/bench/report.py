@@ -10,7 +10,7 @@ from typing import Any
 import opwright
 from opwright.backends.cpu.jit.target import cpu
 from opwright.backends.cpu.runtime.threads import get_num_threads
-from opwright.bench import jobs
+from opwright.bench import chart, jobs
 from opwright.bench.changing import Timed
 from opwright.bench.speed import Measurement
 
@@ -57,8 +57,11 @@ def summary(cases: Sequence[Measurement]) -> Iterator[str]:
         mean = statistics.geometric_mean(each)
         yield f"{name}: geometric mean {mean:.2f}x, least {min(each):.2f}x, {len(each)} cases"
     if everything:
-        met = statistics.geometric_mean(everything) >= 2 and min(everything) >= 1
-        yield f"Target of a 2x geometric mean with no case below 1x: {'met' if met else 'missed'}"
+        met = statistics.geometric_mean(everything) >= 3 and min(everything) >= 1
+        yield f"Target of a 3x geometric mean with no case below 1x: {'met' if met else 'missed'}"
+        floors = [case.over_floor for case in cases if case.size != "tiny" and case.ratio < 2 and case.over_floor]
+        if floors:
+            yield f"Of {len(floors)} cases under 2x, {sum(each <= 1.3 for each in floors)} are within 1.3x of the floor"
     if traced := [case for case in cases if case.size == "large" and case.scratch_bytes is not None]:
         share, name = max(
             ((case.scratch_bytes or 0) / case.moved_bytes, f"{case.operator}: {case.name}") for case in traced
@@ -83,9 +86,17 @@ def ranking(cases: Sequence[Measurement], count: int = 10) -> Iterator[str]:
             yield f"{line(case)}\n    {' '.join(map(str, case.shapes))} {case.attributes or ''}"
 
 
+def machine() -> dict[str, Any]:
+    return {"cpu": cpu()[0], "threads": get_num_threads(), "python": platform.python_version()}
+
+
+def timed_json(cases: Sequence[Timed] | Sequence[jobs.Timed], seed: int) -> dict[str, Any]:
+    return {"machine": machine(), "seed": seed, "cases": [asdict(each) | {"ratio": each.ratio} for each in cases]}
+
+
 def as_json(cases: Sequence[Measurement], seed: int, interfaces: list[str], versions: dict[str, str]) -> dict[str, Any]:
     return {
-        "machine": {"cpu": cpu()[0], "threads": get_num_threads(), "python": platform.python_version()},
+        "machine": machine(),
         "versions": {"Opwright": opwright.__version__} | versions,
         "interfaces": interfaces,
         "seed": seed,
@@ -93,23 +104,11 @@ def as_json(cases: Sequence[Measurement], seed: int, interfaces: list[str], vers
     }
 
 
-def draw_chart(cases: Sequence[Measurement], path: Path) -> None:
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
+def draw_cases(cases: Sequence[Measurement], path: Path) -> None:
+    bars = [chart.Bar(name, statistics.geometric_mean(each), each) for name, each in _ratios(cases).items()]
+    chart.draw(bars, "dots: mid and large cases; bars: geometric mean", path)
 
-    ratios = _ratios(cases)
-    figure = Figure(figsize=(8, 1.2 + 0.4 * len(ratios)), layout="constrained")
-    axes = figure.subplots()
-    for row, each in enumerate(ratios.values()):
-        mean = statistics.geometric_mean(each)
-        axes.barh(row, mean - 1, left=1, height=0.6, color="#9ecae1")
-        axes.plot(each, [row] * len(each), "o", color="#08519c", markersize=4, alpha=0.7)
-    axes.set_yticks(range(len(ratios)), [f"{name}  {statistics.geometric_mean(r):.1f}x" for name, r in ratios.items()])
-    axes.invert_yaxis()
-    axes.set_xscale("log", base=2)
-    axes.xaxis.set_major_formatter("{x:g}x")
-    axes.axvline(1, color="black", linewidth=1)
-    axes.set_xlabel("Speed over the fastest peer (dots: mid and large cases; bars: geometric mean)")
-    axes.spines[["top", "right"]].set_visible(False)
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "opwright"}):
-        figure.savefig(path)
+
+def draw_jobs(steps: Sequence[jobs.Timed], path: Path) -> None:
+    bars = [chart.Bar(job, jobs.ratio(own), [step.ratio for step in own]) for job, own in jobs.by_job(steps)]
+    chart.draw(sorted(bars, key=lambda bar: -bar.ratio), "dots: steps or models; bars: their total time", path)

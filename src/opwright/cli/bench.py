@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from enum import StrEnum
 from fnmatch import fnmatch
 from importlib.util import find_spec
@@ -92,8 +92,8 @@ def bench(
     if jobs:
         if interface or size not in (None, [], [Size.tiny], [Size.large]):
             raise typer.BadParameter("it takes no --interface, and one --size: tiny or large", param_hint="--jobs")
-        _check_outputs(json_path, chart, charted=False)
-        _time_jobs(operators, name, size == [Size.tiny], seed, json_path)
+        _check_outputs(json_path, chart, charted=True)
+        _time_jobs(operators, name, size == [Size.tiny], seed, json_path, chart)
         return
     if changing and (operators or size or interface):
         raise typer.BadParameter("choose its cases with --name, such as --name 'molecules*'", param_hint="--changing")
@@ -129,7 +129,7 @@ def bench(
         _write_json(json_path, report.as_json(cases, seed, interfaces, versions))
     typer.echo("\n".join(["", *report.summary(cases), *(report.ranking(cases) if sweep else ())]))
     if chart:
-        report.draw_chart(cases, chart)
+        report.draw_cases(cases, chart)
 
 
 def _operators(asked: list[str] | None, *, sweep: bool) -> list[str]:
@@ -217,10 +217,12 @@ def _time_changing(name: str, seed: int, json_path: Path | None) -> None:
     if not timed:
         raise typer.BadParameter(f"no case is named {name!r}", param_hint="--name")
     typer.echo("\n".join(["", *changing.summary(timed)]))
-    _write_json(json_path, {"seed": seed, "cases": [asdict(each) | {"ratio": each.ratio} for each in timed]})
+    _write_json(json_path, report.timed_json(timed, seed))
 
 
-def _time_jobs(asked: list[str] | None, name: str, small: bool, seed: int, json_path: Path | None) -> None:
+def _time_jobs(
+    asked: list[str] | None, name: str, small: bool, seed: int, json_path: Path | None, chart: Path | None
+) -> None:
     from opwright.bench import jobs, report
     from opwright.bench.checks import WrongResultError
 
@@ -242,7 +244,9 @@ def _time_jobs(asked: list[str] | None, name: str, small: bool, seed: int, json_
     if not timed:
         raise typer.BadParameter(f"no step of a job that can run is named {name!r}")
     typer.echo("\n".join(["", *jobs.summary(timed)]))
-    _write_json(json_path, {"seed": seed, "cases": [asdict(each) | {"ratio": each.ratio} for each in timed]})
+    _write_json(json_path, report.timed_json(timed, seed))
+    if chart:
+        report.draw_jobs(timed, chart)
 
 
 def _model(operators: list[str], name: str, sizes: list[Size], seed: int, threads: int, json_path: Path | None) -> None:
@@ -287,7 +291,9 @@ def _check_outputs(json_path: Path | None, chart: Path | None, *, charted: bool)
         if not path.parent.is_dir():
             raise typer.BadParameter(f"there is no folder {path.parent}")
     if chart and (chart.suffix.lower() not in (".svg", ".png") or not charted):
-        raise typer.BadParameter("a chart is an .svg or .png file of mid and large cases", param_hint="--chart")
+        raise typer.BadParameter(
+            "a chart is an .svg or .png file of whole jobs, or of mid and large cases", param_hint="--chart"
+        )
     if chart and not find_spec("matplotlib"):
         raise typer.BadParameter("a chart needs matplotlib: pip install matplotlib", param_hint="--chart")
 

@@ -120,11 +120,17 @@ def peak_bytes(run: Callable[[], Any]) -> int:
     return max(samples) - samples[0]
 
 
-def summary(steps: Sequence[Timed]) -> Iterator[str]:
+def by_job(steps: Sequence[Timed]) -> list[tuple[str, list[Timed]]]:
+    return [(job, list(own)) for job, own in groupby(steps, lambda step: step.job)]
+
+
+def ratio(steps: Sequence[Timed]) -> float:
     """A job's ratio is that of the total times, with the fastest peer at each step."""
-    for job, group in groupby(steps, lambda step: step.job):
-        own = list(group)
-        ratio = sum(step.peers[step.fastest_peer] for step in own) / sum(step.seconds for step in own)
-        ratios, target = [step.ratio for step in own], own[0].target
+    return sum(step.peers[step.fastest_peer] for step in steps) / sum(step.seconds for step in steps)
+
+
+def summary(steps: Sequence[Timed]) -> Iterator[str]:
+    for job, own in by_job(steps):
+        total, ratios, target = ratio(own), [step.ratio for step in own], own[0].target
         spread = f" (geometric mean {statistics.geometric_mean(ratios):.2f}x, least {min(ratios):.2f}x)"
-        yield f"{job}: {ratio:.2f}x{spread * (len(own) > 1)}; target {target}x {'met' if ratio >= target else 'missed'}"
+        yield f"{job}: {total:.2f}x{spread * (len(own) > 1)}; target {target}x {'met' if total >= target else 'missed'}"
