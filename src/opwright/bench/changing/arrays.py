@@ -1,13 +1,14 @@
-"""NumPy arrays of one length after another, through every family, beside NumPy and numbagg."""
+"""NumPy arrays of one length after another, beside NumPy and numbagg. `tables.py` has the rest."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 import opwright as ow
-from opwright.bench.changing import Case, Job, typical
+from opwright.bench.changing import Case, Job, tables, typical
 from opwright.core.parameters import Array
 
 _COLUMNS, _WINDOW, _K = 16, 8, 10
@@ -38,16 +39,7 @@ def _runs(x: Array) -> tuple[Array, Array]:
     return x[starts], np.diff(starts, append=len(x))
 
 
-def _added_at(x: Array, ids: Array, size: int) -> Array:
-    np.add.at(total := np.zeros(size, x.dtype), ids, x)
-    return total
-
-
-def _group_mean(x: Array, ids: Array, size: int) -> Array:
-    return np.bincount(ids, x, size) / np.maximum(np.bincount(ids, minlength=size), 1)
-
-
-def _calls(rng: np.random.Generator) -> Iterator[tuple[str, Callable[[int], Any], Job, dict[str, Job]]]:
+def _calls(rng: np.random.Generator) -> Iterator[tables.Call]:
     def one(size: int) -> tuple[Array]:
         return (rng.standard_normal(size, np.float32),)
 
@@ -57,26 +49,17 @@ def _calls(rng: np.random.Generator) -> Iterator[tuple[str, Callable[[int], Any]
     def matrix(size: int) -> tuple[Array]:
         return (rng.standard_normal((size // _COLUMNS, _COLUMNS), np.float32),)
 
-    def grouped(size: int) -> tuple[Array, Array, int]:
-        return *one(size), rng.permutation(size) % (size // 20), size // 20
-
     def masked(size: int) -> tuple[Array, Array]:
         return *one(size), rng.random(size) < 0.3
 
     def labels(size: int) -> tuple[Array]:
         return (np.cumsum(rng.random(size) < 0.1, dtype=np.int32),)
 
-    sums: dict[str, Job] = {"NumPy add.at": _added_at, "NumPy bincount": lambda x, ids, size: np.bincount(ids, x, size)}
-    means: dict[str, Job] = {"NumPy": _group_mean}
     windows: dict[str, Job] = {"NumPy": _moving_mean}
     if find_spec("numbagg"):
         import numbagg
 
-        sums["numbagg"] = lambda x, ids, size: numbagg.group_nansum(x, ids, num_labels=size)
-        means["numbagg"] = lambda x, ids, size: numbagg.group_nanmean(x, ids, num_labels=size)
         windows["numbagg"] = lambda x: numbagg.move_mean(x, window=_WINDOW)[_WINDOW - 1 :]
-    yield "group sum", grouped, lambda x, ids, size: ow.group_reduce(x, ids, size=size), sums
-    yield "group mean", grouped, lambda x, ids, size: ow.group_reduce(x, ids, size=size, reduce="mean"), means
     yield "avg_pool1d", one, lambda x: ow.avg_pool1d(x, ksize=_WINDOW, strides=1), windows
     beside_numpy: list[tuple[str, Callable[[int], Any], Job, Job]] = [
         ("add", two, ow.add, np.add),
@@ -90,7 +73,7 @@ def _calls(rng: np.random.Generator) -> Iterator[tuple[str, Callable[[int], Any]
         ),
         ("transpose", matrix, ow.transpose, lambda x: x.T.copy()),
         ("concat", two, lambda x, y: ow.concat([x, y]), lambda x, y: np.concatenate([x, y])),
-        ("gather", grouped, lambda x, ids, _: ow.gather(x, ids), lambda x, ids, _: x.take(ids)),
+        ("gather", partial(tables.grouped, rng), lambda x, ids, _: ow.gather(x, ids), lambda x, ids, _: x.take(ids)),
         ("sum of rows", matrix, lambda x: ow.sum(x, axis=1), lambda x: np.einsum("ij->i", x)),
         ("argmax of rows", matrix, lambda x: ow.argmax(x, axis=1), lambda x: x.argmax(1)),
         ("cumsum", one, ow.cumsum, np.cumsum),
@@ -104,5 +87,6 @@ def _calls(rng: np.random.Generator) -> Iterator[tuple[str, Callable[[int], Any]
 
 def cases(seed: int) -> Iterator[Case]:
     for length, sizes in [("short", (5000, 3000, 20_000)), ("long", (80_000, 20_000, 150_000))]:
-        for name, draw, ours, peers in _calls(np.random.default_rng(seed)):
+        rng = np.random.default_rng(seed)
+        for name, draw, ours, peers in (*_calls(rng), *tables.calls(rng)):
             yield Case(f"arrays: {name}, {length}", typical(seed, name, *sizes), draw, ours, peers)
