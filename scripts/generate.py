@@ -21,7 +21,11 @@ _LONGEST_EXAMPLE = 140
 
 
 def _literal(value: Any) -> str:
-    return f"np.array({value.tolist()}, {value.dtype.name!r})" if isinstance(value, np.ndarray) else repr(value)
+    if not isinstance(value, np.ndarray):
+        return repr(value)
+    if value.ndim > 1 and not value.size:  # An empty list would lose the later axes.
+        return f"np.zeros({value.shape}, {value.dtype.name!r})"
+    return f"np.array({value.tolist()}, {value.dtype.name!r})"
 
 
 def _section(operator: Operator) -> Iterator[str]:

@@ -1,26 +1,57 @@
-"""The docs stay true: their Python runs, their links lead somewhere, and what is generated is current."""
+"""The docs stay true: their Python and commands run, their links lead somewhere, and what is generated is current."""
 
 import re
 import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+from doctest import ELLIPSIS, OutputChecker
 from pathlib import Path
 
 import pytest
 from support.processes import run_python
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+GUIDES = sorted((ROOT / "docs" / "guides").glob("*.md"))
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md")), *GUIDES]
+PROGRAMS = {"python": [sys.executable], "opwright": [sys.executable, "-c", "from opwright.cli.main import app; app()"]}
+
+
+def blocks_in(page):
+    """Each block's language, the file that a comment on its first line says that it is, and its text."""
+    return re.findall(r"(?ms)^```(\w+)\n(?:(?:#|//) (\w+\.\w+)\n)?(.*?)^```", (ROOT / page).read_text(encoding="utf-8"))
 
 
 def python_in(page):
-    return "\n".join(re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8")))
+    return "\n".join(text for language, file, text in blocks_in(page) if language == "python" and not file)
 
 
 @pytest.mark.exhaustive(page=["docs/pytorch.md"])
-@pytest.mark.parametrize("page", [str(page.relative_to(ROOT)) for page in PAGES if "assert" in python_in(page)])
+@pytest.mark.parametrize("page", [page.relative_to(ROOT).as_posix() for page in PAGES if "assert" in python_in(page)])
 def test_the_python_on_a_page_runs(page):
-    for framework in re.findall(r"import (torch|jax|dask|pandas|polars|xarray)", python_in(page)):
-        pytest.importorskip(framework)
+    for package in re.findall(
+        r"(?:import|from) (torch_geometric|torch|jax|dask|pandas|polars|xarray)", python_in(page)
+    ):
+        pytest.importorskip(package)
+    if ".chunk(" in python_in(page):
+        pytest.importorskip("dask")
     run_python(python_in(page))
+
+
+@pytest.mark.parametrize("page", [page.name for page in GUIDES if "```console" in page.read_text(encoding="utf-8")])
+def test_a_guide_s_commands_print_what_it_shows(page, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    for language, file, text in blocks_in(f"docs/guides/{page}"):
+        if file:
+            (tmp_path / file).write_text(text, encoding="utf-8")
+        for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:[^$].*\n)*)", text) if language == "console" else ():
+            program, *arguments = shlex.split(command)
+            done = subprocess.run(
+                PROGRAMS[program] + arguments, cwd=tmp_path, capture_output=True, text=True
+            )
+            assert OutputChecker().check_output(shown, done.stdout, ELLIPSIS), f"{command}\n{done.stdout}{done.stderr}"
+            assert bool(done.returncode) == ("FAILED" in shown)
 
 
 def anchors_in(page):
