@@ -47,9 +47,7 @@ def test_a_guide_s_commands_print_what_it_shows(page, tmp_path):
             (tmp_path / file).write_text(text, encoding="utf-8")
         for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:[^$].*\n)*)", text) if language == "console" else ():
             program, *arguments = shlex.split(command)
-            done = subprocess.run(
-                PROGRAMS[program] + arguments, cwd=tmp_path, capture_output=True, text=True
-            )
+            done = subprocess.run(PROGRAMS[program] + arguments, cwd=tmp_path, capture_output=True, text=True)
             assert OutputChecker().check_output(shown, done.stdout, ELLIPSIS), f"{command}\n{done.stdout}{done.stderr}"
             assert bool(done.returncode) == ("FAILED" in shown)
 
