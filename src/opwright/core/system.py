@@ -74,6 +74,16 @@ def advise_huge_pages(address: int, size: int) -> None:
         _c.madvise(ctypes.c_void_p(address + skipped), ctypes.c_size_t(size - skipped), mmap.MADV_HUGEPAGE)
 
 
+def can_replace(path: Path) -> bool:
+    """Windows keeps a file in its place while any process has it open or mapped."""
+    try:
+        if sys.platform == "win32" and path.exists():
+            path.rename(path)
+    except PermissionError:
+        return False
+    return True
+
+
 @cache
 def cache_bytes() -> dict[int, int]:
     """The size of a data cache, for each level that the system lists."""

@@ -1,5 +1,6 @@
 """Telling a model's format, and handing it to that format's reader."""
 
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
@@ -18,14 +19,17 @@ _LARGEST_MESSAGE = (1 << 31) - 1
 _NUMBER_FIRST = b"\x08"
 
 
-def load(path: str | PathLike[str]) -> Graph:
-    """The graph of an ONNX model, or of a frozen TensorFlow GraphDef (`.pb` or `.pbtxt`). See docs/models.md."""
-    assembly = read(path)
+def load(path: str | PathLike[str], *, mmap: bool = True) -> Graph:
+    """The graph of an ONNX model, or of a frozen TensorFlow GraphDef (`.pb` or `.pbtxt`). See docs/models.md.
+
+    With `mmap`, large external data is mapped and not read. Its files must then not be written in place.
+    """
+    assembly = read(path, mmap=mmap)
     with _naming(path):
         return assembly.finished()
 
 
-def read(path: str | PathLike[str]) -> "Assembly":
+def read(path: str | PathLike[str], *, mmap: bool = True) -> "Assembly":
     """The graph, with stand-ins for the nodes that are unsupported."""
     file = Path(path)
     with _naming(path):
@@ -33,17 +37,18 @@ def read(path: str | PathLike[str]) -> "Assembly":
             raise ModelError("this", "is a TensorFlow SavedModel", "a frozen GraphDef, whose variables are constants")
         if file.stat().st_size > _LARGEST_MESSAGE:
             raise ModelError("the file", "is larger than 2 GB", "a protocol buffer, which cannot be")
-        if not (content := file.read_bytes()):
-            raise ModelError("the file", "is empty", "an ONNX model or a TensorFlow GraphDef")
-        if content.startswith(_NUMBER_FIRST) or file.suffix.lower() == ".onnx":
-            require_extra("onnx", "onnx")
-            from opwright.models.from_onnx.reader import read_model
+        with file.open("rb") as opened:
+            if not (start := opened.peek(1)):
+                raise ModelError("the file", "is empty", "an ONNX model or a TensorFlow GraphDef")
+            if start.startswith(_NUMBER_FIRST) or file.suffix.lower() == ".onnx":
+                require_extra("onnx", "onnx")
+                from opwright.models.from_onnx.reader import read_model
 
-            return read_model(content, file)
-        require_extra("tensorflow", "tensorboard.compat.proto.graph_pb2")
-        from opwright.models.from_tensorflow.reader import read_graph
+                return read_model(opened if opened.seekable() else io.BytesIO(opened.read()), file, maps=mmap)
+            require_extra("tensorflow", "tensorboard.compat.proto.graph_pb2")
+            from opwright.models.from_tensorflow.reader import read_graph
 
-        return read_graph(content, as_text=file.suffix.lower() == ".pbtxt")
+            return read_graph(opened.read(), as_text=file.suffix.lower() == ".pbtxt")
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """A graph's nodes, names and constants as an ONNX model."""
 
 import itertools
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -9,6 +10,7 @@ import numpy as np
 from onnx import AttributeProto, ModelProto, TensorProto, helper
 
 import opwright
+from opwright.core import system
 from opwright.core.dtypes import as_dtype
 from opwright.core.errors import DTypeError
 from opwright.core.function import declaration
@@ -45,7 +47,7 @@ class Writer:
     def write(self, path: Path) -> None:
         with replacing(path) as file, ExitStack() as stack:
             large = self.model.ByteSize() + sum(array.nbytes + 16 for _, array in self.constants) > MOST_INSIDE
-            beside = path.with_name(f"{path.name}.data")
+            beside = next(filter(system.can_replace, _names_for_data(path)))
             data = stack.enter_context(replacing(beside)) if large else None
             for tensor, array in self.constants:
                 if data and array.nbytes >= _LEAST_OUTSIDE:
@@ -115,6 +117,10 @@ class Writer:
         self.model.opset_import.add(domain="", version=standard.OPSET)
         if any(node.domain == own_domain.NAME for node in proto.node):
             self.model.opset_import.add(domain=own_domain.NAME, version=own_domain.VERSION)
+
+
+def _names_for_data(path: Path) -> Iterator[Path]:
+    return (path.with_name(f"{path.name}{f'.{n}' if n else ''}.data") for n in itertools.count())
 
 
 def _write_outside(tensor: Any, array: Array, data: BinaryIO, location: str) -> None:

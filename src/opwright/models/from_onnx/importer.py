@@ -2,7 +2,6 @@
 
 from collections import ChainMap, Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from opwright.models.compose.shapes import cast, ow, scalar
 from opwright.models.errors import ModelError, UnsupportedError
 from opwright.models.from_onnx import definitions, protos, schemas, tensors
 from opwright.models.from_onnx.specs import dtype_of
+from opwright.models.from_onnx.storage import Storage
 from opwright.models.from_onnx.table import BY_DEFINITION, MACROS, STRUCTURAL, TRANSLATIONS
 from opwright.models.ordering import in_order
 from opwright.models.translation import malformed_nodes_refused
@@ -42,7 +42,7 @@ def require_distinct(names: Iterable[str]) -> None:
 
 class Importer:
     def __init__(
-        self, assembly: Assembly, functions: Mapping[Any, Any], source: Path | None, is_saved_graph: bool = False
+        self, assembly: Assembly, functions: Mapping[Any, Any], source: Storage | None, is_saved_graph: bool = False
     ) -> None:
         self.assembly, self.graph, self.functions, self.source = assembly, assembly.graph, functions, source
         self.is_saved_graph = is_saved_graph
@@ -174,7 +174,7 @@ class Importer:
         pairs = zip(function.output, node.output, strict=False)
         return [found_in(scope, name, "a function's output") if wanted else None for name, wanted in pairs]
 
-    def _tensor(self, proto: Any, values: Any, read: Callable[[Any, Path | None], Array], label: str) -> Value:
+    def _tensor(self, proto: Any, values: Any, read: Callable[[Any, Storage | None], Array], label: str) -> Value:
         if self.assembly.admits([dtype := dtype_of(values.data_type)], label):
             return self.graph.shared_constant(read(proto, self.source))
         return self.assembly.stand_in("Constant", [], [Spec(None, dtype)])[0]

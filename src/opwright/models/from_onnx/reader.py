@@ -1,10 +1,9 @@
 """An ONNX model's inputs, outputs and names."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from google.protobuf.message import DecodeError
-from onnx import ModelProto
 
 from opwright.graph.building.value import Value
 from opwright.models.assembly import UNKNOWN, Assembly
@@ -12,6 +11,7 @@ from opwright.models.errors import ModelError
 from opwright.models.from_onnx.importer import Importer, Scope, found_in, require_distinct
 from opwright.models.from_onnx.protos import local_functions, opsets_of
 from opwright.models.from_onnx.specs import spec_of
+from opwright.models.from_onnx.storage import Storage
 from opwright.models.own_domain import UNNAMED
 from opwright.models.translation import malformed_nodes_refused
 
@@ -19,9 +19,10 @@ from opwright.models.translation import malformed_nodes_refused
 _FIRST_WITH_DEFAULTS = 4
 
 
-def read_model(content: bytes, source: Path) -> Assembly:
+def read_model(file: BinaryIO, path: Path, *, maps: bool) -> Assembly:
+    source = Storage(path, maps=maps)
     try:
-        model = ModelProto.FromString(content)
+        model = source.model_in(file)
     except DecodeError:
         raise ModelError("the file", "is cut short, damaged or nested too deeply", "an ONNX model") from None
     if not model.graph.output or not model.opset_import:

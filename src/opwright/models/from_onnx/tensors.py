@@ -11,16 +11,19 @@ from opwright.core.dtypes import bool_
 from opwright.core.parameters import Array
 from opwright.models.errors import ModelError
 from opwright.models.from_onnx.specs import denoted, our_dtype
+from opwright.models.from_onnx.storage import Storage
 from opwright.models.limits import checked_shape
 
 
-def array_of(tensor: Any, source: Path | None = None) -> Array:
-    """A read-only array. `source` is the model's file, which external data must lie beside."""
+def array_of(tensor: Any, source: Storage | None = None) -> Array:
+    """A read-only array."""
     dtype, name = our_dtype(tensor.data_type), f"tensor {tensor.name!r}"
     shape = checked_shape(tensor.dims, dtype, name)
     try:
         if tensor.data_location == TensorProto.EXTERNAL:
-            array = _external(tensor, source, math.prod(shape) * dtype.size).view(dtype.numpy).reshape(shape)
+            array = _external(tensor, source, math.prod(shape), dtype.size).view(dtype.numpy).reshape(shape)
+        elif source and (data := source.inside(tensor)) is not None:
+            array = data.view(dtype.numpy).reshape(shape)
         else:
             array = numpy_helper.to_array(tensor)
     except ModelError:
@@ -35,11 +38,11 @@ def array_of(tensor: Any, source: Path | None = None) -> Array:
     return array
 
 
-def _external(tensor: Any, source: Path | None, length: int) -> Array:
+def _external(tensor: Any, source: Storage | None, count: int, itemsize: int) -> Array:
     entries = {each.key: each.value for each in tensor.external_data}
-    name, location = f"tensor {tensor.name!r}", entries.get("location", "")
+    name, location, length = f"tensor {tensor.name!r}", entries.get("location", ""), count * itemsize
     try:
-        if not source or not (path := _data_file(source, location)):
+        if not source or not (path := _data_file(source.path, location)):
             raise ModelError(name, f"has its data in {location!r}", "a file inside the model's own folder")
         if not path.is_file():
             raise ModelError(name, f"has its data in {location!r}, which is missing", "that file beside the model")
@@ -47,7 +50,7 @@ def _external(tensor: Any, source: Path | None, length: int) -> Array:
         if int(entries.get("length", length)) != length or not 0 <= offset <= size - length:
             claim = f"claims {entries.get('length', length)} bytes from offset {offset} of the {size} in {location!r}"
             raise ModelError(name, claim, f"{length} bytes inside that file")
-        return np.fromfile(path, np.uint8, length, offset=offset)
+        return source.outside(path, offset, length, itemsize)
     except (OSError, RuntimeError) as error:  # A loop of links is a RuntimeError.
         raise ModelError(name, f"has its data in {location!r} ({error})", "a file that can be read") from None
 
@@ -65,7 +68,7 @@ def _data_file(source: Path, location: str) -> Path | None:
     return path if path.is_relative_to(folder) or is_cached else None
 
 
-def dense_array_of(sparse: Any, source: Path | None) -> Array:
+def dense_array_of(sparse: Any, source: Storage | None) -> Array:
     values, indices = array_of(sparse.values, source), array_of(sparse.indices, source)
     name = f"sparse tensor {sparse.values.name!r}"
     array = np.zeros(checked_shape(sparse.dims, our_dtype(sparse.values.data_type), name), values.dtype)
@@ -77,7 +80,7 @@ def dense_array_of(sparse: Any, source: Path | None) -> Array:
     return array
 
 
-def bring_inside(tensor: Any, source: Path | None) -> None:
+def bring_inside(tensor: Any, source: Storage | None) -> None:
     """Let a tensor hold its own data."""
     if tensor.data_location == TensorProto.EXTERNAL:
         tensor.raw_data = array_of(tensor, source).tobytes()
