@@ -67,8 +67,9 @@ def test_a_job_is_measured_against_the_fastest_peer_at_each_step():
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("name", jobs.names())
+@pytest.mark.parametrize("name", [name for name in jobs.names() if name != "minilm"])
 def test_each_job_agrees_with_its_peers(name):
+    """MiniLM would need the network, so `tests/models` runs its job on a smaller model."""
     for package in jobs.job_named(name).NEEDS:
         pytest.importorskip(package)
     result = bench(name, "--size", "tiny")

@@ -235,9 +235,12 @@ def _time_jobs(
             if missing := [package for package in job.NEEDS if not find_spec(package)]:
                 typer.echo(f'Leaving out {each}: it needs {", ".join(missing)}, from the extras "bench" and "dask"')
                 continue
-            for step in (step for step in job.steps(small, seed) if fnmatch(step.name, name)):
-                timed.append(jobs.timed(step))
-                typer.echo(report.job_line(timed[-1]))
+            try:
+                for step in (step for step in job.steps(small, seed) if fnmatch(step.name, name)):
+                    timed.append(jobs.timed(step))
+                    typer.echo(report.job_line(timed[-1]))
+            except jobs.UnavailableError as error:
+                typer.echo(f"Leaving out {each}: {error}")
     except WrongResultError as error:
         typer.echo(f"error: {error}", err=True)
         raise typer.Exit(1) from None

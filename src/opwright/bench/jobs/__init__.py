@@ -26,6 +26,10 @@ from opwright.bench import timing
 from opwright.bench.checks import WrongResultError
 
 
+class UnavailableError(Exception):
+    """A job's data cannot be had."""
+
+
 class Program(NamedTuple):
     run: Callable[[], Any]
     """What is timed. It starts from its library's own inputs, and returns when the result is ready."""
