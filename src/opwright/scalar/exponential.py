@@ -49,12 +49,6 @@ def exp_times(x: Expr, factor: Operand | None = None, tail: Expr | None = None) 
     )
 
 
-def exp_up_to_one(x: Expr) -> Expr:
-    """For x that is 0 or less, in half the operations. The power of two is applied in two steps, for tiny results."""
-    q, scale = _reduced(at_least(x, -(x.dtype.max_exponent + x.dtype.precision + 10) * _LN2), offset=80)
-    return fma(q, scale, scale) * 2.0**-80
-
-
 def moderate_expm1(x: Expr) -> Expr:
     """For x within the normal range."""
     q, scale = _reduced(x)
