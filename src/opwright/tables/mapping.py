@@ -7,7 +7,9 @@ from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any
 
-from opwright.cann.catalog import find_function
+from opwright.cann.catalog import cann_name, find_function
+from opwright.cann.diagnostics import suggestion
+from opwright.core.registry import FUNCTIONS
 from opwright.tables.atb import OPERATIONS
 from opwright.tables.atb.operation import Operation
 from opwright.tables.binding import Binding
@@ -65,8 +67,11 @@ def find_operator(name: str) -> Operation | Callable[..., Any]:
     declared = filter(None, map(_find_function, (name, bare, bare.removesuffix("operation"))))
     found = _BY_LOWER_NAME.get(bare) or next(declared, None) or find_function(name)
     if found is None:
-        known = f"one that `opwright ops` lists, or ATB's {', '.join(operation.name for operation in OPERATIONS)}"
-        raise UnknownOperator("OpName", f"has the unknown operator {reprlib.repr(name)}; expected {known}")
+        hint = suggestion(name, [*(each.name for each in OPERATIONS), *map(cann_name, FUNCTIONS)])
+        ways = (
+            "one of ATB's, one that `opwright ops` lists, or your own with --definition and --golden or with --import"
+        )
+        raise UnknownOperator("OpName", f"has the unknown operator {reprlib.repr(name)}; expected {ways}{hint}")
     return found
 
 
