@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from random import Random
 
-from cann.support import FIXTURE_FILES, FORMATS
+from cann.support import FIXTURE_FILES, FIXTURES, FORMATS, run
 from support.mangling import mangled_json, mangled_text, seeds
 
 from opwright import cann
@@ -15,6 +15,11 @@ from opwright.cann.columns import views
 from opwright.cann.reports import describe, findings_sarif, outline
 
 TEXTS = {path: path.read_text() for path in FIXTURE_FILES}
+LISTED = {"data_type_list": ["fp16", "float"], "format_list": ["ND", "NCHW"]}
+LONE_FORMAT = {"type": ["fp16", "float"], "format": ["ND"]}
+TEXTS[FIXTURES / "lists.json"] = json.dumps(
+    [{"op": "A", "input_desc": [{"name": "x", **LISTED}], "output_desc": [{"name": "y", **LONE_FORMAT}]}], indent=1
+)
 SCRAPS = [
     *"(){}[]\",;.=\\#\n\r<>:'-&*\udcff\ufeff\u0663",
     *("/*", "//", "\n#if X\n", "\n#if 0\n", "\n#else\n", "\n#endif\n", "\n#define A A\n", "null", "1e999", "9" * 5000),
@@ -118,3 +123,14 @@ def test_damage_gives_findings_or_refusals_and_no_edit_loses_anything(seed):
 def test_space_and_comments_between_tokens_change_nothing(seed):
     for turn in range(20):
         check_layout(Random(f"{seed} {turn}"))
+
+
+@seeds
+def test_odd_arguments_select_a_variant_or_get_a_reason(seed):
+    for random in (Random(f"{seed} {turn}") for turn in range(50)):
+        words = ["xs=float32:ND:7,4", "float32:ND:-1", "axes=0,1"]
+        place = random.randrange(3)
+        words[place] = mangled_text(random, words[place], [*SCRAPS, "\x1b"])
+        options = (f"--{name}={word}" for name, word in zip(("input", "output", "attr"), words, strict=True))
+        result = run("select", FIXTURES / "awkward" / "pick_binary.json", *options)
+        assert result.exit_code in (0, 1) and result.output and "\x1b" not in result.output, words

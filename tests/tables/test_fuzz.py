@@ -1,4 +1,4 @@
-"""Seeded fuzzing of tables, their rows' parameters, and the files that they name."""
+"""Seeded fuzzing of tables, their rows' parameters, the files that they name, and what their commands read."""
 
 import io
 import json
@@ -9,8 +9,10 @@ from random import Random
 from xml.etree import ElementTree
 
 import numpy as np
-from support.mangling import INTEGERS, VALUES, mangled_bytes, mangled_text, mangled_value, seeds
+from support.mangling import INTEGERS, VALUES, mangled_bytes, mangled_json, mangled_text, mangled_value, seeds
+from typer.testing import CliRunner
 
+from opwright.cli.main import app
 from opwright.ops import builtin_functions
 from opwright.tables.atb import OPERATIONS
 from opwright.tables.errors import TableError
@@ -25,7 +27,9 @@ from opwright.tables.runner import run_record, with_trial
 from opwright.tables.trial import Settings
 from opwright.tables.writer import cells_of
 
-EXAMPLE = (Path(__file__).parents[2] / "examples" / "operators.csv").read_text().splitlines(keepends=True)
+EXAMPLES = Path(__file__).parents[2] / "examples"
+PROTO, CASES = EXAMPLES / "rms_norm" / "rms_norm_proto.h", Path(__file__).parent / "fixtures" / "rms_norm_case.json"
+EXAMPLE = (EXAMPLES / "operators.csv").read_text().splitlines(keepends=True)
 NAMES = [*(each.name for each in OPERATIONS), *(each.__name__ for each in builtin_functions())]
 SCRAPS = [*"|,;\"'\t\r\n\0 []{}<&\x1b\ufeff\u0663\uffff", "]]>", "<script>", "reserved", "bool", "complex64", "special"]
 SCRAPS += ["bf16", "uint64", "int8", "fractal_nz", "1e308", "nan", *map(str, INTEGERS)]
@@ -101,6 +105,78 @@ def check_tensor_file(random, folder):
     given = {"OpName": "flip", "InDType": "float", "InShape": "2,3", "InTensorFile": name}
     outcome = run_record(Record(folder / "table.csv", 2, repr(content), dict.fromkeys(COLUMNS, "") | given), SETTINGS)
     assert outcome.passed or outcome.message.startswith("InTensorFile: "), f"{outcome.message}: {content}"
+
+
+def invoke(*words):
+    """No exception may escape, nor be blamed on a user's rule, and nothing from a file may steer the terminal."""
+    result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+    assert "a rule raises" not in result.output and "\x1b" not in result.output, ascii((words, result.output))
+    return result
+
+
+def check_golden(random, folder):
+    """A damaged definition, msopst file or hint is refused, or gives a table whose rows can all be dumped."""
+    source = random.choice([PROTO, CASES, CASES])
+    text, hints = source.read_text(), []
+    if random.random() < 0.3:
+        option, hint = random.choice([("--shape", "4,8;8"), ("--attr", "epsilon=0.5"), ("--range", "x=-1,2.5")])
+        hints = [option, mangled_text(random, hint, [*SCRAPS, *map(json.dumps, VALUES)])]
+    elif source == CASES and random.random() < 0.8:
+        text = mangled_json(random, text)
+    else:
+        text = mangled_text(random, text, [*SCRAPS, "DT_INT8", "DYNAMIC_INPUT", "OPTIONAL_INPUT", "ListInt", "Type"])
+    folder.mkdir()
+    (definition := folder / source.name).write_bytes(text.encode())
+    operator = "--definition", definition, "--golden", f"{EXAMPLES}/rms_norm/rms_norm.py:golden"
+    written = invoke("cases", "RmsNorm", *operator, *hints, "--count", 6, "--large", 0, "--out", folder / "t.csv")
+    assert written.exit_code in (0, 2)
+    if written.exit_code == 0:
+        dumped = invoke("test", folder / "t.csv", *operator, "--dump", folder / "dump")
+        assert dumped.exit_code == 0, f"{hints}\n{text}\n{dumped.output}"
+
+
+def check_results(random, table, dump):
+    """No damage to what a device sends back makes a wrong answer pass, or stops the run."""
+    path = random.choice([each for name in ("case.json", "output0.bin", "seconds.txt") for each in dump.rglob(name)])
+    content = path.read_bytes()
+    if path.suffix == ".bin" or random.random() < 0.3:
+        damaged = mangled_bytes(random, content)
+    elif path.suffix == ".json":
+        damaged = mangled_json(random, content.decode()).encode()
+    else:
+        damaged = mangled_text(random, content.decode(), SCRAPS).encode()
+    path.write_bytes(damaged)
+    result = invoke("test", table, "--results", dump, "--json", dump / "report.json")
+    path.write_bytes(content)
+    assert json.loads((dump / "report.json").read_text())["failed"] == result.exit_code
+    assert path.suffix != ".bin" or result.exit_code == (damaged != content)
+
+
+@seeds
+def test_a_damaged_definition_or_hint_is_refused_or_gives_a_sound_table(seed, tmp_path):
+    for turn in range(30):
+        check_golden(Random(f"{seed} {turn}"), tmp_path / str(turn))
+
+
+@seeds
+def test_damaged_results_fail_only_their_row(seed, table, tmp_path):
+    path = table({"OpName": "flip", "OpParam": "", "InDType": "int32", "InShape": "2,3", "TestType": "Performance"})
+    assert invoke("test", path, "--dump", tmp_path / "dump").exit_code == 0
+    (expected,) = tmp_path.rglob("expected0.bin")
+    expected.rename(expected.with_name("output0.bin")).with_name("seconds.txt").write_text("1.5e-5\n")
+    for turn in range(50):
+        check_results(Random(f"{seed} {turn}"), path, tmp_path / "dump")
+
+
+@seeds
+def test_odd_options_are_obeyed_or_refused(seed, table, use_kernels):
+    use_kernels()
+    options = {"--case": "1,3-20", "--line": "2-3", "--name": "[a-z]*", "--op": "Index*", "--seed": "7"}
+    options |= {"--ulps": "1.5", "--atol": "1e-3", "--timeout": "60", "--shrink": "3"}
+    for random in (Random(f"{seed} {turn}") for turn in range(50)):
+        option, value = random.choice(list(options.items()))
+        value = mangled_text(random, value, [*SCRAPS, "inf"])
+        assert invoke("test", table({}), f"{option}={value}").exit_code in (0, 2), f"{option}={value!r}"
 
 
 @seeds

@@ -37,7 +37,11 @@ def codes_of(name: str, column: Any) -> tuple[Array, int]:
     """With -1 for a null, and the number of categories. Chunks may each have a dictionary of their own."""
     if any(chunk.dictionary.null_count for chunk in column.chunks):
         raise DTypeError(name, "has a null among its categories", 'nulls in its codes, as null_encoding="mask" gives')
-    chunks = column.unify_dictionaries().chunks
+    try:
+        chunks = column.unify_dictionaries().chunks
+    except pa.ArrowException as error:
+        way_out = "plain categories, and codes wide enough for them all; cast it"
+        raise DTypeError(name, f"has chunks whose dictionaries cannot be joined ({error})", way_out) from None
     count = len(chunks[0].dictionary) if chunks else 0
     codes, valid = _elements(name, [chunk.indices for chunk in chunks], column.type.index_type)
     if valid is not None:

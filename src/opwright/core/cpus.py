@@ -1,6 +1,5 @@
 """This process's share of the CPUs: the thread count for calls, unless the user chooses one."""
 
-import math
 import os
 import sys
 import traceback
@@ -17,9 +16,10 @@ from opwright.core import system
 
 def default_threads() -> int:
     cpus = min([len(system.allowed_cpus()), *quotas()])
-    # The first of a list is for the outermost parallel region.
-    setting = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return min(cpus, int(setting)) if setting.isdecimal() and int(setting) else max(1, _share_of(cpus))
+    with suppress(ValueError):  # The first of a list is for the outermost parallel region.
+        if (setting := int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0])) > 0:
+            return min(cpus, setting)
+    return max(1, _share_of(cpus))
 
 
 @cache
@@ -30,12 +30,12 @@ def quotas(memberships: Path = Path("/proc/self/cgroup"), mount: Path = Path("/s
         for names in ["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]:
             with suppress(OSError, ValueError):  # There is no such file, or the quota is "max".
                 quota, period = (int(word) for name in names for word in (folder / name).read_text().split())
-                found += [math.ceil(quota / period)] * (quota > 0)
+                found += [-(-quota // period)] if min(quota, period) > 0 else []
     return found
 
 
 def _cgroups(memberships: Path, mount: Path) -> Iterator[Path]:
-    with suppress(OSError):
+    with suppress(OSError, ValueError):
         for _, controllers, name in (line.split(":", 2) for line in memberships.read_text().splitlines()):
             if not controllers or "cpu" in controllers.split(","):
                 own = Path(name.lstrip("/"))

@@ -1,10 +1,13 @@
 """The CPU that kernels are compiled for."""
 
 import os
+import re
 from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
+
+from opwright.core.errors import ShapeError
 
 _HALF_CONVERSIONS = """
 define <8 x half> @halves(<8 x half> %x, <8 x float> %y) {
@@ -27,6 +30,9 @@ def cpu() -> tuple[str, str]:
     if features is None:
         # LLVM also calls a host that it does not know "generic".
         features = "" if os.environ.get("OPWRIGHT_CPU_NAME") == "generic" else llvm.get_host_cpu_features().flatten()
+    elif not all(re.fullmatch(r"([-+][\w.-]+)?", each, re.ASCII) for each in features.split(",")):
+        # LLVM would abort the process.
+        raise ShapeError("OPWRIGHT_CPU_FEATURES", f"is {features!r}", "a list with signs, such as +avx2,+fma,-f16c")
     return name, features
 
 

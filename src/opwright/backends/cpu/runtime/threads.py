@@ -25,7 +25,7 @@ def _without_limit() -> int:
     if _chosen is not None:
         return _chosen
     if text := os.environ.get("OPWRIGHT_NUM_THREADS", "").strip():
-        return _checked("OPWRIGHT_NUM_THREADS", int(text) if text.isdecimal() else text)
+        return _checked("OPWRIGHT_NUM_THREADS", int(text) if text.isdecimal() and len(text) < 20 else text)
     return min(default_threads(), MOST_THREADS)
 
 
