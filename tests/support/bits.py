@@ -18,8 +18,6 @@ import opwright as ow
 from opwright.backends.cpu.jit import compiler, target
 from opwright.testing.judge import flatten
 
-BY_BLAS = {"matmul"}
-
 
 def small_calls():
     """Every operator on its first case, with the dtypes in turn."""
@@ -27,11 +25,8 @@ def small_calls():
 
     first = {each.values[0]: each.values[1] for each in reversed(cases())}
     for number, (function, case) in enumerate(first.items()):
-        if function.__name__ not in BY_BLAS:
-            yield (
-                function.__name__,
-                *drawn(function, case, ("float32", "float16", "float64", "bfloat16")[number % 4])[1:],
-            )
+        dtype = ("float32", "float16", "float64", "bfloat16")[number % 4]
+        yield function.__name__, *drawn(function, case, dtype)[1:]
 
 
 def large_calls(short):

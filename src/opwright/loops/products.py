@@ -1,4 +1,4 @@
-"""The products family: matrix products, which each backend hands to its array library's BLAS."""
+"""The products family: products of matrices, and of rows with their groups' matrices."""
 
 from dataclasses import dataclass
 

@@ -73,7 +73,9 @@ def _reduction(op_type: str) -> Callable[..., Any]:
     return standard
 
 
-def _matmul(x1: Value, x2: Value, transpose_x1: bool, transpose_x2: bool) -> Any:
+def _matmul(x1: Value, x2: Value, transpose_x1: bool, transpose_x2: bool, dtype: DType | None) -> Any:
+    if dtype is not None:
+        return False
     if not transpose_x1 and not transpose_x2:
         return _of_one_dtype("MatMul", [x1, x2])
     flags = {"transA": int(transpose_x1), "transB": int(transpose_x2)}

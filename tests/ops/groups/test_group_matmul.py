@@ -1,6 +1,4 @@
-"""Products by group, on lengths that take each way to the BLAS."""
-
-from unittest import mock
+"""Products by group, on lengths that take each way through the kernel."""
 
 import ml_dtypes
 import numpy as np
@@ -49,12 +47,15 @@ def test_halves_are_rounded_once():
     assert (_group_outer(x, x[:, :1], np.zeros(1000, int), size=1) == 1000).all()
 
 
-def test_tiny_groups_share_calls():
-    x, weights, _, ids = problem(np.arange(20_000) % 4)
-    with mock.patch.object(np, "matmul", wraps=np.matmul) as blas:
-        y = ow.group_matmul(x, weights, ids)
-    assert 0 < blas.call_count <= 3
-    np.testing.assert_array_equal(y, np.einsum("ji,jio->jo", x, weights[ids]))
+@pytest.mark.parametrize("sizes", [(np.arange(2000) % 4,), ([900, 0, 1, 50, 1700, 3], 270, 70), ([3, 60], 40, 600)])
+def test_each_group_has_the_bits_of_matmul(sizes):
+    x, weights, grad, ids = problem(*sizes)
+    x /= 7
+    y, sums = ow.group_matmul(x, weights, ids), _group_outer(x, grad, ids, size=len(weights))
+    for group, matrix in enumerate(weights):
+        rows = ids == group
+        np.testing.assert_array_equal(y[rows], ow.matmul(x[rows], matrix))
+        np.testing.assert_array_equal(sums[group], ow.matmul(x[rows].T, grad[rows]))
 
 
 def test_a_zero_absorbs_in_any_row_and_column():
@@ -98,7 +99,6 @@ def test_gradients_through_a_groups():
 
 @pytest.mark.parametrize("transpose", [False, True])
 def test_large_groups_of_tensors(transpose):
-    """They may go to another library than small ones."""
     torch = pytest.importorskip("torch")
     x, weights, grad, ids = map(torch.from_numpy, problem([3, 401], 300, 290))
     leaves = x.requires_grad_(), weights.requires_grad_()

@@ -15,8 +15,6 @@ from opwright.arrays import ndarray
 from opwright.arrays.torch.calls import tensors_in
 from opwright.arrays.torch.state import TENSORS, has_storage
 from opwright.arrays.torch_dtypes import dtype_of, from_numpy, torch_dtype
-from opwright.backends.cpu.products.group_matmul import blas_for_groups
-from opwright.backends.cpu.products.matmul import other_blas
 from opwright.backends.cpu.runtime import pool
 from opwright.backends.cpu.runtime.rehearsal import StandIn, in_python
 from opwright.core import system
@@ -34,9 +32,6 @@ _bump_version = torch.autograd.graph.increment_version
 # a tensor is seen, for the length of a call, as a window on this view of the address space.
 _ORIGIN = 4096
 _MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(_ORIGIN)).cast("B")
-
-# oneDNN compiles each new shape, which takes about as long as a product of this many terms.
-_FEWEST_FOR_ONEDNN = 1 << 25
 
 
 def check_out(out: Any, shape: Sequence[int], dtype: Any) -> None:
@@ -70,43 +65,15 @@ def _openmp() -> ctypes.CDLL | None:
     return system.openmp_runtime(torch._C.__file__)
 
 
-def _factors(left: Array, right: Array) -> list[Any]:
-    """PyTorch takes neither a read-only array nor a reversed one, which a graph's constants may be."""
-    return [torch.from_numpy(x if x.flags.writeable and min(x.strides) >= 0 else x.copy()) for x in (left, right)]
-
-
-def _product(left: Array, right: Array, out: Array) -> None:
-    torch.matmul(*_factors(left, right), out=torch.from_numpy(out))
-
-
-@cache
-def _onednn_is_quicker() -> bool:
-    """MKL, which `torch.matmul` calls, uses only half the width of AMD's widest vectors."""
-    name = torch.cpu.get_capabilities().get("cpu_name", "") if hasattr(torch.cpu, "get_capabilities") else ""
-    has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
-    return bool(has_both and name.startswith("AMD") and torch.backends.cpu.get_cpu_capability() == "AVX512")
-
-
-def _product_of_group(left: Array, right: Array, out: Array) -> None:
-    suits = out.size * left.shape[-1] >= _FEWEST_FOR_ONEDNN and out.dtype == np.float32 and right.flags.forc
-    if not (suits and right.ndim == 2 and torch.backends.mkldnn.enabled and _onednn_is_quicker()):
-        _product(left, right, out)
-        return
-    a, b = _factors(left, right)
-    torch.from_numpy(out).copy_(torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], ""))
-
-
 @contextmanager
 def on_its_threads() -> Iterator[None]:
     """Kernels that are planned meanwhile will run on PyTorch's threads."""
     torch.get_num_threads()  # This is what gives a new thread PyTorch's count.
-    tokens = pool.openmp.set(_openmp()), other_blas.set(_product), blas_for_groups.set(_product_of_group)
+    token = pool.openmp.set(_openmp())
     try:
         yield
     finally:
-        pool.openmp.reset(tokens[0])
-        other_blas.reset(tokens[1])
-        blas_for_groups.reset(tokens[2])
+        pool.openmp.reset(token)
 
 
 def as_array(tensor: Any) -> Any:

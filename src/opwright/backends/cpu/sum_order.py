@@ -82,6 +82,14 @@ LEAST_SEGMENTED_SCAN = 1 << 20
 """In bytes streamed."""
 
 
+# Matrix products
+
+PRODUCT_CHAIN = 256
+"""So many terms are added up in turn, from 0. Those sums are then added up in turn."""
+SHORTEST_PRODUCT_SEGMENT, MOST_PARTIAL_PRODUCTS = 4096, 1 << 21
+"""Long sums with few results are cut into segments, which threads share. The second counts all their results."""
+
+
 # Pooling
 
 POOLING_CHAIN = 128

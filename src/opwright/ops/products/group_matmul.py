@@ -88,8 +88,8 @@ def group_matmul(
     """Each row of x times its group's matrix: row j of the result is `x[j] @ weights[ids[j]]`.
 
     x is (rows, in), and `weights` is (groups, in, out), or (groups, out, in) with `transpose`. `ids` come in any order,
-    and may be a `Groups` of size `len(weights)`; one that is in order saves moving the rows. The array library's BLAS
-    does the work, as in `matmul`. With `absorbing`, a term with a factor of 0 is 0, even beside a NaN or an infinity.
+    and may be a `Groups` of size `len(weights)`; one that is in order saves moving the rows.
+    With `absorbing`, a term with a factor of 0 is 0, even beside a NaN or an infinity.
     """
 
 

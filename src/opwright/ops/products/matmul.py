@@ -6,11 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opwright.core.cases import case, example, refused
-from opwright.core.errors import ShapeError
+from opwright.core.dtypes import DType, int32, int64
+from opwright.core.errors import DTypeError, ShapeError
 from opwright.core.function import operator
 from opwright.core.operator import Call, Rule
 from opwright.core.pairing import Keys
 from opwright.core.parameters import Array, DTypeVar, Input
+from opwright.core.promotion import promoted
 from opwright.core.spec import Shape, Spec
 from opwright.core.transforms import Chosen, Widened
 from opwright.loops.products import MatrixProduct
@@ -49,18 +51,30 @@ def _shape(x1: Spec, x2: Spec, transpose_x1: bool, transpose_x2: bool) -> Shape:
     return (*batch, *left[-2:-1], *right[1:][-1:])
 
 
+def _dtype(x1: Spec, x2: Spec, dtype: DType | None) -> DType:
+    if dtype is None:
+        return promoted(x1, x2)
+    if dtype not in (int32, int64):
+        raise DTypeError("dtype", f"is {dtype}", "int32, int64 or None")
+    for x in x1, x2:
+        if x.dtype.kind == "float" or x.dtype.size > dtype.size:
+            raise DTypeError(x.name, f"has dtype {x.dtype}", f"integers that are no wider than the dtype, {dtype}")
+    return dtype
+
+
 def _lower(x1: Spec, x2: Spec, y: Spec, transpose_x1: bool, transpose_x2: bool) -> MatrixProduct:
     return MatrixProduct(x1, x2, y, (transpose_x1, transpose_x2))
 
 
-def _oracle(x1: Array, x2: Array, transpose_x1: bool, transpose_x2: bool) -> Any:
+def _oracle(x1: Array, x2: Array, transpose_x1: bool, transpose_x2: bool, dtype: DType | None) -> Any:
+    x1, x2 = (x.astype(dtype.numpy) if dtype else x for x in (x1, x2))
     left, rows = ("k", "") if x1.ndim == 1 else ("...ki" if transpose_x1 else "...ik", "i")
     right, columns = ("k", "") if x2.ndim == 1 else ("...jk" if transpose_x2 else "...kj", "j")
     return np.einsum(f"{left},{right}->...{rows}{columns}", x1, x2)
 
 
 def _error_scale(x1: Array, x2: Array, transpose_x1: bool, transpose_x2: bool) -> Any:
-    return _oracle(abs(x1), abs(x2), transpose_x1, transpose_x2) * x1.shape[-1 - transpose_x1]
+    return _oracle(abs(x1), abs(x2), transpose_x1, transpose_x2, None) * x1.shape[-1 - transpose_x1]
 
 
 def _matrix_shapes(call: Call) -> tuple[tuple[int, ...], ...]:
@@ -116,7 +130,7 @@ _GRADIENTS = {"x1": _rounded_once(_x1_gradient), "x2": _rounded_once(_x2_gradien
 
 @operator(
     inputs=_INPUTS,
-    outputs={"y": T},
+    outputs={"y": DTypeVar("floats integers bool", attribute="dtype", rule=_dtype)},
     shape=_shape,
     lower=_lower,
     oracle=_oracle,
@@ -128,18 +142,28 @@ _GRADIENTS = {"x1": _rounded_once(_x1_gradient), "x2": _rounded_once(_x2_gradien
         case((5,), (2, 3, 5), transpose_x2=True),
         case((2, 1, 5, 3), (3, 5, 4), transpose_x1=True),
         case((2, 3, 7), (7, 4)),
+        example(np.uint8([[255, 255]]), np.int8([[-128], [-1]]), dtype="int32", gives=[[-32895]]),
+        case((3, 7), (7, 4), dtype="int32").only("int8 uint8"),
+        refused([1.0], [1.0], dtype="int32", raises=DTypeError),
+        refused([1], [1], dtype="float32", raises=DTypeError),
         refused([[1, 2]], [[1, 2]], raises=ShapeError),
         refused([[[1]], [[2]]], [[[1]], [[2]], [[3]]], raises=ShapeError),
         refused([1], [1], transpose_x1=True, raises=ShapeError),
     ],
 )
 def matmul(
-    x1: ArrayLike, x2: ArrayLike, *, transpose_x1: bool = False, transpose_x2: bool = False, out: Array | None = None
+    x1: ArrayLike,
+    x2: ArrayLike,
+    *,
+    transpose_x1: bool = False,
+    transpose_x2: bool = False,
+    dtype: str | None = None,
+    out: Array | None = None,
 ) -> Array:
     """The matrix product `x1 @ x2`, by NumPy's rules for vectors, batches and mixed dtypes.
 
-    `transpose_x1` and `transpose_x2` swap an operand's last two axes first, with no copy. The array library's own
-    BLAS does the work, so a float result's last bits are that BLAS's, and may depend on its threads and on the layout.
+    `transpose_x1` and `transpose_x2` swap an operand's last two axes first, with no copy. Halves are summed in float32
+    and rounded once. Integers wrap, but `dtype` may ask for their sums as "int32" or "int64", as quantised models do.
     """
 
 
@@ -175,5 +199,5 @@ def matmul_absorbing(
 ) -> Array:
     """`matmul` as floats, in which a term with a factor of 0 is 0, even beside a NaN or an infinity.
 
-    It is for gradient rules. Where the plain product has a NaN, it costs five more.
+    It is for gradient rules. Where the plain product has a NaN, it is computed again.
     """

@@ -34,7 +34,7 @@ TARGETS = {
 }
 IMPORT = "from backends.cpu.jit.test_other_cpus import check_compiles, digests"
 QUICK = ("gelu", "floor", "softmax", "rms_norm")
-FUSE_IF_THEY_CAN = ("gather_dot", "gather_reduce")
+FUSE_IF_THEY_CAN = ("gather_dot", "gather_reduce", "matmul", "matmul_absorbing", "group_matmul", "_group_outer")
 DTYPES = ("float16", "float32", "bfloat16", "float64", "int8", "uint64")
 
 

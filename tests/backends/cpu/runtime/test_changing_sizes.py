@@ -60,9 +60,6 @@ def series_of(name, series, calls, elements):
 
 def result_of(name, problem):
     inputs = problem.ours(list(problem.inputs))
-    if name.endswith("matmul"):  # Sums of whole numbers are exact, however many threads the BLAS has.
-        for x in inputs:
-            x[...] = np.round(x.astype(np.float64))
     return getattr(ow, name)(*inputs, **problem.attributes, **({"out": inputs[0]} if problem.in_place else {}))
 
 

@@ -1,13 +1,11 @@
 """Long calls are cut into parts, between which Python handles Ctrl-C, and long windows cost no more than short ones."""
 
 import signal
-from unittest import mock
 
 import numpy as np
 import pytest
 
 import opwright as ow
-from opwright.backends.cpu.products import matmul
 from opwright.backends.cpu.runtime import jobs
 from opwright.backends.cpu.runtime.rehearsal import in_python
 
@@ -23,18 +21,6 @@ def test_long_windows_of_wide_elements_share_their_work(dtype, shape, ksize):
     corners = np.indices(windows.shape[: x.ndim])[:, every]
     expected = np.ravel_multi_index(tuple(corners + found), shape)
     np.testing.assert_array_equal(ow.max_pool_indices(x, ksize=ksize, strides=1)[every], expected)
-
-
-@pytest.mark.parametrize("dtype", ["float32", "int64"])
-@pytest.mark.parametrize(("left", "right"), [((40, 9), (9, 50)), ((3, 40, 9), (9, 50)), ((2, 1, 7, 9), (3, 9, 50))])
-def test_a_long_product_goes_in_parts(dtype, left, right, monkeypatch):
-    monkeypatch.setattr(matmul, "TERMS_PER_CALL", 1000)
-    monkeypatch.setattr(matmul, "_LEAST_PART", 4)
-    a, b = (np.random.default_rng(0).integers(-9, 9, shape).astype(dtype) for shape in (left, right))
-    expected = a @ b
-    with mock.patch.object(np, "matmul", wraps=np.matmul) as blas:
-        np.testing.assert_array_equal(ow.matmul(a, b), expected)
-    assert blas.call_count > 10
 
 
 def test_ctrl_c_stops_a_remainder_of_huge_quotients(monkeypatch):

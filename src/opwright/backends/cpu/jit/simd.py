@@ -67,18 +67,18 @@ def load(place: Pointer, lanes: int) -> Vector:
     return widen(load_bits(place, lanes))
 
 
-def _as_stored(value: Vector, dtype: DType) -> Vector:
+def as_stored(value: Vector, dtype: DType) -> Vector:
     return convert(convert(value, bool_), uint8) if dtype == bool_ else narrow(value, dtype)
 
 
 def store(place: Pointer, value: Vector) -> None:
-    stored = _as_stored(value, place.dtype)
+    stored = as_stored(value, place.dtype)
     builder().store(stored.ir, place.to(stored.ir.type), align=1)
 
 
 def store_past_caches(place: Pointer, value: Vector) -> None:
     """`store`, at an address that `either_store` has approved."""
-    stored = _as_stored(value, place.dtype)
+    stored = as_stored(value, place.dtype)
     alignment = min(stored.lanes * stored.dtype.size, 32)
     instruction = builder().store(stored.ir, place.to(stored.ir.type), align=alignment)
     instruction.set_metadata("nontemporal", builder().module.add_metadata([ir.IntType(32)(1)]))

@@ -54,3 +54,27 @@ def register_bytes() -> int:
     """The width of the vector registers in which integers can be compared and permuted."""
     features = cpu()[1].split(",")
     return 64 if "+avx512f" in features else 32 if "+avx2" in features else 16
+
+
+def register_count() -> int:
+    return 32 if register_bytes() == 64 or llvm.get_process_triple().startswith(("aarch64", "arm64")) else 16
+
+
+_BYTE_DOTS = {
+    ("uint8", "int8", 64): ("+avx512vnni", "llvm.x86.avx512.vpdpbusd.512"),
+    ("uint8", "int8", 32): ("+avxvnni", "llvm.x86.avx512.vpdpbusd.256"),
+    ("uint8", "int8", 16): ("+i8mm", "llvm.aarch64.neon.usdot.v4i32.v16i8"),
+    ("int8", "int8", 16): ("+dotprod", "llvm.aarch64.neon.sdot.v4i32.v16i8"),
+    ("uint8", "uint8", 16): ("+dotprod", "llvm.aarch64.neon.udot.v4i32.v16i8"),
+}
+
+
+def byte_dot(first: str, second: str) -> str | None:
+    """The intrinsic that adds four products of such bytes to each int32 of a register. LLVM has no portable one."""
+    feature, name = _BYTE_DOTS.get((first, second, register_bytes()), ("", None))
+    return name if feature in cpu()[1].split(",") else None
+
+
+def multiplies_pairs() -> bool:
+    """Whether one instruction adds up the products of neighbouring int16s. LLVM finds it by itself."""
+    return llvm.get_process_triple().startswith("x86")

@@ -1,5 +1,6 @@
 """Matrix products: `matmul` and `matmul_absorbing` lower to `MatrixProduct`, which `matmul.py` plans.
 `group_matmul` and its gradients lower to `GroupProduct`, which `group_matmul.py` plans.
 
-There is no kernel. The array library's BLAS multiplies, and the elementwise family converts halves.
+Both cut their results into blocks, as `blocks.py` describes, and `blocks_kernel.py` works through those. It knows no
+dtypes: it calls `packing_kernel.py` to convert and rearrange the factors, and `tile_kernel.py` to multiply.
 """

@@ -1,160 +1,152 @@
-"""Matrix products, through the array library's BLAS.
+"""Planning the product of two matrices, or of two batches of them."""
 
-A `Multiply` runs in Python on real arrays, also in a replay, so it takes all its sizes from them.
-"""
-
-from collections.abc import Callable, Sequence
-from contextvars import Context, ContextVar
-from functools import partial
-from typing import Any
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from opwright.backends import Step
-from opwright.backends.absorbing import absorbing_product
-from opwright.backends.cpu.elementwise import map as maps
+from opwright.backends import Step, cpu
+from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.planner import Planner
+from opwright.backends.cpu.products import blocks
+from opwright.backends.cpu.products.blocks import TILE_ROWS, Blocks, Matrix
+from opwright.backends.cpu.runtime.jobs import Job, ceil_div, job, round_up
 from opwright.backends.cpu.runtime.memory import allocator_for
-from opwright.backends.cpu.runtime.rehearsal import in_python
-from opwright.backends.limbs import limbs_in, product_by_limbs
+from opwright.backends.cpu.runtime.words import Address, Words
+from opwright.backends.cpu.sum_order import MOST_PARTIAL_PRODUCTS, PRODUCT_CHAIN, SHORTEST_PRODUCT_SEGMENT
 from opwright.backends.meta import Meta
-from opwright.core.dtypes import DType
+from opwright.core.dtypes import DType, as_dtype
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.core.symbols import lesser
-from opwright.loops import Map
+from opwright.loops import Map, Reduce
+from opwright.loops.fused import Fused
 from opwright.loops.products import MatrixProduct
-from opwright.scalar import element
+from opwright.scalar import cast, element
+from opwright.scalar.absorbing import absorbing_product
 
-# With a shorter side than this for each limb, NumPy's plain loop for integers beats converting them.
-_LEAST_SIDE = 32
+_SHORTEST_DOT = 64
 
-# Entering `np.errstate` for each call would cost as much as a small product.
-_WITHOUT_WARNINGS = Context()
-_WITHOUT_WARNINGS.run(np.seterr, all="ignore")
 
-Multiply = Callable[[Array, Array, Array], object]
+class Axis(NamedTuple):
+    """Of the batch, with each factor's stride."""
 
-other_blas: ContextVar[Multiply | None] = ContextVar("other_blas", default=None)
-"""A framework's own product of floats. NumPy's threads would wait whole time slices behind the framework's."""
-# NumPy makes a product with fewer terms on the calling thread, and with less overhead.
-FEWEST_THREADED = 8192
-# Python handles signals only between calls of the BLAS. This many terms take a core about a second in floats.
-TERMS_PER_CALL, _INTEGER_COST = 1 << 35, 16
-# A BLAS packs the whole of the other operand for each part, which fewer lines would not repay.
-_LEAST_PART = 512
+    size: int
+    left: int
+    right: int
+
+
+class Sizes(NamedTuple):
+    blocks: Blocks
+    rows: int
+    terms: int
+    columns: int
+    matrices: int
+    matrix_bytes: int
+    segment_terms: int
+    rank: int
+    axes: Address
+    """From the innermost out."""
 
 
 def prepare(loop: MatrixProduct, inputs: Sequence[Meta], out: Meta | None) -> Step:
-    dtype, multiply = loop.result.dtype, _multiply_for(loop)
-    to_left, to_right = (converter(*pair, dtype.compute) for pair in zip(loop.inputs, inputs, strict=True))
+    if not loop.result.size:
+        return lambda *arrays: None
+    (left, to_left), (right, to_right) = map(blocks.readable, inputs, loop.inputs)
+    rank = max(left.ndim, right.ndim, 2) - 2
+    batch, dtype = loop.result.sizes[:rank], loop.result.dtype
+    left, right = _as_lines(left, batch, loop.transposed[0]), _as_lines(right, batch, not loop.transposed[1])
+    is_dot = left.shape[-2] * right.shape[-2] == 1 and left.shape[-1] >= _SHORTEST_DOT
+    multiply = (_dots if is_dot else _product)(left, right, dtype, loop.absorbing)
+    return lambda left, right, out: multiply(to_left(left), to_right(right), out)
+
+
+def _as_lines(factor: Meta, batch: Sequence[int], swaps: bool) -> Meta:
+    """As (*batch, lines, terms)."""
+    if factor.ndim > 1 and swaps:
+        factor = factor.transpose([*range(factor.ndim - 2), -1, -2])
+    return factor.broadcast_to((*batch, *(1, *factor.shape)[-2:]))
+
+
+def _dots(left: Meta, right: Meta, dtype: DType, absorbing: bool) -> Step:
+    """A single sum would fill one lane of a tile, so it is a reduction instead."""
+    a, b = (cast(element(Spec(x.shape, x.dtype, name)), dtype.compute) for x, name in ((left, "x1"), (right, "x2")))
+    is_truth, terms = dtype.kind == "bool", Spec(left.shape, dtype.compute)
+    products = Map(absorbing_product(a, b) if absorbing else a & b if is_truth else a * b, terms)
+    total = Reduce(terms, Spec(left.shape[:-1], dtype), (left.ndim - 1,), "maximum" if is_truth else "add")
+    return cpu.prepare(Fused(total, (products,)), [left, right], None)
+
+
+def _product(left: Meta, right: Meta, dtype: DType, absorbing: bool) -> Step:
+    terms, results = left.shape[-1], math.prod(left.shape[:-1]) * right.shape[-2]
+    if terms < 2 * SHORTEST_PRODUCT_SEGMENT or 2 * results > MOST_PARTIAL_PRODUCTS:
+        return _job(left, right, dtype, dtype, absorbing, terms, 1)
+    most = lesser(terms // SHORTEST_PRODUCT_SEGMENT, MOST_PARTIAL_PRODUCTS // results)
+    length = round_up(ceil_div(terms, most), PRODUCT_CHAIN)
+    count, total = (
+        ceil_div(terms, length),
+        blocks.arithmetic_for(as_dtype(left.dtype), as_dtype(right.dtype), dtype).total,
+    )
+    multiply, allocate = (
+        _job(left, right, dtype, total, absorbing, length, count),
+        allocator_for((count, results), total.numpy),
+    )
+    # A row of ones adds up the segments.
+    one = np.broadcast_to(np.ones(1, total.numpy), 1)
+    ones, sums = Meta((1, count), total.numpy, (0, 0)), Meta((count, results), total.numpy).transpose((1, 0))
+    add_up = _product(ones, sums, dtype, False)
 
     def step(left: Array, right: Array, out: Array) -> None:
-        in_python(without_warnings, multiply, to_left(left), to_right(right), out)
+        multiply(left, right, partial := allocate())
+        add_up(one, partial, out)
 
-    return rounding_once(step, loop.result)
-
-
-def rounding_once(step: Step, result: Spec) -> Step:
-    """For a step that writes halves as float32."""
-    if result.dtype == result.dtype.compute:
-        return step
-    wide = Spec(result.shape, result.dtype.compute)
-    allocate = allocator_for(wide.sizes, wide.dtype.numpy)
-    narrow = _conversion(wide, Meta(wide.sizes, wide.dtype.numpy), result.dtype)
-
-    def rounded(*arrays: Array) -> None:
-        step(*arrays[:-1], product := allocate())
-        narrow(product, arrays[-1])
-
-    return rounded
+    return step
 
 
-def _conversion(source: Spec, array: Meta, dtype: DType) -> Step:
-    return maps.prepare(Map(element(source), Spec(source.shape, dtype)), [array], None)
+def _batch_axes(left: Meta, right: Meta) -> list[Axis]:
+    """The fewest, from the innermost out."""
+    axes: list[Axis] = []
+    for axis in map(Axis, left.shape[-3::-1], left.strides[-3::-1], right.strides[-3::-1]):
+        if axes and (axis.left, axis.right) == (axes[-1].size * axes[-1].left, axes[-1].size * axes[-1].right):
+            axes[-1] = axes[-1]._replace(size=axes[-1].size * axis.size)
+        elif axis.size != 1:
+            axes.append(axis)
+    return axes
 
 
-def converter(source: Spec, array: Meta, dtype: DType) -> Callable[[Array], Array]:
-    if array.dtype == dtype.numpy:
-        return lambda operand: operand
-    if source.dtype == dtype or source.dtype.compute != dtype:
-        return lambda operand: in_python(np.ndarray.astype, operand, dtype.numpy)
-    # NumPy converts halves one at a time.
-    widen, allocate = _conversion(source, array, dtype), allocator_for(source.sizes, dtype.numpy)
+def _job(left: Meta, right: Meta, dtype: DType, stored: DType, absorbing: bool, length: int, segments: int) -> Job:
+    """Each segment has `length` terms, and results of its own, which are `stored` in that type."""
+    (rows, terms), columns, axes = left.shape[-2:], right.shape[-2], _batch_axes(left, right)
+    a, b = (Matrix(as_dtype(each.dtype), *each.strides[-2:]) for each in (left, right))
+    if axes and axes[0].right == 0 and (rows == 1 or axes[0].left == rows * a.line_stride):
+        # Items that share their right factor are one tall matrix.
+        inner = axes.pop(0)
+        a, rows = a._replace(line_stride=inner.left) if rows == 1 else a, rows * inner.size
+    how, result = blocks.arithmetic_for(a.dtype, b.dtype, dtype), Matrix(stored, columns * stored.size, stored.size)
+    swaps = 4 * columns <= how.lanes + 2 and columns < lesser(rows, terms // 4)
+    if swaps:  # The transposed product fills more lanes.
+        a, b, rows, columns, result = b, a, columns, rows, Matrix(stored, *result[:0:-1])
+        how, axes = blocks.arithmetic_for(a.dtype, b.dtype, dtype), [Axis(x.size, x.right, x.left) for x in axes]
+        if rows == 1:
+            result = result._replace(term_stride=stored.size)
+    matrices = math.prod(axis.size for axis in axes)
+    work = segments * matrices * blocks.work_of(how, rows, length, columns)
+    counts = blocks.cut(how, rows, columns, segments * matrices, work, rows <= TILE_ROWS)
+    block_rows = blocks.most_rows(rows, counts[0])
+    variant = Variant("products.blocks_kernel.batches", (how.total.size, how.group, how.lanes, how.panel))
 
-    def widened(operand: Array) -> Array:
-        widen(operand, wide := allocate())
-        return wide
+    def job_for(each: Blocks) -> Job:
+        matrix_bytes = rows * columns * stored.size
+        sizes = Sizes(
+            each, rows, terms, columns, matrices, matrix_bytes, length, len(axes), Words(axes) if axes else None
+        )
+        count = segments * matrices * counts[0] * counts[1]
+        return job(variant, sizes, blocks=count, work=work, scratch=each.scratch.end)
 
-    return widened
-
-
-def _multiply_for(loop: MatrixProduct) -> Multiply:
-    dtype, left, right = loop.result.dtype, loop.left.sizes, loop.right.sizes
-    terms, is_float = loop.result.size * left[-2 if loop.transposed[0] else -1], dtype.kind == "float"
-    multiply: Multiply = np.matmul
-    if not is_float and terms and _shortest_side(left, right) >= _LEAST_SIDE:
-        multiply = partial(_integer_product, dtype)
-    elif is_float and (theirs := other_blas.get()) and terms >= FEWEST_THREADED:
-        multiply = theirs
-    elif len(left) > 2 and len(right) == 2 and terms:
-        multiply = _as_one_matrix
-    if loop.absorbing:
-        multiply = partial(_absorbing, multiply)
-    most_terms = TERMS_PER_CALL if is_float else TERMS_PER_CALL // _INTEGER_COST
-    if len(left) > 1 and len(right) > 1 and terms > most_terms:
-        multiply = partial(in_parts, multiply, most_terms)
-    return partial(_transposing, multiply, *loop.transposed) if any(loop.transposed) else multiply
-
-
-def _shortest_side(left: Sequence[int], right: Sequence[int]) -> int:
-    """A vector is a matrix with a side of 1."""
-    return lesser(*(1, *left)[-2:], *(1, *right)[-2:])
-
-
-def without_warnings(function: Callable[..., object], *arguments: Any) -> None:
-    _WITHOUT_WARNINGS.copy().run(function, *arguments)
-
-
-def _transposing(multiply: Multiply, swaps_a: bool, swaps_b: bool, a: Array, b: Array, out: Array) -> None:
-    multiply(a.mT if swaps_a else a, b.mT if swaps_b else b, out)
-
-
-def _integer_product(dtype: DType, a: Array, b: Array, out: Array) -> None:
-    peak_a, peak_b = (max(-int(each.min()), int(each.max())) for each in (a, b))
-    limbs = 1 if peak_a * peak_b * a.shape[-1] < 2**53 else limbs_in(dtype)
-    if limbs > 1 and _shortest_side(a.shape, b.shape) < _LEAST_SIDE * limbs:
-        np.matmul(a, b, out)
-    else:
-        np.copyto(out, product_by_limbs(a, b, limbs, np.ndarray.astype), "unsafe")
-
-
-def _as_one_matrix(a: Array, b: Array, out: Array) -> None:
-    """NumPy would make one small product for each item of the batch."""
-    if a.flags.c_contiguous and out.flags.c_contiguous:
-        a, out = a.reshape(-1, len(b)), out.reshape(-1, b.shape[-1])
-    np.matmul(a, b, out)
-
-
-def _absorbing(multiply: Multiply, a: Array, b: Array, out: Array) -> None:
-    multiply(a, b, out)
-    if np.isnan(out.min(initial=0)):
-        np.copyto(out, absorbing_product(a, b, np), where=np.isnan(out))
-
-
-def in_parts(multiply: Multiply, most_terms: int, a: Array, b: Array, out: Array) -> None:
-    """Halve a long product of matrices, or of batches of them, along its batch first."""
-    lengths = [size if axis < out.ndim - 2 or size >= 2 * _LEAST_PART else 1 for axis, size in enumerate(out.shape)]
-    if out.size * a.shape[-1] <= most_terms or max(lengths) < 2:
-        multiply(a, b, out)
-        return
-    batch = lengths[:-2]
-    axis = int(np.argmax(batch if max(batch, default=1) > 1 else lengths)) - out.ndim
-    for half in slice(out.shape[axis] // 2), slice(out.shape[axis] // 2, None):
-        cut: Any = ..., half, *[slice(None)] * (-1 - axis)
-        left = a[cut] if axis != -1 and a.ndim >= -axis and a.shape[axis] > 1 else a
-        right = b[cut] if axis != -2 and b.ndim >= -axis and b.shape[axis] > 1 else b
-        in_parts(multiply, most_terms, left, right, out[cut])
+    planned = blocks.blocks_for(how, a, b, result, (block_rows, terms, columns), counts)
+    multiply = blocks.absorbing_job(how, planned, job_for, absorbing)
+    return (lambda left, right, out: multiply(right, left, out)) if swaps else multiply
 
 
 LOOPS = {MatrixProduct: Planner(prepare)}

@@ -5,9 +5,9 @@ import torch
 from opwright.backends import Step
 from opwright.backends.absorbing import absorbing_product
 from opwright.backends.cuda.indexing.indices import prepare_sort
+from opwright.backends.cuda.products.batches import multiply_by_group
 from opwright.backends.cuda.products.matmul import wide_sums
 from opwright.backends.cuda.runtime.tensors import Tensor, replayed
-from opwright.backends.group_products import multiply_by_group
 from opwright.backends.meta import Meta
 from opwright.loops.products import GroupProduct
 

@@ -11,10 +11,10 @@ import triton.language as tl
 
 from opwright.backends import Step
 from opwright.backends.cuda.jit.numbers import narrowed, product, widened
+from opwright.backends.cuda.products.limbs import limbs_in, product_by_limbs
 from opwright.backends.cuda.runtime.launch import Launch, ceil_div, do_nothing, tiles_in
 from opwright.backends.cuda.runtime.strides import layout_of, offset, reach_of, strides_of
 from opwright.backends.cuda.runtime.tensors import Tensor, replayed
-from opwright.backends.limbs import limbs_in, product_by_limbs
 from opwright.backends.meta import Meta
 from opwright.core.dtypes import DType
 from opwright.core.symbols import greater

@@ -1,0 +1,101 @@
+"""Matrix products, on shapes that reach each edge of a tile, a step and a block."""
+
+import numpy as np
+import pytest
+from support.fences import LAYOUTS, fenced, scrambled
+
+import opwright as ow
+from opwright.backends.cpu.sum_order import PRODUCT_CHAIN
+from opwright.core.dtypes import as_dtype
+
+SIDES = (1, 2, 3, 5, 6, 7, 16, 17, 33, 48, 49, 64, 100, 131)
+TERMS = (0, 1, 3, 16, 17, 64, 67, 256, 257, 600, 1100)
+BATCHES = [((), ())] * 4 + [((3,), ()), ((), (2,)), ((2, 1), (3,)), ((2, 3), (2, 3))]
+
+
+def drawn(rng, shape, dtype):
+    """Floats are whole numbers, whose sums are exact in any order."""
+    dtype = as_dtype(dtype)
+    if dtype.is_integer:
+        return rng.integers(*dtype.limits, shape, dtype.numpy, endpoint=True)
+    return rng.random(shape) < 0.05 if dtype.kind == "bool" else rng.integers(-3, 4, shape).astype(dtype.numpy)
+
+
+def exact(a, b, dtype):
+    wide = np.float64 if as_dtype(dtype).kind == "float" else np.int64
+    return (a.astype(wide) @ b.astype(wide)).astype(as_dtype(dtype).numpy)
+
+
+@pytest.mark.exhaustive(dtypes=["float64 float64", "float16 int8", "uint16 uint16", "int8 uint8 int32", "int32 int32"])
+@pytest.mark.parametrize(
+    "dtypes",
+    [
+        *("float32 float32", "bfloat16 bfloat16", "int64 int64", "bool bool", "uint8 int8 int32", "int8 int8 int32"),
+        *("float64 float64", "float16 int8", "uint16 uint16", "int8 uint8 int32", "int32 int32"),
+    ],
+)
+def test_any_shape_and_layout(dtypes):
+    rng, (left, right, *asked) = np.random.default_rng(0), dtypes.split()
+    with fenced() as fences:
+        for _ in range(80):
+            (rows, columns), terms, batch = rng.choice(SIDES, 2), rng.choice(TERMS), BATCHES[rng.integers(len(BATCHES))]
+            a, b = drawn(rng, (*batch[0], rows, terms), left), drawn(rng, (*batch[1], terms, columns), right)
+            swaps = [bool(each) for each in rng.integers(2, size=2)]
+            x1, x2 = (scrambled(rng, x.mT if swap else x, fences) for x, swap in zip((a, b), swaps, strict=True))
+            y = ow.matmul(x1, x2, transpose_x1=swaps[0], transpose_x2=swaps[1], dtype=asked[0] if asked else None)
+            np.testing.assert_array_equal(y, exact(a, b, asked[0] if asked else np.result_type(a, b)), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8", "bool"])
+@pytest.mark.parametrize("sides", [(800, 300, 70), (3, 70, 4200), (50, 260, 1100), (2, 9000, 3), (1, 9000, 1)])
+def test_several_blocks_and_segments(sides, dtype):
+    rng = np.random.default_rng(0)
+    a, b = drawn(rng, sides[:2], dtype), drawn(rng, sides[1:], dtype)
+    with fenced() as fences:
+        np.testing.assert_array_equal(ow.matmul(fences.copy(a), fences.copy(b)), exact(a, b, dtype), strict=True)
+
+
+@pytest.mark.parametrize("sides", [(70, 600, 130), (1, 700, 300), (300, 700, 1), (3, 20_000, 5), (1, 5000, 1)])
+def test_bits_depend_on_neither_threads_nor_layout(sides):
+    rng = np.random.default_rng(0)
+    a, b = rng.standard_normal(sides[:2], np.float32), rng.standard_normal(sides[1:], np.float32)
+    expected = ow.matmul(a, b).tobytes()
+    try:
+        with fenced() as fences:
+            for threads, layout in enumerate(LAYOUTS.values(), 1):
+                ow.set_num_threads(threads)
+                assert ow.matmul(layout(a, fences), layout(b, fences)).tobytes() == expected
+    finally:
+        ow.set_num_threads(None)
+
+
+@pytest.mark.parametrize("sides", [(2, 40), (60, 70), (70, 1)])
+def test_the_order_of_a_sum(sides):
+    """The products are exact, so it holds with or without FMA."""
+    rng = np.random.default_rng(0)
+    a, b = rng.standard_normal((sides[0], 700), np.float32), np.float32(2.0 ** rng.integers(-3, 4, (700, sides[1])))
+    terms = a.T[:, :, None] * b[:, None]
+    chains = [terms[start : start + PRODUCT_CHAIN].cumsum(0)[-1] for start in range(0, 700, PRODUCT_CHAIN)]
+    np.testing.assert_array_equal(ow.matmul(a, b), np.cumsum(chains, 0)[-1], strict=True)
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+def test_a_long_sum_stays_accurate(rows):
+    a = np.broadcast_to(np.float32(0.1), (rows, 4_000_000))
+    np.testing.assert_allclose(ow.matmul(a, a.T), 4e6 * float(a[0, 0]) ** 2, rtol=2e-5)
+
+
+@pytest.mark.parametrize("sides", [(60, 300, 70), (1, 100, 1), (2, 9000, 3)])
+def test_zeros_absorb(sides):
+    rng = np.random.default_rng(0)
+    a, b = drawn(rng, sides[:2], "float32"), drawn(rng, sides[1:], "float32")
+    a[:, -1], b[0] = 0, 0
+    expected = a @ b
+    a[-1, 0], b[-1, -1] = np.nan, np.inf
+    np.testing.assert_array_equal(ow.matmul_absorbing(a, b), expected)
+
+
+def test_out_may_be_a_factor():
+    a = drawn(np.random.default_rng(0), (70, 70), "float32")
+    expected = a @ a
+    np.testing.assert_array_equal(ow.matmul(a, a, out=a), expected)
