@@ -6,6 +6,7 @@ import pytest
 from support.processes import run_python
 
 import opwright as ow
+from opwright.backends.cpu.runtime.words import Words
 
 JOB = """
 import os, threading, numpy as np, opwright as ow
@@ -75,3 +76,17 @@ def test_python_threads_call_at_once():
 
     with ThreadPoolExecutor(6) as pool:
         assert all(pool.map(work, range(6)))
+
+
+def test_words_that_two_callers_lay_out_at_once_keep_one_address():
+    laid_out = []
+
+    class Interrupting:
+        def __int__(self):
+            if not laid_out:
+                laid_out.append(None)
+                laid_out.append(Words(shared).array)
+            return 7
+
+    shared = Words(Interrupting())
+    assert Words(shared).array[0] == laid_out[1][0] == shared.array.ctypes.data

@@ -21,7 +21,10 @@ class Words:
 
     @cached_property
     def array(self) -> Array:
-        return np.array([_word(item) for item in self.items], np.int64)
+        # Threads may get here together. The first array must stay, since its address may be in use already.
+        made = np.array([_word(item) for item in self.items], np.int64)
+        first: Array = vars(self).setdefault("array", made)
+        return first
 
 
 def _flat(items: Iterable[Any]) -> Iterator[Any]:
