@@ -30,6 +30,7 @@ def many_cpus(monkeypatch):
         # A container sees its own group at the root, under the host's name for it.
         ("2:cpuset:/x\n1:cpu,cpuacct:/docker/f", {"cpu,cpuacct/cpu.cfs_quota_us": "200000"}, [2]),
         ("1:cpu,cpuacct:/", {"cpu,cpuacct/cpu.cfs_quota_us": "-1"}, []),
+        ("1:cpuacct,cpu:/", {"cpu/cpu.cfs_quota_us": "150000", "cpu/cpu.cfs_period_us": "50000"}, [3]),
     ],
 )
 def test_quotas(memberships, files, expected, tmp_path):
@@ -56,6 +57,12 @@ def test_threadpoolctl_limits_and_restores(many_cpus, monkeypatch):
         assert ow.get_num_threads() == 64
     monkeypatch.setenv("OMP_NUM_THREADS", "5")
     assert ow.get_num_threads() == 5
+
+
+def test_a_limit_never_raises_the_count(many_cpus, monkeypatch):
+    with threadpoolctl.threadpool_limits(16, user_api="opwright"):
+        monkeypatch.setattr(cpus, "_share_of", lambda _: 2)  # As in a worker that is forked meanwhile.
+        assert ow.get_num_threads() == 2
 
 
 def test_a_limit_that_precedes_the_first_call_starts_no_thread():

@@ -39,7 +39,9 @@ def _cgroups(memberships: Path, mount: Path) -> Iterator[Path]:
         for _, controllers, name in (line.split(":", 2) for line in memberships.read_text().splitlines()):
             if not controllers or "cpu" in controllers.split(","):
                 own = Path(name.lstrip("/"))
-                yield from (mount / controllers / each for each in (own, *own.parents))
+                # Some kernels list the controllers in another order than their folder does. "cpu" is a link to it.
+                root = mount / controllers if (mount / controllers).exists() else mount / "cpu"
+                yield from (root / each for each in (own, *own.parents))
 
 
 def _share_of(cpus: int) -> int:

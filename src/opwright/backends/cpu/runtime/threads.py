@@ -18,7 +18,7 @@ dry_run_threads: ContextVar[int] = ContextVar("dry_run_threads", default=0)
 
 def get_num_threads() -> int:
     """The count from `set_num_threads`, else from OPWRIGHT_NUM_THREADS, else this process's share of the CPUs."""
-    return dry_run_threads.get() or _limit or _without_limit()
+    return dry_run_threads.get() or min(_limit or MOST_THREADS, _without_limit())
 
 
 def _without_limit() -> int:
