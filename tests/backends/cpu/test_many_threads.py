@@ -1,5 +1,7 @@
 """The ways of dividing work that only many threads take give the bits of one thread."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from support.fences import fenced
@@ -7,6 +9,7 @@ from support.kernels import check
 
 import opwright as ow
 from opwright.backends.cpu import sum_order
+from opwright.backends.cpu.runtime.memory import forget_blocks
 from opwright.backends.cpu.runtime.model import modelled
 
 COUNT = 300_007
@@ -113,6 +116,19 @@ def test_a_scatter_in_sections_starts_from_its_target_once():
 def test_a_sparse_scatter_of_halves():
     given = floats(300_000, 8, dtype="float16"), ids(300_000, 30_000), floats(30_000, 8, dtype="float16")
     assert "by_digits" not in kernels_with_the_same_bits(ow.index_add, *given)
+
+
+def test_threads_that_sort_groups_of_rows_share_their_room():
+    x, some = floats(16_000, 64), dominated(1000, 16_000)
+    kernels_with_the_same_bits(ow.group_quantile, x, some, q=0.3, size=1000)
+    forget_blocks()
+    tracemalloc.start()
+    try:
+        with modelled(64):
+            ow.group_quantile(x, some, q=0.3, size=1000)
+        assert tracemalloc.get_traced_memory()[1] < 5 * x.nbytes
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.exhaustive(function=[ow.cumprod, ow.cummax])

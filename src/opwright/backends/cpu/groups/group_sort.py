@@ -94,7 +94,7 @@ def _room(loop: GroupSort, tiling: Tiling, threads: int, is_carried: bool) -> Ro
     gathered = 0 if is_carried else tiling.tile_columns
     entry_bytes = gathered * dtype.size + quicksort.key_dtype(dtype).size + 8 * _SPARE_WORDS.get(loop.statistic, 0)
     slack_bytes = 2 * OVERRUN * entry_bytes + 2 * CACHE_LINE * (gathered + 1)
-    longest = lesser(count, greater(count * outer * tiling.column_tiles // threads, _BLOCK_ELEMENTS))
+    longest = lesser(count, greater(count * outer * tiling.column_tiles // threads, tiling.tile_length))
     spill_bytes = count * entry_bytes + (count // longest + 1) * slack_bytes if longest < count else 0
     return Room(longest, entry_bytes, slack_bytes, spill_bytes)
 
