@@ -47,6 +47,7 @@ def counted(scope):
 
 
 CLASS = "class C:\n k = 2\n"
+ITERABLE = "class C:\n def __iter__(s): return iter(L)\nc = C(); "
 CHANGES = [
     ("K = 2; f = lambda x: x * K", "K = 0.5"),
     ("K = 0.0; f = lambda x: x * K", "K = -0.0"),
@@ -152,6 +153,16 @@ CHANGES = [
     ("D = {0: np.ones(2)}; f = lambda x: [x * b for _, (a, b) in D.items()][0]", "D[0][1] = 3"),
     ("D = {0: np.ones(2)}\ndef f(x):\n v = D.values()\n for a, b in v: return x * b", "D[0][1] = 3"),
     ("L = [np.ones(2)]\ndef f(x):\n z = zip(reversed(L))\n for ((a, b),) in z: return x * b", "L[0][1] = 3"),
+    ("L = [2]; f = lambda x: sum(x * k for k in L)", "L.append(3)"),
+    ("L = [[1, 2]]; f = lambda x: sum(x * b for a, b in L)", "L[0][1] = 3"),
+    ("L = [np.ones(2)]; f = lambda x: sum(x * b for _, (a, b) in enumerate(L))", "L[0][1] = 3"),
+    ("L = [[[2]]]; f = lambda x: sum(x * k for a in L[0] for k in a)", "L[0][0][0] = 3"),
+    ("L = [0]; f = lambda x: x * any(k for k in L)", "L[0] = 1"),
+    ("L = [np.ones(3)]; f = lambda x: x * np.sum(tuple(w for w in L))", "L[0][1] = 5"),
+    (ITERABLE + "L = [[1, 2]]; f = lambda x: sum(x * b for a, b in c)", "L[0][1] = 3"),
+    (ITERABLE + "L = [[1, 2]]; f = lambda x: sum(x * b for a, b in [c][abs(0)])", "L[0][1] = 3"),
+    (ITERABLE + "L = [2]; f = lambda x: sum(x * k for k in c)", "C.__iter__ = lambda s: iter([3])"),
+    ("D = {'k': 2}\ndef f(x):\n return x * (D, [k for k in 'ab'])[0]['k']", "D['k'] = 3"),
     ("D = {1: [2]}\ndef f(x):\n for k in D[abs(-1)]: return x * k", "D[1][0] = 3"),
     ("L = [np.ones(2)]; f = lambda x: x * max(*L[abs(0)])", "L[0][1] = 3"),
     ("L = [np.ones(2)]; f = lambda x: x * np.sum([*L][0])", "L[0][1] = 3"),
@@ -191,9 +202,22 @@ FREE_CHANGES = [
     ("f = lambda x: x * math.sqrt(2 / math.pi) * np.finfo('f4').eps", "pass"),
     ("L = [np.ones(3)]; f = lambda x: [x * w + b for w, b in zip(L, L[:1], strict=True)][0]", "L[0][1] = 5"),
     ("L = [(np.ones(3), 2)]\ndef f(x):\n for w, b in L: return ow.add(*[x, w]) * b", "L[0][0][1] = 5"),
+    ("L = [np.ones(3)]; f = lambda x: sum(x * w for w in L)", "L[0][1] = 5"),
+    ("L = [np.ones(3)]; f = lambda x: ow.add(L[-1], x * [1 for _ in 'a'][0] * any(k for k in 'a'))", "L[0][1] = 5"),
+    (ITERABLE + "L = [NS(w=np.ones(3))]; f = lambda x: sum(x * each.w for each in c)", "L[0].w[1] = 5"),
+    (ITERABLE + "L = [np.ones(3)]\ndef f(x):\n for w in c: x = x * w\n return x", "L[0][1] = 5"),
     ("K = 2.5; f = lambda x: x * K", "K = K + 0"),
     ("f = lambda x: x * np.random.default_rng(0).random(3)", "pass"),
 ]
+if sys.version_info >= (3, 15):
+    CHANGES += [
+        ("D = frozendict(k=[2]); f = lambda x: x * D['k'][0]", "D['k'][0] = 3"),
+        ("D = frozendict(k=2); f = lambda x: x * sum(D.values())", "D = frozendict(k=3)"),
+        ("lazy import cmath\nf = lambda x: x * cmath.pi", "cmath = NS(pi=3)"),
+        ("lazy from cmath import pi\nf = lambda x: x * pi", "pi = 3"),
+        ("L = [[2]]; f = lambda x: x * sum([*each for each in L])", "L[0][0] = 3"),
+        ("L = [[2]]; f = lambda x: x * sum(*each for each in L)", "L[0][0] = 3"),
+    ]
 
 
 def assert_follows(scope, fused):

@@ -130,7 +130,7 @@ def is_fixed(value: Any) -> bool:
         or kind.__name__.startswith(("pybind11_detail_function", "PyCapsule"))
         or kind.__name__ in ("cython_function_or_method", "_tuplegetter")
         or kind.__module__.partition(".")[0] in ("logging", "typing", "jax", "jaxlib")
-        or (kind.__module__, kind.__name__) in (("_thread", "lock"), ("_thread", "RLock"))
+        or (kind.__module__, kind.__name__) in (("_thread", "lock"), ("_thread", "RLock"), ("builtins", "sentinel"))
     )
 
 

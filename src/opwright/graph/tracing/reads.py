@@ -4,6 +4,7 @@ A step that is understood gets a guard for just what it read. An object that goe
 and then all that it holds is guarded. What cannot be guarded makes the trace unrepeatable.
 """
 
+import builtins
 import gc
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Sequence
@@ -80,7 +81,7 @@ TRACED = object()
 INNER_FUNCTION = object()
 """A function that the watched code has just made."""
 
-MAPPINGS = dict, MappingProxyType
+MAPPINGS = dict, MappingProxyType, getattr(builtins, "frozendict", dict)
 CONTAINERS = *MAPPINGS, list, tuple, set, frozenset, deque
 _TRANSPARENT = *CONTAINERS, OrderedDict, defaultdict, SimpleNamespace, partial, object
 _VIEW_ATTRIBUTES = {"T", "mT"}
@@ -134,6 +135,8 @@ class Reads:
         self._consulted: set[int] = set()
         self._identified: set[int] = set()
         self._inner_code: set[CodeType] = set()
+        self._gathered: dict[int, list[Any]] = {}
+        """For each iterable of a generator expression, the elements that its watched `__iter__` gave."""
         self._recorded_at_first = records_gradients()
 
     def give_up(self, reason: str) -> None:
@@ -377,6 +380,16 @@ class Reads:
 
     def iterated(self, value: Any) -> Any:
         return self._special(value, "__iter__") or Unknown(self.elements(value))
+
+    def generator_over(self, iterable: Any) -> Any:
+        """From Python 3.15, a generator expression takes its iterator as it is made, and reports no step for that."""
+        if type(self.iterated(iterable)) is Returned:
+            return Gathering(Unknown(), self._gathered.setdefault(id(iterable), []))
+        return Unknown()
+
+    def iterator_in_generator(self, iterable: Any) -> Any:
+        iterator = self.iterated(iterable)
+        return Unknown(self._gathered.get(id(iterable), [])) if type(iterator) is Returned else iterator
 
     def elements(self, value: Any) -> list[Any]:
         """What a loop over it may give, short of immutable values. Once in a variable, each is seen for what it is."""

@@ -8,6 +8,7 @@ import dis
 import operator
 import sys
 import threading
+import types
 from collections.abc import Callable
 from functools import lru_cache
 from types import CodeType, FrameType
@@ -27,11 +28,15 @@ watching: set[int] = set()
 """The threads on which a trace is under way."""
 system.on_fork(after_in_child=lambda: watching.intersection_update([threading.get_ident()]))
 
-CAN_WATCH = sys.version_info < (3, 15)
+CAN_WATCH = sys.version_info < (3, 16)
 """Each release of Python changes its instructions."""
+_SINCE_3_15 = sys.version_info >= (3, 15)
+_LAZY_IMPORT: Any = getattr(types, "LazyImportType", ())
 _MOST_INSTRUCTIONS = 2_000_000
 _MUTED = {"importlib", "_frozen_importlib", "logging", "warnings"}
 _NULL = object()
+_BESIDE_ITERATOR = [_NULL] * _SINCE_3_15
+"""A loop keeps an index on the stack too. The shadow has it below the iterator, which may yet have to be received."""
 _IGNORED = {
     *("NOP", "RESUME", "PRECALL", "MAKE_CELL", "COPY_FREE_VARS", "NOT_TAKEN", "DELETE_FAST", "RETURN_CONST"),
     "LIST_TO_TUPLE",
@@ -90,6 +95,8 @@ class _Shadow:
         self.keywords = False
         self.loops: dict[int, tuple[Any, Unknown]] = {}
         """For each loop, its iterator and any one of its elements."""
+        if _SINCE_3_15 and frame.f_code.co_name == "<genexpr>":
+            self.stack += *_BESIDE_ITERATOR, reads.iterator_in_generator(frame.f_locals[".0"])
 
     def pop(self, count: int) -> list[Any]:
         return [self.stack.pop() if self.stack else Unknown() for _ in range(count)][::-1]
@@ -125,7 +132,7 @@ class _Shadow:
             self.stack[-1] = self.stack[-1].result
         if last is not None and last.name.endswith(("FOR_ITER", "_OR_POP")):
             jumped = step is not self.steps[last.following]
-            self.pop((2 if jumped else 0) if last.name == "FOR_ITER" else (0 if jumped else 1))
+            self.pop(jumped * (2 + len(_BESIDE_ITERATOR)) if last.name == "FOR_ITER" else (0 if jumped else 1))
         if step.name not in _IGNORED:
             self.stack += self.run(step) or ()
 
@@ -172,7 +179,7 @@ class _Shadow:
         elif name == "CONTAINS_OP":
             return [reads.contains(*self.pop(2)[::-1])]
         elif name == "GET_ITER":
-            return [reads.iterated(*self.pop(1))]
+            return [*_BESIDE_ITERATOR, reads.iterated(*self.pop(1))]
         elif name == "FOR_ITER":
             (iterator,) = self.pop(1)
             if self.loops.get(step.following, (None,))[0] is not iterator:
@@ -211,6 +218,8 @@ class _Shadow:
         name, argument = step.name, step.instruction.argval
         if name in ("LOAD_CONST", "LOAD_SMALL_INT"):
             return [argument]
+        if name == "LOAD_COMMON_CONSTANT":
+            return [vars(dis)["_common_constants"][step.instruction.arg]]
         if name == "PUSH_NULL":
             return [_NULL]
         if name == "LOAD_CLOSURE":
@@ -221,6 +230,9 @@ class _Shadow:
         if name in ("LOAD_GLOBAL", "LOAD_NAME"):
             if name == "LOAD_NAME" and argument in self.frame.f_locals:
                 return [self.frame.f_locals[argument]]
+            scope = self.frame.f_globals
+            if is_a(scope.get(argument), _LAZY_IMPORT):
+                scope[argument] = scope[argument].resolve()  # The instruction would, and so break its own guard.
             return [*[_NULL] * (step.effect - 1), self.reads.global_name(self.frame, argument)]
         if name in ("LOAD_ATTR", "LOAD_METHOD"):
             return [*[_NULL] * step.effect, self.reads.attribute(self.pop(1)[0], argument)]
@@ -256,6 +268,8 @@ class _Shadow:
             arguments.pop()
         elif step.name == "CALL_FUNCTION_EX":
             arguments = [Unknown(*self.reads.entries(each)) for each in arguments]
+        if _SINCE_3_15 and function is INNER_FUNCTION and count == 2 and arguments:
+            return self.reads.generator_over(*arguments)
         if function is id and is_a(arguments[0], Tracer) and self.frame.f_globals.get("__name__") != "copy":
             self.reads.identified(arguments[0])
         if function is super and not arguments:
