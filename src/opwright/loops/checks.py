@@ -326,12 +326,12 @@ def _group_order(loop: GroupOrder, _: Written) -> Written:
 @_checks(GatherDot)
 def _gather_dot(loop: GatherDot, _: Written) -> Written:
     x1, x2, count = loop.x1, loop.x2, _count_of(loop.rows2)
-    _of_kind(_FLOATS, x1)
-    _same(x2, x1.replacing(0, x2.length(0)), x1.dtype, f"rows like those of {x1.name}")
+    _of_kind(_REAL, x1, x2)
+    _same(x2, x1.replacing(0, x2.length(0)), x2.dtype, f"rows like those of {x1.name}")
     _count_of(loop.rows1)
     loop.rows1.matching((count,), f"{loop.rows2.name}'s")
     _within("keep", loop.keep, 0, len(x1.sizes) - 1)
-    return (Spec((count, *x1.sizes[1 : 1 + loop.keep]), x1.dtype),)
+    return (Spec((count, *x1.sizes[1 : 1 + loop.keep]), loop.dtype),)
 
 
 def _reduced(loop: Reduce, result: Spec, *, needs_terms: bool) -> None:
@@ -515,6 +515,10 @@ def _nearest_codes(loop: NearestCodes, _: Written) -> Written:
     _same(queries, queries.replacing(-1, codes.with_rank(2)[1]), codes.dtype, f"rows like those of {codes.name}")
     _within("k", loop.k, 0, codes.sizes[0])
     _within("the number of bits in a code", 8 * loop.width, 0, 1 << 30)
+    _within("radius", loop.farthest, 0)
+    if (mask := loop.mask) is not None:
+        whole = *queries.sizes[:-1], codes.sizes[0]
+        _same(mask, whole[-max(1, len(mask.sizes)) :], bool_, f"a flag for each row of {codes.name}")
     return [Spec(queries.replacing(-1, loop.k), dtype) for dtype in (int32, int64)]
 
 

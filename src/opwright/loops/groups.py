@@ -7,6 +7,7 @@ from functools import cache
 from opwright.core.dtypes import NOT_A_TIME, DType, bool_, float64, int64, uint64
 from opwright.core.groups import sorting_of
 from opwright.core.parameters import Array
+from opwright.core.promotion import promoted
 from opwright.core.spec import Spec
 from opwright.loops.indexing import check_ids, check_indices
 from opwright.scalar import Expr, constant
@@ -248,9 +249,19 @@ class GatherDot:
         """The terms of one sum."""
         return math.prod(self.x1.sizes[1 + self.keep :])
 
+    @property
+    def dtype(self) -> DType:
+        return dot_dtype(self.x1, self.x2)
+
     def check_indices(self, rows1: Array, rows2: Array) -> None:
         check_indices(rows1, self.rows1, self.x1, 0)
         check_indices(rows2, self.rows2, self.x2, 0)
+
+
+def dot_dtype(x1: Spec, x2: Spec) -> DType:
+    """That of a sum of products. Integers are summed exactly."""
+    dtype = promoted(x1, x2)
+    return dtype if dtype.kind == "float" else int64
 
 
 def term_type(target: DType, count: int) -> DType:

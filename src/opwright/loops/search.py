@@ -3,7 +3,11 @@
 from dataclasses import dataclass
 
 from opwright.core.spec import Spec
+from opwright.core.symbols import lesser
 from opwright.loops.sorting import Sort
+
+NO_DISTANCE, NO_ROW = (1 << 31) - 1, -1
+"""What fills the places for which a search found no code."""
 
 
 @dataclass(frozen=True)
@@ -38,10 +42,18 @@ class NearestCodes:
     queries: Spec
     codes: Spec
     k: int
+    mask: Spec | None = None
+    """The rows that may be found. Its leading axes are the last ones of those that count the queries."""
+    radius: int | None = None
 
     @property
     def inputs(self) -> tuple[Spec, ...]:
-        return self.queries, self.codes
+        return (self.queries, self.codes) if self.mask is None else (self.queries, self.codes, self.mask)
+
+    @property
+    def farthest(self) -> int:
+        """The greatest distance at which a code is found."""
+        return 8 * self.width if self.radius is None else lesser(self.radius, 8 * self.width)
 
     @property
     def width(self) -> int:

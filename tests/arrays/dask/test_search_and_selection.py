@@ -38,5 +38,14 @@ def test_ties_between_chunks_go_to_the_lower_index():
     rng = np.random.default_rng(2)
     for k in (1, 7, 60):
         queries, codes = (rng.integers(4, size=(rows, 2), dtype=np.uint8) for rows in (2, 60))
-        check(rng, ow.hamming_topk, [queries, codes], {"k": k}, most_cuts=25)
+        check(rng, ow.hamming_topk, [queries, codes, None], {"k": k}, most_cuts=25)
+        for shape in ((60,), (2, 60)):
+            check(rng, ow.hamming_topk, [queries, codes, rng.random(shape) < 0.3], {"k": k, "radius": 2}, most_cuts=25)
         check(rng, ow.top_k, [codes], {"k": k, "axis": 0}, most_cuts=25)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16"])
+def test_candidates_are_rescored_from_an_int8_table(dtype):
+    rng = np.random.default_rng(3)
+    queries, table = (rng.integers(-most, most, (6, 40), np.int8) for most in (4, 128))
+    check(rng, ow.gather_dot, [queries.astype(dtype), rng.integers(6, size=9), table, rng.integers(6, size=9)], {})

@@ -124,6 +124,22 @@ def test_gather_dot_and_group_order(rng):
     check(rng, ow.group_order, rows1, size=size, y_dtype=pick(rng, ["int32", "int64"]))
 
 
+@pytest.mark.parametrize("dtypes", ["float32 int8", "float16 float32", "int8 uint8", "int16 int16", "bool bfloat16"])
+def test_gather_dot_of_two_dtypes(dtypes):
+    rng = np.random.default_rng(0)
+    for length in (32, 77):
+        x1, x2 = (values(rng, (9, 2, length), dtype) for dtype in dtypes.split())
+        check(rng, ow.gather_dot, x1, rng.integers(9, size=50), x2, rng.integers(9, size=50), keep=1)
+
+
+@pytest.mark.parametrize(
+    ("value", "length"), [(np.int8(-128), 1 << 17), (np.uint8(255), 33_025), (np.uint8(255), 33_026)]
+)
+def test_dots_of_bytes_do_not_overflow(value, length):
+    x = np.full((1, length), value)
+    assert ow.gather_dot(x, [0], x, [0]).tolist() == [int(value) ** 2 * length]
+
+
 SHAPES = {
     "bands, the last one short": (21, 70, 301, 1),
     "short rows stacked, the last stack short": (700, 4, 9, 1),

@@ -63,15 +63,29 @@ def test_hamming_topk(widths, rng):
     if rng.random() < 0.2:  # Each code is then nearer than the last.
         codes = codes[np.argsort(np.bitwise_count(codes ^ asked[0]).sum(axis=1))[::-1]]
     dtype = pick(rng, [each for each in names("integers") if width % np.dtype(each).itemsize == 0])
-    check(
-        rng, ow.hamming_topk, asked.view(dtype), codes.view(dtype), k=size_up_to(rng, pick(rng, [min(count, 9), count]))
-    )
+    k, radius = size_up_to(rng, pick(rng, [min(count, 9), count])), pick(rng, [None, None, 0, 4 * width, 1 << 40])
+    check(rng, ow.hamming_topk, asked.view(dtype), codes.view(dtype), None, k=k, radius=radius)
+
+
+@pytest.mark.exhaustive(width=[8, 20, 1021])
+@pytest.mark.parametrize("width", [8, 20, 72, 1021])
+@pytest.mark.parametrize("axes", [0, 1], ids=["shared", "own"])
+@settings(seeded, max_examples=seeded.max_examples // 3)
+@given(randoms)
+def test_hamming_topk_under_a_mask(width, axes, rng):
+    """The part of the rows that a mask allows changes along it, so that one call takes several ways."""
+    count, leading = size_up_to(rng, 1_000_000 // (width + 16), pick(rng, [1, 900])), pick(rng, [(1, 2), (2, 4)])
+    asked, codes = values(rng, (*leading, width), "uint8"), values(rng, (count, width), "uint8")
+    densities = rng.choice(pick(rng, [[0, 0.01], [0, 0.01, 0.5, 1], [1]]), (*leading[2 - axes :], count // 300 + 1))
+    densities = densities.repeat(300, -1)[..., :count]
+    k, radius = size_up_to(rng, pick(rng, [min(count, 9), count])), pick(rng, [None, None, 4 * width - 9])
+    check(rng, ow.hamming_topk, asked, codes, rng.random(densities.shape) < densities, k=k, radius=radius)
 
 
 @pytest.mark.parametrize("queries", [1, 7, 300])
 def test_ties_across_shares_go_to_the_lower_index(queries):
     rng = np.random.default_rng(0)
-    check(rng, ow.hamming_topk, values(rng, (queries, 2), "uint8"), values(rng, (90_001, 2), "uint8"), k=40)
+    check(rng, ow.hamming_topk, values(rng, (queries, 2), "uint8"), values(rng, (90_001, 2), "uint8"), None, k=40)
 
 
 @quick

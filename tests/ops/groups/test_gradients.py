@@ -69,6 +69,14 @@ def test_a_weight_of_zero_stops_a_cotangent(gradients):
     ]
 
 
+@pytest.mark.parametrize(("dtype", "expected"), [("int8", [[6, 8], [150, -3]]), ("float16", [[10.5, 14], [350, -7]])])
+def test_dots_with_a_table_of_another_dtype(gradients, dtype, expected):
+    def function(x):
+        return ow.gather_dot(x, [1, 1, 0], ow.astype(x, dtype=dtype), IDS)
+
+    assert gradients(function, [[100, -2], [3, 4]], cotangent=[1, 0.5, 2]) == [expected]
+
+
 def test_dots_with_no_cotangent_get_none(gradients):
     found = gradients(
         lambda a, b: ow.gather_dot(a, PLACES, b, IDS), [[inf], [1], [2]], [[nan], [3]], cotangent=[0, 0, 1]

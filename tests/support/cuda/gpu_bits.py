@@ -40,11 +40,16 @@ def scenarios():
     floats = rng.choice([np.nan, -0.0, 0.0, 1, -np.inf], len(lengths)).astype(BY_NAME["bfloat16"].numpy)
     mask = np.repeat(rng.random(len(lengths)) < 0.5, lengths)[:3300].reshape(3, 11, 100)
     numbers = rng.standard_normal(mask.shape)
+    rows_of_bytes = np.arange(3), codes(4, 100).view(np.int8), np.array([3, 0, 3])
     return [
         Given("unpack_bits", "halves", (codes(3, 201),), {"dtype": "bfloat16"}),
-        Given("hamming_topk", "groups-of-words", (codes(9, 20), codes(333, 20)), {"k": 5}),
-        Given("hamming_topk", "ties", (codes(2, 1) & 3, codes(700, 1) & 3), {"k": 40}),
-        Given("hamming_topk", "every-key", (codes(2, 3), codes(150, 3)), {"k": 140}),
+        Given("hamming_topk", "groups-of-words", (codes(9, 20), codes(333, 20), None), {"k": 5}),
+        Given("hamming_topk", "shared-mask", (codes(3, 4), codes(333, 4), codes(333) < 4), {"k": 9}),
+        Given("hamming_topk", "masks", (codes(2, 3, 4), codes(150, 4), codes(3, 150) < 99), {"k": 4, "radius": 11}),
+        Given("hamming_topk", "ties", (codes(2, 1) & 3, codes(700, 1) & 3, None), {"k": 40}),
+        Given("hamming_topk", "every-key", (codes(2, 3), codes(150, 3), None), {"k": 140, "radius": 12}),
+        Given("gather_dot", "int8-table", (numbers[0].astype(np.float16), *rows_of_bytes)),
+        Given("gather_dot", "bytes", (codes(5, 100), *rows_of_bytes)),
         Given("top_k", "groups", (numbers.astype(np.float32).reshape(3, -1),), {"k": 7}),
         Given("top_k", "groups-of-groups", (np.resize(floats, 5000),), {"k": 2}),
         Given("top_k", "sorted-groups", (codes(2, 4500),), {"k": 130}),

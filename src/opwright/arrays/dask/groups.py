@@ -170,9 +170,9 @@ def _build_softmax(graph: Graph, loop: GroupSoftmax) -> list[da.Array]:
     return graph.results(reduction.values.grid, [nodes[box] for box in chunks.boxes(reduction.values.grid)])
 
 
-def _products(keep: int, absorbing: bool, rows1: Array, rows2: Array) -> Array:
-    wide, places = as_dtype(rows1.dtype).compute, np.arange(len(rows1))
-    inputs = blocks.converted(rows1, wide), places, blocks.converted(rows2, wide), places
+def _products(keep: int, absorbing: bool, wide: DType, rows1: Array, rows2: Array) -> Array:
+    places = np.arange(len(rows1))
+    inputs = rows1 if wide.is_integer else blocks.converted(rows1, wide), places, rows2, places
     x1, named, x2, _ = map(blocks.spec, inputs)
     return blocks.run(GatherDot(x1, named, x2, named, keep, absorbing), inputs, rows1.shape[: 1 + keep], wide)
 
@@ -184,10 +184,10 @@ def _build_dot(graph: Graph, loop: GatherDot) -> list[da.Array]:
     rows1, rows2 = _rows(graph, x1, loop.rows1, cuts, rests), _rows(graph, x2, loop.rows2, cuts, rests)
     terms: dict[Box, list[Node]] = {}
     for box, rest in rows1:
-        term = graph.task(_products, loop.keep, loop.absorbing, rows1[box, rest], rows2[box, rest])
+        term = graph.task(_products, loop.keep, loop.absorbing, loop.dtype.compute, rows1[box, rest], rows2[box, rest])
         terms.setdefault((*box, *rest[: loop.keep]), []).append(term)
     grid = (cuts, *across[: loop.keep])
-    sums = [graph.task(blocks.converted, graph.total(terms[box]), loop.x1.dtype) for box in chunks.boxes(grid)]
+    sums = [graph.task(blocks.converted, graph.total(terms[box]), loop.dtype) for box in chunks.boxes(grid)]
     return graph.results(grid, sums)
 
 

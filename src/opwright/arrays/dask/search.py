@@ -1,7 +1,6 @@
 """The best k along an axis: each chunk finds its own, and a tree merges them in the order of the chunks."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from itertools import pairwise
 from operator import getitem
 
@@ -9,10 +8,10 @@ import dask.array as da
 import numpy as np
 
 from opwright.arrays.dask import blocks, chunks
-from opwright.arrays.dask.chunks import Box, Grid
+from opwright.arrays.dask.chunks import Box, Grid, Span
 from opwright.arrays.dask.graph import Graph, Node, in_groups, most_elements
 from opwright.core.parameters import Array
-from opwright.loops.search import NearestCodes, TopK
+from opwright.loops.search import NO_ROW, NearestCodes, TopK
 
 Found = tuple[Array, Array]
 """Values, and their indices in the whole."""
@@ -58,23 +57,30 @@ def build_top_k(graph: Graph, loop: TopK) -> list[da.Array]:
     return _merged(graph, chunks.spliced(source.grid, axis, (0, loop.k)), axis, loop.largest, found)
 
 
-def _nearest(loop: NearestCodes, first: int, queries: Array, codes: Array) -> Found:
-    loop = replace(loop, queries=blocks.spec(queries), codes=blocks.spec(codes), k=min(loop.k, len(codes)))
-    distances, indices = (np.empty((*queries.shape[:-1], loop.k), each) for each in (np.int32, np.int64))
-    blocks.step_for(loop, queries, codes)(queries, codes, distances, indices)
-    return distances, indices + first
+def _nearest(loop: NearestCodes, first: int, *inputs: Array) -> Found:
+    queries, codes, *mask = map(blocks.spec, inputs)
+    loop = NearestCodes(queries, codes, min(loop.k, codes.sizes[0]), mask[0] if mask else None, loop.radius)
+    distances, indices = (np.empty((*queries.sizes[:-1], loop.k), each) for each in (np.int32, np.int64))
+    blocks.step_for(loop, *inputs)(*inputs, distances, indices)
+    return distances, np.where(indices == NO_ROW, NO_ROW, indices + first)
 
 
 def build_nearest(graph: Graph, loop: NearestCodes) -> list[da.Array]:
-    queries, codes = map(graph.source, loop.inputs)
+    queries, codes, *masks = sources = list(map(graph.source, loop.inputs))
     width, size = loop.codes.sizes[1], loop.codes.dtype.size
-    most = max(most_elements(each.grid, size) for each in (queries, codes))
+    most = max(most_elements(each.grid, size) for each in sources)
     (rows,) = chunks.limited(codes.grid[:1], most // max(1, width))
-    leading = chunks.limited(queries.grid[:-1], most // max(1, width, 12 * loop.k // size))
+    flags = chunks.block_size((rows,)) // size if any(mask.grid[1:] for mask in masks) else 0
+    leading = chunks.limited(queries.grid[:-1], most // max(1, width, 12 * loop.k // size, flags))
 
     def found(box: Box) -> list[Node]:
         asked = queries.read((*box[:-1], (0, width)))
-        return [graph.task(_nearest, loop, span[0], asked, codes.read((span, (0, width)))) for span in pairwise(rows)]
+
+        def among(span: Span) -> Node:
+            allowed = [mask.read((*box[-len(mask.grid) : -1], span)) for mask in masks]
+            return graph.task(_nearest, loop, span[0], asked, codes.read((span, (0, width))), *allowed)
+
+        return list(map(among, pairwise(rows)))
 
     return _merged(graph, (*leading, (0, loop.k)), len(leading), False, found)
 

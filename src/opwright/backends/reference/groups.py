@@ -70,8 +70,9 @@ def _order(loop: GroupOrder, ids: Array, order: Array, offsets: Array) -> None:
 
 def _dot(loop: GatherDot, x1: Array, rows1: Array, x2: Array, rows2: Array, out: Array) -> None:
     loop.check_indices(rows1, rows2)
-    a, b = (x[rows.astype(np.int64)].astype(loop.x1.dtype.compute.numpy) for x, rows in ((x1, rows1), (x2, rows2)))
-    out[...] = _product(a, b, loop.absorbing).reshape(*out.shape, loop.width).sum(-1, np.float64).astype(a.dtype)
+    a, b = (x[rows.astype(np.int64)].astype(loop.dtype.compute.numpy) for x, rows in ((x1, rows1), (x2, rows2)))
+    wide = np.int64 if loop.dtype.is_integer else np.float64
+    out[...] = _product(a, b, loop.absorbing).reshape(*out.shape, loop.width).sum(-1, wide).astype(a.dtype)
 
 
 def _scatter(loop: Scatter, target: Array, indices: Array, updates: Array, *rest: Array) -> None:

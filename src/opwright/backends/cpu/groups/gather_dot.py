@@ -15,7 +15,7 @@ from opwright.backends.cpu.runtime.jobs import Job, ceil_div, job
 from opwright.backends.cpu.runtime.rehearsal import in_python
 from opwright.backends.cpu.sum_order import DOT_LANES
 from opwright.backends.meta import Meta
-from opwright.core.dtypes import float64
+from opwright.core.dtypes import DType, float64, int32, int64
 from opwright.core.parameters import Array
 from opwright.core.symbols import greater, lesser
 from opwright.loops.groups import GatherDot
@@ -23,6 +23,7 @@ from opwright.loops.indexing import changed
 from opwright.scalar.folds import MOST_FLOAT32_TERMS
 
 _MOST_AHEAD = 24
+_MOST_BYTE_PRODUCTS = int32.limits[1] // 255**2
 
 
 class Factor(NamedTuple):
@@ -40,9 +41,17 @@ class Sizes(NamedTuple):
     ahead: int
 
 
+def _total_dtype(loop: GatherDot) -> DType:
+    if not loop.dtype.is_integer:
+        return float64 if loop.width > MOST_FLOAT32_TERMS * DOT_LANES[0] else loop.dtype.compute
+    are_bytes = loop.x1.dtype.size == loop.x2.dtype.size == 1
+    return int32 if are_bytes and loop.width <= _MOST_BYTE_PRODUCTS else int64
+
+
 def _multiplier(loop: GatherDot, x1: Meta, x2: Meta) -> Job:
     """A function of the step's arrays, with dense indices."""
-    count, row_bytes = loop.rows1.size, loop.heads * loop.width * loop.x1.dtype.size
+    dtypes = loop.x1.dtype, loop.x2.dtype, loop.dtype, _total_dtype(loop)
+    count, row_bytes = loop.rows1.size, loop.heads * loop.width * max(dtypes[0].size, dtypes[1].size)
     (model1, dense1), (model2, dense2) = reread(x1, loop.x1, 0, count), reread(x2, loop.x2, 0, count)
     sizes = Sizes(
         x1=Factor(placement=placement(model1, 0), rows=loop.x1.sizes[0]),
@@ -54,11 +63,10 @@ def _multiplier(loop: GatherDot, x1: Meta, x2: Meta) -> Job:
         ahead=greater(1, lesser(_MOST_AHEAD, PREFETCH_BYTES // row_bytes)),
     )
     lanes = next(lanes for lanes in DOT_LANES if lanes <= loop.width)
-    compute = float64 if loop.width > MOST_FLOAT32_TERMS * DOT_LANES[0] else loop.x1.dtype.compute
     indices = sort.index_dtype(loop.rows1), sort.index_dtype(loop.rows2)
     gathers = sizes.x1.placement.layout is not None or sizes.x2.placement.layout is not None
     dots = job(
-        Variant("groups.gather_dot_kernel.dots", (loop.x1.dtype, compute, *indices, lanes, loop.absorbing)),
+        Variant("groups.gather_dot_kernel.dots", (*dtypes, *indices, lanes, loop.absorbing)),
         sizes,
         blocks=ceil_div(count, sizes.block_entries),
         work=count * (2 * row_bytes + 32),

@@ -8,7 +8,7 @@ from opwright.backends.cpu.jit import folds
 from opwright.backends.cpu.jit.control import rarely, require
 from opwright.backends.cpu.jit.convert import convert
 from opwright.backends.cpu.jit.frame import read, scratch, sizes, tensor
-from opwright.backends.cpu.jit.simd import counting, least, load, prefetch, splat, store, within
+from opwright.backends.cpu.jit.simd import counting, least, load, prefetch, splat, store, view, within
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Vector, Word, any_lane, literal, select
 from opwright.core.dtypes import DType, int32
@@ -16,14 +16,23 @@ from opwright.scalar.folds import Fold
 
 
 def dots(
-    dtype: DType, compute: DType, index1: DType, index2: DType, lanes: int, absorbing: bool
+    dtype1: DType,
+    dtype2: DType,
+    dtype: DType,
+    compute: DType,
+    index1: DType,
+    index2: DType,
+    lanes: int,
+    absorbing: bool,
 ) -> Callable[..., None]:
     def with_strip(
         total: Vector, rows: Sequence[Pointer], laters: Sequence[Pointer], at: Word, absorbs: bool
     ) -> Vector:
         for row in laters:
-            prefetch(row + at, 0, lanes * dtype.size)
+            prefetch(row + at, 0, lanes * row.dtype.size)
         a, b = (convert(load(row + at, lanes), compute) for row in rows)
+        if compute.is_integer:
+            return total + a * b
         return folds.multiply_add(*folding_kernel.absorbed(a, b) if absorbs else (a, b), total)
 
     @staged
@@ -49,15 +58,15 @@ def dots(
     @staged
     def kernel(call: Word, first: Word, last: Word, worker: Word) -> None:
         size = sizes(call, Sizes)
-        x1, rows1 = tensor(call, 0, dtype), tensor(call, 1, index1)
-        x2, rows2 = tensor(call, 2, dtype), tensor(call, 3, index2)
-        result, buffers = tensor(call, 4, dtype), scratch(call, worker, dtype)
+        x1, rows1 = tensor(call, 0, dtype1), tensor(call, 1, index1)
+        x2, rows2 = tensor(call, 2, dtype2), tensor(call, 3, index2)
+        result, buffers = tensor(call, 4, dtype), scratch(call, worker, dtype1)
         for entry in range(first * size.block_entries, least(last * size.block_entries, size.entries)):
             row1, later1 = row_of(x1, rows1, size.x1, size, entry, buffers)
-            row2, later2 = row_of(x2, rows2, size.x2, size, entry, buffers + size.heads * size.width)
+            row2, later2 = row_of(x2, rows2, size.x2, size, entry, view(buffers + size.heads * size.width, dtype2))
             for head in range(size.heads):
                 total = dot((row1, row2), (later1, later2), head * size.width, size.width, False)
-                if absorbing and rarely(any_lane(total != total)):
+                if absorbing and not compute.is_integer and rarely(any_lane(total != total)):
                     total = dot((row1, row2), (), head * size.width, size.width, True)
                 store(result + (entry * size.heads + head), total)
 

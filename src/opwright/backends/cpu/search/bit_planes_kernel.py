@@ -7,18 +7,7 @@ a query adds up only the planes of its rarer bit, on top of z.
 """
 
 from opwright.backends.cpu.jit.control import chosen
-from opwright.backends.cpu.jit.simd import (
-    lane_mask,
-    least,
-    load,
-    lowest_bit,
-    most,
-    prefetch,
-    set_bits,
-    splat,
-    store,
-    view,
-)
+from opwright.backends.cpu.jit.simd import least, load, lowest_bit, most, prefetch, set_bits, splat, store, view
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Vector, Word, select
 from opwright.backends.cpu.search.hamming import PLANES_AT_ONCE, VECTOR_BYTES
@@ -126,8 +115,8 @@ def with_planes(counts: Counts, planes: Pointer, listed: Pointer, lowest: int) -
     return tuple(sums)
 
 
-def mark_nearer(marks: Pointer, counts: Counts, ones: Word, bits: Word, bound: Word) -> Word:
-    """Store a bit for each code whose distance is below the bound, given z + 2s. Gives a bit for each word in use."""
+def nearer_codes(counts: Counts, ones: Word, bits: Word, bound: Word) -> Vector:
+    """A bit for each code whose distance is below the bound, given z + 2s."""
     by_zeros = 2 * ones > bits
     # Adding this carries out of the counts just if they exceed the limit.
     limit = select(by_zeros, bound + bits - ones - 1, ones + bits - bound)
@@ -135,6 +124,4 @@ def mark_nearer(marks: Pointer, counts: Counts, ones: Word, bits: Word, bound: W
     addend, carry = splat(~fitted, int32, _LANES), splat(limit >> 32, uint32, _LANES)
     for level, count in enumerate(counts):
         carry = select((addend << 31 - level) < 0, count | carry, count & carry)
-    nearer = (carry ^ splat(chosen(by_zeros, -1, 0), uint32, _LANES)).bitcast(int64)
-    store(marks, nearer)
-    return lane_mask(nearer != 0)
+    return (carry ^ splat(chosen(by_zeros, -1, 0), uint32, _LANES)).bitcast(int64)

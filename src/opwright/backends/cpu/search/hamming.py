@@ -2,16 +2,19 @@
 
 A block is a batch of queries and a share of the codes. Few queries are compared with the codes row by row. For more,
 each tile of codes is first turned into bit planes, on which a query takes a quarter of the instructions.
+
+Under a mask that all the queries share, tiles are gathered from the rows that it allows, and no others are read. Under
+a mask of its own, a query takes the allowed rows of a tile one by one if they are few, and else ignores the others.
 """
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from opwright.backends import Step
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.layout.strided import layout_of
-from opwright.backends.cpu.machine import CACHE_LINE, L1_BYTES, L2_BYTES
+from opwright.backends.cpu.machine import CACHE_LINE, L1_BYTES, L2_BYTES, PREFETCH_BYTES
 from opwright.backends.cpu.planner import Planner
 from opwright.backends.cpu.runtime.jobs import ceil_div, job, round_up, threads_for
 from opwright.backends.cpu.runtime.words import Address
@@ -26,6 +29,10 @@ VECTOR_BYTES = 32
 PLANE_CODES = 8 * VECTOR_BYTES
 PLANES_AT_ONCE = 32
 STATE_BYTES = 32
+MASK_SPAN = 2048
+"""A shared mask is read this many flags at a time."""
+
+Masking = Literal["none", "shared", "own"]
 
 _FIXED_WIDTHS = (2, 4, 8, 16, 32)
 _LEVELS = {42: 8, 170: 10, 1020: 13}
@@ -45,18 +52,30 @@ class Inputs(NamedTuple):
     """Where the last vector of a code starts."""
 
 
+class Mask(NamedTuple):
+    layout: Address
+    rows: int
+    ahead: int
+    """How many allowed codes are asked for before they are gathered."""
+    few: int
+    """Up to this many allowed codes of a tile take less time one by one than the tile does."""
+
+
 class Scratch(NamedTuple):
-    """It holds each query's state, each query's buffer, a tile of codes, and the planes."""
+    """It holds each query's state, each query's buffer, a tile of codes, a list of allowed rows, and the planes."""
 
     state_pitch: int
     buffer_pitch: int
     buffers_at: int
     tile_at: int
+    rows_at: int
     planes_at: int
 
 
 class Sizes(NamedTuple):
     inputs: Inputs
+    mask: Mask
+    farthest: int
     buffer: Buffer
     scratch: Scratch
     batch: int
@@ -100,13 +119,23 @@ def prepare(loop: NearestCodes, inputs: Sequence[Meta], out: Meta | None) -> Ste
         fixed_width = int(width) if width in _FIXED_WIDTHS else 0
         state_pitch, plane_bytes = STATE_BYTES, 0
 
+    masks = math.prod(loop.mask.sizes[:-1]) if loop.mask else 0
+    masking: Masking = "none" if not masks else "shared" if masks == 1 else "own"
+    tile = lesser(tile, PLANE_CODES) if masking == "own" else tile
+    mask = Mask(
+        layout=layout_of(inputs[2]) if masks else None,
+        rows=masks,
+        ahead=ceil_div(PREFETCH_BYTES, greater(padded, CACHE_LINE)),
+        few=tile * (width + 8) // (speedup * (padded + 96)),
+    )
     buffer_pitch = padded + 12 * buffer.room
     most_in_batch = greater(1, lesser(L2_BYTES // 4 // state_pitch, _MOST_BUFFER_BYTES // buffer_pitch))
     work = queries * (codes * (width + 8) // speedup + 512 * k)
     batch, shares = _divided(queries, codes, k, most_in_batch, threads_for(work))
     buffers_at = round_up(batch * state_pitch, CACHE_LINE)
     tile_at = round_up(buffers_at + batch * buffer_pitch, CACHE_LINE)
-    planes_at = round_up(tile_at + lesser(tile, round_up(codes, LANES)) * width + padded, CACHE_LINE)
+    rows_at = round_up(tile_at + lesser(tile, round_up(codes, LANES)) * width + padded, CACHE_LINE)
+    planes_at = round_up(rows_at + 8 * (tile + mask.ahead + MASK_SPAN) * (masking == "shared"), CACHE_LINE)
     sizes = Sizes(
         inputs=Inputs(
             query_layout=layout_of(inputs[0]),
@@ -116,12 +145,15 @@ def prepare(loop: NearestCodes, inputs: Sequence[Meta], out: Meta | None) -> Ste
             width=width,
             last_vector=padded - VECTOR_BYTES,
         ),
+        mask=mask,
+        farthest=loop.farthest,
         buffer=buffer,
         scratch=Scratch(
             state_pitch=state_pitch,
             buffer_pitch=buffer_pitch,
             buffers_at=buffers_at,
             tile_at=tile_at,
+            rows_at=rows_at,
             planes_at=planes_at,
         ),
         batch=batch,
@@ -129,14 +161,16 @@ def prepare(loop: NearestCodes, inputs: Sequence[Meta], out: Meta | None) -> Ste
         tile=tile,
         planes_after=planes_after,
     )
-    variant = Variant("search.hamming_kernel.search", (fixed_width, levels))
-    search = job(variant, sizes, blocks=ceil_div(queries, batch) * shares, work=work, scratch=planes_at + plane_bytes)
+    variant = Variant("search.hamming_kernel.search", (fixed_width, levels, masking))
+    blocks = ceil_div(queries, batch) * shares
+    search = job(variant, sizes, blocks=blocks, work=work, scratch=planes_at + plane_bytes, result=3)
     rank = ranking(int32, queries, shares, k)
     new_found = candidates_allocator(int32, queries * shares * k) if shares > 1 else None
 
-    def step(queries: Array, codes: Array, *outputs: Array) -> None:
+    def step(queries: Array, codes: Array, *rest: Array) -> None:
+        flags, outputs = rest[:-2], rest[-2:]
         found = new_found() if new_found else outputs
-        search(queries, codes, *found)
+        search(queries, codes, *found, *flags)
         rank(*found, *outputs)
 
     return step

@@ -3,7 +3,7 @@
 Codes are read in whole vectors and eight at a time, so the last of them are first copied to where that is safe.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from opwright.backends.cpu.jit.control import chosen
@@ -13,6 +13,7 @@ from opwright.backends.cpu.jit.simd import (
     counting,
     divide,
     join,
+    lane_mask,
     least,
     load,
     lowest_bit,
@@ -26,27 +27,35 @@ from opwright.backends.cpu.jit.simd import (
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Vector, Word, select, stack_array
 from opwright.backends.cpu.layout.bytes_kernel import copy_bytes
-from opwright.backends.cpu.machine import PREFETCH_BYTES
+from opwright.backends.cpu.machine import CACHE_LINE, PREFETCH_BYTES
 from opwright.backends.cpu.search.bit_planes_kernel import (
     PLANE_UNITS,
     list_planes,
     make_planes,
-    mark_nearer,
+    nearer_codes,
     same_counts,
     with_planes,
 )
-from opwright.backends.cpu.search.hamming import PLANE_CODES, PLANES_AT_ONCE, STATE_BYTES, VECTOR_BYTES, Sizes
+from opwright.backends.cpu.search.hamming import (
+    MASK_SPAN,
+    PLANE_CODES,
+    PLANES_AT_ONCE,
+    STATE_BYTES,
+    VECTOR_BYTES,
+    Masking,
+    Sizes,
+)
 from opwright.backends.cpu.search.top_k import LANES
 from opwright.backends.cpu.search.top_k_kernel import (
     Candidates,
-    add_candidates,
     candidates_in,
     candidates_of,
     copy_candidates,
     keep_best,
     lanes_below,
 )
-from opwright.core.dtypes import UNSIGNED_BY_SIZE, int32, int64, uint8, uint16, uint64
+from opwright.core.dtypes import UNSIGNED_BY_SIZE, int32, int64, uint8, uint16, uint32, uint64
+from opwright.loops.search import NO_DISTANCE, NO_ROW
 
 _AHEAD = PREFETCH_BYTES // 2
 _WORDS = VECTOR_BYTES // 8
@@ -60,6 +69,17 @@ class _Query(NamedTuple):
     bits: Pointer
     """The query itself, padded with zeros to whole vectors."""
     held: Candidates
+
+
+class _Tile(NamedTuple):
+    codes: Pointer
+    size: Word
+    start: Word
+    rows: Pointer | None
+    """Which codes these are, unless they are those from `start` on."""
+
+    def row(self, place: Word) -> Word:
+        return self.start + place if self.rows is None else self.rows[place]
 
 
 def _query(space: Pointer, size: Sizes, number: Word) -> _Query:
@@ -118,49 +138,150 @@ def _make_room(query: _Query, k: int) -> None:
 
 
 @staged
-def _compare_rows(size: Sizes, fixed: int, query: _Query, codes: Pointer, start: Word, count: Word) -> None:
+def _offer(size: Sizes, query: _Query, distance: Word, row: Word) -> None:
+    held = query.state[_COUNT]
+    query.held.put(held, distance, row)
+    query.state[_COUNT] = held + chosen(distance < query.state[_BOUND], 1, 0)
+    if query.state[_COUNT] >= size.buffer.capacity:
+        _make_room(query, size.buffer.k)
+
+
+@staged
+def _compare_rows(size: Sizes, fixed: int, query: _Query, tile: _Tile, allowed: Pointer | None) -> None:
+    """`allowed` has a bit for each code of the tile."""
     found, bound = stack_array(int32, LANES), query.state[_BOUND]
     width, last = (fixed, 0) if fixed else (size.inputs.width, size.inputs.last_vector)
-    for done in range(0, count, LANES):
+    for done in range(0, tile.size, LANES):
         if 0 < fixed < VECTOR_BYTES:
-            distances = _narrow_distances(codes + done * width, query.bits, fixed)
+            distances = _narrow_distances(tile.codes + done * width, query.bits, fixed)
         else:
-            distances = _distances(_differing_bits(codes + done * width, LANES, query.bits, width, last))
+            distances = _distances(_differing_bits(tile.codes + done * width, LANES, query.bits, width, last))
         nearer = lanes_below(distances, bound)
+        if allowed is not None:
+            nearer &= view(allowed, uint8)[done >> 3]
         if nearer:
             store(found, distances)
-            nearer &= (1 << least(count - done, LANES)) - 1
-            query.state[_COUNT] = held = add_candidates(query.held, query.state[_COUNT], found, start + done, nearer)
+            nearer &= (1 << least(tile.size - done, LANES)) - 1
+            held = query.state[_COUNT]
+            while nearer:
+                query.held.put(held, found[lowest_bit(nearer)], tile.row(done + lowest_bit(nearer)))
+                held, nearer = held + 1, nearer & nearer - 1
+            query.state[_COUNT] = held
             if held >= size.buffer.capacity:
                 _make_room(query, size.buffer.k)
                 bound = query.state[_BOUND]
 
 
 @staged
-def _compare_planes(size: Sizes, levels: int, space: Pointer, batch: Word, codes: Pointer, start: Word) -> None:
-    """Search a whole tile for each of a batch of queries."""
-    planes, width, marks = space + size.scratch.planes_at, size.inputs.width, stack_array(int64, _WORDS)
+def _compare_marked(size: Sizes, query: _Query, tile: _Tile, marks: Pointer) -> None:
+    """Take the codes that have a bit in `marks` one by one."""
+    width, used = size.inputs.width, lane_mask(_words(marks) != 0)
+    while used:
+        word = lowest_bit(used)
+        place, marks[word] = 64 * word + lowest_bit(marks[word]), marks[word] & marks[word] - 1
+        used &= used - (0 if marks[word] else 1)
+        (sums,) = _differing_bits(tile.codes + place * width, 1, query.bits, width, size.inputs.last_vector)
+        _offer(size, query, reduced("add", sums), tile.row(place))
+
+
+@staged
+def _spread(size: Sizes, levels: int, space: Pointer, codes: Pointer, zeros: Pointer) -> None:
+    """Make the planes of a whole tile, and count the zeros of each code."""
+    planes, width = space + size.scratch.planes_at, size.inputs.width
     make_planes(planes, codes, width, codes + PLANE_CODES * width)
     # Counting the ones from this start leaves the complement of the number of zeros.
-    zeros = same_counts((2 << levels) - 1 - 8 * width, levels + 1)
+    counts = same_counts((2 << levels) - 1 - 8 * width, levels + 1)
     for done in range(0, 8 * width, PLANES_AT_ONCE):
-        zeros = with_planes(zeros, planes, _all_planes(space, size) + done, 0)
-    zeros = tuple(~level for level in zeros)
-    for number in range(batch):
-        query, counts = _query(space, size, number), zeros
-        for done in range(0, query.state[_PLANES], PLANES_AT_ONCE):
-            counts = with_planes(counts, planes, query.listed + done, 1)
-        used = mark_nearer(marks, counts, query.state[_ONES], 8 * width, query.state[_BOUND])
-        while used:
-            place = lowest_bit(used)
-            row, marks[place] = 64 * place + lowest_bit(marks[place]), marks[place] & marks[place] - 1
-            used &= used - (0 if marks[place] else 1)
-            (sums,) = _differing_bits(codes + row * width, 1, query.bits, width, size.inputs.last_vector)
-            distance, held = reduced("add", sums), query.state[_COUNT]
-            query.held.put(held, distance, start + row)
-            query.state[_COUNT] = held + chosen(distance < query.state[_BOUND], 1, 0)
-            if query.state[_COUNT] >= size.buffer.capacity:
-                _make_room(query, size.buffer.k)
+        counts = with_planes(counts, planes, _all_planes(space, size) + done, 0)
+    for level, count in tuple(enumerate(counts)):
+        store(zeros + level * LANES, ~count)
+
+
+@staged
+def _nearer_by_planes(size: Sizes, levels: int, space: Pointer, query: _Query, zeros: Pointer) -> Vector:
+    counts = tuple(load(zeros + level * LANES, LANES) for level in range(levels + 1))
+    for done in range(0, query.state[_PLANES], PLANES_AT_ONCE):
+        counts = with_planes(counts, space + size.scratch.planes_at, query.listed + done, 1)
+    return nearer_codes(counts, query.state[_ONES], 8 * size.inputs.width, query.state[_BOUND])
+
+
+@staged
+def _flag_bits(flags: Pointer, count: Word) -> Word:
+    """A bit for each of the next 64 flags, or of `count` if that is less."""
+    bits = 0
+    if count >= 64:
+        prefetch(flags, 2 * PLANE_CODES)
+        bits = lane_mask(load(flags, 64) != 0)
+    else:
+        for place in range(count):
+            bits |= chosen(flags[place] != 0, 1, 0) << place
+    return bits
+
+
+@staged
+def _mark_allowed(call: Word, size: Sizes, number: Word, tile: _Tile, marks: Pointer) -> Word:
+    """Set a bit for each code that this query's own mask allows. Gives how many those are."""
+    start, buffer = divide(number, size.mask.rows)[1] * size.inputs.codes + tile.start, stack_array(uint8, PLANE_CODES)
+    flags, count = read(tensor(call, 4, uint8), size.mask.layout, start, tile.size, buffer), 0
+    for word in range(_WORDS):
+        marks[word] = _flag_bits(flags + 64 * word, tile.size - 64 * word)
+        count += set_bits(marks[word])
+    return count
+
+
+@staged
+def _every_tile(call: Word, size: Sizes, space: Pointer, begin: Word, end: Word) -> Iterator[_Tile]:
+    inputs, width, copy = size.inputs, size.inputs.width, space + size.scratch.tile_at
+    for start in range(begin, end, size.tile):
+        count = least(size.tile, end - start)
+        codes = read(tensor(call, 1, uint8), inputs.code_layout, start * width, count * width, copy)
+        if (inputs.codes - start - count - LANES) * width < VECTOR_BYTES:
+            copy_bytes(copy, codes, count * width, 0)
+            codes = copy
+        yield _Tile(codes, count, start, None)
+
+
+@staged
+def _gather(call: Word, size: Sizes, fixed: int, rows: Pointer, count: Word, listed: Word, copy: Pointer) -> None:
+    """Copy the first `count` of the `listed` rows."""
+    codes, width = tensor(call, 1, uint8), fixed or size.inputs.width
+    for place in range(count):
+        later, target = codes + rows[least(place + size.mask.ahead, listed - 1)] * width, copy + place * width
+        code = read(codes, size.inputs.code_layout, rows[place] * width, width, target)
+        prefetch(later, width - 1)
+        if fixed:
+            store(target, load(code, fixed))
+        elif width < CACHE_LINE:
+            prefetch(later)
+            copy_bytes(target, code, width, 0)
+        else:
+            for byte in range(0, width, CACHE_LINE):
+                prefetch(later, byte)
+                store(
+                    target + least(byte, width - CACHE_LINE), load(code + least(byte, width - CACHE_LINE), CACHE_LINE)
+                )
+
+
+@staged
+def _allowed_tiles(call: Word, size: Sizes, fixed: int, space: Pointer, begin: Word, end: Word) -> Iterator[_Tile]:
+    """Tiles of the codes that a shared mask allows. All but the last are full."""
+    rows, buffer, listed = view(space + size.scratch.rows_at, int64), stack_array(uint8, MASK_SPAN), 0
+    for start in range(begin, end, MASK_SPAN):
+        span, done = least(MASK_SPAN, end - start), 0
+        flags = read(tensor(call, 4, uint8), size.mask.layout, start, span, buffer)
+        for place in range(0, span, 64):
+            bits = _flag_bits(flags + place, span - place)
+            while bits:
+                rows[listed] = start + place + lowest_bit(bits)
+                listed, bits = listed + 1, bits & bits - 1
+        while listed - done >= (1 if start + span == end else size.tile + size.mask.ahead):
+            count = least(size.tile, listed - done)
+            _gather(call, size, fixed, rows + done, count, listed - done, space + size.scratch.tile_at)
+            yield _Tile(space + size.scratch.tile_at, count, 0, rows + done)
+            done += count
+        listed -= done
+        for place in range(listed if done else 0):
+            rows[place] = rows[done + place]
 
 
 def _blank_plane(size: Sizes) -> Word:
@@ -182,8 +303,41 @@ def _prepare_planes(size: Sizes, space: Pointer, batch: Word) -> None:
         query.state[_PLANES], query.state[_ONES] = list_planes(query.listed, query.bits, width, blank)
 
 
-def search(fixed: int, levels: int) -> Callable[..., None]:
+@staged
+def _write_best(query: _Query, k: Word, results: Candidates) -> None:
+    if query.state[_COUNT] > k:
+        _make_room(query, k)
+    copy_candidates(results, query.held, query.state[_COUNT])
+    for place in range(query.state[_COUNT], k):
+        results.put(place, NO_DISTANCE, NO_ROW)
+
+
+def search(fixed: int, levels: int, masking: Masking) -> Callable[..., None]:
     """`fixed` is the width, if that is a power of 2 up to a vector, or 0. `levels` is 0 for a search without planes."""
+    has_own = masking == "own"
+
+    @staged
+    def compare(call: Word, size: Sizes, space: Pointer, first: Word, batch: Word, tile: _Tile, seen: Word) -> None:
+        """Search a tile, which follows `seen` codes, for each query of a batch."""
+        marks, zeros, has_planes = stack_array(int64, _WORDS), stack_array(uint32, (levels + 1) * LANES), False
+        for number in range(batch):
+            query = _query(space, size, number)
+            if not has_own or _mark_allowed(call, size, first + number, tile, marks) > size.mask.few:
+                if not (levels and tile.size == PLANE_CODES and seen >= size.planes_after):
+                    _compare_rows(size, fixed, query, tile, marks if has_own else None)
+                    continue
+                if not has_planes:
+                    _spread(size, levels, space, tile.codes, zeros)
+                    has_planes = True
+                nearer = _nearer_by_planes(size, levels, space, query, zeros)
+                store(marks, nearer & load(marks, _WORDS) if has_own else nearer)
+            _compare_marked(size, query, tile, marks)
+
+    def tiles(call: Word, size: Sizes, space: Pointer, share: Word) -> Iterator[_Tile]:
+        begin, end = (divide(size.inputs.codes * each, size.shares)[0] for each in (share, share + 1))
+        if masking == "shared":
+            return _allowed_tiles(call, size, fixed, space, begin, end)
+        return _every_tile(call, size, space, begin, end)
 
     @staged
     def kernel(call: int, first: int, last: int, worker: int) -> None:
@@ -192,30 +346,20 @@ def search(fixed: int, levels: int) -> Callable[..., None]:
         for block in range(first, last):
             first_query, share = divide(block, size.shares)
             first_query *= size.batch
-            batch = least(size.batch, inputs.queries - first_query)
+            batch, seen = least(size.batch, inputs.queries - first_query), 0
             for number in range(batch):
                 query = _query(space, size, number)
-                query.state[_COUNT], query.state[_BOUND] = 0, 8 * width + 1
+                query.state[_COUNT], query.state[_BOUND] = 0, size.farthest + 1
                 store(query.bits + inputs.last_vector, splat(0, uint8, VECTOR_BYTES))
                 bits = read(tensor(call, 0, uint8), inputs.query_layout, (first_query + number) * width, width, copy)
                 copy_bytes(query.bits, bits, width, 0)
             if levels:
                 _prepare_planes(size, space, batch)
-            begin, end = (divide(inputs.codes * each, size.shares)[0] for each in (share, share + 1))
-            for start in range(begin, end, size.tile):
-                count = least(size.tile, end - start)
-                codes = read(tensor(call, 1, uint8), inputs.code_layout, start * width, count * width, copy)
-                if (inputs.codes - start - count - LANES) * width < VECTOR_BYTES:
-                    copy_bytes(copy, codes, count * width, 0)
-                    codes = copy
-                if levels and count == PLANE_CODES and start >= begin + size.planes_after:
-                    _compare_planes(size, levels, space, batch, codes, start)
-                else:
-                    for number in range(batch):
-                        _compare_rows(size, fixed, _query(space, size, number), codes, start, count)
+            for tile in tiles(call, size, space, share):
+                compare(call, size, space, first_query, batch, tile, seen)
+                seen += tile.size
             for number in range(batch):
-                query, at = _query(space, size, number), ((first_query + number) * size.shares + share) * k
-                _make_room(query, k)
-                copy_candidates(candidates_of(call, 2, int32).after(at), query.held, k)
+                at = ((first_query + number) * size.shares + share) * k
+                _write_best(_query(space, size, number), k, candidates_of(call, 2, int32).after(at))
 
     return kernel

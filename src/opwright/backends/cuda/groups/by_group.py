@@ -164,6 +164,7 @@ def _dots(
     heads: tl.tensor,
     width: tl.tensor,
     ABSORBING: tl.constexpr,
+    TERM: tl.constexpr,
     TOTAL: tl.constexpr,
     SUMS: tl.constexpr,
     TERMS: tl.constexpr,
@@ -177,7 +178,8 @@ def _dots(
         column = (done + tl.arange(0, TERMS))[None, :]
         term, inside = place % heads * width + column, known1 & known2 & (column < width)
         a = widened(tl.load(x1 + start1 + offset(term, layout1), inside, 0))
-        total += product(a, widened(tl.load(x2 + start2 + offset(term, layout2), inside, 0)), ABSORBING).to(TOTAL)
+        b = widened(tl.load(x2 + start2 + offset(term, layout2), inside, 0))
+        total += product(a.to(TERM), b.to(TERM), ABSORBING).to(TOTAL)
         done += TERMS
     tl.store(out + place, narrowed(in_pairs(total), out.dtype.element_ty), place < sums)
 
@@ -188,7 +190,7 @@ def _prepare_dot(loop: GatherDot, *tensors: Meta) -> Step:
         checks.append(prepare_range_check(named, Bound.along(table, 0), rows))
         sides += (*strides_of(rows), compiled_in(strides_of(x)[0])), x.shape[0], layout_of(x, range(1, x.ndim))
     sums, columns = loop.rows1.size * loop.heads, fitted(loop.width, _TILE)
-    total, is_empty = loop.x1.dtype.compute, not sums
+    total, is_empty = loop.dtype.compute, not sums
     if total == float32 and loop.width > MOST_FLOAT32_TERMS * columns:
         total = float64
     launch = Launch(
@@ -197,6 +199,7 @@ def _prepare_dot(loop: GatherDot, *tensors: Meta) -> Step:
         *(*sides, sums, compiled_in(loop.heads), loop.width),
         reach=reach_of(*tensors),
         ABSORBING=loop.absorbing,
+        TERM=getattr(tl, loop.dtype.compute.name),
         TOTAL=getattr(tl, total.name),
         SUMS=_TILE // columns,
         TERMS=columns,
