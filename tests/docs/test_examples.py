@@ -19,10 +19,18 @@ def lines_of(monkeypatch, capsys):
     return run
 
 
-def test_binary_search_finds_what_the_floats_do(lines_of):
-    lines = lines_of("binary_search.py", "--documents=3000", "--queries=8")
-    assert lines[0].startswith("Opwright") and lines[-1].startswith("exact floats")
-    assert all(" ms " in line and float(line.split()[-1]) > 0.95 for line in lines)
+def test_binary_search_finds_what_scoring_every_document_does(lines_of):
+    (line,) = lines_of("binary_search.py", "--documents=3000", "--queries=8")
+    assert " ms " in line and float(line.split()[-1]) > 0.95
+
+
+def test_binary_search_puts_the_few_allowed_rows_first():
+    ours = example("binary_search.py")
+    table, queries = ours.embeddings(300, 64, 2)
+    scores, rows, _ = ours.search(queries, np.packbits(table > 0, axis=1), table, np.arange(300) % 100 == 7)
+    exact = queries.astype(float) @ table[7::100].T
+    assert rows.tolist() == [[*(7 + 100 * np.argsort(-each)), *[-1] * 7] for each in exact]
+    np.testing.assert_allclose(scores, np.hstack([-np.sort(-exact), np.full((2, 7), -np.inf)]), atol=1e-2)
 
 
 def test_mask_coding_agrees_with_numpy(lines_of):
