@@ -14,6 +14,11 @@ def halves_swapped(x):
     return ow.concat([-high, low * 2], axis=-1)
 
 
+def attention_scores(x):
+    heads = x.reshape(len(x), 4, 20)
+    return ow.matmul(ow.transpose(heads, axes=(1, 0, 2)), ow.transpose(heads, axes=(1, 2, 0)))
+
+
 SLICED = {
     "ends": (lambda x: x[:, :40] * x[:, 40:], "float32", 1),
     "steps": (lambda x: x[::-1, 77::-2] - x[:, 1:-1:2], "float32", 1),
@@ -22,6 +27,14 @@ SLICED = {
     "flipped": (lambda x: ow.flip(x, axis=-1) * x, "float32", 1),
     "halves swapped": (halves_swapped, "float32", 1),
     "widened": (lambda x: halves_swapped(x.astype("float32")).astype("float16"), "float16", 1),
+    "factors": (lambda x: ow.matmul(x[:, :40], ow.transpose(x)[40:]), "float32", 2),
+    "transposed factor": (lambda x: ow.matmul(x[:, ::2], ow.transpose(x[:, 40:])), "float32", 2),
+    "heads": (attention_scores, "float32", 1),
+    "batch innermost": (
+        lambda x: ow.matmul(ow.transpose(x.reshape(len(x), 8, 10), axes=(2, 0, 1)), X[0, :8]),
+        "float32",
+        2,
+    ),
     "returned": (lambda x: (x * 2)[:, 1:], "float32", 2),
 }
 

@@ -109,6 +109,11 @@ def _broadcast(array: Any, shape: tuple[int, ...]) -> Any:
 
 def sliced(lines: Sequence[Line], array: Any, shape: tuple[int, ...]) -> Any:
     """A view of a NumPy array, in which each axis follows its line."""
+    order = tuple(line.axis for line in lines)
+    if order != tuple(sorted(order)):
+        array = made((meta := _layout(array)) and meta.transpose(order), np.ndarray.transpose, array, order)
+        if meta and all(line == Line(line.axis) for line in lines) and array.shape == shape:
+            return array
     if meta := _layout(array):
         meta = Meta(shape, meta.dtype, [stride * line.step for stride, line in zip(meta.strides, lines, strict=True)])
     return made(

@@ -27,13 +27,13 @@ class Origin:
 @dataclass(frozen=True, eq=False)
 class Kernel:
     loop: Loop | None
-    """None for a view: the one value that it reads, reshaped, broadcast or sliced."""
+    """None for a view: the one value that it reads, reshaped, broadcast, sliced or transposed."""
     reads: Sequence[Value]
     nodes: Sequence[Node]
     """All that it computes."""
     writes: Sequence[Value]
     lines: Sequence[Line] = ()
-    """For a sliced view, where each axis starts and how it steps."""
+    """For a sliced or transposed view: which of the source's axes each axis follows, from where and by what step."""
 
     @property
     def is_reshape(self) -> bool:

@@ -14,6 +14,7 @@ from opwright.graph.running.rows import joined_by_rows
 from opwright.loops import Loop, Map, Reduce
 from opwright.loops.fused import Fused
 from opwright.loops.layout import Box, Copy, Line, Split
+from opwright.loops.products import MatrixProduct
 from opwright.scalar import element, substitute
 
 
@@ -32,7 +33,7 @@ def schedule(
     """With `joins_maps`, maps of the same operands may share a kernel, whose results are then in C order."""
     nodes = _needed(outputs)
     ways = Fusion(nodes, set(outputs), streams=streams).ways if inlines else {}
-    kernels = _Scheduler(nodes, ways, set(outputs), _sliced_in_place(nodes, outputs) if streams else {}).kernels
+    kernels = _Scheduler(nodes, ways, set(outputs), _read_in_place(nodes, outputs) if streams else {}).kernels
     return joined_by_rows(kernels, outputs, of_maps=joins_maps) if joins_rows else kernels
 
 
@@ -48,29 +49,42 @@ def _needed(outputs: Sequence[Value]) -> list[Lowered]:
     return sorted(found.values(), key=lambda each: each.node.number)
 
 
-def _sliced_in_place(nodes: Sequence[Lowered], outputs: Sequence[Value]) -> dict[Node, list[Kernel]]:
-    """The views that stand for slices, flips and splits which only maps and reductions read."""
-    copied = {*outputs, *(x for each in nodes if not isinstance(each.loop, Map | Reduce) for x in each.operands)}
-    read, views = {x for each in nodes for x in each.operands}, {}
+def _read_in_place(nodes: Sequence[Lowered], outputs: Sequence[Value]) -> dict[Node, list[Kernel]]:
+    """The views that stand for slices, flips, splits and transposes, if all their readers follow such strides well."""
+    readers: dict[Value, list[Loop]] = defaultdict(list)
+    for each in nodes:
+        for operand in each.operands:
+            readers[operand].append(each.loop)
+    returned, views = set(outputs), {}
     for each in nodes:
         loop, results = each.loop, each.node.outputs
-        if not isinstance(loop, Copy | Split) or each.is_view or not copied.isdisjoint(results):
+        if not isinstance(loop, Copy | Split) or each.is_view or not returned.isdisjoint(results):
             continue
         boxes = loop.as_copy().boxes
-        if len(each.operands) == 1 and len(boxes) == len(results) and all(_is_slice(x, each) for x in boxes):
-            pairs = ((results[box.target], [track.source for track in box.tracks]) for box in boxes)
-            views[each.node] = [Kernel(None, each.operands, [each.node], [y], lines) for y, lines in pairs if y in read]
+        if len(each.operands) != 1 or len(boxes) != len(results):
+            continue
+        found = [(results[box.target], [track.source for track in box.tracks]) for box in boxes]
+        if all(_follows(x, lines) for y, lines in found for x in readers[y]) and all(_is_view(x, each) for x in boxes):
+            views[each.node] = [
+                Kernel(None, each.operands, [each.node], [y], lines) for y, lines in found if readers[y]
+            ]
     return views
 
 
-def _is_slice(box: Box, own: Lowered) -> bool:
-    """Whether it fills a result, and keeps each axis in its place."""
+def _follows(reader: Loop, lines: Sequence[Line]) -> bool:
+    """A product packs its matrices, which is quick if their rows or their columns lie along the source's last axis."""
+    axes = [line.axis for line in lines]
+    if isinstance(reader, MatrixProduct):
+        return len(axes) - 1 in axes[-2:]
+    return isinstance(reader, Map | Reduce) and axes == sorted(axes)
+
+
+def _is_view(box: Box, own: Lowered) -> bool:
+    """Whether it fills a result, with one of the source's axes for each of that one's."""
     (source,), result = own.operands, own.node.outputs[box.target]
-    if box.source is None or not 0 < len(box.tracks) == source.ndim == result.ndim:
+    if box.source is None or not 0 < len({x.source.axis for x in box.tracks}) == source.ndim == result.ndim:
         return False
-    is_straight = all(
-        x.source.axis == axis and x.source.step and x.target == Line(axis) for axis, x in enumerate(box.tracks)
-    )
+    is_straight = all(x.source.step and x.target == Line(axis) for axis, x in enumerate(box.tracks))
     keeps_shapes = own.loop.inputs[0].sizes == source.sizes and tuple(x.size for x in box.tracks) == result.sizes
     return is_straight and keeps_shapes and result.size > 0
 

@@ -23,6 +23,8 @@ from opwright.models.errors import UnsupportedError
 from opwright.models.from_onnx.specs import our_dtype
 from opwright.models.translation import Table
 
+_SHORTEST_ROW = 64
+
 
 def is_plain_exponent(y: Value) -> bool:
     """Whether it is passed on as a number, for which `power` has quicker forms such as the square."""
@@ -144,8 +146,13 @@ def _quantize(
     return _saturated(ratio, None if zero is None else _spread(zero, x, axis, block_size), dtype)
 
 
+def _of_all(extreme: maths.Reduction, x: Value) -> Value:
+    """Row by row first, which the kernel that makes those rows can do while they are in the cache."""
+    return extreme(extreme(x, (-1,), True) if x.ndim > 1 and length(x, -1) >= _SHORTEST_ROW else x, None, False)
+
+
 def _dynamic_quantize(x: Value, /) -> list[Value]:
-    low, high = ow.minimum(maths.least(x, None, False), 0), ow.maximum(maths.greatest(x, None, False), 0)
+    low, high = ow.minimum(_of_all(maths.least, x), 0), ow.maximum(_of_all(maths.greatest, x), 0)
     steps = uint8.limits[1]
     scale = ow.where(ow.isinf(high - low), high / steps - low / steps, (high - low) / steps)
     scale = ow.where(scale == 0, 1, scale)
