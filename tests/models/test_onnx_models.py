@@ -139,3 +139,44 @@ def test_all_that_is_unsupported_is_listed_at_once(tmp_path):
 def test_an_opset_outside_the_tables_is_refused(opset, message, tmp_path):
     with pytest.raises(UnsupportedError, match=message):
         ow.load(onnx_file(tmp_path, "g (float[2] x) => (float[2] y) { y = Add (x, x) }", opset=opset))
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        ((2, 3, 5), (5, 4), (), (4,)),
+        ((3, 5), (5, 3), (3,), ()),
+        ((2, 3, 5), (2, 5, 4), (2, 3, 1), (2, 1, 4)),
+        ((3, 5), (2, 5, 4), (1,), None),
+        ((3, 5), (5, 4), None, (1,)),
+        ((5,), (5, 4), (), (4,)),
+        ((3, 5), (5,), (3,), ()),
+        ((3, 0), (0, 4), (), ()),
+    ],
+)
+@pytest.mark.parametrize("dtypes", [(np.uint8, np.int8), (np.int8, np.uint8)])
+def test_an_integer_product_subtracts_its_zero_points(shapes, dtypes, onnx_node):
+    rng = np.random.default_rng(0)
+    given = [x if x is None else rng.integers(256, size=x).astype(t) for x, t in zip(shapes, dtypes * 2, strict=True)]
+    a, b, a_zero, b_zero = (np.int32(0 if x is None else x) for x in given)
+    expected = (a - (a_zero[:, None] if a_zero.ndim == 1 else a_zero)) @ (b - b_zero)
+    np.testing.assert_array_equal(onnx_node("MatMulInteger", *given), expected, strict=True)
+
+
+def test_a_quantised_layer_multiplies_bytes_and_finds_its_range_with_its_rows(tmp_path):
+    rng, model = (
+        np.random.default_rng(0),
+        onnx_model("""
+    g (float[40, 64] x) => (int32[40, 8] y) <int8 none = {0}> {
+        wave = Sin(x)
+        bytes, scale, zero = DynamicQuantizeLinear(wave)
+        y = MatMulInteger(bytes, weights, zero, none)
+    }"""),
+    )
+    weights, x = rng.integers(-128, 128, (64, 8), np.int8), rng.uniform(-0.5, 2, (40, 64)).astype(np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "weights"))
+    graph = ow.load(onnx_file(tmp_path, model))
+    assert "= sin + min + max\n" in graph.explain() and "sum" not in graph.explain()
+    found = graph.run({"x": x}, ["wave", "bytes", "scale", "zero", "y"], backend="reference")
+    assert found["scale"] == np.ptp(found["wave"]) / 255 and np.ptp(found["bytes"]) == 255
+    np.testing.assert_array_equal(found["y"], (np.int32(found["bytes"]) - found["zero"]) @ weights, strict=True)

@@ -8,7 +8,18 @@ from opwright.graph.building.value import Value
 from opwright.models.compose import maths, norms
 from opwright.models.compose.einsum import einsum
 from opwright.models.compose.maths import Axes, Reduction
-from opwright.models.compose.shapes import Integers, along, cast, constant, length, numbers, ow, rounding_once, scalar
+from opwright.models.compose.shapes import (
+    Integers,
+    along,
+    cast,
+    constant,
+    known,
+    length,
+    numbers,
+    ow,
+    rounding_once,
+    scalar,
+)
 from opwright.models.translation import Table
 
 Flag = Literal[0, 1]
@@ -60,10 +71,23 @@ def _scaled(x: Value, factor: float) -> Value:
 
 
 def _integer_product(a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None, /) -> Value:
-    a, b = cast(a, int32), cast(b, int32)
-    if a_zero is not None:
-        a = a - cast(along(a_zero, -2, 2) if a_zero.ndim == 1 and a.ndim > 1 else a_zero, int32)
-    return a @ (b if b_zero is None else b - cast(b_zero, int32))
+    """The bytes are multiplied as they are. What their zero points add follows from the sums of rows and of columns."""
+    y = ow.matmul(a, b, dtype=int32)
+    are_matrices = a.ndim > 1 and b.ndim > 1
+    if a_zero is not None and not _is_all_zero(a_zero):
+        a_zero = cast(along(a_zero, -2, 2) if a_zero.ndim == 1 and a.ndim > 1 else a_zero, int32)
+        if not are_matrices:
+            return _integer_product(cast(a, int32) - a_zero, b, None, b_zero)
+        y, a = y - a_zero * cast(ow.sum(b, axis=-2, keepdims=True), int32), cast(a, int32) - a_zero
+    if b_zero is None or _is_all_zero(b_zero):
+        return y
+    if not are_matrices:
+        return _integer_product(a, cast(b, int32) - cast(b_zero, int32))
+    return y - cast(b_zero, int32) * cast(ow.sum(a, axis=-1, keepdims=True), int32)
+
+
+def _is_all_zero(x: Value) -> bool:
+    return x.node.is_folded and not known(x).any()
 
 
 TABLE: Table = {
