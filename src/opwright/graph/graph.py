@@ -73,7 +73,7 @@ class Graph(Builder):
     @cached_property
     def _replayer(self) -> Replayer:
         """For runs on NumPy arrays, whose scripts check the feeds too."""
-        return Replayer()
+        return Replayer(sizes_vary=any(None in (each.shape or ()) for each in self.inputs.values()))
 
     def _rehearse(self, _: None, *arguments: Any) -> Sequence[Any]:
         runner, checked = self._prepared(*arguments)

@@ -63,9 +63,12 @@ def _only_broadcasts(copy: Copy) -> bool:
     source, result = copy.sources[0].sizes, copy.results[0].sizes
     added = len(result) - len(source)
     lines = [NOWHERE] * added + [NOWHERE if size == 1 else Line(axis) for axis, size in enumerate(source)]
-    expected = [(size, line, Line(axis)) for axis, (size, line) in enumerate(zip(result, lines, strict=False))]
-    fits = added >= 0 and all(own in (1, full) for own, full in zip(source, result[added:], strict=True))
-    return fits and list(copy.boxes[0].tracks) == expected
+    tracks = copy.boxes[0].tracks
+    # The sizes come last, since to compare those of a transpose would leave guards that may flip.
+    if added < 0 or [track[1:] for track in tracks] != [(line, Line(axis)) for axis, line in enumerate(lines)]:
+        return False
+    fits = all(own in (1, full) for own, full in zip(source, result[added:], strict=True))
+    return fits and tuple(track.size for track in tracks) == result
 
 
 Edge = tuple[Lowered, int]

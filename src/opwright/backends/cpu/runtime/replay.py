@@ -100,8 +100,9 @@ class Replayer:
     Those are arrays, tensors, numbers, strings, objects that never change, and flat lists or tuples of all these.
     """
 
-    def __init__(self, tensors: Tensors | None = None) -> None:
-        self._tensors, self._trees = tensors, new_plan_cache()
+    def __init__(self, tensors: Tensors | None = None, *, sizes_vary: bool = False) -> None:
+        """With `sizes_vary`, every size is a symbol from the first call on."""
+        self._tensors, self._trees, self._sizes_vary = tensors, new_plan_cache(), sizes_vary
         self._met_once: dict[object, object] = {}
         self.array_types = (np.ndarray, *(tensors.types if tensors else ()))
         self.replay: Callable[..., Any] = _never
@@ -137,7 +138,7 @@ class Replayer:
         if tree is None and len(self._trees) >= _MANY_SIGNATURES and miss.key not in self._met_once:
             keep_plan(self._met_once, miss.key, None)
             return False
-        constant = given.sizes if tree is None else tree.constant_with(given.sizes)
+        constant = {} if self._sizes_vary else given.sizes if tree is None else tree.constant_with(given.sizes)
         grows = tree is not None and constant == tree.constant and tree.misses < _MOST_MISSES
         if grows and tree.bytes > _MOST_TREE_BYTES and len(tree.scripts) > _FEWEST_SCRIPTS:
             tree.misses += 1
