@@ -7,5 +7,5 @@
 - `hamming_topk` (`NearestCodes`) is planned in `hamming.py`. It runs `hamming_kernel.search`, and then `rank`.
   - Few queries: `_compare_rows`.
   - Many: `_nearer_by_planes`, with the arithmetic of `bit_planes_kernel.py`, and `_compare_marked`.
-  - A shared mask: `_allowed_tiles`. One for each query: `_mark_allowed`.
+  - A sparse mask that the queries share: `_allowed_tiles`. Any other: `_mark_allowed`.
 """

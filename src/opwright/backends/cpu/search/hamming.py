@@ -3,13 +3,13 @@
 A block is a batch of queries and a share of the codes. Few queries are compared with the codes row by row. For more,
 each tile of codes is first turned into bit planes, on which a query takes a quarter of the instructions.
 
-Under a mask that all the queries share, tiles are gathered from the rows that it allows, and no others are read. Under
-a mask of its own, a query takes the allowed rows of a tile one by one if they are few, and else ignores the others.
+Under a mask, a query takes the allowed rows of a tile one by one if they are few, and else ignores the others. But if
+all the queries share a mask, and a sample of it is sparse, tiles are gathered from the rows that it allows.
 """
 
 import math
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from opwright.backends import Step
 from opwright.backends.cpu.jit.variants import Variant
@@ -31,8 +31,8 @@ PLANES_AT_ONCE = 32
 STATE_BYTES = 32
 MASK_SPAN = 2048
 """A shared mask is read this many flags at a time."""
-
-Masking = Literal["none", "shared", "own"]
+SAMPLES = 32
+"""So many runs of 64 flags tell how sparse a mask is."""
 
 _FIXED_WIDTHS = (2, 4, 8, 16, 32)
 _LEVELS = {42: 8, 170: 10, 1020: 13}
@@ -40,6 +40,8 @@ _LEVELS = {42: 8, 170: 10, 1020: 13}
 _LEAST_PLANE_QUERIES = 4
 _LEAST_SPLIT_BATCH = 128
 _MOST_BUFFER_BYTES = 4 << 20
+# What it costs to gather a code, and to compare one by itself, beyond its bytes.
+_GATHERING_COST, _SINGLE_COST = 96, 256
 
 
 class Inputs(NamedTuple):
@@ -59,6 +61,8 @@ class Mask(NamedTuple):
     """How many allowed codes are asked for before they are gathered."""
     few: int
     """Up to this many allowed codes of a tile take less time one by one than the tile does."""
+    sparse: int
+    """Gathering pays if fewer of the sampled flags are set."""
 
 
 class Scratch(NamedTuple):
@@ -103,6 +107,18 @@ def _divided(queries: int, codes: int, k: int, most_in_batch: int, threads: int)
     return ceil_div(queries, batches), shares
 
 
+def _mask(flags: Meta, width: int, tile: int, batch: int, speedup: int) -> Mask:
+    rows, comparing = math.prod(flags.shape[:-1]), (width + 8) // speedup
+    sparse = 64 * SAMPLES * batch * comparing // (batch * comparing + _GATHERING_COST + width // 2)
+    return Mask(
+        layout=layout_of(flags),
+        rows=rows,
+        ahead=ceil_div(PREFETCH_BYTES, greater(width, CACHE_LINE)),
+        few=tile * comparing // (width + _SINGLE_COST),
+        sparse=sparse if rows == 1 else 0,
+    )
+
+
 def prepare(loop: NearestCodes, inputs: Sequence[Meta], out: Meta | None) -> Step:
     queries, codes, width, k = math.prod(loop.queries.sizes[:-1]), loop.codes.sizes[0], loop.width, loop.k
     if not queries or not k:
@@ -119,23 +135,16 @@ def prepare(loop: NearestCodes, inputs: Sequence[Meta], out: Meta | None) -> Ste
         fixed_width = int(width) if width in _FIXED_WIDTHS else 0
         state_pitch, plane_bytes = STATE_BYTES, 0
 
-    masks = math.prod(loop.mask.sizes[:-1]) if loop.mask else 0
-    masking: Masking = "none" if not masks else "shared" if masks == 1 else "own"
-    tile = lesser(tile, PLANE_CODES) if masking == "own" else tile
-    mask = Mask(
-        layout=layout_of(inputs[2]) if masks else None,
-        rows=masks,
-        ahead=ceil_div(PREFETCH_BYTES, greater(padded, CACHE_LINE)),
-        few=tile * (width + 8) // (speedup * (padded + 96)),
-    )
+    tile = lesser(tile, PLANE_CODES) if loop.mask else tile
     buffer_pitch = padded + 12 * buffer.room
     most_in_batch = greater(1, lesser(L2_BYTES // 4 // state_pitch, _MOST_BUFFER_BYTES // buffer_pitch))
     work = queries * (codes * (width + 8) // speedup + 512 * k)
     batch, shares = _divided(queries, codes, k, most_in_batch, threads_for(work))
+    mask = _mask(inputs[2], width, tile, batch, speedup) if loop.mask else Mask(None, 0, 0, 0, 0)
     buffers_at = round_up(batch * state_pitch, CACHE_LINE)
     tile_at = round_up(buffers_at + batch * buffer_pitch, CACHE_LINE)
     rows_at = round_up(tile_at + lesser(tile, round_up(codes, LANES)) * width + padded, CACHE_LINE)
-    planes_at = round_up(rows_at + 8 * (tile + mask.ahead + MASK_SPAN) * (masking == "shared"), CACHE_LINE)
+    planes_at = round_up(rows_at + 8 * (tile + mask.ahead + MASK_SPAN) * bool(loop.mask), CACHE_LINE)
     sizes = Sizes(
         inputs=Inputs(
             query_layout=layout_of(inputs[0]),
@@ -161,7 +170,7 @@ def prepare(loop: NearestCodes, inputs: Sequence[Meta], out: Meta | None) -> Ste
         tile=tile,
         planes_after=planes_after,
     )
-    variant = Variant("search.hamming_kernel.search", (fixed_width, levels, masking))
+    variant = Variant("search.hamming_kernel.search", (fixed_width, levels, bool(loop.mask)))
     blocks = ceil_div(queries, batch) * shares
     search = job(variant, sizes, blocks=blocks, work=work, scratch=planes_at + plane_bytes, result=3)
     rank = ranking(int32, queries, shares, k)

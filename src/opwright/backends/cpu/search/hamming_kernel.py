@@ -40,9 +40,9 @@ from opwright.backends.cpu.search.hamming import (
     MASK_SPAN,
     PLANE_CODES,
     PLANES_AT_ONCE,
+    SAMPLES,
     STATE_BYTES,
     VECTOR_BYTES,
-    Masking,
     Sizes,
 )
 from opwright.backends.cpu.search.top_k import LANES
@@ -220,13 +220,22 @@ def _flag_bits(flags: Pointer, count: Word) -> Word:
 
 @staged
 def _mark_allowed(call: Word, size: Sizes, number: Word, tile: _Tile, marks: Pointer) -> Word:
-    """Set a bit for each code that this query's own mask allows. Gives how many those are."""
+    """Set a bit for each code that this query's mask allows. Gives how many those are."""
     start, buffer = divide(number, size.mask.rows)[1] * size.inputs.codes + tile.start, stack_array(uint8, PLANE_CODES)
     flags, count = read(tensor(call, 4, uint8), size.mask.layout, start, tile.size, buffer), 0
     for word in range(_WORDS):
         marks[word] = _flag_bits(flags + 64 * word, tile.size - 64 * word)
         count += set_bits(marks[word])
     return count
+
+
+@staged
+def _is_sparse(call: Word, size: Sizes, begin: Word, end: Word) -> Word:
+    found, buffer, count = 0, stack_array(uint8, 64), least(64, end - begin)
+    for sample in range(SAMPLES):
+        start = begin + divide((end - begin - count) * sample, SAMPLES - 1)[0]
+        found += set_bits(_flag_bits(read(tensor(call, 4, uint8), size.mask.layout, start, count, buffer), count))
+    return found < size.mask.sparse
 
 
 @staged
@@ -312,32 +321,34 @@ def _write_best(query: _Query, k: Word, results: Candidates) -> None:
         results.put(place, NO_DISTANCE, NO_ROW)
 
 
-def search(fixed: int, levels: int, masking: Masking) -> Callable[..., None]:
+def search(fixed: int, levels: int, masked: bool) -> Callable[..., None]:
     """`fixed` is the width, if that is a power of 2 up to a vector, or 0. `levels` is 0 for a search without planes."""
-    has_own = masking == "own"
 
     @staged
     def compare(call: Word, size: Sizes, space: Pointer, first: Word, batch: Word, tile: _Tile, seen: Word) -> None:
         """Search a tile, which follows `seen` codes, for each query of a batch."""
+        filters = masked and tile.rows is None
         marks, zeros, has_planes = stack_array(int64, _WORDS), stack_array(uint32, (levels + 1) * LANES), False
         for number in range(batch):
             query = _query(space, size, number)
-            if not has_own or _mark_allowed(call, size, first + number, tile, marks) > size.mask.few:
+            if not filters or _mark_allowed(call, size, first + number, tile, marks) > size.mask.few:
                 if not (levels and tile.size == PLANE_CODES and seen >= size.planes_after):
-                    _compare_rows(size, fixed, query, tile, marks if has_own else None)
+                    _compare_rows(size, fixed, query, tile, marks if filters else None)
                     continue
                 if not has_planes:
                     _spread(size, levels, space, tile.codes, zeros)
                     has_planes = True
                 nearer = _nearer_by_planes(size, levels, space, query, zeros)
-                store(marks, nearer & load(marks, _WORDS) if has_own else nearer)
+                store(marks, nearer & load(marks, _WORDS) if filters else nearer)
             _compare_marked(size, query, tile, marks)
 
+    @staged
     def tiles(call: Word, size: Sizes, space: Pointer, share: Word) -> Iterator[_Tile]:
         begin, end = (divide(size.inputs.codes * each, size.shares)[0] for each in (share, share + 1))
-        if masking == "shared":
-            return _allowed_tiles(call, size, fixed, space, begin, end)
-        return _every_tile(call, size, space, begin, end)
+        if masked and _is_sparse(call, size, begin, end):
+            yield from _allowed_tiles(call, size, fixed, space, begin, end)
+        else:
+            yield from _every_tile(call, size, space, begin, end)
 
     @staged
     def kernel(call: int, first: int, last: int, worker: int) -> None:
