@@ -18,6 +18,9 @@ to_numpy = np.asarray
 
 def as_series(x: Array, name: str = "", *, nan_to_null: bool = False) -> Any:
     """polars skips nulls, but not NaNs."""
+    if x.dtype.kind == "V":
+        # It would hold bfloat16 as objects, and panic on them later with something that is no Exception.
+        raise TypeError(f"polars has no {x.dtype}")
     return pl.Series(name, np.ascontiguousarray(x), nan_to_null=nan_to_null)
 
 
