@@ -148,6 +148,17 @@ def test_floats_saturate_into_integers(source, target):
     assert ow.astype(x, dtype=target).tolist() == expected
 
 
+@pytest.mark.parametrize(("dtype", "infinity"), [("float16", 0x7C00), ("bfloat16", 0x7F80)])
+def test_a_float64_becomes_a_half_with_one_rounding(dtype, infinity):
+    bits = np.arange(infinity, dtype=np.uint16)
+    halves = bits.view(BY_NAME[dtype].numpy).astype(np.float64)
+    ties, below = (halves[:-1] + halves[1:]) / 2, bits[:-1]
+    around = np.nextafter(ties, 0), ties, np.nextafter(ties, np.inf)
+    for x, expected in zip(around, (below, below + below % 2, below + 1), strict=True):
+        assert np.array_equal(ow.astype(x, dtype=dtype).view(np.uint16), expected)
+        assert np.array_equal(ow.astype(-x, dtype=dtype).view(np.uint16), expected | 0x8000)
+
+
 @pytest.mark.parametrize("backend", ["cpu", "reference"])
 def test_an_integer_becomes_a_bfloat16_with_one_rounding(backend):
     convert = ow.with_backend(ow.astype, backend)

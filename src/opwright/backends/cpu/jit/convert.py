@@ -3,8 +3,19 @@
 from llvmlite import ir
 
 from opwright.backends.cpu.jit.target import converts_float16
-from opwright.backends.cpu.jit.values import Vector, apply_primitive, builder, llvm_type, select
-from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, bfloat16, float16, float32, float64, int32, uint16, uint32
+from opwright.backends.cpu.jit.values import Vector, apply_primitive, builder, call_intrinsic, llvm_type, select
+from opwright.core.dtypes import (
+    UNSIGNED_BY_SIZE,
+    DType,
+    bfloat16,
+    float16,
+    float32,
+    float64,
+    int32,
+    int64,
+    uint16,
+    uint32,
+)
 
 _INFINITY = 0xFF << 23
 
@@ -43,11 +54,19 @@ def _saturated(value: Vector, dtype: DType) -> Vector:
     return select(value > ceiling, whole.like(high), whole) if lost else whole
 
 
+def fenced(value: Vector) -> Vector:
+    """The same floats, whose origin LLVM does not look into."""
+    return value.having(call_intrinsic("llvm.arithmetic.fence", value.ir.type, value.ir, overloads=[value.ir.type]))
+
+
 def widen(stored: Vector) -> Vector:
     """A half or a float8 as float32, exactly; anything else as it is."""
     if stored.dtype == stored.dtype.compute:
         return stored
     if stored.dtype == float16 and converts_float16():
+        if stored.lanes == 1:
+            # x86 would insert it into a register that is in use, and so wait for whatever that last held.
+            return widen(fenced(convert(stored.bitcast(uint16), uint32).bitcast(float32)).bitcast(float16)).shuffle([0])
         halves = builder().bitcast(stored.ir, ir.VectorType(ir.HalfType(), stored.lanes))
         return Vector(float32, stored.lanes, builder().fpext(halves, llvm_type(float32, stored.lanes)))
     dtype = stored.dtype
@@ -74,11 +93,12 @@ def round_to_bfloat16(value: Vector) -> Vector:
 
 
 def _round_to_odd(wide: Vector) -> Vector:
-    """A float32 whose last bit says that something was lost, so that rounding it again is as good as rounding once."""
-    nearest = convert(wide, float32)
-    back, bits = convert(nearest, float64), nearest.bitcast(uint32)
-    too_large = select(wide > 0, back > wide, back < wide)
-    return ((bits - convert(too_large, uint32)) | convert((back > wide) | (back < wide), uint32)).bitcast(float32)
+    """A float32 whose last digit says that something was lost, so that rounding it again is as good as rounding once.
+
+    It has two digits more than a float16, which are few enough to be exact even among bfloat16's subnormals.
+    """
+    bits, lost = wide.bitcast(int64), (1 << float64.precision - float16.precision - 2) - 1
+    return convert(((bits | (bits & lost) + lost) & ~lost).bitcast(float64), float32)
 
 
 def narrow(value: Vector, dtype: DType) -> Vector:

@@ -3,9 +3,9 @@
 from collections import ChainMap
 from collections.abc import Callable, MutableMapping, Sequence
 
-from opwright.backends.cpu.jit.convert import convert, rounded
+from opwright.backends.cpu.jit.convert import convert, fenced, rounded
 from opwright.backends.cpu.jit.target import register_bytes
-from opwright.backends.cpu.jit.values import Vector, any_lane, apply_primitive, builder, call_intrinsic, literal, select
+from opwright.backends.cpu.jit.values import Vector, any_lane, apply_primitive, builder, literal, select
 from opwright.core.dtypes import float32, float64, int32, int64
 from opwright.scalar.expression import Expr, together
 from opwright.scalar.functions import expanded
@@ -56,11 +56,6 @@ def _widened(flags: Vector, size: int) -> Vector:
     """-1 or 0 in each lane, as a compare leaves them. The fence keeps LLVM from packing them into bytes."""
     bits, carrier = (int64, float64) if size == 8 else (int32, float32)
     return fenced((-convert(flags, bits)).bitcast(carrier)).bitcast(bits)
-
-
-def fenced(value: Vector) -> Vector:
-    """The same floats, whose origin LLVM does not look into."""
-    return value.having(call_intrinsic("llvm.arithmetic.fence", value.ir.type, value.ir, overloads=[value.ir.type]))
 
 
 def _folded(mask: Vector) -> Vector:

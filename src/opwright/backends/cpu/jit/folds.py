@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from opwright.backends.cpu.jit.convert import convert
-from opwright.backends.cpu.jit.expressions import evaluate, fenced
+from opwright.backends.cpu.jit.convert import convert, fenced
+from opwright.backends.cpu.jit.expressions import evaluate
 from opwright.backends.cpu.jit.simd import join, splat
 from opwright.backends.cpu.jit.values import Vector, call_intrinsic, literal, word
 from opwright.core.dtypes import float32, float64

@@ -2,8 +2,7 @@
 
 from llvmlite import ir
 
-from opwright.backends.cpu.jit.convert import convert
-from opwright.backends.cpu.jit.expressions import fenced
+from opwright.backends.cpu.jit.convert import convert, fenced
 from opwright.backends.cpu.jit.simd import lane_mask
 from opwright.backends.cpu.jit.values import WORD, Vector, builder, call_intrinsic, llvm_type
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, float32, uint8
