@@ -19,12 +19,12 @@ from opwright.ops.reductions.shared import REAL, SUMMED, accumulated, running_sh
 
 def _oracle(x: Array, axis: int | None, exclusive: bool, reverse: bool) -> Any:
     if x.dtype.kind != "f":
-        return accumulated(np.cumulative_prod, x, axis, exclusive, reverse)
+        return accumulated(np.multiply, x, axis, exclusive, reverse)
     # Taking out the powers of 2 that the logarithms foretell keeps each product near 1.
     given = axis, exclusive, reverse
     logarithms = np.log2(abs(x), out=np.zeros_like(x), where=np.isfinite(x) & (x != 0))
-    after, before = (np.rint(accumulated(np.cumulative_sum, logarithms, axis, each, reverse)) for each in (False, True))
-    products = accumulated(np.cumulative_prod, np.ldexp(x.reshape(after.shape), (before - after).astype(int)), *given)
+    after, before = (np.rint(accumulated(np.add, logarithms, axis, each, reverse)) for each in (False, True))
+    products = accumulated(np.multiply, np.ldexp(x.reshape(after.shape), (before - after).astype(int)), *given)
     return np.ldexp(products, (before if exclusive else after).astype(int))
 
 

@@ -12,7 +12,7 @@ from opwright.ops.reductions.shared import REAL, SUMMED, accumulated, running_sh
 
 
 def _oracle(x: Array, axis: int | None, exclusive: bool, reverse: bool) -> Any:
-    return accumulated(np.cumulative_sum, x, axis, exclusive, reverse)
+    return accumulated(np.add, x, axis, exclusive, reverse)
 
 
 def _error_scale(x: Array, axis: int | None, exclusive: bool, reverse: bool, call: Call) -> Any:

@@ -35,7 +35,7 @@ def _running(combine: Running, extreme: np.ufunc, *cases: Case) -> Callable[[Fun
         outputs={"y": REAL},
         shape=running_shape,
         lower=scanning(combine),
-        oracle=lambda x, axis, reverse: accumulated(extreme.accumulate, x, axis, False, reverse),
+        oracle=lambda x, axis, reverse: accumulated(extreme, x, axis, False, reverse),
         gradients={"x": _gradient},
         batched=["x"],
         cases=[

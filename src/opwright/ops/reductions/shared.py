@@ -1,7 +1,6 @@
 """What the reductions share: their axes, shapes and dtypes."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -126,11 +125,13 @@ def scanning(combine: Running) -> Rule:
     return lower
 
 
-def accumulated(running: Callable[..., Any], x: Array, axis: int | None, exclusive: bool, reverse: bool) -> Any:
-    """For an oracle: `running` takes an array and `axis`, and for an exclusive total `include_initial`."""
+def accumulated(combine: np.ufunc, x: Array, axis: int | None, exclusive: bool, reverse: bool) -> Any:
+    """Running totals, for an oracle."""
     x, axis = (x.ravel(), 0) if axis is None else (x, axis)
     x = np.flip(x, axis) if reverse else x
-    totals = np.delete(running(x, axis=axis, include_initial=True), -1, axis) if exclusive else running(x, axis=axis)
+    totals = combine.accumulate(x, axis)
+    if exclusive:
+        totals = np.delete(np.insert(totals, 0, combine.identity, axis), -1, axis)
     return np.flip(totals, axis) if reverse else totals
 
 
