@@ -8,7 +8,8 @@ from hypothesis import assume, given, settings
 from support.kernels import EXAMPLES, check, has_windows, names, pick, randoms, same_bits, seeded, size_up_to, values
 
 import opwright as ow
-from opwright.backends.cpu.pooling import channels_last, separable
+from opwright.arrays.ndarray import plan_for, spec_of
+from opwright.backends.cpu.pooling import channels_last, separable, short_rows
 
 # Most examples compile a kernel.
 fewer = settings(seeded, max_examples=max(1, EXAMPLES // 3))
@@ -107,6 +108,27 @@ def test_small_windows(dtype, rng):
     attributes |= {"pads": tuple(int(rng.integers(each)) for each in np.repeat(size, 2)), "format": "NHWC"}
     function = pick(rng, [ow.max_pool2d, ow.avg_pool2d]) if "float" in dtype else ow.max_pool2d
     check(rng, function, x, **attributes, dilations=pick(rng, [1, 1, 2]))
+
+
+@pytest.mark.exhaustive(dtype=["bfloat16", "float16", "float64", "int64"])
+@pytest.mark.parametrize("dtype", ["float32", "uint8", "bfloat16", "float16", "float64", "int64"])
+@fewer
+@given(randoms)
+def test_short_rows_give_the_bits_of_long_ones(dtype, rng):
+    inner, height, width = pick(rng, [1, 1, 2]), size_up_to(rng, 40, 10), size_up_to(rng, 15, 12)
+    x = values(rng, (size_up_to(rng, 200, 32), height, width, inner), dtype)
+    pads = pick(rng, [(0, 0, 0, 0), (1, 0, 1, 1), (0, 1, 2, 0), (0, 0, 0, 1)])
+    attributes = {"ksize": (2, 3), "strides": 1, "pads": pads, "dilations": pick(rng, [1, 1, 2]), "format": "NHWC"}
+    function = ow.max_pool2d
+    if "float" in dtype and rng.random() < 0.7:
+        function, attributes = ow.avg_pool2d, attributes | {"count_include_pad": pick(rng, [False, True])}
+    check(rng, function, x, **attributes)
+    call = ow.declaration(function).check({"x": spec_of(x)} | attributes)
+    with mock.patch.object(short_rows, "prepare", wraps=short_rows.prepare) as prepare:
+        found = plan_for(call, [x], None)(None, x)
+    assert prepare.called
+    with mock.patch.object(short_rows, "suits", return_value=False):
+        assert same_bits(found, plan_for(call, [x], None)(None, x))
 
 
 @pytest.mark.exhaustive(dtype=["float16", "float64", "uint8", "int64"])

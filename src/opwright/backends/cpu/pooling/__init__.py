@@ -6,6 +6,7 @@ A *plane* is the pooled axes of one item, and a *tap* is one element of a window
 |---|---|---|---|
 | Means, maxima | NaNs are skipped | `separable.prepare_pool` | `separable_kernel.pool` |
 | All | Many planes of a few elements | `small_planes.py` | `small_planes_kernel.pool` |
+| Means, maxima | Small windows at stride 1 on short rows | `short_rows.py` | `short_rows_kernel.pool` |
 | Means, maxima | Up to 25 taps, 8 an axis; or size and stride 9 to 256 | `unrolled.py` | `unrolled_kernel.pool` |
 | Means, maxima | Otherwise | `separable.prepare_pool` | `separable_kernel.pool` |
 | `WindowSpread` | Otherwise | `separable.prepare_spread` | `spread_kernel.spread` |
@@ -15,5 +16,5 @@ A *plane* is the pooled axes of one item, and a *tap* is one element of a window
 `max_pool_indices`, `max_pool_take` and `max_pool_backward` lower to the three loops of the last row.
 
 The last three kernels share a vertical pass, in `separable_kernel.py`, and a horizontal one, in `lines_kernel.py`.
-`terms_kernel.py` has the arithmetic of all five. `channels_last.py` first reorders or transposes a channels-last batch.
+`terms_kernel.py` has the arithmetic of all six. `channels_last.py` first reorders or transposes a channels-last batch.
 """

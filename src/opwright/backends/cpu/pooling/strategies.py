@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from opwright.backends import Step
-from opwright.backends.cpu.pooling import separable, small_planes, unrolled
+from opwright.backends.cpu.pooling import separable, short_rows, small_planes, unrolled
 from opwright.backends.cpu.pooling.channels_last import with_channels_last
 from opwright.backends.cpu.pooling.planes import on_one_axis, planes_of
 from opwright.backends.meta import Meta
@@ -25,7 +25,7 @@ def _prepare(loop: WindowLoop, inputs: Sequence[Meta]) -> Step:
     if not isinstance(loop, WindowReduce):
         return separable.prepare_argmax(loop, planes, inputs)
     if form := unrolled.form_for(loop, planes):
-        return unrolled.prepare(loop, planes, form, inputs[0])
+        return (short_rows if short_rows.suits(loop, planes, form) else unrolled).prepare(loop, planes, form, inputs[0])
     return separable.prepare_pool(loop, planes, inputs[0])
 
 
