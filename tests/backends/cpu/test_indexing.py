@@ -23,6 +23,22 @@ def test_gather(dtype, rng):
     check(rng, ow.gather, values(rng, (outer, slots, inner), dtype), indices, axis=1)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "float64"])
+@seeded
+@given(randoms)
+def test_the_same_indices_in_many_short_rows(dtype, rng):
+    slots, count = pick(rng, [1, 3, size_up_to(rng, 100)]), size_up_to(rng, 300)
+    indices = pick(rng, [np.sort, np.asarray, lambda each: np.sort(each)[::-1]])(rng.integers(slots, size=count))
+    check(rng, ow.gather, values(rng, (400_000 // max(slots, count), slots), dtype), indices, axis=1)
+
+
+def test_short_rows_whose_elements_are_not_aligned():
+    records = np.zeros((9000, 3), "f4, u1")
+    records["f0"] = np.arange(records.size).reshape(records.shape)
+    for indices in ([2, 2, 0, 1, 1, 1], [1]):
+        assert np.array_equal(ow.gather(records["f0"], indices, axis=1), records["f0"][:, indices])
+
+
 @seeded
 @given(randoms)
 def test_long_slices_along_an_axis(rng):

@@ -42,6 +42,7 @@ LONG_PIECE = 2 * CACHE_LINE
 _TILE_BYTES = 32 << 10
 _CACHED_BYTES = L2_BYTES // 2
 _COSTLY_PIECE = 32
+_REPAYING_TILES = 2048
 _USUAL_PIECES = (1, 2, 4, 8, 12, 16, 32, 64)
 
 
@@ -77,6 +78,8 @@ class Tiles(NamedTuple):
     """Whether a position's offset in the indexed array depends on more than its index."""
     vectorised: int
     """Whether a tile's indices follow each other, and they and their stride fit in 32 bits."""
+    alike: int
+    """Whether all tiles have the same indices, so that shuffles made for one serve the others."""
 
 
 class Blocks(NamedTuple):
@@ -199,7 +202,9 @@ def _pieces(walk: _Walk, indexed: Meta) -> _Pieces:
 def _tiling(axes: Sequence[Axis], most: int) -> _Tiling:
     # The kernel keeps a tile's offsets for the next if its indices are the same, so a tile should hold them all.
     indexed = math.prod(axis.size for axis in dropwhile(lambda axis: not axis.indices, reversed(axes)))
-    most = greater(1, lesser(most, greater(indexed, TILE // 4) if indexed <= TILE else TILE // 2))
+    # Only many tiles repay spelling out a long pattern.
+    repaid = greater(TILE // 4, lesser(math.prod(axis.size for axis in axes) // _REPAYING_TILES, TILE))
+    most = greater(1, lesser(most, greater(indexed, repaid) if indexed <= TILE else TILE // 2))
     cut, line = 0, 1
     while cut + 1 < len(axes) and line * axes[cut].size <= most:
         cut, line = cut + 1, line * axes[cut].size
@@ -257,6 +262,7 @@ def _job(walk: _Walk, pieces: _Pieces, tiling: _Tiling, blocks: Blocks, *, puts:
             positions=tiling.positions,
             shifted=shifted,
             vectorised=successive and slots < 1 << 31 and 0 <= pieces.slot_stride < 1 << 32,
+            alike=not any(axis.indices for axis in tiling.outside),
         ),
         blocks=blocks,
         moves=Moves(
@@ -404,7 +410,7 @@ def _step(lookup: Gather, indices: Meta, run: Job, out: Meta | None) -> Step:
     return (sort.with_native_indices if out is None else _checking_first)(lookup, indices, run)
 
 
-def _prepare_gather(loop: Gather, inputs: Sequence[Meta], out: Meta | None) -> Step:
+def prepare_gather(loop: Gather, inputs: Sequence[Meta], out: Meta | None) -> Step:
     (source, indices), (outer, _, inner), count = inputs, loop.source.around(loop.axis), loop.indices.size
     if not loop.source.nbytes or not count:
         return _checking_first(loop, indices)
@@ -440,4 +446,4 @@ def _prepare_put(loop: PutAlong, inputs: Sequence[Meta], out: Meta | None) -> St
     return _step(loop.lookup, indices, run, out) if put else _checking_first(loop.lookup, indices, run)
 
 
-LOOPS = {Gather: Planner(_prepare_gather), TakeAlong: Planner(_prepare_take), PutAlong: Planner(_prepare_put)}
+LOOPS = {Gather: Planner(prepare_gather), TakeAlong: Planner(_prepare_take), PutAlong: Planner(_prepare_put)}

@@ -19,6 +19,7 @@ from opwright.backends.cpu.indexing.gather import (
 )
 from opwright.backends.cpu.indexing.indexed_kernel import checked, own_parts, require_below
 from opwright.backends.cpu.indexing.partition import Parts
+from opwright.backends.cpu.indexing.shuffled_kernel import Shuffles
 from opwright.backends.cpu.jit.control import both_ways, chosen, in_vectors, outlined
 from opwright.backends.cpu.jit.convert import convert
 from opwright.backends.cpu.jit.frame import held_array, read, record, scratch, sizes, tensor, words_in
@@ -39,7 +40,7 @@ from opwright.backends.cpu.jit.simd import (
 )
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Vector, Word, call_intrinsic, select, stack_array
-from opwright.backends.cpu.layout.bytes_kernel import copy_bytes
+from opwright.backends.cpu.layout.bytes_kernel import LONG_RUN, copy_bytes, memcpy
 from opwright.backends.cpu.machine import CACHE_LINE, PREFETCH_BYTES
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int64, uint8, uint16, uint64
 
@@ -176,6 +177,10 @@ def _copy_lines(target: Pointer, source: Pointer, later: Pointer, size: Word, st
     """At least a line. Whole lines of the target go in the loop, which prefetches `later`. The ragged ends overlap."""
     if address_of(source) == address_of(target):
         return
+    if size >= 2 * LONG_RUN and not streaming:
+        prefetch(later)
+        memcpy(target, source, size)
+        return
     first, last = -address_of(target) & CACHE_LINE - 1, size - CACHE_LINE
     if first:
         store(target, load(source, CACHE_LINE))
@@ -229,6 +234,7 @@ def walk(index: DType, puts: bool, mover: Mover) -> Callable[..., None]:
     @staged
     def kernel(call: int, first: int, last: int, worker: int) -> None:
         size, found_for = sizes(call, Sizes), -1
+        shuffles = Shuffles(mover.unit) if mover.exact and mover.unit <= 8 and not (puts or mover.swapped) else None
         tiles, blocks, moves = size.tiles, size.blocks, size.moves
         offsets, spare = stack_array(int64, TILE + AHEAD), stack_array(uint8, LONG_PIECE)
         patterns = _Patterns(
@@ -250,11 +256,14 @@ def walk(index: DType, puts: bool, mover: Mover) -> Callable[..., None]:
                 if mover.unit:
                     layout, length = moves.walked_layout if puts else 0, tile.positions * moves.piece
                     walked = read(tensor(call, 2, uint8), layout, tile.walked, length, scratch(call, worker, uint8))
-                    given = call, tile.positions, address_of(indexed), address_of(walked)
+                    done = 0
+                    if shuffles is not None and tiles.alike and not moves.direct and tile.positions == tiles.positions:
+                        done = shuffles.take(walked, indexed, offsets, tile.positions, last - block)
+                    given = call, tile.positions - done, address_of(indexed), address_of(walked + done * mover.unit)
                     if moves.direct:
                         outlined(move_directly, *given, address_of(indices))
                     else:
-                        outlined(move_by_offsets, *given, address_of(offsets))
+                        outlined(move_by_offsets, *given, address_of(offsets + done))
                 elif puts:
                     _put_long(call, size, tile, offsets)
                 else:

@@ -12,7 +12,7 @@ from opwright.backends.cpu.layout.microkernels import SHORTEST_STREAMED, Plane
 from opwright.backends.cpu.machine import CACHE_LINE, MEMORY_RUN_BYTES
 from opwright.core.dtypes import uint8
 
-_LONG_RUN = 4096
+LONG_RUN = 4096
 """From here the C library is quicker, since on many CPUs it fills a cache line without first reading it."""
 
 
@@ -27,7 +27,7 @@ def memcpy(target: Pointer, source: Pointer, size: int) -> None:
 
 @staged
 def copy_bytes(target: Pointer, source: Pointer, size: int, streaming: int) -> None:
-    if size >= _LONG_RUN and not streaming:
+    if size >= LONG_RUN and not streaming:
         memcpy(target, source, size)
     elif size >= CACHE_LINE:
         # Whole lines go in the loop; the ragged ends overlap them.
@@ -99,7 +99,7 @@ def copy_runs(target: int, source: int, count: int, size: int, runs: Plane) -> N
                 _stream_line(target + done, source + done)
                 done += CACHE_LINE
             rest = size - done
-        elif size >= _LONG_RUN:
+        elif size >= LONG_RUN:
             memcpy(pointer(target, uint8), pointer(source, uint8), size)
             rest = 0
         elif size >= CACHE_LINE:

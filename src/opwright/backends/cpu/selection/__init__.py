@@ -6,4 +6,6 @@
   `fill` for slices of 1, 2, 4 or 8 bytes, or `fill_listed` for other slices and for several rows of short runs.
 
 `write` and `fill_listed` copy with `sized_kernel.copy_listed`.
+Where several rows each give few slices, `write_coordinates` or `fill` only lists their places,
+and the indexing family gathers them.
 """

@@ -1,7 +1,6 @@
 """Planning a repeat: add up the lengths by block, then fill tiles of the result, each from the run it starts in."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 from opwright.backends import Step
@@ -12,7 +11,14 @@ from opwright.backends.cpu.planner import Planner
 from opwright.backends.cpu.runtime.jobs import Job, job, should_stream, threads_for
 from opwright.backends.cpu.runtime.memory import allocator_for
 from opwright.backends.cpu.runtime.rehearsal import first_word
-from opwright.backends.cpu.selection.sized import Source, block_count, counting_job, writing_job
+from opwright.backends.cpu.selection.sized import (
+    Source,
+    block_count,
+    counting_job,
+    gathering,
+    shares_a_list,
+    writing_job,
+)
 from opwright.backends.meta import Meta
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int32, int64
 from opwright.core.parameters import Array
@@ -22,7 +28,7 @@ BLOCK = 256
 
 _PARTS_PER_THREAD = 8
 # Below these, copying each element of several rows from a list is quicker than storing vectors.
-_SHORT_ROW, _SHORT_RUN = 64, 4
+_SHORT_ROW_BYTES, _SHORT_RUN = 1024, 4
 
 
 class FillSizes(NamedTuple):
@@ -34,10 +40,15 @@ class FillSizes(NamedTuple):
     streaming: int
 
 
-def _filling(source: Source, length: DType, numbers: bool, total: int) -> Job:
+def _stores_vectors(source: Source, total: int) -> bool:
+    if not source.fixed_bytes:
+        return False
+    return source.outer <= 1 or total >= _SHORT_ROW_BYTES // source.fixed_bytes + _SHORT_RUN * source.length
+
+
+def _filling(source: Source, length: DType, total: int, *, numbers: bool) -> Job:
     """With `numbers`, a run's value is its number."""
-    has_short_rows = source.outer > 1 and total < _SHORT_ROW + _SHORT_RUN * source.length
-    if source.fixed_bytes and not has_short_rows:
+    if _stores_vectors(source, total):
         variant = Variant("selection.repeat_kernel.fill", (length, UNSIGNED_BY_SIZE[source.fixed_bytes], numbers))
     else:
         variant = Variant("selection.repeat_kernel.fill_listed", (length, source.fixed_bytes))
@@ -62,7 +73,13 @@ def prepare(loop: Repeat, inputs: Sequence[Meta], out: Meta | None) -> Step:
     new_table = allocator_for((block_count(runs, BLOCK) + 2,), int64.numpy)
     layout = None if numbers else layout_of(inputs[0])
     source = Source(layout=layout, outer=outer, length=runs, slice_bytes=inner * loop.repeated.dtype.size)
-    plan = partial(_filling, source, length, numbers)
+
+    def plan(total: int) -> Job:
+        if _stores_vectors(source, total) or not shares_a_list(source, total):
+            return _filling(source, length, total, numbers=numbers)
+        listing = _filling(Source(layout=None, outer=1, length=runs, slice_bytes=8), length, total, numbers=True)
+        return gathering(inputs[0], loop.repeated, loop.axis, total, listing)
+
     fill: Any = writing_job(plan, loop.result) if size is None else plan(size)
 
     def step(*arrays: Array) -> object:

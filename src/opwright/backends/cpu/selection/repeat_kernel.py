@@ -1,7 +1,6 @@
 """The kernels that repeat values by their lengths. `sized.py` describes the table of offsets."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from opwright.backends.cpu.jit.control import bisected, require
 from opwright.backends.cpu.jit.convert import convert
@@ -27,7 +26,7 @@ from opwright.backends.cpu.layout.bytes_kernel import copy_bytes
 from opwright.backends.cpu.machine import PREFETCH_BYTES
 from opwright.backends.cpu.selection.repeat import BLOCK, FillSizes
 from opwright.backends.cpu.selection.sized import ADDS_UP, COUNTS, SPAN_BYTES, CountSizes, Source
-from opwright.backends.cpu.selection.sized_kernel import Rows, add_up, copy_listed
+from opwright.backends.cpu.selection.sized_kernel import Row, add_up, copy_listed
 from opwright.core.dtypes import DType, int64, uint8
 from opwright.loops.selection import MOST_REPEATS
 
@@ -66,15 +65,9 @@ def _run_at(position: Word, lengths: Pointer, table: Pointer, size: FillSizes) -
     return run, begin
 
 
-class _Row(NamedTuple):
-    values: Pointer
-    origin: Word
-    buffer: Pointer
-
-
 @staged
 def _fill_tile(
-    filled: Pointer, count: Word, run: Word, at: Word, lengths: Pointer, source: Source, row: _Row | None
+    filled: Pointer, count: Word, run: Word, at: Word, lengths: Pointer, source: Source, row: Row | None
 ) -> tuple[Word, Word]:
     """From the run that begins at `at`, which is not positive. Gives the last run and where that begins, or -1.
 
@@ -84,7 +77,7 @@ def _fill_tile(
     while run < source.length:
         unread = least(run + BLOCK, source.length)
         if row is not None:
-            values = read(row.values, source.layout, row.origin + run, unread - run, row.buffer) + -run
+            values = read(row.data, source.layout, row.origin + run, unread - run, row.buffer) + -run
         while run < unread:
             place, end = most(at, 0), at + lengths[run]
             value = splat(run if row is None else load(values + run, 1), filled.dtype, lanes)
@@ -123,7 +116,7 @@ def fill(length: DType, unit: DType, numbers: bool) -> Callable[..., None]:
                 run, begin = _run_at(start, lengths, table, size)
             count, target = least(tile, total - start), tensor(call, 3, unit) + (outer * total + start)
             buffered = size.streaming > 0 or turn + 1 == last_turn or start + count + lanes > total
-            row = None if numbers else _Row(tensor(call, 2, unit), outer * source.length, scratch(call, worker, unit))
+            row = None if numbers else Row(tensor(call, 2, unit), outer * source.length, scratch(call, worker, unit))
             run, at = _fill_tile(buffer if buffered else target, count, run, begin - start, lengths, source, row)
             require(run >= 0)
             if buffered:
@@ -144,12 +137,9 @@ def fill_listed(length: DType, fixed_bytes: int) -> Callable[..., None]:
         slice_bytes = fixed_bytes or source.slice_bytes
         tile = least(_TILE_BYTES // 8, most(1, divide(SPAN_BYTES, most(1, slice_bytes))[0]))
         tiles = divide(total + tile - 1, tile)[0]
-        # Rows share a list, so short ones go together.
-        turn_rows = most(1, divide(SPAN_BYTES // 4, most(1, most(total, source.length) * slice_bytes))[0])
-        groups = divide(source.outer + turn_rows - 1, turn_rows)[0]
-        for turn in range(*_turns(size, first, last, tiles * groups)):
-            number, group = divide(turn, groups)
-            start, outer = number * tile, group * turn_rows
+        for turn in range(*_turns(size, first, last, tiles * source.outer)):
+            number, outer = divide(turn, source.outer)
+            start = number * tile
             count = least(tile, total - start)
             if number != listed:
                 if number != listed + 1:
@@ -157,14 +147,8 @@ def fill_listed(length: DType, fixed_bytes: int) -> Callable[..., None]:
                 run, at = _fill_tile(places, count, run, begin - start, lengths, source, None)
                 require(run >= 0)
                 listed, begin = number, start + at
-            rows = Rows(
-                data=tensor(call, 2, uint8),
-                buffer=scratch(call, worker, uint8),
-                origin=outer * source.length,
-                rows=least(turn_rows, source.outer - outer),
-                target=tensor(call, 3, uint8) + (outer * total + start) * slice_bytes,
-                target_pitch=total,
-            )
-            copy_listed(source, fixed_bytes, rows, places, count)
+            row = Row(tensor(call, 2, uint8), outer * source.length, scratch(call, worker, uint8))
+            target = tensor(call, 3, uint8) + (outer * total + start) * slice_bytes
+            copy_listed(source, fixed_bytes, row, target, places, count)
 
     return kernel

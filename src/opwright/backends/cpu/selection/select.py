@@ -3,7 +3,8 @@
 The bits follow the offsets in the table that `sized.py` describes.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +13,17 @@ from opwright.backends import Step
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.layout.strided import layout_of
 from opwright.backends.cpu.planner import Planner
-from opwright.backends.cpu.runtime.jobs import Job, ceil_div, job
+from opwright.backends.cpu.runtime.jobs import Job, job
 from opwright.backends.cpu.runtime.memory import allocator_for
 from opwright.backends.cpu.runtime.words import Address, Words
-from opwright.backends.cpu.selection.sized import Source, block_count, counting_job, writing_job
+from opwright.backends.cpu.selection.sized import (
+    Source,
+    block_count,
+    counting_job,
+    gathering,
+    shares_a_list,
+    writing_job,
+)
 from opwright.backends.meta import Meta
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, bool_, int64
 from opwright.core.parameters import Array
@@ -41,8 +49,6 @@ class WriteSizes(NamedTuple):
     source: Source
     parts: int
     """Into how many turns the slices of a block are divided."""
-    turn_rows: int
-    """A turn takes several rows if they are short."""
     with_lengths: int
 
 
@@ -72,15 +78,14 @@ def _selecting(marked: Meta, dtype: DType, write: Step, *, changes: bool = False
     return step
 
 
-def _copying(source: Source, *, with_lengths: bool = False) -> Callable[[int], Job]:
+def _copying(source: Source, count: int, *, with_lengths: bool = False) -> Job:
     variant, marks = Variant("selection.select_kernel.write", (source.fixed_bytes,)), _marks(source.length)
     block_bytes = lesser(BLOCK, source.length) * source.slice_bytes
     parts = lesser(BLOCK, greater(1, block_bytes // _TURN_BYTES))
-    rows = greater(1, _TURN_BYTES // greater(1, source.length * source.slice_bytes))
-    return lambda count: job(
+    return job(
         variant,
-        WriteSizes(marks=marks, source=source, parts=parts, turn_rows=rows, with_lengths=with_lengths),
-        blocks=ceil_div(source.outer, rows) * marks.blocks * parts if source.slice_bytes and count else 0,
+        WriteSizes(marks=marks, source=source, parts=parts, with_lengths=with_lengths),
+        blocks=source.outer * marks.blocks * parts if source.slice_bytes and count else 0,
         work=source.outer * (count * (2 * source.slice_bytes + 16) + 64) + source.length // 8,
         scratch=source.scratch,
     )
@@ -88,26 +93,32 @@ def _copying(source: Source, *, with_lengths: bool = False) -> Callable[[int], J
 
 def _prepare_runs(loop: FindRuns, inputs: Sequence[Meta], out: Meta | None) -> Step:
     (x,), dtype = inputs, loop.source.dtype
-    plan = _copying(Source(layout=layout_of(x), outer=1, length=x.size, slice_bytes=dtype.size), with_lengths=True)
+    source = Source(layout=layout_of(x), outer=1, length=x.size, slice_bytes=dtype.size)
+    plan = partial(_copying, source, with_lengths=True)
     write = writing_job(plan, lambda count: Spec((count,), dtype), lambda count: Spec((count,), int64))
     return _selecting(x, dtype, write, changes=True)
 
 
+def _listing(condition: Meta, count: int) -> Job:
+    sizes = CoordinateSizes(marks=_marks(condition.size), rank=condition.ndim, shape=Words(condition.shape[::-1]))
+    variant, work = Variant("selection.select_kernel.write_coordinates"), 16 * sizes.rank * count + condition.size // 8
+    return job(variant, sizes, blocks=sizes.marks.blocks if sizes.rank else 0, work=work)
+
+
 def _prepare_compress(loop: Compress, inputs: Sequence[Meta], out: Meta | None) -> Step:
     (outer, length, inner), (x, condition) = loop.around, inputs
-    plan = _copying(Source(layout=layout_of(x), outer=outer, length=length, slice_bytes=inner * x.itemsize))
+    source = Source(layout=layout_of(x), outer=outer, length=length, slice_bytes=inner * x.itemsize)
+
+    def plan(count: int) -> Job:
+        if loop.axis is not None and shares_a_list(source, count):
+            return gathering(x, loop.source, loop.axis, count, _listing(condition, count))
+        return _copying(source, count)
+
     return _selecting(condition, loop.condition.dtype, writing_job(plan, loop.result))
 
 
 def _prepare_coordinates(loop: Coordinates, inputs: Sequence[Meta], out: Meta | None) -> Step:
-    (condition,), variant = inputs, Variant("selection.select_kernel.write_coordinates")
-    sizes = CoordinateSizes(marks=_marks(condition.size), rank=condition.ndim, shape=Words(condition.shape[::-1]))
-
-    def plan(count: int) -> Job:
-        work = 16 * sizes.rank * count + condition.size // 8
-        return job(variant, sizes, blocks=sizes.marks.blocks if sizes.rank else 0, work=work)
-
-    return _selecting(condition, loop.condition.dtype, writing_job(plan, loop.result))
+    return _selecting(inputs[0], loop.condition.dtype, writing_job(partial(_listing, inputs[0]), loop.result))
 
 
 LOOPS = {

@@ -23,7 +23,7 @@ from opwright.backends.cpu.jit.values import Pointer, Word, stack_array
 from opwright.backends.cpu.machine import PREFETCH_BYTES
 from opwright.backends.cpu.selection.select import BLOCK, BLOCK_WORDS, CoordinateSizes, Marks, WriteSizes
 from opwright.backends.cpu.selection.sized import ADDS_UP, COUNTS, CountSizes
-from opwright.backends.cpu.selection.sized_kernel import Rows, add_up, copy_listed
+from opwright.backends.cpu.selection.sized_kernel import Row, add_up, copy_listed
 from opwright.core.dtypes import NOT_A_TIME, DType, int64, uint8, uint16
 from opwright.core.spec import MOST_AXES
 
@@ -124,21 +124,15 @@ def write(fixed_bytes: int) -> Callable[..., None]:
         source, total, listed, count = size.source, table[0], -1, 0
         for turn in range(first, last):
             rest, part = divide(turn, size.parts)
-            group, block = divide(rest, size.marks.blocks)
+            block, outer = divide(rest, source.outer)
             if block != listed:
                 listed, count = block, _list_marks(table, size.marks, block, places)
             low, high = divide(count * part, size.parts)[0], divide(count * (part + 1), size.parts)[0]
             if low < high:
-                outer, start, offset = group * size.turn_rows, block * BLOCK, table[block + 1]
-                rows = Rows(
-                    data=tensor(call, 1, uint8),
-                    buffer=scratch(call, worker, uint8),
-                    origin=outer * source.length + start,
-                    rows=least(size.turn_rows, source.outer - outer),
-                    target=tensor(call, 2, uint8) + (outer * total + offset + low) * source.slice_bytes,
-                    target_pitch=total,
-                )
-                copy_listed(source, fixed_bytes, rows, places + low, high - low)
+                start, offset = block * BLOCK, table[block + 1]
+                row = Row(tensor(call, 1, uint8), outer * source.length + start, scratch(call, worker, uint8))
+                target = tensor(call, 2, uint8) + (outer * total + offset + low) * source.slice_bytes
+                copy_listed(source, fixed_bytes, row, target, places + low, high - low)
                 if fixed_bytes and size.with_lengths:
                     end = _next_mark(table, size, block) - start
                     _write_lengths(tensor(call, 3, int64) + offset, places, count, end)

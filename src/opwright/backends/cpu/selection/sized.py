@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextvars import copy_context
 from typing import NamedTuple
 
+from opwright.backends.cpu.indexing import gather
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.layout.strided import layout_of
 from opwright.backends.cpu.machine import BYTES_PER_LAUNCH
@@ -15,10 +16,11 @@ from opwright.backends.cpu.runtime.memory import allocator_for
 from opwright.backends.cpu.runtime.rehearsal import first_word
 from opwright.backends.cpu.runtime.words import Address
 from opwright.backends.meta import Meta
-from opwright.core.dtypes import UNSIGNED_BY_SIZE
+from opwright.core.dtypes import UNSIGNED_BY_SIZE, int64
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.core.symbols import greater
+from opwright.loops.indexing import Gather
 
 COUNTS, ADDS_UP = 1, 2
 """The phases of counting, as flags: count each block, and turn the counts into offsets."""
@@ -69,6 +71,25 @@ def counting_job(variant: Variant, counted: Meta, block: int) -> Job:
     count = job(variant, sizes(COUNTS), blocks=blocks, work=work, scratch=scratch)
     add_up = job(variant, sizes(ADDS_UP), blocks=1, work=16 * blocks)
     return lambda *arrays: count(*arrays) or add_up(*arrays)
+
+
+def shares_a_list(source: Source, count: int) -> bool:
+    """Whether several rows each give so few slices that it is best to list their places once, and then gather."""
+    return source.outer > 1 and 0 < count <= gather.TILE
+
+
+def gathering(x: Meta, spec: Spec, axis: int, count: int, listing: Job) -> Job:
+    """A job like a writing one, whose last two arrays are x and the result. `listing` writes the places instead."""
+    loop, new_places = Gather(spec, Spec((count,), int64), axis), allocator_for((count,), int64.numpy)
+    take = gather.prepare_gather(loop, [x, Meta((count,), int64.numpy)], None)
+
+    def run(*arrays: Array) -> int:
+        if listing(*arrays[:-1], places := new_places()):
+            return 1
+        take(arrays[-2], places, arrays[-1])
+        return 0
+
+    return run
 
 
 def writing_job(plan: Callable[[int], Job], *results: Callable[[int], Spec]) -> Callable[..., tuple[Array, ...] | None]:

@@ -28,16 +28,13 @@ def add_up(table: Pointer, blocks: Word) -> Word:
     return 0
 
 
-class Rows(NamedTuple):
-    """Some rows of a `Source`, and where their slices go. Sizes count slices."""
+class Row(NamedTuple):
+    """One row of a `Source`."""
 
     data: Pointer
-    buffer: Pointer
     origin: Word
-    """Where place 0 of the first row is."""
-    rows: Word
-    target: Pointer
-    target_pitch: Word
+    """Where its place 0 is, in slices."""
+    buffer: Pointer
 
 
 def _move(target: Pointer, source: Pointer, size: Word) -> None:
@@ -49,33 +46,29 @@ def _move(target: Pointer, source: Pointer, size: Word) -> None:
 
 
 @staged
-def _gather_each(source: Source, size: Word, given: Rows, places: Pointer, count: Word) -> None:
-    for row in range(given.rows):
-        for each in range(count):
-            to = given.target + (row * given.target_pitch + each) * size
-            if each and places[each] == places[each - 1]:
-                _move(to, to + -size, size)
-            else:
-                start = (given.origin + row * source.length + places[each]) * size
-                _move(to, read(given.data, source.layout, start, size, given.buffer), size)
+def _gather_each(source: Source, size: Word, row: Row, target: Pointer, places: Pointer, count: Word) -> None:
+    for each in range(count):
+        to = target + each * size
+        if each and places[each] == places[each - 1]:
+            _move(to, to + -size, size)
+        else:
+            _move(to, read(row.data, source.layout, (row.origin + places[each]) * size, size, row.buffer), size)
 
 
 @staged
-def copy_listed(source: Source, fixed_bytes: int, given: Rows, places: Pointer, count: Word) -> None:
+def copy_listed(source: Source, fixed_bytes: int, row: Row, target: Pointer, places: Pointer, count: Word) -> None:
     """There is at least one place, and they do not fall."""
-    size, low, target = fixed_bytes or source.slice_bytes, places[0], given.target
-    span = ((given.rows - 1) * source.length + places[count - 1] + 1 - low) * size
-    if source.layout and (span > SPAN_BYTES or span > given.rows * count * _BYTES_PER_READ):
-        _gather_each(source, size, given, places, count)
+    size, low = fixed_bytes or source.slice_bytes, places[0]
+    span = (places[count - 1] + 1 - low) * size
+    if source.layout and (span > SPAN_BYTES or span > count * _BYTES_PER_READ):
+        _gather_each(source, size, row, target, places, count)
         return
-    row = read(given.data, source.layout, (given.origin + low) * size, span, given.buffer) + -low * size
+    slices = read(row.data, source.layout, (row.origin + low) * size, span, row.buffer) + -low * size
     unrolled = count & -8 if fixed_bytes else 0
-    for _ in range(given.rows):
-        if fixed_bytes:
-            for done in range(0, unrolled, 8):
-                prefetch(row + places[done] * size, PREFETCH_BYTES // 2)
-                for each in [done + turn for turn in range(8)]:
-                    _move(target + each * size, row + places[each] * size, size)
-        for each in range(unrolled, count):
-            _move(target + each * size, row + places[each] * size, size)
-        row, target = row + source.length * size, target + given.target_pitch * size
+    if fixed_bytes:
+        for done in range(0, unrolled, 8):
+            prefetch(slices + places[done] * size, PREFETCH_BYTES // 2)
+            for each in [done + turn for turn in range(8)]:
+                _move(target + each * size, slices + places[each] * size, size)
+    for each in range(unrolled, count):
+        _move(target + each * size, slices + places[each] * size, size)
