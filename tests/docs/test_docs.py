@@ -13,9 +13,9 @@ import pytest
 from support.processes import run_python
 
 ROOT = Path(__file__).parents[2]
-GUIDES = sorted((ROOT / "docs" / "guides").glob("*.md"))
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md")), *GUIDES]
-PROGRAMS = {"python": [sys.executable], "opwright": [sys.executable, "-c", "from opwright.cli.main import app; app()"]}
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+NAMES = [page.relative_to(ROOT).as_posix() for page in PAGES]
+PROGRAMS = {"python": [sys.executable], "opwright": [sys.executable, "-m", "opwright"]}
 
 
 def blocks_in(page):
@@ -28,7 +28,7 @@ def python_in(page):
 
 
 @pytest.mark.exhaustive(page=["docs/pytorch.md"])
-@pytest.mark.parametrize("page", [page.relative_to(ROOT).as_posix() for page in PAGES if "assert" in python_in(page)])
+@pytest.mark.parametrize("page", [page for page in NAMES if "assert" in python_in(page)])
 def test_the_python_on_a_page_runs(page):
     for package in re.findall(
         r"(?:import|from) (torch_geometric|torch|jax|dask|pandas|polars|xarray)", python_in(page)
@@ -39,14 +39,30 @@ def test_the_python_on_a_page_runs(page):
     run_python(python_in(page))
 
 
-@pytest.mark.parametrize("page", [page.name for page in GUIDES if "```console" in page.read_text(encoding="utf-8")])
-def test_a_guide_s_commands_print_what_it_shows(page, tmp_path):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    for language, file, text in blocks_in(f"docs/guides/{page}"):
+def has_commands(page):
+    """Not benchmarks, which take minutes and never print the same."""
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return "$ opwright" in text and "$ opwright bench" not in text
+
+
+def commands_in(text):
+    """Each command of a console block, with what it is shown to print."""
+    return re.findall(r"(?m)^\$ (.*)\n((?:[^$].*\n)*)", text)
+
+
+@pytest.mark.exhaustive(page=["docs/conformance.md", "docs/golden.md", "docs/test-tables.md"])
+@pytest.mark.parametrize("page", list(filter(has_commands, NAMES)))
+def test_the_commands_on_a_page_print_what_it_shows(page, tmp_path):
+    for folder in "examples", "tests/cann/fixtures":
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    for language, file, text in blocks_in(page):
         if file:
             (tmp_path / file).write_text(text, encoding="utf-8")
-        for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:[^$].*\n)*)", text) if language == "console" else ():
+        for command, shown in commands_in(text) if language == "console" else ():
             program, *arguments = shlex.split(command)
+            if program == "cd":
+                tmp_path /= arguments[0]
+                continue
             done = subprocess.run(PROGRAMS[program] + arguments, cwd=tmp_path, capture_output=True, text=True)
             assert OutputChecker().check_output(shown, done.stdout, ELLIPSIS), f"{command}\n{done.stdout}{done.stderr}"
             assert bool(done.returncode) == ("FAILED" in shown)

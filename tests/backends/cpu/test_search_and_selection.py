@@ -76,7 +76,9 @@ def test_hamming_topk_under_a_mask(width, axes, rng):
     """The part of the rows that a mask allows changes along it, so that one call takes several ways."""
     count, leading = size_up_to(rng, 1_000_000 // (width + 16), pick(rng, [1, 900])), pick(rng, [(1, 2), (2, 4)])
     asked, codes = values(rng, (*leading, width), "uint8"), values(rng, (count, width), "uint8")
-    densities = rng.choice(pick(rng, [[0, 0.01], [0, 0.01, 0.5, 1], [0.5, 1]]), (*leading[2 - axes :], count // 300 + 1))
+    densities = rng.choice(
+        pick(rng, [[0, 0.01], [0, 0.01, 0.5, 1], [0.5, 1]]), (*leading[2 - axes :], count // 300 + 1)
+    )
     densities = densities.repeat(300, -1)[..., :count]
     k, radius = size_up_to(rng, pick(rng, [min(count, 9), count])), pick(rng, [None, None, 4 * width - 9])
     check(rng, ow.hamming_topk, asked, codes, rng.random(densities.shape) < densities, k=k, radius=radius)

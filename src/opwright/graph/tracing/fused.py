@@ -345,7 +345,7 @@ def _is_compiling() -> bool:
 
 
 def fuse(function: Callable[Parameters, Result]) -> Fused[Parameters, Result]:
-    """The function, run as a graph with its operators fused. See docs/graphs.md.
+    """The function, run as a graph with its operators fused. See docs/fuse.md.
 
     It is traced once for each set of its arrays' dtypes and ranks, its other arguments' values, and the values that it
     reads from outside. One trace serves all sizes and integer arguments that take the same branches. It gives the plain

@@ -157,7 +157,7 @@ class TensorTracer(Tracer, torch.Tensor):  # type: ignore[misc]
             return next(x for x in (*args, *(kwargs or {}).values()) if is_a(x, cls))._by_rule(name, args, kwargs or {})
         if name in ("sort", "argsort") and args and "out" not in (kwargs or {}):
             return getattr(args[0], name)(*args[1:], **kwargs or {})
-        raise UntraceableError(f"meets PyTorch's {name}", "Opwright's operators, or the methods in docs/graphs.md")
+        raise UntraceableError(f"meets PyTorch's {name}", "Opwright's operators, or the methods in docs/fuse.md")
 
     def _by_rule(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         def operand(given: Any) -> Any:

@@ -162,7 +162,7 @@ class Tracer:
         self.tracing.refuse(UntraceableError("is passed to NumPy, or inside a list", "Opwright's operators alone"))
 
     def _refuse_attribute(self, name: str) -> NoReturn:
-        raise UntraceableError(f"is asked for .{name}", "Opwright's operators, or the methods in docs/graphs.md")
+        raise UntraceableError(f"is asked for .{name}", "Opwright's operators, or the methods in docs/fuse.md")
 
     def __setattr__(self, name: str, value: object) -> None:
         raise UntraceableError(f"has its {name} set", "a new value")
