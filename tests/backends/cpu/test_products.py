@@ -1,12 +1,16 @@
 """Matrix products, on shapes that reach each edge of a tile, a step and a block."""
 
+import gc
+
 import numpy as np
 import pytest
 from support.fences import LAYOUTS, fenced, scrambled
 
 import opwright as ow
+from opwright.backends.cpu.products import constants
 from opwright.backends.cpu.sum_order import PRODUCT_CHAIN
 from opwright.core.dtypes import as_dtype
+from opwright.core.handlers import forget_plans
 
 SIDES = (1, 2, 3, 5, 6, 7, 16, 17, 33, 48, 49, 64, 100, 131)
 TERMS = (0, 1, 3, 16, 17, 64, 67, 256, 257, 600, 1100)
@@ -47,7 +51,9 @@ def test_any_shape_and_layout(dtypes):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8", "bool"])
-@pytest.mark.parametrize("sides", [(800, 300, 70), (3, 70, 4200), (50, 260, 1100), (2, 9000, 3), (1, 9000, 1)])
+@pytest.mark.parametrize(
+    "sides", [(800, 300, 70), (3, 70, 4200), (1, 150, 9000), (50, 260, 1100), (2, 9000, 3), (1, 9000, 1)]
+)
 def test_several_blocks_and_segments(sides, dtype):
     rng = np.random.default_rng(0)
     a, b = drawn(rng, sides[:2], dtype), drawn(rng, sides[1:], dtype)
@@ -55,7 +61,9 @@ def test_several_blocks_and_segments(sides, dtype):
         np.testing.assert_array_equal(ow.matmul(fences.copy(a), fences.copy(b)), exact(a, b, dtype), strict=True)
 
 
-@pytest.mark.parametrize("sides", [(70, 600, 130), (1, 700, 300), (300, 700, 1), (3, 20_000, 5), (1, 5000, 1)])
+@pytest.mark.parametrize(
+    "sides", [(70, 600, 130), (1, 700, 300), (300, 700, 1), (3, 20_000, 5), (1, 5001, 1), (1, 9001, 21)]
+)
 def test_bits_depend_on_neither_threads_nor_layout(sides):
     rng = np.random.default_rng(0)
     a, b = rng.standard_normal(sides[:2], np.float32), rng.standard_normal(sides[1:], np.float32)
@@ -69,7 +77,7 @@ def test_bits_depend_on_neither_threads_nor_layout(sides):
         ow.set_num_threads(None)
 
 
-@pytest.mark.parametrize("sides", [(2, 40), (60, 70), (70, 1)])
+@pytest.mark.parametrize("sides", [(2, 40), (60, 70), (70, 2)])
 def test_the_order_of_a_sum(sides):
     """The products are exact, so it holds with or without FMA."""
     rng = np.random.default_rng(0)
@@ -99,3 +107,21 @@ def test_out_may_be_a_factor():
     a = drawn(np.random.default_rng(0), (70, 70), "float32")
     expected = a @ a
     np.testing.assert_array_equal(ow.matmul(a, a, out=a), expected)
+
+
+@pytest.mark.parametrize(("left", "right", "asked"), [("float32", "float32", None), ("uint8", "int8", "int32")])
+@pytest.mark.parametrize(("terms", "columns", "swaps"), [(1101, 131, False), (64, 64, True), (9000, 70, True)])
+def test_a_graph_packs_its_constant_once(left, right, asked, terms, columns, swaps):
+    rng, graph, before = np.random.default_rng(0), ow.Graph(), set(constants._packed)
+    b = drawn(rng, (columns, terms) if swaps else (terms, columns), right)
+    x = graph.input("x", (None, None, terms), left)
+    y = ow.matmul(x, graph.constant(b), transpose_x2=swaps, dtype=asked)
+    for batch, rows in (1, 1), (1, 5), (3, 1), (2, 60), (1, 0):
+        a = drawn(rng, (batch, rows, terms), left) if asked else rng.standard_normal((batch, rows, terms), left)
+        expected = ow.matmul(a, b, transpose_x2=swaps, dtype=asked)
+        np.testing.assert_array_equal(graph.run({"x": a}, [y])[y], expected, strict=True)
+    assert len(constants._packed.keys() - before) == 1
+    del graph, x, y
+    forget_plans()
+    gc.collect()
+    assert constants._packed.keys() <= before

@@ -54,7 +54,7 @@ def test_each_group_has_the_bits_of_matmul(sizes):
     y, sums = ow.group_matmul(x, weights, ids), _group_outer(x, grad, ids, size=len(weights))
     for group, matrix in enumerate(weights):
         rows = ids == group
-        np.testing.assert_array_equal(y[rows], ow.matmul(x[rows], matrix))
+        np.testing.assert_array_equal(y[rows], ow.matmul(x, matrix)[rows])
         np.testing.assert_array_equal(sums[group], ow.matmul(x[rows].T, grad[rows]))
 
 

@@ -27,6 +27,12 @@ def allocator(spec: Spec) -> Callable[[], Array]:
     return allocator_for(spec.sizes, spec.dtype.numpy)
 
 
+def with_constants(loop: Loop, constants: Sequence[Array | None]) -> tuple[Loop, dict[int, Array]]:
+    """As `Planner` describes, or else the same loop."""
+    rule = None if in_parts(loop) else implementation(__name__, loop).with_constants
+    return (rule and rule(loop, constants)) or (loop, {})
+
+
 def prepare(loop: Loop, inputs: Sequence[Array | Meta], out: Array | Meta | None) -> Step:
     if real := in_parts(loop):
         return prepared_in_parts(prepare, real, inputs, out)

@@ -23,3 +23,6 @@ class Planner(NamedTuple):
     """Takes the loop, its inputs and `out`."""
     reorder: Callable[..., Reordering | None] | None = None
     """Takes the loop, its inputs, and the arrays whose order in memory the result should have."""
+    with_constants: Callable[..., tuple[Loop, dict[int, Any]] | None] | None = None
+    """Takes the loop, and each input that a graph holds constant, or None. It may give a quicker loop, and by their
+    places, the arrays that stand for some of those."""

@@ -46,6 +46,8 @@ class Device:
     is_card: bool = False
     """Whether its steps raise in the middle of a replay, and uploads wait."""
     new_replayer: Callable[[], Replayer] = Replayer
+    with_constants: Callable[[Loop, Sequence[Any]], tuple[Loop, dict[int, Any]]] = lambda loop, _: (loop, {})
+    """A loop for inputs of which those given are constant, and by place, what it takes instead of some of them."""
 
 
 def launcher(device: Device, loop: Loop, results: Sequence[Spec], keeps_order: bool, inputs: Sequence[Any]) -> Launch:
@@ -82,6 +84,7 @@ def host(name: str) -> Device:
         streams=backend is cpu,
         joins_rows=backend is cpu,
         keeps_order=backend is cpu,
+        with_constants=cpu.with_constants if backend is cpu else Device.with_constants,
     )
 
 

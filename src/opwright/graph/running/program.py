@@ -86,6 +86,11 @@ class Program:
         """At the first run, since a step depends on its inputs' layouts."""
         kernel, device = self.kernels[number], self.device
         keeps_order = device.keeps_order and self.read.isdisjoint(kernel.writes)
+        replaced: dict[int, Any] = {}
+        if kernel.loop is not None:
+            constants = [x if each.node.is_folded else None for x, each in zip(inputs, kernel.reads, strict=True)]
+            loop, replaced = device.with_constants(kernel.loop, constants)
+            kernel, inputs = replace(kernel, loop=loop), _replacing(replaced, inputs)
         if kernel.loop is None:
             view = partial(sliced, kernel.lines) if kernel.lines else device.broadcast
             launch = _viewer(device.reshape if kernel.is_reshape else view, kernel.writes[0].sizes)
@@ -93,12 +98,16 @@ class Program:
             launch = as_subroutine(device, kernel, keeps_order)
         else:
             launch = launcher(device, kernel.loop, [each.spec for each in kernel.writes], keeps_order, inputs)
-        self.launches[number] = launch
-        return launch
+        found = self.launches[number] = (lambda *given: launch(*_replacing(replaced, given))) if replaced else launch
+        return found
 
     def _needs_own_script(self, kernel: Kernel, inputs: Sequence[Any]) -> bool:
         """On a card, that is what puts the kernel's name in its errors."""
         return self.device.is_card or (self.is_long and _has_regimes(kernel)) or not all(map(_has_known_layout, inputs))
+
+
+def _replacing(replaced: dict[int, Any], inputs: Sequence[Any]) -> list[Any]:
+    return [replaced.get(place, each) for place, each in enumerate(inputs)]
 
 
 def _viewer(view: Callable[[Any, tuple[int, ...]], Any], shape: tuple[int, ...]) -> Launch:

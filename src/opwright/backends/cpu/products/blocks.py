@@ -29,9 +29,10 @@ PACKED_ROWS = 8 * TILE_ROWS
 """Of the left factor, at a time."""
 FEW_ROWS = PACKED_ROWS
 """So few do not repay packing the right factor. They go through it in short steps, as it lies in memory."""
+MOST_STREAMED_BYTES = 16 << 10
+"""Of a row of sums, where the right factor is read only once."""
 
 _MOST_ROWS = 16 * PACKED_ROWS
-_MOST_STREAMED_BYTES = 16 << 10
 _BYTES_PER_TURN = 8 << 20
 _MOST_TURNS = 4
 
@@ -52,6 +53,11 @@ class Arithmetic(NamedTuple):
     @property
     def panel(self) -> int:
         return self.lanes * self.vectors
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        """What `blocks_kernel.py` needs to know."""
+        return self.total.size, self.group, self.lanes, self.panel
 
 
 class Matrix(NamedTuple):
@@ -100,7 +106,16 @@ class Blocks(NamedTuple):
     """The terms in a step, for few rows."""
     is_by_columns: int
     """Whether the right factor's columns are what lies together in memory."""
+    is_packed: int
+    """Whether it comes as panels."""
     stops_at_nan: int
+
+
+def total_for(result: DType) -> DType:
+    """The type of the sums. Floats that count the true terms of a bool never wrap to 0."""
+    if result.is_integer:
+        return int64 if result.size == 8 else int32
+    return float32 if result.kind == "bool" else result.compute
 
 
 @cache
@@ -108,9 +123,7 @@ def arithmetic_for(left: DType, right: DType, result: DType) -> Arithmetic:
     with forks.lock:
         from opwright.backends.cpu.jit import target
 
-        # Floats that count the true terms of a bool never wrap to 0.
-        total = (int64 if result.size == 8 else int32) if result.is_integer else result.compute
-        total = float32 if result.kind == "bool" else total
+        total = total_for(result)
         factors = total, total
         if total == int32:
             if target.byte_dot(left.name, right.name) or target.byte_dot(right.name, left.name):
@@ -135,7 +148,7 @@ def cut(how: Arithmetic, rows: int, columns: int, matrices: int, work: int, is_s
     Each block packs its own panels, so threads share the columns before they share the rows.
     """
     threads, panels = threads_for(work), ceil_div(columns, how.panel)
-    widest = _MOST_STREAMED_BYTES if is_streamed else L2_BYTES // 2 // PRODUCT_CHAIN
+    widest = MOST_STREAMED_BYTES if is_streamed else L2_BYTES // 2 // PRODUCT_CHAIN
     down, across = ceil_div(rows, _MOST_ROWS), ceil_div(panels, widest // (how.panel * how.total.size))
     turns = lesser(ceil_div(work, threads * _BYTES_PER_TURN), _MOST_TURNS)
     wanted = ceil_div(round_up(greater(matrices * down * across, threads * turns), threads), matrices)
@@ -174,6 +187,7 @@ def blocks_for(
     counts: tuple[int, int],
     *,
     scatters: bool = False,
+    is_packed: bool = False,
 ) -> Blocks:
     """`extent` has a block's most rows, and a matrix's most terms and columns. The result's lines are its rows."""
     (rows, terms, columns), item = extent, how.total.size
@@ -183,8 +197,8 @@ def blocks_for(
     right_in_place = right.dtype == how.total == how.right and right.line_stride == item
     result_in_place = result.dtype == how.total and result.term_stride == item and not scatters
     is_by_columns = right.line_stride != right.dtype.size and right.term_stride == right.dtype.size
-    short_step = _short_step(rows, terms * columns * right.dtype.size, is_by_columns)
-    panels_end = words * width
+    short_step = PRODUCT_CHAIN if is_packed else _short_step(rows, terms * columns * right.dtype.size, is_by_columns)
+    panels_end = 0 if is_packed else words * width
     left_end = panels_end + lesser(rows, PACKED_ROWS) * (words * item + CACHE_LINE) * (not left_in_place)
     chains_start = round_up(left_end, CACHE_LINE)
     chains_end = chains_start + round_up(lesser(rows, FEW_ROWS), TILE_ROWS) * width * (short_step < PRODUCT_CHAIN)
@@ -193,7 +207,7 @@ def blocks_for(
     return Blocks(
         tile=tile_for(how, False),
         left=Factor(None if left_in_place else _packer(left.dtype, how.left, 1), *left[1:], left_in_place),
-        right=Factor(_packer(right.dtype, how.right, how.group), *right[1:], right_in_place),
+        right=Factor(None if is_packed else _packer(right.dtype, how.right, how.group), *right[1:], right_in_place),
         result=Result(
             Variant("products.packing_kernel.unpack", (how.total, result.dtype)), *result[1:], result_in_place
         ),
@@ -202,6 +216,7 @@ def blocks_for(
         column_blocks=counts[1],
         short_step=short_step * how.group,
         is_by_columns=is_by_columns,
+        is_packed=is_packed,
         stops_at_nan=False,
     )
 

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from opwright.backends.cpu.jit.control import bisected, chosen, require
-from opwright.backends.cpu.jit.frame import call_function, record, scratch, sizes, tensor, words_in
+from opwright.backends.cpu.jit.frame import call_function, scratch, sizes, tensor
 from opwright.backends.cpu.jit.simd import address_of, divide, least, most
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Word
 from opwright.backends.cpu.machine import CACHE_LINE
 from opwright.backends.cpu.products import group_matmul, matmul
+from opwright.backends.cpu.products.batch_kernel import located
 from opwright.backends.cpu.products.blocks import FEW_ROWS, PACKED_ROWS, TILE_ROWS, Blocks
 from opwright.backends.cpu.sum_order import PRODUCT_CHAIN
 from opwright.core.dtypes import DType, uint8
@@ -40,10 +41,13 @@ class _Block(NamedTuple):
     columns: Word
 
 
+@staged
 def _share(length: Word, unit: int, number: Word, count: Word) -> tuple[Word, Word]:
     """The start and the length of one of `count` even parts, in whole units."""
+    if count == 1:
+        return 0, length
     units = divide(length + (unit - 1), unit)[0]
-    start, stop = (divide(units * each, count)[0] * unit for each in (number, number + 1))
+    start, stop = [divide(units * each, count)[0] * unit for each in (number, number + 1)]
     return start, least(stop, length) - start
 
 
@@ -87,6 +91,9 @@ def _multiply_strip(shape: _Shape, size: Blocks, block: _Block, space: Word, ord
     # A tile touches whole vectors, so a panel that ends within one is never in place.
     plain = chosen(block.columns & shape.lanes - 1 == 0, width, width - panel)
     unpacked, direct = chosen(is_few, plain * size.right.in_place, 0), plain * size.result.in_place
+    per_row = 0
+    if size.is_packed:
+        unpacked, per_row = width, divide(line + block.rows - 1, block.rows)[0]
     totals_pitch, sweep = (width - direct) * item, chosen(is_few, panel, width)
     for term in range(0, most(block.terms, 1), depth):
         terms = least(block.terms - term, depth)
@@ -107,10 +114,15 @@ def _multiply_strip(shape: _Shape, size: Blocks, block: _Block, space: Word, ord
             for start in range(0, width, sweep):
                 for row in range(0, rows, TILE_ROWS):
                     for column in range(start, start + sweep, panel):
-                        b, b_pitch, ahead = space + column * words * item, line, _WORDS_AHEAD * line
-                        if column < unpacked:
+                        b, b_pitch = space + column * words * item, line
+                        ahead, ahead_pitch = b + _WORDS_AHEAD * line, line
+                        if size.is_packed:
+                            # Each tile fetches its share of what the next step needs.
+                            b = right + column * size.right.line_stride
+                            ahead, ahead_pitch = b + words * (line + (top + row) * per_row), TILE_ROWS * per_row
+                        elif column < unpacked:
                             b, b_pitch = right + column * item, size.right.term_stride
-                            ahead = depth * b_pitch
+                            ahead, ahead_pitch = b + depth * b_pitch, b_pitch
                         chains = space + size.scratch.chains + (column * block.rows + row * panel) * item
                         target, pitch = totals + row * totals_pitch + (column - direct) * item, totals_pitch
                         if not ends_chain:
@@ -122,7 +134,7 @@ def _multiply_strip(shape: _Shape, size: Blocks, block: _Block, space: Word, ord
                         has_nan = call_function(
                             size.tile,
                             *(least(rows - row, TILE_ROWS), vectors, words, left + row * left_pitch, left_pitch),
-                            *(b, b_pitch, ahead, chosen(goes_on, chains, 0), target, pitch),
+                            *(b, b_pitch, ahead, ahead_pitch, chosen(goes_on, chains, 0), target, pitch),
                             chosen(ends_chain & (term >= chain), 1, 0),
                         )
                         require(has_nan & size.stops_at_nan == 0)
@@ -134,7 +146,8 @@ def _multiply_strip(shape: _Shape, size: Blocks, block: _Block, space: Word, ord
 @staged
 def _multiply(shape: _Shape, size: Blocks, block: _Block, space: Word, order: Pointer | None = None) -> None:
     """With an `order`, the result's rows go to those places."""
-    strip = chosen((block.rows <= FEW_ROWS) & (size.is_by_columns != 0), shape.panel, block.columns)
+    by_panels = (block.rows <= FEW_ROWS) & (size.is_by_columns != 0) | (size.is_packed != 0)
+    strip = chosen(by_panels, shape.panel, block.columns)
     for column in range(0, block.columns, strip):
         part = _part(size, block, (0, block.rows), (column, least(block.columns - column, strip)))
         _multiply_strip(shape, size, part, space, order)
@@ -146,19 +159,12 @@ def batches(*constants: int) -> Callable[..., None]:
     @staged
     def kernel(call: Word, first: Word, last: Word, worker: Word) -> None:
         size, space = sizes(call, matmul.Sizes), address_of(scratch(call, worker, uint8))
-        blocks, starts = size.blocks, [address_of(tensor(call, place, uint8)) for place in range(3)]
+        blocks, result = size.blocks, address_of(tensor(call, 2, uint8))
         for number in range(first, last):
             rest, across = divide(number, blocks.column_blocks)
             matrix, down = divide(rest, blocks.row_blocks)
-            segment, rest = divide(matrix, size.matrices)
-            term = segment * size.segment_terms
-            left, right = starts[0] + term * blocks.left.term_stride, starts[1] + term * blocks.right.term_stride
-            for place in range(size.rank):
-                axis = record(size.axes + 8 * words_in(matmul.Axis) * place, matmul.Axis)
-                rest, index = divide(rest, axis.size)
-                left, right = left + index * axis.left, right + index * axis.right
-            terms = least(size.terms - term, size.segment_terms)
-            whole = _Block(left, right, starts[2] + matrix * size.matrix_bytes, size.rows, terms, size.columns)
+            left, right, terms = located(call, size.batch, matrix)
+            whole = _Block(left, right, result + matrix * size.matrix_bytes, size.rows, terms, size.columns)
             rows = _share(size.rows, TILE_ROWS, down, blocks.row_blocks)
             columns = _share(size.columns, shape.panel, across, blocks.column_blocks)
             _multiply(shape, blocks, _part(blocks, whole, rows, columns), space)

@@ -100,11 +100,10 @@ def _job(loop: GroupProduct, left: Meta, right: Meta, order: Spec | None, offset
         counts = blocks.cut(how, entries, columns, 1, work, False)
         extent, stride = (blocks.most_rows(entries, counts[0]), side, columns), right.strides[0]
         count = counts[0] * counts[1]
-    shape = how.total.size, how.group, how.lanes, how.panel
     if loop.is_outer:
-        variant = Variant("products.blocks_kernel.outer_products", (offsets, *shape))
+        variant = Variant("products.blocks_kernel.outer_products", (offsets, *how.shape))
     else:
-        variant = Variant("products.blocks_kernel.rows_by_group", (offsets, order and order.dtype, *shape))
+        variant = Variant("products.blocks_kernel.rows_by_group", (offsets, order and order.dtype, *how.shape))
 
     def job_for(each: Blocks) -> Job:
         sizes = Sizes(each, groups, entries, side, columns, stride, extent[0])

@@ -16,6 +16,12 @@ from opwright.core.dtypes import DType
 _HEIGHTS = (1, 2, 4, TILE_ROWS)
 
 
+def with_product(total: Vector, a: Vector, b: Vector, absorbing: bool) -> Vector:
+    if total.dtype.is_integer:
+        return total + a * b
+    return select((a != 0) & (b != 0), multiply_add(a, b, total), total) if absorbing else multiply_add(a, b, total)
+
+
 def _with_groups(total: Vector, a: Vector, b: Vector) -> Vector:
     """Each lane gains the products of the narrower lanes that lie within it."""
     for first, second in (a, b), (b, a):
@@ -38,13 +44,11 @@ def tile(left: DType, right: DType, dtype: DType, lanes: int, vectors: int, abso
     def with_term(total: Vector, a: Vector, b: Vector) -> Vector:
         if left.size < item:
             return _with_groups(total, a.bitcast(left), b.bitcast(right))
-        if dtype.is_integer:
-            return total + a * b
-        return select((a != 0) & (b != 0), multiply_add(a, b, total), total) if absorbing else multiply_add(a, b, total)
+        return with_product(total, a, b, absorbing)
 
     def with_terms(sums: Sequence[Vector], rows: Sequence[Word], panel: Word, ahead: Word) -> list[Vector]:
         width = len(sums) // len(rows)
-        prefetch(pointer(panel + ahead, dtype), 0, width * lanes * item)
+        prefetch(pointer(ahead, dtype), 0, width * lanes * item)
         line, found = [load(pointer(panel, dtype) + vector * lanes, lanes) for vector in range(width)], list[Vector]()
         for row in rows:
             a = splat(load(pointer(row, dtype), 1), dtype, lanes)
@@ -64,6 +68,7 @@ def tile(left: DType, right: DType, dtype: DType, lanes: int, vectors: int, abso
         b: Word,
         b_pitch: Word,
         ahead: Word,
+        ahead_pitch: Word,
         chains: Word,
         target: Word,
         pitch: Word,
@@ -71,7 +76,7 @@ def tile(left: DType, right: DType, dtype: DType, lanes: int, vectors: int, abso
     ) -> Word:
         """The sums start from `chains`, or from 0 if that is 0. It returns 1 if any of them may be NaN.
 
-        `width` counts vectors. Where a tile has a row too many, that repeats the last.
+        `width` counts vectors, and `ahead` is what to prefetch. Where a tile has a row too many, that repeats the last.
         """
         for height in _HEIGHTS:
             for count in tuple(range(1, vectors + 1)):
@@ -82,7 +87,8 @@ def tile(left: DType, right: DType, dtype: DType, lanes: int, vectors: int, abso
                     if chains:
                         sums = [load(each, lanes) for each in places_in(chains, vectors * lanes * item, numbers, count)]
                     for word in range(words):
-                        sums = with_terms(sums, [each + word * item for each in starts], b + word * b_pitch, ahead)
+                        factors = [each + word * item for each in starts], b + word * b_pitch
+                        sums = with_terms(sums, *factors, ahead + word * ahead_pitch)
                     if adds:
                         sums = [load(place, lanes) + each for place, each in zip(places, sums, strict=True)]
                     _store_all(places, sums)
