@@ -100,3 +100,15 @@ def test_the_expert_block_agrees_with_running_every_expert():
     torch.testing.assert_close(
         *((y, *torch.autograd.grad(y.square().sum(), leaves)) for y in results), atol=1e-4, rtol=1e-4
     )
+
+
+def test_voxel_pooling_agrees_with_numpy(lines_of):
+    pytest.importorskip("torch")
+    assert len(lines_of("voxel_pooling.py", "--points=300", "--features=4", "--clouds=2")) == 2
+    voxels = example("voxel_pooling.py")
+    positions, features = voxels.scan(np.random.default_rng(0), 300, 4)
+    cells, means, maxima = (each.numpy() for each in voxels.pool(positions, features, 4.0))
+    inside = (np.floor(positions.numpy() / 4) == cells[:, None]).all(-1)
+    assert (inside.sum(0) == 1).all() and len(cells) < 200
+    np.testing.assert_allclose(means, [features.numpy()[each].mean(0) for each in inside], rtol=1e-5)
+    np.testing.assert_array_equal(maxima, [features.numpy()[each].max(0) for each in inside])
