@@ -12,6 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 from opwright.core.spec import Spec
+from opwright.core.symbols import varies
 from opwright.graph.building.value import Value
 from opwright.graph.running.kernel import Kernel
 from opwright.loops import Loop, Map, Reduce
@@ -94,7 +95,13 @@ def _stages(loop: Loop | None) -> Sequence[Map | Reduce]:
 def _result_extent(loop: Map | Reduce, around: Around) -> Extent | None:
     if isinstance(loop, Reduce):
         return folded_extent(loop, around)
-    return "each" if loop.size == size_of("each", around) else "row" if loop.size == size_of("row", around) else None
+    extents: tuple[Extent, ...] = "each", "row"
+    return next((extent for extent in extents if _is_always(loop.size, size_of(extent, around))), None)
+
+
+def _is_always(size: int, other: int) -> bool:
+    """A size that varies equals a constant only by chance, which would cost a new plan and new kernels."""
+    return varies(size) == varies(other) and size == other
 
 
 def _read(source: Value | _Part | None, spec: Spec, reader: Stage, around: Around) -> _Read | None:
