@@ -124,7 +124,7 @@ def _spread(factor: Value, x: Value, axis: int, block_size: int) -> Value:
 
 def _saturated(x: Value, zero: Value | None, dtype: DType) -> Value:
     y = ow.round(cast(x, x.dtype.compute))
-    return cast(ow.clip(y if zero is None else y + cast(zero, y.dtype), *dtype.limits), dtype)
+    return cast(y if zero is None else y + cast(zero, y.dtype), dtype)
 
 
 def _quantize(
