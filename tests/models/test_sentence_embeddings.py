@@ -5,8 +5,11 @@ import pytest
 from models.support import onnx_model
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
+from support.replays import rehearsals
 from typer.testing import CliRunner
 
+import opwright as ow
+from opwright.backends.cpu.runtime import replay
 from opwright.bench import timing
 from opwright.bench.jobs import example
 from opwright.cli.main import app
@@ -90,3 +93,15 @@ def test_the_job_says_why_it_cannot_run(monkeypatch):
         raise OSError("no network")
 
     assert "Leaving out minilm: Xenova/all-MiniLM-L6-v2 is not to be had" in bench_with(fail, monkeypatch).output
+
+
+@pytest.mark.skipif(not replay.IS_ON, reason="nothing is replayed")
+@pytest.mark.parametrize("quantised", [False, True])
+def test_the_model_is_planned_once(quantised, folder):
+    """Also where a length equals the number of heads, or the number of tokens equals the width."""
+    ours = example("sentence_embeddings.py")
+    embed = ours.embedder(ours.files(quantised, folder)[0])
+    with rehearsals() as found:
+        for shape in (3, 5), (3, 2), (2, 4), (5, 7):
+            embed(dict.fromkeys(("input_ids", "attention_mask", "token_type_ids"), np.ones(shape, np.int64)))
+    assert sum(isinstance(each.__self__, ow.Graph) for each in found) == 1

@@ -32,9 +32,12 @@ def steps(small: bool, seed: int) -> Iterator[Step]:
             batches = [_texts(rng, most, words) for _ in range(2 if small else calls)]
             own, peer = (Program(partial(_embedded, embed, feeds, batches)) for embed in embedders)
             yield Step(job, name, own, {"ONNX Runtime": peer}, tolerance)
-        answer = partial(_first_answer, feeds(_texts(rng, 1, 20)))
-        own, peer = (Program(partial(load, model), answer) for load in (ours.embedder, _with_onnxruntime))
-        yield Step(f"{job}, start", "loading", own, {"ONNX Runtime": peer}, tolerance, target=1, weighed=True)
+        # ONNX Runtime plans as it loads, and we do in the first run.
+        first = _texts(rng, 1, 20)
+        own, peer = (
+            Program(partial(_started, load, model, feeds(first))) for load in (ours.embedder, _with_onnxruntime)
+        )
+        yield Step(f"{job}, start", "loading and one text", own, {"ONNX Runtime": peer}, tolerance, 1, weighed=True)
 
 
 def _texts(rng: np.random.Generator, most: int, words: int) -> list[str]:
@@ -46,8 +49,8 @@ def _embedded(embed: Embedder, feeds: Callable[[list[str]], Any], batches: list[
     return [embed(feeds(texts)) for texts in batches]
 
 
-def _first_answer(feeds: dict[str, Any], embed: Embedder) -> list[Any]:
-    return [embed(feeds)]
+def _started(load: Callable[[Path], Embedder], model: Path, feeds: dict[str, Any]) -> list[Any]:
+    return [load(model)(feeds)]
 
 
 def _with_onnxruntime(model: Path) -> Embedder:
