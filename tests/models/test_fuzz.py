@@ -6,10 +6,11 @@ import warnings
 from contextlib import suppress
 from functools import cache
 from random import Random
+from unittest.mock import patch
 
 import numpy as np
 import pytest
-from models.support import FIXTURES, const, onnx_file, placeholder, saved_and_loaded
+from models.support import FIXTURES, const, onnx_file, onnx_model, placeholder, saved_and_loaded
 from models.test_tensorflow_operators import array_of
 from support.mangling import INTEGERS, VALUES, mangled_bytes, mangled_text, seeds
 from typer.testing import CliRunner
@@ -131,6 +132,30 @@ def check_saved_model(random, folder):
     outcome(onnx_file(folder, model), feeds)
 
 
+def check_storage(random, folder):
+    """Tensors that are read apart or mapped are those that protobuf and plain reads give, or both refuse the file."""
+    model = onnx_model("g () => (float[2, 8] y, int16[24] b, bool[20] c) { y = Add (a, outside) }")
+    a, b = np.arange(16, dtype=np.float32).reshape(2, 8), np.arange(24, dtype=np.int16)
+    for name, array in {"a": a, "b": b, "c": b[:20] > 9, "outside": -a}.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    tensor = model.graph.initializer[-1]
+    (folder / "data").write_bytes(bytes(8) + tensor.raw_data + bytes(8))
+    onnx.external_data_helper.set_external_data(tensor, "data", 8, a.nbytes)
+    tensor.ClearField("raw_data")
+    if (chance := random.random()) < 0.2:
+        entry = random.choice(tensor.external_data)
+        entry.value = mangled_text(random, entry.value, ["", ".", "/", " ", "-", "\0", "1", "4", *map(str, INTEGERS)])
+    elif chance < 0.4:
+        mangle_message(random, random.choice(model.graph.initializer))
+    content = model.SerializeToString()
+    (path := folder / "model.onnx").write_bytes(content if chance < 0.4 else mangled_bytes(random, content))
+    found = []
+    for least in 16, 1 << 30:
+        with patch.multiple("opwright.models.from_onnx.storage", _FEWEST_APART=least, _FEWEST_MAPPED=least):
+            found.append(outcome(path, {}))
+    np.testing.assert_equal(*found)
+
+
 @cache
 def node_tests():
     """Those of one node, for each operator that we import."""
@@ -229,7 +254,9 @@ def check_feed(random, folder):
 
 
 @seeds
-@pytest.mark.parametrize(("check", "turns"), [(check_graph_def, 100), (check_saved_model, 10), (check_feed, 15)])
+@pytest.mark.parametrize(
+    ("check", "turns"), [(check_graph_def, 100), (check_saved_model, 10), (check_storage, 100), (check_feed, 15)]
+)
 def test_damage_raises_nothing_but_a_refusal(check, turns, seed, tmp_path):
     for turn in range(turns):
         check(Random(f"{seed} {turn}"), tmp_path)
