@@ -175,3 +175,13 @@ def test_top_k(rng):
         x = np.take_along_axis(x, x.astype(np.float64).argsort(axis=1), 1)
     k = size_up_to(rng, pick(rng, [min(length, 9), length]))
     check(rng, ow.top_k, x, k=min(k, length), axis=1, largest=bool(rng.integers(2)))
+
+
+@pytest.mark.parametrize("length", [64, 300, 4096 + 45])
+def test_a_few_best_among_many_that_meet_the_first_bound(length):
+    """Ties, or the best all in a few lanes, fill the buffer while the first tile is read."""
+    rng = np.random.default_rng(0)
+    in_few_lanes = rng.random(length) + (np.arange(length) % top_k.STEP < 3)
+    rows = np.float32([np.zeros(length), np.full(length, np.nan), rng.integers(2, size=length), in_few_lanes])
+    for k in (1, 4, 16):
+        check(rng, ow.top_k, rows, k=k, largest=k > 1)

@@ -4,6 +4,7 @@ Codes are read in whole vectors and eight at a time, so the last of them are fir
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from opwright.backends.cpu.jit.control import chosen
@@ -48,6 +49,7 @@ from opwright.backends.cpu.search.hamming import (
 from opwright.backends.cpu.search.top_k import LANES
 from opwright.backends.cpu.search.top_k_kernel import (
     Candidates,
+    add_candidates,
     candidates_in,
     candidates_of,
     copy_candidates,
@@ -78,8 +80,8 @@ class _Tile(NamedTuple):
     rows: Pointer | None
     """Which codes these are, unless they are those from `start` on."""
 
-    def row(self, place: Word) -> Word:
-        return self.start + place if self.rows is None else self.rows[place]
+    def row(self, first: Word, lane: Word = 0) -> Word:
+        return self.start + first + lane if self.rows is None else self.rows[first + lane]
 
 
 def _query(space: Pointer, size: Sizes, number: Word) -> _Query:
@@ -162,10 +164,7 @@ def _compare_rows(size: Sizes, fixed: int, query: _Query, tile: _Tile, allowed: 
         if nearer:
             store(found, distances)
             nearer &= (1 << least(tile.size - done, LANES)) - 1
-            held = query.state[_COUNT]
-            while nearer:
-                query.held.put(held, found[lowest_bit(nearer)], tile.row(done + lowest_bit(nearer)))
-                held, nearer = held + 1, nearer & nearer - 1
+            held = add_candidates(query.held, query.state[_COUNT], found, nearer, partial(tile.row, done))
             query.state[_COUNT] = held
             if held >= size.buffer.capacity:
                 _make_room(query, size.buffer.k)

@@ -32,8 +32,10 @@ STEP = 32
 TILE = 4096
 """Elements are read this many at a time."""
 MOST_INSERTED = 8
+MOST_FEW = STEP // 2
+"""Up to this k, a search starts from a good bound, and sorts what it finds."""
 
-_SHORT_ROW, _SHORT_COLUMN = 256, 4096
+_SHORT_ROW, _SHORT_COLUMN = 2 * STEP - 1, 4096
 _MOST_INSERTED_IN_ROWS = 4
 # How long a row must be, for each of the k, to be searched. A few get a good bound before the search starts.
 _ELEMENTS_PER_FEW, _ELEMENTS_PER_MANY = 16, 128
@@ -180,7 +182,7 @@ def _by_search(loop: TopK, source: Meta) -> Step:
     sizes = SearchSizes(rows=rows, key_map=loop.sort.key_map, buffer=buffer_for(k, STEP), shares=shares)
     scratch = sizes.buffer.room * (8 + key.size) + TILE * source.itemsize
     search = job(_variant("search", loop), sizes, blocks=count * shares, work=work, scratch=scratch)
-    rank, fetch = ranking(key, count, shares, k), _fetching(loop, rows, k)
+    rank, fetch = ranking(key, count, shares, k) if shares > 1 or k > MOST_FEW else None, _fetching(loop, rows, k)
     new_found = candidates_allocator(key, count * shares * k)
     new_ranked = candidates_allocator(key, count * k) if shares > 1 else None
 
@@ -188,7 +190,8 @@ def _by_search(loop: TopK, source: Meta) -> Step:
         found = new_found()
         keys, places = new_ranked() if new_ranked else found
         search(source, *found)
-        rank(*found, keys, places)
+        if rank:
+            rank(*found, keys, places)
         fetch(source, places, values, indices)
 
     return step
@@ -200,7 +203,7 @@ def prepare(loop: TopK, inputs: Sequence[Meta], out: Meta | None) -> Step:
     if _suits_insertion(loop):
         return _by_insertion(loop, inputs[0])
     length = loop.source.sizes[loop.axis]
-    searches = length >= loop.k * (_ELEMENTS_PER_FEW if 2 * loop.k <= STEP else _ELEMENTS_PER_MANY)
+    searches = length >= loop.k * (_ELEMENTS_PER_FEW if loop.k <= MOST_FEW else _ELEMENTS_PER_MANY)
     return (_by_search if searches or length > MOST_WIDE_PLACES else _by_sorting)(loop, inputs[0])
 
 

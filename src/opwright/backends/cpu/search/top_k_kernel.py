@@ -1,6 +1,8 @@
 """Keeping and sorting the k least keys, as `top_k.py` describes. Elements become integer keys by way of their bits."""
 
 from collections.abc import Callable
+from functools import partial
+from operator import add
 from typing import NamedTuple
 
 from opwright.backends.cpu.jit.control import chosen
@@ -28,17 +30,20 @@ from opwright.backends.cpu.jit.values import Pointer, Vector, Word, select, stac
 from opwright.backends.cpu.machine import PREFETCH_BYTES
 from opwright.backends.cpu.search.top_k import (
     LANES,
+    MOST_FEW,
     MOST_INSERTED,
     STEP,
     TILE,
+    Buffer,
     FetchSizes,
     InsertionSizes,
     RankSizes,
     SearchSizes,
 )
 from opwright.backends.cpu.sorting.keys_kernel import sort_places, to_keys
+from opwright.backends.cpu.sorting.network_kernel import sorted_vectors
 from opwright.backends.cpu.sorting.quicksort import key_dtype
-from opwright.core.dtypes import DType, int64
+from opwright.core.dtypes import DType, int64, uint8, uint32
 from opwright.loops.sorting import KeyMap
 
 
@@ -67,10 +72,10 @@ def lanes_below(keys: Vector, bound: Word) -> Word:
 
 
 @staged
-def add_candidates(held: Candidates, count: Word, found: Pointer, start: Word, lanes: Word) -> Word:
-    """Append the keys of these lanes of `found`, whose places count from `start`. Gives the new count."""
+def add_candidates(held: Candidates, count: Word, found: Pointer, lanes: Word, place: Callable[[Word], Word]) -> Word:
+    """Append the keys of these lanes of `found`, each with its lane's place. Gives the new count."""
     while lanes:
-        held.put(count, found[lowest_bit(lanes)], start + lowest_bit(lanes))
+        held.put(count, found[lowest_bit(lanes)], place(lowest_bit(lanes)))
         count, lanes = count + 1, lanes & lanes - 1
     return count
 
@@ -137,11 +142,52 @@ def _add_all(held: Candidates, keys: Vector, start: Word) -> None:
 
 
 def _kth_least(keys: Vector, k: Word) -> Word:
-    """The greatest key that fewer than k are below."""
-    below = keys.like(0)
-    for lane in range(keys.lanes):
-        below += convert(keys.shuffle([lane] * keys.lanes) < keys, keys.dtype)
-    return reduced("smax", select(below < splat(k, keys.dtype, keys.lanes), keys, keys.like(keys.dtype.limits[0])))
+    ordered = stack_array(keys.dtype, keys.lanes)
+    store(ordered, join(sorted_vectors([keys.shuffle(range(at, at + LANES)) for at in range(0, keys.lanes, LANES)])))
+    return ordered[k - 1]
+
+
+@staged
+def _start_search(
+    keys_at: Callable[[Word], Vector], bits: DType, length: Word, start: Word, held: Candidates, buffer: Buffer
+) -> tuple[Word, Word]:
+    """Search a first tile of whole steps for a few. Gives the count of candidates, and a key that none exceeds.
+
+    The least keys of k lanes give a bound that few others meet. Those are marked first, and then taken in one loop,
+    since a branch for each step could not be predicted.
+    """
+    keys, marks, minima = stack_array(bits, TILE), stack_array(uint32, TILE // STEP + 1), keys_at(0)
+    for done in range(0, length, STEP):
+        some = keys_at(done)
+        store(keys + done, some)
+        minima = least(minima, some)
+    worst, used = _kth_least(convert(minima, held.keys.dtype), buffer.k), 0
+    for done in range(0, length, STEP):
+        marks[divide(done, STEP)[0]] = lane_mask(load(keys + done, STEP) <= splat(worst, bits, STEP))
+    marks[divide(length, STEP)[0]], words, count, is_full = 0, view(marks, int64), 0, False
+    for word in range(length + 63 >> 6):
+        used |= chosen(words[word] != 0, 1, 0) << word
+    while used:
+        word = lowest_bit(used)
+        place, words[word] = 64 * word + lowest_bit(words[word]), words[word] & words[word] - 1
+        used &= used - (0 if words[word] else 1)
+        held.put(count, keys[place], start + place)
+        count += chosen(is_full and keys[place] >= worst, 0, 1)
+        if count >= buffer.capacity:
+            count, worst, is_full = buffer.k, keep_best(held, count, buffer.k, worst), True
+    return count, worst
+
+
+@staged
+def _rank_few(held: Candidates, count: Word, k: Word, results: Candidates) -> None:
+    """The best k of up to `STEP` candidates, sorted by counting those that come before each."""
+    others, order = load(held.keys, STEP), stack_array(uint8, STEP)
+    for each in range(count):
+        key = splat(held.keys[each], others.dtype, STEP)
+        before = lane_mask(others < key) & (1 << count) - 1 | lane_mask(others == key) & (1 << each) - 1
+        order[set_bits(before)] = each
+    for each in range(k):
+        results.put(each, held.keys[order[each]], held.places[order[each]])
 
 
 def search(bits: DType, floats: bool) -> Callable[..., None]:
@@ -149,13 +195,16 @@ def search(bits: DType, floats: bool) -> Callable[..., None]:
 
     @staged
     def kernel(call: int, first: int, last: int, worker: int) -> None:
-        rows, key_map, (k, capacity, room), shares = sizes(call, SearchSizes)
+        rows, key_map, (k, capacity, room), shares = size = sizes(call, SearchSizes)
         held, found = candidates_in(scratch(call, worker, int64), room, key), stack_array(key, STEP)
 
         def keys_at(source: Pointer, lanes: int) -> Vector:
             if lanes == STEP:
                 prefetch(source, PREFETCH_BYTES // 2, lanes * bits.size)
             return _keys_from(load(source, lanes), floats, key_map)
+
+        def step_at(source: Pointer, place: Word) -> Vector:
+            return keys_at(source + place, STEP)
 
         for block in range(first, last):
             row, share = divide(block, shares)
@@ -164,14 +213,10 @@ def search(bits: DType, floats: bool) -> Callable[..., None]:
             for start in range(begin, end, TILE):
                 length, done, buffer = least(TILE, end - start), 0, view(held.keys + room, bits)
                 source = read(tensor(call, 0, bits), rows.layout, row * rows.length + start, length, buffer)
-                if not has_bound and 2 * k <= STEP <= length:
-                    # The least keys of k lanes give a bound that few others meet.
-                    minima = keys_at(source, STEP)
-                    for place in range(STEP, length - STEP + 1, STEP):
-                        minima = least(minima, keys_at(source + place, STEP))
-                    worst = _kth_least(minima, k)
-                    if worst < greatest:
-                        bound, has_bound = worst + 1, True
+                if start == begin and k <= MOST_FEW and length >= STEP:
+                    done = length & -STEP
+                    count, worst = _start_search(partial(step_at, source), bits, done, start, held, size.buffer)
+                    bound, has_bound = chosen(worst < greatest, worst + 1, greatest), worst < greatest
                 while done < length:
                     if done + STEP <= length:
                         some = keys_at(source + done, STEP)
@@ -180,7 +225,9 @@ def search(bits: DType, floats: bool) -> Callable[..., None]:
                             count += STEP
                         elif lanes_below(some, bound):
                             store(found, some)
-                            count = add_candidates(held, count, found, start + done, lanes_below(some, bound))
+                            count = add_candidates(
+                                held, count, found, lanes_below(some, bound), partial(add, start + done)
+                            )
                         done += STEP
                     else:
                         one = keys_at(source + done, 1)
@@ -188,8 +235,13 @@ def search(bits: DType, floats: bool) -> Callable[..., None]:
                         count, done = count + (lanes_below(one, bound) if has_bound else 1), done + 1
                     if count >= capacity:
                         count, bound, has_bound = k, keep_best(held, count, k, bound), True
-            keep_best(held, count, k, bound)
-            copy_candidates(candidates_of(call, 1, key).after(block * k), held, k)
+            if count > STEP or k > MOST_FEW:
+                keep_best(held, count, k, bound)
+                count = k
+            if k <= MOST_FEW:
+                _rank_few(held, count, k, candidates_of(call, 1, key).after(block * k))
+            else:
+                copy_candidates(candidates_of(call, 1, key).after(block * k), held, k)
 
     return kernel
 
