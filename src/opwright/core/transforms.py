@@ -49,8 +49,9 @@ def from_body() -> None:
     """Stands for the rule that a composite's body implies. It keeps the inputs, and computes the rest again."""
 
 
-def _rules(call: Call) -> dict[str, Rule]:
-    return {name: rule(call) if isinstance(rule, Chosen) else rule for name, rule in call.operator.gradients.items()}
+def _rules(call: Call, wanted: Collection[str] | None) -> dict[str, Rule]:
+    declared = {name: rule for name, rule in call.operator.gradients.items() if wanted is None or name in wanted}
+    return {name: rule(call) if isinstance(rule, Chosen) else rule for name, rule in declared.items()}
 
 
 def _named_by(rule: Rule, call: Call) -> set[str]:
@@ -60,9 +61,12 @@ def _named_by(rule: Rule, call: Call) -> set[str]:
     return names
 
 
-def tensors_kept(call: Call) -> tuple[str, ...]:
-    """The inputs, then the outputs, whose data the gradient rules need. The others may be freed after the call."""
-    named = {name for rule in _rules(call).values() for name in _named_by(rule, call)}
+def tensors_kept(call: Call, wanted: Collection[str] | None = None) -> tuple[str, ...]:
+    """The inputs, then the outputs, whose data the rules for the `wanted` inputs need, or else those for all.
+
+    The others may be freed or overwritten after the call.
+    """
+    named = {name for rule in _rules(call, wanted).values() for name in _named_by(rule, call)}
     return tuple(name for name in call.operator.tensors if name in named)
 
 
@@ -86,7 +90,7 @@ def input_gradients(
     """
     attributes = {name: call.arguments[name] for name in call.operator.attributes}
     known = attributes | dict(kept) | {"grad": grad, "call": call, "zeros": zeros}
-    rules = {name: rule for name, rule in _rules(call).items() if name in wanted}
+    rules = _rules(call, wanted)
     derived = tuple(name for name, rule in rules.items() if rule is from_body)
     found: dict[str, Any] = bodies().gradients(call, kept, grad, derived) if derived else {}
     widens = transposed or any(isinstance(rule, Widened) for rule in rules.values())

@@ -259,6 +259,20 @@ def test_an_input_is_freed_without_the_garbage_collector():
         gc.enable()
 
 
+def test_only_what_the_wanted_gradients_need_is_saved():
+    for count in 3, 4, 5:  # The last is a replay.
+        leaf, weights = torch.ones(count, requires_grad=True), torch.arange(float(count))
+        x, ids = leaf * 1, torch.arange(count)
+        y = ow.multiply(x, weights) + ow.gather_reduce(x, ids, ids, weights, size=count)
+        x += 1
+        assert torch.autograd.grad(y.sum(), leaf)[0].equal(2 * weights)
+        y = ow.multiply(x, weights.requires_grad_())
+        assert torch.autograd.grad(y.sum(), weights, retain_graph=True)[0].equal(x)
+        x += 1
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            y.sum().backward()
+
+
 def test_an_empty_result_ignores_the_default_device():
     x = torch.ones(3)
     with torch.device("meta"):

@@ -1,6 +1,6 @@
 """The declared gradients as PyTorch's autograd functions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from operator import itemgetter
 from typing import Any, cast
@@ -72,9 +72,15 @@ def _recorder(operator: Operator) -> Callable[..., Any]:
     return super(torch.autograd.Function, type(f"Opwright{words}", (_Eager,), {})).apply  # type: ignore[no-any-return]
 
 
-def recorded(call: Call, inputs: Sequence[Any], result: Any) -> Any:
+def wanted_of(operator: Operator, inputs: Sequence[Any]) -> list[str]:
+    """The names of the inputs that require a gradient."""
+    pairs = zip(operator.inputs, inputs, strict=True)
+    return [name for name, value in pairs if any(each.requires_grad for each in tensors_in([value]))]
+
+
+def recorded(call: Call, wanted: Collection[str], inputs: Sequence[Any], result: Any) -> Any:
     """A call's result, which autograd follows from now on. All may be stand-ins. It may be the first input."""
-    backward_pass, sizes = BackwardPass.of(call)
+    backward_pass, sizes = BackwardPass.of(call, wanted)
     tensors = [leaf for item in inputs for leaf in (item if type(item) in (tuple, list) else (item,))]
     tensors = [each for each in tensors if isinstance(each, torch.Tensor | StandIn)]
     kinds = [type(each) for each in call.results.values()]
@@ -167,7 +173,8 @@ class _Dispatched(Backward):
 
 def can_overwrite(call: Call, inputs: Sequence[Any], out: Any) -> bool:
     """Whether autograd can follow a write straight into `out`. If not, the result is copied there."""
-    kept = (value for name, value in zip(call.operator.inputs, inputs, strict=True) if name in tensors_kept(call))
+    names = tensors_kept(call, wanted_of(call.operator, inputs))
+    kept = (value for name, value in zip(call.operator.inputs, inputs, strict=True) if name in names)
     return (
         out is inputs[0]
         and not any(out is tensor for tensor in tensors_in(kept))

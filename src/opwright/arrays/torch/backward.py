@@ -1,6 +1,6 @@
 """A call's gradient rules on tensors: one by one where PyTorch must see them, and otherwise as a replay."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache, partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -26,7 +26,8 @@ _FEWEST_FUSED = 1 << 15
 class Backward:
     """A call's gradient rules, over flat lists of tensors."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, wanted: Collection[str] | None = None) -> None:
+        """If it is known which inputs are `wanted`, only what their rules need is saved."""
         self.call = call
         self.places: dict[str, range] = {}
         self.count = 0
@@ -37,7 +38,7 @@ class Backward:
         places, end = dict(self.places), self.count
         for name, result in call.results.items():
             places[name] = range(end, end := end + len(specs_in(result)))
-        self.kept = tensors_kept(call)
+        self.kept = tensors_kept(call, wanted)
         self.saved_places = [place for name in self.kept for place in places[name]]
 
     def resized(self, call: Call) -> "Backward":
@@ -152,7 +153,9 @@ def _replayer_of(operator: Operator) -> Replayer:
 class BackwardPass:
     """It serves all calls that differ only in their sizes and integers, which each call keeps for it."""
 
-    def __init__(self, call: Call, arguments: tuple[Any, ...], results: tuple[Any, ...]) -> None:
+    def __init__(
+        self, call: Call, wanted: Collection[str], arguments: tuple[Any, ...], results: tuple[Any, ...]
+    ) -> None:
         """The arguments and the results are the call's, without their sizes."""
         self._form = Call(
             call.operator,
@@ -162,21 +165,22 @@ class BackwardPass:
         self._sized = [
             (name, each) for name, each in self._form.arguments.items() if each is int or isinstance(each, tuple)
         ]
-        self._rules = Backward(call).resized(self._form)
+        self._rules = Backward(call, wanted).resized(self._form)
         self.saved_places = self._rules.saved_places
         self.replay = _replayer_of(call.operator).replay
         """It takes None, this pass, and the arguments of `run`. It gives None for a call that needs `run`."""
 
     @staticmethod
-    def of(call: Call) -> tuple["BackwardPass", tuple[int, ...]]:
+    def of(call: Call, wanted: Collection[str]) -> tuple["BackwardPass", tuple[int, ...]]:
         """With it, the call's sizes."""
         sizes: list[int] = []
         arguments = _without_sizes(tuple(call.arguments.values()), sizes)
         # Numbers go by their text, since 0.0 equals -0.0, and True equals 1.0.
         numbers = [repr(each) for each in arguments if type(each) in (float, bool)]
         results = _without_sizes(tuple(call.results.values()), [])
-        if (found := _passes.get(key := (call.operator, arguments, results, tensors_kept(call), *numbers))) is None:
-            keep_plan(_passes, key, found := BackwardPass(call, arguments, results))
+        key = call.operator, arguments, results, tensors_kept(call, wanted), *numbers
+        if (found := _passes.get(key)) is None:
+            keep_plan(_passes, key, found := BackwardPass(call, wanted, arguments, results))
         return found, tuple(sizes)
 
     def run(self, sizes: Sequence[int], needed: Sequence[bool], saved: Sequence[Any], grads: Sequence[Any]) -> Any:

@@ -27,7 +27,7 @@ BELOW_AUTOGRAD = "below autograd"
 def run(operator: Operator, inputs: Sequence[Any], attributes: Sequence[Any], out: Any, state: object) -> Any:
     """If it is differentiated, it has no `out`."""
     tensors = tensors_in([*inputs, out])
-    differentiated = state is True and any(each.requires_grad for each in tensors)
+    wanted = autograd.wanted_of(operator, inputs) if state is True else []
     # The fake kernel must foretell the result's strides, and cannot compare those that depend on data.
     keeps_order = state != BELOW_AUTOGRAD
     card = kernels.device_of(tensors) if any(map(kernels.takes_cuda_path, tensors)) else None
@@ -38,7 +38,7 @@ def run(operator: Operator, inputs: Sequence[Any], attributes: Sequence[Any], ou
             result = kernels.run_on_card(_checked(operator, given), given[: len(inputs)], out, card)
         else:
             result = kernels.run_on_cpu(operator, keeps_order, out, *given)
-        return autograd.recorded(_checked(operator, given), given[: len(inputs)], result) if differentiated else result
+        return autograd.recorded(_checked(operator, given), wanted, given[: len(inputs)], result) if wanted else result
 
     return replayer_of(operator).run(function, out, *inputs, *attributes, state)
 

@@ -41,7 +41,8 @@ def route(operator: Operator, arguments: dict[str, Any], remember: Callable[[Rep
         remember(plans.replayer_of(operator).replay)
         if overwrites and records_write:
             # Whether autograd can follow a write depends on more than the signature, so no script records one.
-            return autograd.recorded(call, inputs, plans.run(operator, given, plain, out, False))
+            wanted = autograd.wanted_of(operator, inputs)
+            return autograd.recorded(call, wanted, inputs, plans.run(operator, given, plain, out, False))
         result = plans.run(operator, given, plain, out if overwrites else None, mode())
     elif _transform_differentiates():
         fill = filler(inputs)

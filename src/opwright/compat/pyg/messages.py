@@ -65,8 +65,8 @@ def _aggregated(layer: Any, names: list[str], edges: Edges, x: Tensor, weights: 
         if "var" in needed:
             return None
         x, weights = _promoted(x, weights)
-    is_followed = torch.is_grad_enabled() and (x.requires_grad or (weights is not None and weights.requires_grad))
-    if is_followed and type(layer) not in _PROJECTING and (weights is not None or not is_linear(needed)):
+    keeps_x = (weights is not None and weights.requires_grad) or (x.requires_grad and not is_linear(needed))
+    if keeps_x and torch.is_grad_enabled() and type(layer) not in _PROJECTING:
         x = x.clone()  # Our backward pass keeps x where PyG's keeps rows, so its callers may write `x += layer(x)`.
     found = edges.reduced(x.movedim(axis, 0) if axis else x, weights, needed)
     if axis:
