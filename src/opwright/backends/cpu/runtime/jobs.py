@@ -32,6 +32,7 @@ from opwright.core.symbols import greater, lesser
 Job = Callable[..., int]
 
 # Several turns for each thread even out the load when one of them starts late or is interrupted.
+# Each costs as much as a few cache misses, so a short job takes fewer.
 _TURNS_PER_THREAD = 16
 _MOST_LAUNCHES = 1024
 
@@ -87,9 +88,10 @@ def job(
     state = pool.state_for(min(1 << int((threads - 1).bit_length()), get_num_threads()) if threads > 1 else 1)
     kernel, state = divert(variant) if (divert := diversion.get()) else (variant, state)
     manner = threads, scratch, work > BYTES_WITHOUT_GIL, on_openmp, state
+    turns = threads * lesser(work // (2 * threads * BYTES_PER_THREAD) + 1, _TURNS_PER_THREAD)
 
     def over(first: int, count: int) -> Job:
-        per_turn = ceil_div(count, threads * _TURNS_PER_THREAD)
+        per_turn = ceil_div(count, turns)
         return _launching(Words(Header(kernel, first, count, per_turn, *manner), sizes), new_scratch)
 
     whole = over(0, blocks)
