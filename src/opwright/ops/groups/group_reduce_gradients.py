@@ -12,7 +12,7 @@ from opwright.core.groups import SortedIds, plain_ids
 from opwright.core.operator import Call, Rule
 from opwright.core.registry import ow
 from opwright.core.spec import Spec
-from opwright.ops.gradients import Zeros, flat, products_of_others
+from opwright.ops.gradients import Zeros, counting_dtype, flat, products_of_others
 from opwright.scalar.folds import GIVE_BOOLS, GIVE_INTEGERS
 
 
@@ -121,7 +121,9 @@ def _extreme(
     y = y if dtype is None else groups.reduce(values, reduce, skip_nan)
     ties = ow.equal(values, groups.spread(y))
     ties = ties if skip_nan else ow.logical_or(ties, ow.isnan(values))
-    shares = groups.averaged(grad, groups.reduce(groups.as_float(ties)))
+    whole = counting_dtype(groups.entries.sizes[groups.axis])
+    counts = ow.group_reduce(ties, groups.ids, size=groups.size, axis=groups.axis, dtype=whole)
+    shares = groups.averaged(grad, groups.as_float(counts))
     return ow.where(ties, groups.spread(groups.narrowed(shares)), 0)
 
 
