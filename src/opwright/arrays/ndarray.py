@@ -27,7 +27,7 @@ from opwright.core.parameters import Array
 from opwright.core.registry import FUNCTIONS, bodies
 from opwright.core.spec import Spec
 from opwright.core.symbols import fixed
-from opwright.loops import Loop, Map, Scatter
+from opwright.loops import Loop, Map, PutAlong, Scatter
 from opwright.loops.layout import dense_strides
 
 Plan = Callable[..., Any]
@@ -258,7 +258,7 @@ def _plan_with_out(
     allocate: Callable[[], Array],
     dense: bool,
 ) -> Plan:
-    updates_in_place = isinstance(loop, Scatter)
+    updates_in_place = isinstance(loop, Scatter) or (dense and isinstance(loop, PutAlong))
     replaceable = [isinstance(loop, Map) and loop.may_overwrite(spec) for spec in loop.inputs]
 
     def only_replaces(arrays: Sequence[Array], out: Array) -> bool:

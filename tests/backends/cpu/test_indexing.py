@@ -1,5 +1,7 @@
 """Copies by index against the oracles, over dtypes, layouts, thread counts and sizes that reach every path."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,6 +9,7 @@ from support.kernels import check, pick, randoms, seeded, size_up_to, values
 
 import opwright as ow
 from opwright.backends.cpu.indexing import sort
+from opwright.backends.cpu.runtime.memory import forget_blocks
 from opwright.core.dtypes import float64, int32, int64
 
 
@@ -78,3 +81,35 @@ def test_the_counting_sort_is_stable_and_carries_values_however_its_shares_fall(
     assert offsets[0] == 0 and np.array_equal(np.diff(offsets), np.bincount(indices, minlength=slots))
     indices[pick(rng, [0, -1, rng.integers(count)])] = pick(rng, [-1, slots])
     assert fill(indices, order, offsets, given, moved)
+
+
+@seeded
+@given(randoms)
+def test_puts_in_place(rng):
+    outer, inner = pick(rng, [1, 1, 3]), pick(rng, [1, 3, 16, size_up_to(rng, 3000, 32)])
+    slots, count = (size_up_to(rng, 400_000 // (outer * inner)) for _ in range(2))
+    x, updates = (values(rng, (outer, length, inner), "float32") for length in (slots, count))
+    indices, expected = rng.integers(slots, size=count), x.copy()
+    named, lasts = np.unique(indices[::-1], return_index=True)
+    expected[:, named] = updates[:, count - 1 - lasts]
+    for put, shape in (ow.index_copy, -1), (ow.put_along_axis, (1, -1, 1)):
+        own = x.copy()
+        with pytest.raises(ow.IndexRangeError):
+            put(own, np.append(indices[1:], slots).reshape(shape), updates, axis=1, out=own)
+        assert own.tobytes() == x.tobytes()
+        assert put(own, indices.reshape(shape), updates, axis=1, out=own).tobytes() == expected.tobytes()
+
+
+def test_a_put_in_place_may_read_its_target_and_makes_no_copy_of_it():
+    x = np.arange(6.0)
+    assert ow.index_copy(x, np.arange(1, 6), x[:5], out=x).tolist() == [0, 0, 1, 2, 3, 4]
+    table = np.zeros((1 << 17, 64), np.float32)
+    ow.index_copy(table, [5], table[:1] + 1, out=table)
+    forget_blocks()
+    tracemalloc.start()
+    try:
+        ow.index_copy(table, [7], table[:1] + 2, out=table)
+        assert tracemalloc.get_traced_memory()[1] < table.nbytes // 8
+    finally:
+        tracemalloc.stop()
+    assert table.sum() == 3 * 64

@@ -142,6 +142,8 @@ class _Walk(NamedTuple):
     """Of a put's updates, or of what a take falls back on."""
     skips: bool = False
     """Whether an index one past the last slot stands for none. A put's other indices are then distinct."""
+    in_place: bool = False
+    """Whether a put updates the caller's own array, so that nothing may interrupt it."""
 
     @property
     def axis(self) -> int:
@@ -282,8 +284,7 @@ def _job(walk: _Walk, pieces: _Pieces, tiling: _Tiling, blocks: Blocks, *, puts:
         blocks=blocks.per_share * blocks.shares,
         work=_work(pieces),
         scratch=_TILE_BYTES if unit and walk.layout is not None else 0,
-        # A put that skips ends an update in place, so nothing may interrupt it.
-        result=None if puts and walk.skips else 2,
+        result=None if walk.in_place else 2,
     )
 
 
@@ -331,7 +332,7 @@ def _partitioning_putter(loop: PutAlong, walk: _Walk) -> Job | None:
         x.around(loop.axis) for x in (loop.updates, loop.target)
     )
     piece, entries = inner * loop.target.dtype.size, outer * count
-    parts = partition.parts_for(entries, outer, slots, entries * (2 * piece + 16))
+    parts = partition.parts_for(entries, outer, slots, work := entries * (2 * piece + 16))
     if not parts or walk.layout is not None or not _is_usual(piece) or (outer, inner) != (target_outer, target_inner):
         return None
     if loop.indices.size != entries or math.prod(walk.index_sizes[: walk.axis + 1]) != entries:
@@ -341,7 +342,7 @@ def _partitioning_putter(loop: PutAlong, walk: _Walk) -> Job | None:
     variant = Variant(
         "indexing.gather_kernel.put_parts", (int(piece), None if carried else sort.position_dtype(entries))
     )
-    put = job(variant, parts, blocks=outer * parts.owners, work=entries * (2 * piece + 16))
+    put = job(variant, parts, blocks=outer * parts.owners, work=work, result=None if walk.in_place else -1)
 
     def run(out: Array, indices: Array, updates: Array) -> int:
         moved = divide(indices, updates)
@@ -379,7 +380,7 @@ def _replacer(loop: PutAlong, target: Meta, updates: Meta) -> Job:
 
 def distinct_putter(lookup: Gather, out: Meta) -> Job:
     """A job that takes an array like `out`, distinct indices, and their dense slices. One past the last is skipped."""
-    return _putter(_walk_of_slices(lookup, out, skips=True))
+    return _putter(_walk_of_slices(lookup, out, skips=True)._replace(in_place=True))
 
 
 def write_back(lookup: Gather, out: Meta) -> Job:
@@ -427,7 +428,22 @@ def _prepare_take(loop: TakeAlong, inputs: Sequence[Meta], out: Meta | None) -> 
     return _step(loop.lookup, indices, _taker(_Walk(loop.lookup, source, loop.result.sizes, loop.indices.sizes)), out)
 
 
+def _updater(loop: PutAlong, updates: Meta, in_place: bool) -> Job:
+    """A job that takes a dense target, the indices and the updates."""
+    walk = _Walk(loop.lookup, _dense(loop.target), loop.updates.sizes, loop.index_sizes, layout_of(updates))
+    walk = walk._replace(in_place=in_place)
+    return _partitioning_putter(loop, walk) or _putter(walk)
+
+
 def _prepare_put(loop: PutAlong, inputs: Sequence[Meta], out: Meta | None) -> Step:
+    (_, indices, updates), copying = inputs, _put_into_copy(loop, inputs, out)
+    if out is None or not (loop.updates.nbytes and loop.target.nbytes):
+        return copying
+    in_place = _checking_first(loop.lookup, indices, _updater(loop, updates, in_place=True))
+    return lambda *arrays: in_place(*arrays[:-1]) if arrays[0] is arrays[-1] else copying(*arrays)
+
+
+def _put_into_copy(loop: PutAlong, inputs: Sequence[Meta], out: Meta | None) -> Step:
     (target, indices, updates), (_, count, inner) = inputs, loop.updates.around(loop.axis)
     has_updates = loop.updates.nbytes and loop.target.nbytes
     has_long_slices = loop.indices.size == count and inner * target.itemsize >= LONG_PIECE
@@ -436,8 +452,7 @@ def _prepare_put(loop: PutAlong, inputs: Sequence[Meta], out: Meta | None) -> St
     if has_updates and has_long_slices and (needs_panels or not grain_of(target)):
         return sort.with_native_indices(loop.lookup, indices, _replacer(loop, target, updates))
     fill = copy.prepare(Reshape(loop.target, loop.target), [target], out)
-    walk = _Walk(loop.lookup, _dense(loop.target), loop.updates.sizes, loop.index_sizes, layout_of(updates))
-    put = (_partitioning_putter(loop, walk) or _putter(walk)) if has_updates else None
+    put = _updater(loop, updates, in_place=False) if has_updates else None
 
     def run(target: Array, indices: Array, updates: Array, out: Array) -> int:
         fill(target, out)
