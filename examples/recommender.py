@@ -5,7 +5,7 @@ python examples/recommender.py [--rows 1000000] [--width 64] [--batch 4096] [--s
 
 import argparse
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -50,6 +50,25 @@ def adagrad(table: Any, squares: Any, lr: float, eps: float) -> None:
     rows, grad = table.grad.indices()[0], table.grad.values()
     ow.index_add(squares, rows, ow.multiply(grad, grad), out=squares)
     ow.index_add(table, rows, over_root(grad, ow.gather(squares, rows), eps), alpha=-lr, out=table)
+
+
+@ow.fuse
+def moved(means: Any, squares: Any, rows: Any, grad: Any, rate: Any, eps: float) -> tuple[Any, Any, Any]:
+    """The rows' new running averages, and their step."""
+    mean = 0.9 * ow.gather(means, rows) + 0.1 * grad
+    square = 0.999 * ow.gather(squares, rows) + 0.001 * grad * grad
+    return mean, square, -rate * mean / (ow.sqrt(square) + eps)
+
+
+@torch.no_grad()
+def adam(table: Any, means: Any, squares: Any, steps: Iterator[int], lr: float, eps: float) -> None:
+    """As in `SparseAdam`, only the rows that were read decay. `steps` counts from 1."""
+    rows, step = table.grad.indices()[0], next(steps)
+    rate = torch.tensor(lr * (1 - 0.999**step) ** 0.5 / (1 - 0.9**step))  # A new float would be traced again.
+    mean, square, change = moved(means, squares, rows, table.grad.values(), rate, eps)
+    ow.index_copy(means, rows, mean, out=means)
+    ow.index_copy(squares, rows, square, out=squares)
+    ow.index_add(table, rows, change, out=table)
 
 
 def main() -> None:

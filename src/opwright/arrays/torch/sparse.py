@@ -82,11 +82,19 @@ class _SparseRows(torch.autograd.Function):
 
 
 def _distinct(indices: Any, padding: int | None, length: int) -> tuple[Any, Any, int]:
-    """The rows named, rising but with any padding last; each index's place among them; and how many are not padding."""
-    keys = indices.long()
+    """The rows named, rising but with any padding last; each index's place among them; and how many are not padding.
+
+    The places come with the sort that found them, which the rule would otherwise repeat.
+    """
+    keys = indices.long().reshape(-1)
     if padding is not None:
         keys = ow.where(ow.equal(keys, padding), length, keys)
-    places, rows = ow.factorize(keys, sort=True)
+    order = ow.argsort(keys)
+    rows, counts = ow.run_length_encode(ow.gather(keys, order))
+    places = ow.run_ids(counts, size=len(keys))
+    places = ow.index_copy(places, order, places).view(indices.shape)
+    if indices.dim() == 1:
+        places = SortedIds(places, order, ow.pad(ow.cumsum(counts, axis=0), pads=(1, 0), axes=(0,)), len(rows))
     if padding is None or not len(rows) or rows[-1] != length:
         return rows, places, len(rows)
     rows[-1] = padding

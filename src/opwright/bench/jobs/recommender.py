@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import cycle
+from itertools import count, cycle
 from typing import Any
 
 import numpy as np
@@ -30,23 +30,29 @@ def steps(small: bool, seed: int) -> Iterator[Step]:
         step = partial(train, table, head, updater(table))
         return Program(lambda: step(*next(turns)), lambda loss: (loss, table.detach()))
 
-    def stock(name: str, **settings: float) -> Callable[[Any], Any]:
-        return lambda table: getattr(torch.optim, name)([table], **settings).step
+    def stock(name: str) -> Callable[[Any], Any]:
+        return lambda table: getattr(torch.optim, name)([table], **_SETTINGS[name]).step
 
-    def by_hand(sgd: Callable[..., None], adagrad: Callable[..., None]) -> dict[str, Callable[[Any], Any]]:
-        return {
-            "SGD": lambda table: partial(sgd, table, **_SETTINGS["SGD"]),
-            "Adagrad": lambda table: partial(adagrad, table, torch.zeros_like(table), **_SETTINGS["Adagrad"]),
-        }
+    def by_hand(update: Callable[..., None], name: str) -> Callable[[Any], Any]:
+        return lambda table: partial(update, table, *_state(name, table), **_SETTINGS[name])
 
-    own, theirs = by_hand(ours.sgd, ours.adagrad), by_hand(_sgd, _adagrad)
+    updates = {"SGD": (ours.sgd, _sgd), "Adagrad": (ours.adagrad, _adagrad), "SparseAdam": (ours.adam, _adam)}
     data = {kind: [ours.batch(rng, rows, users, skew) for _ in range(_BATCHES)] for kind, skew in _SKEWS.items()}
-    for name, settings in _SETTINGS.items():
-        job, optimiser = "recommender" if name in own else "recommender on torch.optim", stock(name, **settings)
-        updaters = {"torch.optim": optimiser} | ({"PyTorch by hand": theirs[name]} if name in theirs else {})
+    for name, (own, theirs) in updates.items():
+        updaters = {"torch.optim": stock(name), "PyTorch by hand": by_hand(theirs, name)}
         for kind, batches in data.items():
             peers = {peer: program(_with_pytorch, updater, batches) for peer, updater in updaters.items()}
-            yield Step(job, f"{name}, {kind}", program(ours.train, own.get(name, optimiser), batches), peers, 1e-4, 1.5)
+            mine = program(ours.train, by_hand(own, name), batches)
+            yield Step("recommender", f"{name}, {kind}", mine, peers, 1e-4, 1.5)
+    for kind, batches in data.items():
+        mine, peer = (program(train, stock("SparseAdam"), batches) for train in (ours.train, _with_pytorch))
+        yield Step("recommender on torch.optim", f"stock SparseAdam, {kind}", mine, {"torch.optim": peer}, 1e-4, 1.5)
+
+
+def _state(optimiser: str, table: Any) -> list[Any]:
+    if optimiser == "SparseAdam":
+        return [table.new_zeros(table.shape), table.new_zeros(table.shape), count(1)]
+    return [table.new_zeros(table.shape)] if optimiser == "Adagrad" else []
 
 
 def _sgd(table: Any, lr: float) -> None:
@@ -54,13 +60,27 @@ def _sgd(table: Any, lr: float) -> None:
     table.detach().index_add_(0, table.grad._indices()[0], table.grad._values().mul_(-lr))
 
 
-def _adagrad(table: Any, squares: Any, lr: float, eps: float) -> None:
+def _coalesced(table: Any) -> tuple[Any, Any]:
     """This takes less time than `coalesce`."""
     rows, places = table.grad._indices()[0].unique(return_inverse=True)
-    grad = table.new_zeros(len(rows), table.shape[1]).index_add_(0, places, table.grad._values())
+    return rows, table.new_zeros(len(rows), table.shape[1]).index_add_(0, places, table.grad._values())
+
+
+def _adagrad(table: Any, squares: Any, lr: float, eps: float) -> None:
+    rows, grad = _coalesced(table)
     totals = squares.index_select(0, rows).addcmul_(grad, grad)
     squares.index_copy_(0, rows, totals)
     table.detach().index_add_(0, rows, grad.div_(totals.sqrt_().add_(eps)).mul_(-lr))
+
+
+def _adam(table: Any, means: Any, squares: Any, steps: Iterator[int], lr: float, eps: float) -> None:
+    (rows, grad), step = _coalesced(table), next(steps)
+    mean = means.index_select(0, rows).lerp_(grad, 0.1)
+    square = squares.index_select(0, rows).lerp_(grad.square_(), 0.001)
+    means.index_copy_(0, rows, mean)
+    squares.index_copy_(0, rows, square)
+    rate = lr * (1 - 0.999**step) ** 0.5 / (1 - 0.9**step)
+    table.detach().index_add_(0, rows, mean.div_(square.sqrt_().add_(eps)).mul_(-rate))
 
 
 def _with_pytorch(table: Any, head: Any, update: Callable[[], object], items: Any, offsets: Any, clicks: Any) -> Any:
