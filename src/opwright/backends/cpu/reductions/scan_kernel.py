@@ -71,7 +71,8 @@ class _Scanner(ABC):
 
     start: State
     short_start: State
-    """The carries that a line starts with, and a row of under `_MANY` elements."""
+    """The carries that a line starts with, and a short row."""
+    longest_short: int
     widths: tuple[int, ...]
     """The lanes of the whole vectors along a longer row, and last those of its ragged end."""
 
@@ -126,7 +127,7 @@ class _Scanner(ABC):
 
     @staged
     def rows(self, patch: Patch, target: Pointer, totals: Totals) -> None:
-        if self.slabs.length < _MANY:
+        if self.slabs.length <= self.longest_short:
             for widths in self._short_widths():
                 for row in range(patch.rows):
                     self._row(patch, target, row, self.short_start, *widths)
@@ -170,7 +171,7 @@ class _Scanner(ABC):
 class _Folds(_Scanner):
     """A product or an extreme. A vector with no NaN, whose products are moderate, is scanned by bare instructions."""
 
-    widths = _MANY, _MANY
+    widths, longest_short = (_MANY, _MANY), 2 * _MANY
 
     def __init__(self, fold: folds.Fold, size: Sizes, result: DType, exclusive: bool, reverse: bool) -> None:
         super().__init__(Described(fold, fold, result), size, exclusive, reverse)
@@ -183,8 +184,10 @@ class _Folds(_Scanner):
             yield (_FEW,)
         elif self.slabs.length <= 2 * _FEW:
             yield (2 * _FEW,)
-        else:
+        elif self.slabs.length <= _MANY:
             yield (_MANY,)
+        else:
+            yield (2 * _MANY,)
 
     def _bare(self, a: State, b: State) -> State:
         """`combine`, where b is one field that needs no care. A product is not scaled, which changes no bit."""
@@ -232,7 +235,7 @@ class _Folds(_Scanner):
 class _Sums(_Scanner):
     """A shortcut, which adds within a vector in a narrower type than its carry's."""
 
-    widths = _MANY, _FEW, _FEW
+    widths, longest_short = (_MANY, _FEW, _FEW), _MANY - 1
 
     def __init__(self, size: Sizes, result: DType, exclusive: bool, reverse: bool) -> None:
         wide, self.target = float64 if result.kind == "float" else result, result.compute
