@@ -35,6 +35,18 @@ def test_the_same_indices_in_many_short_rows(dtype, rng):
     check(rng, ow.gather, values(rng, (400_000 // max(slots, count), slots), dtype), indices, axis=1)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", ">f4"])
+@pytest.mark.parametrize("axes", [(2, 1, 0), (1, 2, 0), (0, 2, 1), (2, 0, 1)])
+def test_a_few_columns_of_a_transposed_array(axes, dtype):
+    rng = np.random.default_rng(0)
+    for height in (131, 140, 150):
+        x = rng.integers(256, size=(45, 40, height)).astype(dtype).transpose(axes)[::-1]
+        indices = rng.integers(40, size=(3, 7))
+        assert np.array_equal(ow.gather(x, indices, axis=-1), x.take(indices, -1))
+        with pytest.raises(ow.IndexRangeError, match="holds 45 at position 20"):
+            ow.gather(x, [0] * 20 + [45], axis=2)
+
+
 def test_short_rows_whose_elements_are_not_aligned():
     records = np.zeros((9000, 3), "f4, u1")
     records["f0"] = np.arange(records.size).reshape(records.shape)

@@ -18,7 +18,7 @@ from opwright.backends.cpu.indexing import partition, sort
 from opwright.backends.cpu.indexing.slices import reread
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.layout import copy
-from opwright.backends.cpu.layout.strided import grain_of, layout_of
+from opwright.backends.cpu.layout.strided import grain_of, layout_of, memory_order
 from opwright.backends.cpu.machine import CACHE_LINE, L2_BYTES, PREFETCH_BYTES
 from opwright.backends.cpu.planner import Planner
 from opwright.backends.cpu.runtime.jobs import Job, ceil_div, job, round_up, should_stream, threads_for
@@ -411,11 +411,33 @@ def _step(lookup: Gather, indices: Meta, run: Job, out: Meta | None) -> Step:
     return (sort.with_native_indices if out is None else _checking_first)(lookup, indices, run)
 
 
+def _taker_of_columns(loop: Gather, source: Meta) -> Job:
+    """`_taker` for a transposed source. The slices are taken as they lie, and only those are then transposed."""
+    order, axis = memory_order(source), loop.axis % source.ndim
+    turned = Gather(Spec(source.transpose(order).shape, loop.source.dtype), loop.indices, order.index(axis))
+    take = _taker(walk := _walk_of_slices(turned, source.transpose(order)))
+    taken = _dense(Spec(tuple(walk.sizes), loop.source.dtype))
+    as_result = taken.transpose([order.index(each) for each in range(source.ndim)])
+    result = Spec(as_result.shape, loop.source.dtype)
+    transpose, new = copy.prepare(Reshape(result, result), [as_result], None), allocator_for(taken.shape, taken.dtype)
+
+    def run(source: Array, indices: Array, out: Array) -> int:
+        if take(source, indices, columns := new()):
+            return 1
+        transpose(columns, out)
+        return 0
+
+    return run
+
+
 def prepare_gather(loop: Gather, inputs: Sequence[Meta], out: Meta | None) -> Step:
     (source, indices), (outer, _, inner), count = inputs, loop.source.around(loop.axis), loop.indices.size
     if not loop.source.nbytes or not count:
         return _checking_first(loop, indices)
     result_bytes = outer * count * inner * source.itemsize
+    has_long_columns = inner == 1 and grain_of(source) and abs(source.strides[loop.axis]) >= LONG_PIECE
+    if has_long_columns and count < source.shape[loop.axis] and _TILE_BYTES <= result_bytes <= 4 * L2_BYTES:
+        return _step(loop, indices, _taker_of_columns(loop, source), out)
     model, dense = reread(source, loop.source, loop.axis, count, result_bytes // 2)
     take = _taker(_walk_of_slices(loop, model))
     return _step(loop, indices, lambda source, indices, out: take(dense(source), indices, out), out)
