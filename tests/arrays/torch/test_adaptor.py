@@ -273,6 +273,14 @@ def test_only_what_the_wanted_gradients_need_is_saved():
             y.sum().backward()
 
 
+@pytest.mark.parametrize("part", [slice(None), 0])
+def test_a_write_over_a_detached_factor_is_noticed(part):
+    x = torch.tensor([2.0, 3.0], requires_grad=True) * 1
+    ow.multiply(x, x.detach()[part], out=x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        x.sum().backward()
+
+
 def test_an_empty_result_ignores_the_default_device():
     x = torch.ones(3)
     with torch.device("meta"):

@@ -177,7 +177,7 @@ def can_overwrite(call: Call, inputs: Sequence[Any], out: Any) -> bool:
     kept = (value for name, value in zip(call.operator.inputs, inputs, strict=True) if name in names)
     return (
         out is inputs[0]
-        and not any(out is tensor for tensor in tensors_in(kept))
+        and not any(torch._C._is_alias_of(out, tensor) for tensor in tensors_in(kept))
         and not (out._is_view() or (out.is_leaf and out.requires_grad))
     )
 
