@@ -87,6 +87,34 @@ def test_the_order_of_a_sum(sides):
     np.testing.assert_array_equal(ow.matmul(a, b), np.cumsum(chains, 0)[-1], strict=True)
 
 
+@pytest.mark.parametrize("scales", [(0, 0), (-50, -20), (-65, -65), (-70, -75), (-130, 60), (60, -130), (62, 62)])
+def test_bfloat16_has_the_bits_of_float32_rounded_once(scales):
+    """Among subnormal factors and sums too, which an instruction for pairs of bfloat16s would lose."""
+    rng, bfloat16 = np.random.default_rng(0), as_dtype("bfloat16").numpy
+    with fenced() as fences, np.errstate(over="ignore", invalid="ignore"):
+        for rows, terms, columns in [(3, 601, 70), (20, 1100, 33), (100, 777, 131), (7, 1, 5), (60, 33, 2)]:
+            sides = (rows, terms), (terms, columns)
+            a, b = (np.ldexp(rng.standard_normal(x), y).astype(bfloat16) for x, y in zip(sides, scales, strict=True))
+            a[0, -1], b[-1, 0] = np.inf, np.nan
+            expected = ow.matmul(np.float32(a), np.float32(b)).astype(bfloat16)
+            for layout in LAYOUTS.values():
+                y = ow.matmul(layout(a, fences), layout(b, fences))
+                np.testing.assert_array_equal(*(np.where(x != x, 1, x.view(np.uint16)) for x in (y, expected)))
+
+
+@pytest.mark.parametrize("place", [0, 1])
+def test_one_subnormal_bfloat16_is_found_anywhere(place):
+    rng, bfloat16 = np.random.default_rng(0), as_dtype("bfloat16").numpy
+    with fenced() as fences:
+        for layout in [*LAYOUTS.values()] * 8:
+            (rows, columns), terms = rng.choice(SIDES[1:], 2), rng.choice(TERMS[1:])
+            factors = [np.full(each, 2.0**100) for each in ((rows, terms), (terms, columns))]
+            factors[place][:] = 0
+            factors[place].flat[rng.choice([-1, rng.integers(factors[place].size)])] = 2.0**-130
+            y = ow.matmul(*(layout(each.astype(bfloat16), fences) for each in factors))
+            np.testing.assert_array_equal(y, exact(*factors, bfloat16), strict=True)
+
+
 @pytest.mark.parametrize("rows", [1, 2])
 def test_a_long_sum_stays_accurate(rows):
     a = np.broadcast_to(np.float32(0.1), (rows, 4_000_000))

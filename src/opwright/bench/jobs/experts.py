@@ -25,7 +25,7 @@ def steps(small: bool, seed: int) -> Iterator[Step]:
         batches = [each.requires_grad_() for each in x.detach().split(tokens)]
         name = f"{tokens} tokens of {width} to {chosen} of {experts} experts of {inner}"
         program = _program(partial(ours.block, chosen=chosen), batches, weights)
-        yield Step("experts", name, program, {"transformers": _with_transformers(batches, weights, chosen)}, 1e-3, 1.3)
+        yield Step("experts", name, program, {"transformers": _with_transformers(batches, weights, chosen)}, 1e-3)
 
 
 def _program(forward: Callable[..., Any], batches: list[Any], weights: list[Any]) -> Program:

@@ -75,6 +75,16 @@ def byte_dot(first: str, second: str) -> str | None:
     return name if feature in cpu()[1].split(",") else None
 
 
+def bfloat16_dot() -> str | None:
+    """The intrinsic that adds two products of bfloat16s to each float32, as two FMAs would, the upper halves' first.
+
+    It takes subnormals for 0. Only AMD's, which SSE4a marks, is known to be quicker than the FMAs.
+    """
+    return (
+        "llvm.x86.avx512bf16.dpbf16ps.512" if {"+avx512f", "+avx512bf16", "+sse4a"} <= {*cpu()[1].split(",")} else None
+    )
+
+
 def multiplies_pairs() -> bool:
     """Whether one instruction adds up the products of neighbouring int16s. LLVM finds it by itself."""
     return llvm.get_process_triple().startswith("x86")

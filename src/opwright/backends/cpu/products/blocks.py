@@ -19,7 +19,7 @@ from opwright.backends.cpu.runtime.words import Address
 from opwright.backends.cpu.sum_order import PRODUCT_CHAIN
 from opwright.backends.meta import Meta
 from opwright.core import forks
-from opwright.core.dtypes import DType, float32, int16, int32, int64
+from opwright.core.dtypes import DType, bfloat16, float32, int16, int32, int64
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 from opwright.core.symbols import greater, lesser
@@ -55,9 +55,19 @@ class Arithmetic(NamedTuple):
         return self.lanes * self.vectors
 
     @property
-    def shape(self) -> tuple[int, int, int, int]:
+    def flushes(self) -> bool:
+        """Whether it would lose subnormals. A job stops, with status 1, at factors so small that any could arise."""
+        return self.left == bfloat16
+
+    @property
+    def widened(self) -> "Arithmetic":
+        """One that flushes nothing, and otherwise gives the same bits."""
+        return self._replace(left=self.total, right=self.total) if self.flushes else self
+
+    @property
+    def shape(self) -> tuple[int, int, int, int, bool]:
         """What `blocks_kernel.py` needs to know."""
-        return self.total.size, self.group, self.lanes, self.panel
+        return self.total.size, self.group, self.lanes, self.panel, self.flushes
 
 
 class Matrix(NamedTuple):
@@ -132,6 +142,8 @@ def arithmetic_for(left: DType, right: DType, result: DType) -> Arithmetic:
                 result.size <= 2 or all(x.size < 2 or x == int16 for x in (left, right))
             ):
                 factors = int16, int16
+        elif left == right == bfloat16 and total == float32 and target.bfloat16_dot():
+            factors = left, right
         vectors = target.register_count() // (TILE_ROWS + 2)
         return Arithmetic(*factors, total, target.register_bytes() // total.size, vectors)
 
@@ -179,12 +191,12 @@ def _short_step(rows: int, right_bytes: int, is_by_columns: bool) -> int:
 
 
 def blocks_for(
-    how: Arithmetic,
     left: Matrix,
     right: Matrix,
     result: Matrix,
     extent: tuple[int, int, int],
     counts: tuple[int, int],
+    how: Arithmetic,
     *,
     scatters: bool = False,
     is_packed: bool = False,
@@ -194,6 +206,7 @@ def blocks_for(
     width = ceil_div(ceil_div(columns, how.panel), counts[1]) * how.panel * item
     words = lesser(ceil_div(terms, how.group), PRODUCT_CHAIN)
     left_in_place = left.dtype == how.left and left.term_stride == left.dtype.size and terms % how.group == 0
+    left_in_place = left_in_place and not how.flushes
     right_in_place = right.dtype == how.total == how.right and right.line_stride == item
     result_in_place = result.dtype == how.total and result.term_stride == item and not scatters
     is_by_columns = right.line_stride != right.dtype.size and right.term_stride == right.dtype.size
@@ -221,12 +234,17 @@ def blocks_for(
     )
 
 
-def absorbing_job(how: Arithmetic, blocks: Blocks, job_for: Callable[[Blocks], Job], absorbing: bool) -> Job:
-    """Zeros absorb only in a second try, if the plain product has a NaN."""
-    plain = job_for(blocks._replace(stops_at_nan=absorbing))
-    if not absorbing:
-        return plain
-    return lambda *arrays: plain(*arrays) and job_for(blocks._replace(tile=tile_for(how, True)))(*arrays)
+def in_tries(
+    how: Arithmetic, plan: Callable[[Arithmetic], Blocks], job_for: Callable[[Arithmetic, Blocks], Job], absorbing: bool
+) -> Job:
+    """A slower job follows if the first stops: at factors that are too small for it, or at a NaN where zeros absorb."""
+    first = job_for(how, plan(how)._replace(stops_at_nan=absorbing))
+    if not absorbing and not how.flushes:
+        return first
+    wide = how.widened
+    return lambda *arrays: (
+        first(*arrays) and job_for(wide, plan(wide)._replace(tile=tile_for(wide, absorbing)))(*arrays)
+    )
 
 
 def readable(model: Meta, spec: Spec) -> tuple[Meta, Callable[[Array], Array]]:

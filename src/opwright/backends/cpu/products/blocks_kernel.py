@@ -13,11 +13,13 @@ from opwright.backends.cpu.products import group_matmul, matmul
 from opwright.backends.cpu.products.batch_kernel import located
 from opwright.backends.cpu.products.blocks import FEW_ROWS, PACKED_ROWS, TILE_ROWS, Blocks
 from opwright.backends.cpu.sum_order import PRODUCT_CHAIN
-from opwright.core.dtypes import DType, uint8
+from opwright.core.dtypes import DType, bfloat16, float32, uint8
 
 _PACKED_TOGETHER = 16
 """Rows of the right factor. So many runs of memory can be read side by side."""
 _WORDS_AHEAD = 8
+_LEAST_EXPONENT_SUM = 2 * (bfloat16.bias + bfloat16.precision - 1) + 1 - float32.bias
+"""Of two biased exponents. From here on, products and so their sums are multiples of the least normal float32."""
 
 
 class _Shape(NamedTuple):
@@ -27,6 +29,7 @@ class _Shape(NamedTuple):
     group: int
     lanes: int
     panel: int
+    flushes: int
 
     def words(self, terms: Word) -> Word:
         return terms + (self.group - 1) >> self.group.bit_length() - 1
@@ -58,8 +61,9 @@ def _part(size: Blocks, block: _Block, rows: tuple[Word, Word], columns: tuple[W
 
 
 @staged
-def _pack_panels(shape: _Shape, size: Blocks, step: _Block, first: Word, panels: Word) -> None:
-    right, words, line = size.right, shape.words(step.terms), shape.panel * shape.item
+def _pack_panels(shape: _Shape, size: Blocks, step: _Block, first: Word, panels: Word) -> Word:
+    """It returns the least of what the packer does."""
+    right, words, line, exponent = size.right, shape.words(step.terms), shape.panel * shape.item, float32.bias
     together = chosen(size.is_by_columns != 0, most(step.terms, 1), _PACKED_TOGETHER)
     ahead = chosen(size.is_by_columns != 0, step.terms, _PACKED_TOGETHER) * right.term_stride
     for term in range(0, step.terms, together):
@@ -67,7 +71,9 @@ def _pack_panels(shape: _Shape, size: Blocks, step: _Block, first: Word, panels:
             target = panels + column * words * shape.item + shape.words(term) * line
             source = step.right + term * right.term_stride + column * right.line_stride
             counts = least(step.terms - term, together), least(step.columns - column, shape.panel)
-            call_function(right.pack, target, line, source, *counts, right.term_stride, right.line_stride, ahead)
+            strides = right.term_stride, right.line_stride
+            exponent = least(exponent, call_function(right.pack, target, line, source, *counts, *strides, ahead))
+    return exponent
 
 
 @staged
@@ -86,8 +92,9 @@ def _unpack(
 
 @staged
 def _multiply_strip(shape: _Shape, size: Blocks, block: _Block, space: Word, order: Pointer | None) -> None:
-    item, panel, chain, is_few = shape.item, shape.panel, PRODUCT_CHAIN * shape.group, block.rows <= FEW_ROWS
-    depth, line, width = chosen(is_few, size.short_step, chain), panel * item, block.columns + (panel - 1) & -panel
+    item, panel, long_step, is_few = shape.item, shape.panel, PRODUCT_CHAIN * shape.group, block.rows <= FEW_ROWS
+    chain, left_exponent, right_exponent = PRODUCT_CHAIN if shape.flushes else long_step, float32.bias, float32.bias
+    depth, line, width = chosen(is_few, size.short_step, long_step), panel * item, block.columns + (panel - 1) & -panel
     # A tile touches whole vectors, so a panel that ends within one is never in place.
     plain = chosen(block.columns & shape.lanes - 1 == 0, width, width - panel)
     unpacked, direct = chosen(is_few, plain * size.right.in_place, 0), plain * size.result.in_place
@@ -101,16 +108,20 @@ def _multiply_strip(shape: _Shape, size: Blocks, block: _Block, space: Word, ord
         goes_on, ends_chain = term & chain - 1 != 0, is_last | (term + depth & chain - 1 == 0)
         right = block.right + term * size.right.term_stride
         if unpacked < width:
-            _pack_panels(shape, size, block._replace(right=right, terms=terms), unpacked, space)
+            step = block._replace(right=right, terms=terms)
+            right_exponent = least(right_exponent, _pack_panels(shape, size, step, unpacked, space))
         for top in range(0, block.rows, PACKED_ROWS):
             rows, left_pitch = least(block.rows - top, PACKED_ROWS), size.left.line_stride
             left = block.left + top * left_pitch + term * size.left.term_stride
             if not size.left.in_place:
                 packed, pitch = space + size.scratch.left, words * item + (CACHE_LINE - 1) & -CACHE_LINE
                 strides, ahead = (left_pitch, size.left.term_stride), PACKED_ROWS * left_pitch
-                call_function(size.left.pack, packed, pitch, left, rows, terms, *strides, ahead)
-                left, left_pitch = packed, pitch
-            totals = space + size.scratch.totals + chosen(block.terms > chain, top, 0) * totals_pitch
+                exponent = call_function(size.left.pack, packed, pitch, left, rows, terms, *strides, ahead)
+                left, left_pitch, left_exponent = packed, pitch, least(left_exponent, exponent)
+            if shape.flushes:
+                require(least(left_exponent, right_exponent) > 0)
+                require(left_exponent + right_exponent >= _LEAST_EXPONENT_SUM)
+            totals = space + size.scratch.totals + chosen(block.terms > long_step, top, 0) * totals_pitch
             for start in range(0, width, sweep):
                 for row in range(0, rows, TILE_ROWS):
                     for column in range(start, start + sweep, panel):

@@ -46,7 +46,7 @@ def panels_of(constant: Array, loop: MatrixProduct) -> Array | None:
     if constant.ndim != 2 or not 0 < constant.nbytes <= _MOST_BYTES:
         return None
     how, matrix = _arithmetic(loop), constant.T if loop.transposed[1] else constant
-    if matrix.shape[1] < how.panel or (how.right.size > constant.itemsize and how.group == 1):
+    if matrix.shape[1] < how.panel or how.flushes or (how.right.size > constant.itemsize and how.group == 1):
         return None
     if (panels := _packed.get(key := (id(constant), loop.transposed[1], how))) is None:
         panels = _packed[key] = _as_panels(matrix, how)

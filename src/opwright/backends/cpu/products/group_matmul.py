@@ -1,6 +1,7 @@
 """Planning products by group. The rows are put in the groups' order, and each result goes straight to its own row."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from opwright.backends import Step, cpu
@@ -8,7 +9,7 @@ from opwright.backends.cpu.indexing import sort
 from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.planner import Planner
 from opwright.backends.cpu.products import blocks
-from opwright.backends.cpu.products.blocks import Blocks, Matrix
+from opwright.backends.cpu.products.blocks import Arithmetic, Blocks, Matrix
 from opwright.backends.cpu.runtime.jobs import Job, ceil_div, job
 from opwright.backends.cpu.runtime.memory import allocator_for
 from opwright.backends.meta import Meta
@@ -100,17 +101,17 @@ def _job(loop: GroupProduct, left: Meta, right: Meta, order: Spec | None, offset
         counts = blocks.cut(how, entries, columns, 1, work, False)
         extent, stride = (blocks.most_rows(entries, counts[0]), side, columns), right.strides[0]
         count = counts[0] * counts[1]
-    if loop.is_outer:
-        variant = Variant("products.blocks_kernel.outer_products", (offsets, *how.shape))
-    else:
-        variant = Variant("products.blocks_kernel.rows_by_group", (offsets, order and order.dtype, *how.shape))
 
-    def job_for(each: Blocks) -> Job:
+    def job_for(how: Arithmetic, each: Blocks) -> Job:
+        if loop.is_outer:
+            variant = Variant("products.blocks_kernel.outer_products", (offsets, *how.shape))
+        else:
+            variant = Variant("products.blocks_kernel.rows_by_group", (offsets, order and order.dtype, *how.shape))
         sizes = Sizes(each, groups, entries, side, columns, stride, extent[0])
         return job(variant, sizes, blocks=count, work=work, scratch=each.scratch.end)
 
-    planned = blocks.blocks_for(how, a, b, result, extent, counts, scatters=scatters)
-    return blocks.absorbing_job(how, planned, job_for, loop.absorbing)
+    plan = partial(blocks.blocks_for, a, b, result, extent, counts, scatters=scatters)
+    return blocks.in_tries(how, plan, job_for, loop.absorbing)
 
 
 LOOPS = {GroupProduct: Planner(prepare)}

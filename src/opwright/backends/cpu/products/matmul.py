@@ -12,7 +12,7 @@ from opwright.backends.cpu.jit.variants import Variant
 from opwright.backends.cpu.planner import Planner
 from opwright.backends.cpu.products import blocks, constants
 from opwright.backends.cpu.products.batch import Axis, Batch, as_lines, axes_of, batch_of
-from opwright.backends.cpu.products.blocks import TILE_ROWS, Blocks, Matrix
+from opwright.backends.cpu.products.blocks import TILE_ROWS, Arithmetic, Blocks, Matrix
 from opwright.backends.cpu.products.constants import PackedProduct
 from opwright.backends.cpu.products.vector import is_along_terms, vector_job
 from opwright.backends.cpu.runtime.jobs import Job, ceil_div, job, round_up
@@ -112,15 +112,15 @@ def _matrix_job(
     matrices = batch.matrices * (1 if length is terms else ceil_div(terms, length))
     work = matrices * blocks.work_of(how, rows, length, columns)
     counts = blocks.cut(how, rows, columns, matrices, work, not packed and rows <= TILE_ROWS)
-    variant = Variant("products.blocks_kernel.batches", how.shape)
 
-    def job_for(each: Blocks) -> Job:
+    def job_for(how: Arithmetic, each: Blocks) -> Job:
+        variant = Variant("products.blocks_kernel.batches", how.shape)
         sizes = Sizes(each, batch, rows, columns, rows * columns * stored.size)
         return job(variant, sizes, blocks=matrices * counts[0] * counts[1], work=work, scratch=each.scratch.end)
 
     extent = blocks.most_rows(rows, counts[0]), terms, columns
-    planned = blocks.blocks_for(how, a, b, result, extent, counts, is_packed=packed is not None)
-    multiply = blocks.absorbing_job(how, planned, job_for, absorbing)
+    plan = partial(blocks.blocks_for, a, b, result, extent, counts, is_packed=packed is not None)
+    multiply = blocks.in_tries(how, plan, job_for, absorbing)
     return (lambda left, right, out: multiply(right, left, out)) if swaps else multiply
 
 

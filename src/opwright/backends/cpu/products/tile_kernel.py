@@ -1,17 +1,18 @@
 """The innermost loop of a matrix product, which keeps a tile of sums in registers."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 
 from opwright.backends.cpu.jit.convert import convert
 from opwright.backends.cpu.jit.folds import multiply_add
-from opwright.backends.cpu.jit.simd import least, load, pointer, prefetch, splat, store
+from opwright.backends.cpu.jit.simd import least, load, most, pointer, prefetch, splat, store
 from opwright.backends.cpu.jit.staging import staged
-from opwright.backends.cpu.jit.target import byte_dot, register_bytes
+from opwright.backends.cpu.jit.target import bfloat16_dot, byte_dot, register_bytes
 from opwright.backends.cpu.jit.values import Pointer, Vector, Word, any_lane, call_intrinsic, literal, select
 from opwright.backends.cpu.products.blocks import TILE_ROWS
-from opwright.core.dtypes import DType
+from opwright.backends.cpu.sum_order import PRODUCT_CHAIN
+from opwright.core.dtypes import DType, bfloat16, int32
 
 _HEIGHTS = (1, 2, 4, TILE_ROWS)
 
@@ -24,6 +25,8 @@ def with_product(total: Vector, a: Vector, b: Vector, absorbing: bool) -> Vector
 
 def _with_groups(total: Vector, a: Vector, b: Vector) -> Vector:
     """Each lane gains the products of the narrower lanes that lie within it."""
+    if a.dtype == bfloat16 and (name := bfloat16_dot()):
+        return total.having(call_intrinsic(name, total.ir.type, total.ir, a.bitcast(int32).ir, b.bitcast(int32).ir))
     for first, second in (a, b), (b, a):
         if total.lanes * total.dtype.size == register_bytes() and (
             name := byte_dot(first.dtype.name, second.dtype.name)
@@ -59,6 +62,15 @@ def tile(left: DType, right: DType, dtype: DType, lanes: int, vectors: int, abso
         return [pointer(start + row * pitch, dtype) + vector * lanes for row in rows for vector in range(width)]
 
     @staged
+    def in_chains(words: Word) -> Iterator[tuple[Word, Word]]:
+        """Floats that share their lanes have several chains in a step."""
+        if left == bfloat16:
+            for first in range(0, most(words, 1), PRODUCT_CHAIN // 2):
+                yield first, least(first + PRODUCT_CHAIN // 2, words)
+        else:
+            yield 0, words
+
+    @staged
     def kernel(
         rows: Word,
         width: Word,
@@ -83,15 +95,18 @@ def tile(left: DType, right: DType, dtype: DType, lanes: int, vectors: int, abso
                 if rows <= height and width == count:
                     numbers = [row if row < height // 2 + 1 else least(row, rows - 1) for row in range(height)]
                     starts, places = [a + row * a_pitch for row in numbers], places_in(target, pitch, numbers, count)
-                    sums = [literal(0, dtype, lanes)] * (height * count)
+                    sums = zeros = [literal(0, dtype, lanes)] * (height * count)
                     if chains:
                         sums = [load(each, lanes) for each in places_in(chains, vectors * lanes * item, numbers, count)]
-                    for word in range(words):
-                        factors = [each + word * item for each in starts], b + word * b_pitch
-                        sums = with_terms(sums, *factors, ahead + word * ahead_pitch)
-                    if adds:
-                        sums = [load(place, lanes) + each for place, each in zip(places, sums, strict=True)]
-                    _store_all(places, sums)
+                    for first, last in in_chains(words):
+                        if first > 0:
+                            sums = zeros
+                        for word in range(first, last):
+                            factors = [each + word * item for each in starts], b + word * b_pitch
+                            sums = with_terms(sums, *factors, ahead + word * ahead_pitch)
+                        if adds | first:
+                            sums = [load(place, lanes) + each for place, each in zip(places, sums, strict=True)]
+                        _store_all(places, sums)
                     if dtype.is_integer:
                         return 0
                     total = reduce(operator.add, [reduce(operator.add, sums[each::count]) for each in range(count)])
