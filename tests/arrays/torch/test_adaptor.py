@@ -9,7 +9,8 @@ from support.processes import run_python
 from torch.autograd import forward_ad
 
 import opwright as ow
-from opwright.backends.cpu.runtime import replay
+from opwright.backends.cpu.runtime import jobs, replay
+from opwright.backends.cpu.runtime.rehearsal import in_python
 from opwright.loops import Map
 from opwright.scalar import element
 
@@ -90,16 +91,19 @@ class TestInPlace:
             assert x._version == version
 
     def test_an_interrupted_call_is_a_write(self, monkeypatch):
-        def interrupt(*_, **__):
+        def interrupt(*_):
             raise KeyboardInterrupt
 
-        x, out = torch.ones(300, 300), torch.ones(300, 300)
-        for _ in range(3):
-            ow.matmul(x, x, out=out)
+        def interrupted(whole, parts, result):
+            return lambda *arrays: parts[0](*arrays) or in_python(interrupt, *arrays)
+
+        monkeypatch.setattr(jobs, "_interruptible", interrupted)
+        ow.set_num_threads(1)
+        x, out = torch.full((1_000_003,), 2.0**60, dtype=torch.float64), torch.zeros(1_000_003, dtype=torch.float64)
         version = out._version
-        monkeypatch.setattr(torch, "matmul", interrupt)
         with pytest.raises(KeyboardInterrupt):
-            ow.matmul(x, x, out=out)
+            ow.fmod(x, 3, out=out)
+        assert (out[0], out[-1]) == (1, 0)
         assert out._version > version
 
     @pytest.mark.parametrize("view", [False, True])
