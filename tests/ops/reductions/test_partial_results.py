@@ -148,7 +148,10 @@ def test_running_products_of_moderate_and_extreme_factors_and_zeros(dtype, lengt
     signs = rng.choice(np.array([-1, 0, 1], dtype), powers.shape, p=[0.48, 0.04, 0.48])
     with np.errstate(over="ignore"):
         exact = np.ldexp(signs.cumprod(1), powers.cumsum(1))
-    np.testing.assert_array_equal(ow.cumprod(np.ldexp(signs, powers), axis=1), exact)
+    x = np.ldexp(signs, powers)
+    np.testing.assert_array_equal(ow.cumprod(x, axis=1), exact)
+    for columns in (3, 600):
+        np.testing.assert_array_equal(ow.cumprod(x[:columns].T.copy(), axis=0), exact[:columns].T)
 
 
 @pytest.mark.parametrize("size", [1e300, 1e-160, 1e-320, np.inf])

@@ -138,8 +138,11 @@ class _Scanner(ABC):
 
     def _added(self, place: Pointer, before: State) -> tuple[State, Vector]:
         """The new totals, and the results."""
-        after = self.fold.step(before, place, 0)
+        after = self._step(place, before)
         return after, self._result(before if self.exclusive else after)
+
+    def _step(self, place: Pointer, before: State) -> State:
+        return self.fold.step(before, place, 0)
 
     def _result(self, state: State) -> Vector:
         return self.fold.result(state)
@@ -204,6 +207,15 @@ class _Folds(_Scanner):
             applied(products.is_immoderate, totals) & (totals != 0)
             | applied(products.is_immoderate, values) & (values != 0)
         )
+
+    @staged
+    def _step(self, place: Pointer, before: State) -> State:
+        if self.described.scales:
+            values = convert(load(place, before[0].lanes), self.fold.near)
+            after = self._bare(before, (values,))
+            if not rarely(self._needs_care(values, after[0])):
+                return after
+        return self.fold.step(before, place, 0)
 
     def _shuffled(self, state: State, picks: list[int | None]) -> State:
         return tuple(map(partial(self._picked, picks=picks), state, self.fold.nothing(state[0].lanes)))
