@@ -69,6 +69,14 @@ def test_sorts(function, rng):
     check(rng, function, x, axis=axis, descending=bool(rng.integers(2)))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_short_rows_keep_the_order_of_ties(dtype):
+    rng = np.random.default_rng(0)
+    for length in range(1, 19):
+        x = rng.choice(np.array([-np.inf, -1, -0.0, 0, 5e-45, 1, np.nan], dtype), (50, length))
+        assert np.array_equal(ow.argsort(x, axis=1), x.argsort(1, kind="stable"))
+
+
 @pytest.mark.parametrize("length", [777, 30_001])
 @pytest.mark.parametrize("repeats", [1, 50])
 def test_rows_that_are_in_order_already(length, repeats):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from opwright.backends.cpu.jit.control import in_vectors
 from opwright.backends.cpu.jit.convert import convert
 from opwright.backends.cpu.jit.frame import read
+from opwright.backends.cpu.jit.masked import load_some
 from opwright.backends.cpu.jit.simd import (
     bit_length,
     counting,
@@ -15,6 +16,7 @@ from opwright.backends.cpu.jit.simd import (
     most,
     prefetch,
     reduced,
+    set_bits,
     splat,
     store,
     view,
@@ -26,6 +28,8 @@ from opwright.backends.cpu.sorting.quicksort import key_dtype, signed_like
 from opwright.backends.cpu.sorting.quicksort_kernel import lanes_of, select_keys, sort_keys
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int64
 from opwright.loops.sorting import KeyMap
+
+_MOST_COUNTED = 16
 
 
 @staged
@@ -143,13 +147,25 @@ class Packing(NamedTuple):
             while stop < count and (words[start] ^ words[stop]) & ~mask == 0:
                 stop += 1
             if stop > start + 1:
+                first, differences = key_at(words[start] & mask), 0
                 for each in range(start, stop):
-                    rest = key_at(words[each] & mask) - self.low & (1 << self.dropped_bits) - 1
+                    key = key_at(words[each] & mask)
+                    rest, differences = key - self.low & (1 << self.dropped_bits) - 1, differences | key ^ first
                     words[each] = (rest << self.place_bits | words[each] & mask) ^ int64.limits[0]
-                sort_keys(sorter, words + start, stop - start)
+                if differences:
+                    sort_keys(sorter, words + start, stop - start)
             start = stop
         for done, lanes in in_vectors(count, whole):
             store(words + done, load(words + done, lanes) & splat(mask, int64, lanes))
+
+
+@staged
+def _place_by_counting(keys: Pointer, count: Word, places: Pointer) -> None:
+    """A key goes after all that are less, and after the equal ones before it."""
+    vector, live = load_some(keys, _MOST_COUNTED, count), (1 << count) - 1
+    for place in range(count):
+        own = splat(load(keys + place, 1), keys.dtype, _MOST_COUNTED)
+        places[set_bits(lane_mask(vector < own) & live | lane_mask(vector == own) & (1 << place) - 1)] = place
 
 
 @staged
@@ -158,6 +174,9 @@ def sort_places(sorter: Word, keys: Pointer, count: Word, places: Pointer, kept:
 
     With `kept`, which is positive, only so many of them are found, and the others' room is used meanwhile.
     """
+    if count <= _MOST_COUNTED:
+        _place_by_counting(keys, count, places)
+        return
     low, high = extremes(keys, count) if keys.dtype == int64 else keys.dtype.limits
     packing = Packing.of(low, high, count)
     for done, lanes in in_steps(count, lanes_of(int64)):
