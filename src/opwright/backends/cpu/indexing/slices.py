@@ -6,8 +6,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from opwright.backends.cpu.layout import copy
-from opwright.backends.cpu.layout.strided import is_computed, layout_of
-from opwright.backends.cpu.machine import L2_BYTES
+from opwright.backends.cpu.layout.strided import grain_of, is_computed, layout_of
+from opwright.backends.cpu.machine import L2_BYTES, MEMORY_RUN_BYTES
 from opwright.backends.cpu.runtime.memory import allocator_for
 from opwright.backends.cpu.runtime.words import Address
 from opwright.backends.meta import Meta
@@ -44,11 +44,14 @@ def reread(
     """For an input from which `count` slices are taken by index: what to plan for, and how to get it.
 
     Gathering a slice that is not dense costs several times what copying it does. So such an input is first copied, if
-    it is small and at least half as many slices are taken as it has.
+    it is small and at least half as many slices are taken as it has. A long slice that has its cache lines to itself
+    costs less, so there it takes twice as many.
     """
     if placement(model, axis).layout is not None:
         is_small = spec.nbytes <= greater(most_bytes, 4 * L2_BYTES, _BYTES_PER_INDEX * count)
-        if is_small and 2 * count >= spec.sizes[axis]:
+        _, slices, inner = spec.around(axis)
+        are_cheap = inner * model.itemsize >= MEMORY_RUN_BYTES and not grain_of(model)
+        if is_small and (count >= 2 * slices if are_cheap else 2 * count >= slices):
             return Meta(spec.sizes, spec.dtype.numpy), copier(model, spec)
     return model, lambda array: array
 
