@@ -1,5 +1,6 @@
 """A damaged file gets a clear error, and a model reads nothing outside its folder."""
 
+import gzip
 import os
 import random
 import sys
@@ -41,6 +42,24 @@ def test_a_damaged_graph_def(text, message, tmp_path):
     with pytest.raises(ow.OpError, match=message) as refusal:
         ow.load(path := tf_file(tmp_path, text))
     assert str(refusal.value).startswith(str(path))
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "model.pb"])
+@pytest.mark.parametrize(
+    ("content", "kind"),
+    [
+        (b"version https://git-lfs.github.com/spec/v1\nsize 90387606\n", "a Git LFS pointer"),
+        (b"<!DOCTYPE html><title>model.onnx</title>", "a web page"),
+        (gzip.compress(b"\x08\x0a"), "a gzip archive"),
+        (b"PK\x03\x04\x14\x00", "a zip archive"),
+        (b"\x89HDF\r\n\x1a\n", "HDF5"),
+    ],
+    ids=["lfs", "html", "gzip", "zip", "hdf5"],
+)
+def test_another_kind_of_file_is_named(content, kind, name, tmp_path):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(ow.OpError, match=f"the file is {kind}"):
+        ow.load(tmp_path / name)
 
 
 def functions(count, body):

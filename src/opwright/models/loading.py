@@ -17,6 +17,14 @@ if TYPE_CHECKING:
 _LARGEST_MESSAGE = (1 << 31) - 1
 # An ONNX model begins with a number, its IR version, and so does a SavedModel. A GraphDef begins with a message.
 _NUMBER_FIRST = b"\x08"
+_OTHER_FILES = {
+    b"version https://git-lfs": ("a Git LFS pointer", "the model itself, which `git lfs pull` fetches"),
+    b"<": ("a web page or XML", "the model itself, not a page about it"),
+    b"\x1f\x8b": ("a gzip archive", "the unpacked model"),
+    b"PK\x03\x04": ("a zip archive, as PyTorch and Keras save", "an unpacked ONNX model or frozen GraphDef"),
+    b"\x89HDF": ("HDF5, as Keras saves", "an ONNX model or a frozen GraphDef"),
+}
+"""By their first bytes, what is often given for a model and would otherwise pass for a damaged one."""
 
 
 def load(path: str | PathLike[str], *, mmap: bool = True) -> Graph:
@@ -40,6 +48,9 @@ def read(path: str | PathLike[str], *, mmap: bool = True) -> "Assembly":
         with file.open("rb") as opened:
             if not (start := opened.peek(1)):
                 raise ModelError("the file", "is empty", "an ONNX model or a TensorFlow GraphDef")
+            for signature, (kind, expected) in _OTHER_FILES.items():
+                if start.startswith(signature):
+                    raise ModelError("the file", f"is {kind}", expected)
             if start.startswith(_NUMBER_FIRST) or file.suffix.lower() == ".onnx":
                 require_extra("onnx", "onnx")
                 from opwright.models.from_onnx.reader import read_model
