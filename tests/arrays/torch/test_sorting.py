@@ -1,9 +1,14 @@
 """Sorts and quantiles give PyTorch's values and gradients."""
 
+from random import Random
+
+import numpy as np
 import pytest
 import torch
+from support.mangling import seeds
 
 import opwright as ow
+from opwright.arrays.torch.library import _parsed, positional
 
 
 def drawn(nans):
@@ -45,3 +50,15 @@ def test_levels_pass_through_a_compiled_function():
 
     x = drawn(nans=False).detach()
     torch.testing.assert_close(torch.compile(function, backend="eager", fullgraph=True)(x), function(x))
+
+
+@seeds
+def test_levels_keep_their_bits_as_an_entrys_text(seed):
+    operator, x = ow.declaration(ow.quantile), torch.zeros(3)
+    for random in (Random(f"{seed} {turn}") for turn in range(100)):
+        kinds = random.choices([float, np.float32, np.float64, round], k=random.randint(1, 4))
+        levels = [kind(random.random() ** random.choice([1, 30, 1000])) for kind in kinds]
+        q, exact = random.choice([(levels, tuple(map(float, levels))), (levels[0], float(levels[0]))])
+        given = {name: each.default for name, each in operator.attributes.items()}
+        given["q"] = operator.attributes["q"].normalise(q)
+        assert _parsed(operator, positional(operator, [x], given))[1]["q"] == exact
