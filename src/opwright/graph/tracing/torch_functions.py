@@ -68,7 +68,7 @@ def _layer_norm(x: Value, normalized_shape: Any, weight: Any = None, bias: Any =
 
 
 def _rms_norm(x: Value, normalized_shape: Any, weight: Any = None, eps: float | None = None) -> Any:
-    _require(eps is not None or x.dtype == x.dtype.compute, "rms_norm of halves with no eps", "an eps")
+    _require(eps is not None or x.dtype == x.dtype.compute, "half-precision rms_norm with no eps", "an eps")
     return _normalised(
         ow.rms_norm, x, normalized_shape, weight, eps=2.0 ** (1 - x.dtype.precision) if eps is None else eps
     )

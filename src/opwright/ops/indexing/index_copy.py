@@ -52,5 +52,5 @@ def index_copy(
     """Copy x, with slice j of `updates` in place of slice `indices[j]` along `axis`. The last duplicate wins.
 
     `indices` is 1-D, each in [0, axis length). `updates` has x's shape, but `len(indices)` along `axis`.
-    On the CPU, `out=x` for a dense x touches only the slices named.
+    On the CPU, `out=x` for a contiguous x touches only the slices named.
     """

@@ -43,4 +43,4 @@ def _lower(x: Spec, y: Spec) -> Copy:
     ],
 )
 def broadcast_to(x: ArrayLike, *, shape: NonNegative | tuple[NonNegative, ...], out: Array | None = None) -> Array:
-    """Repeat x along its axes of size 1, and along new leading ones, into a dense array of this shape."""
+    """Repeat x along its axes of size 1, and along new leading ones, into a new array of this shape."""

@@ -162,8 +162,9 @@ def matmul(
 ) -> Array:
     """The matrix product `x1 @ x2`, by NumPy's rules for vectors, batches and mixed dtypes.
 
-    `transpose_x1` and `transpose_x2` swap an operand's last two axes first, with no copy. Halves are summed in float32
-    and rounded once. Integers wrap, but `dtype` may ask for their sums as "int32" or "int64", as quantised models do.
+    `transpose_x1` and `transpose_x2` swap an operand's last two axes first, with no copy. Half precision is summed in
+    float32 and rounded once. Integers wrap, but `dtype` may ask for their sums as "int32" or "int64", as quantised
+    models do.
     """
 
 

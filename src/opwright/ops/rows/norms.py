@@ -145,7 +145,7 @@ def rms_norm(x: ArrayLike, weight: ArrayLike | None = None, *, eps: float = 1e-6
 def add_rms_norm(
     x: ArrayLike, residual: ArrayLike, weight: ArrayLike | None = None, *, eps: float = 1e-6
 ) -> tuple[Array, Array]:
-    """`rms_norm` of x + residual, and that sum. A sum of halves is normalised before it is rounded."""
+    """`rms_norm` of x + residual, and that sum. A half-precision sum is normalised before it is rounded."""
     total = ow.add(x, residual)
     return _affine(_over_rms(total, eps), weight), total
 

@@ -62,8 +62,8 @@ def _quantized(x: Any, dtype: Any) -> tuple[Any, Any]:
 def quantize(x: ArrayLike, *, dtype: DTypeLike = "int8") -> tuple[Array, Array]:
     """Each row in int8 or a float8 type, with its own scale: q = x / scale, rounded to nearest with ties to even.
 
-    scale = max(abs(x)) / m, where m is 127 for int8, 448 for float8_e4m3fn and 57,344 for float8_e5m2. The scale of
-    halves is float32. A row whose scale is 0, infinite or NaN has q = 0. It has no gradient.
+    scale = max(abs(x)) / m, where m is 127 for int8, 448 for float8_e4m3fn and 57,344 for float8_e5m2. In half
+    precision the scale is float32. A row whose scale is 0, infinite or NaN has q = 0. It has no gradient.
     """
     return _quantized(x, dtype)
 
