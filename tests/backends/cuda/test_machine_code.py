@@ -56,4 +56,5 @@ def test_strided_inputs_translate(compiler, scenario):
     "name", [each.__name__ for each in builtin_functions() if not each.__name__.endswith("matmul")]
 )
 def test_declared_cases_translate_where_sizes_are_one(compiler, name):
-    assert compiler("translates_with_sizes_of_one", name)
+    only_calls_pytorch = name in ("factorize", "factorize_columns", "unique")
+    assert (compiler("translates_with_sizes_of_one", name) == 0) == only_calls_pytorch
