@@ -35,6 +35,11 @@ def in_memory_order(loop: Loop, inputs: Sequence[Any], out: Any, results: Sequen
     (loop, arrays, order), (result,) = found, results
     if out is not None:
         out = next((new for new, old in zip(arrays, inputs, strict=True) if old is out), out.transpose(order))
-    dense = dict(zip(order, dense_strides([result.sizes[axis] for axis in order], result.dtype.size), strict=True))
-    strides = tuple(dense[axis] for axis in range(len(order)))
+    strides = strides_in_order(result, order)
     return Reordered(loop, arrays, out, allocator_for(result.sizes, result.dtype.numpy, strides))
+
+
+def strides_in_order(spec: Spec, order: Sequence[int]) -> tuple[int, ...]:
+    """Those of an array that is dense with its axes in this order."""
+    dense = dict(zip(order, dense_strides([spec.sizes[axis] for axis in order], spec.dtype.size), strict=True))
+    return tuple(dense[axis] for axis in range(len(order)))

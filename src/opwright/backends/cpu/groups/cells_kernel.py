@@ -108,18 +108,18 @@ class Sums:
                     if target is not None:
                         total += convert(load(target + done, lanes), self.fold.dtype)
                 if sparing:
-                    store_changed(result + done, _bits_of(narrow(total, result.dtype)))
+                    _store_changed(result + done, bits_of(narrow(total, result.dtype)))
                 else:
                     store(result + done, total)
 
 
-def _bits_of(stored: Vector) -> Vector:
+def bits_of(stored: Vector) -> Vector:
     bits = UNSIGNED_BY_SIZE[stored.dtype.size]
     return convert(stored, bits) if stored.dtype.kind == "bool" else stored.bitcast(bits)
 
 
 @staged
-def store_changed(place: Pointer, new: Vector) -> None:
+def _store_changed(place: Pointer, new: Vector) -> None:
     """Store these bits, but write no element that already has them or is a NaN, whose payload may have changed."""
     bits, old = view(place, new.dtype), load(place, new.lanes)
     changed = lane_mask((new != load(bits, new.lanes)) & (old == old))

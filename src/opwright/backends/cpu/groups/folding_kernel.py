@@ -78,14 +78,16 @@ def from_word(bits: Word, dtype: DType, lanes: int) -> Vector:
     return splat(from_bits(bits, word_type(dtype), 1), dtype, lanes)
 
 
-def finish(fold: Fold, state: State, count: Vector, constants: Constants, stored: DType) -> State:
-    """`count` has a lane for each of the state's.
-
-    The kernel returns 1 if a sum that is to be averaged may have overflowed.
-    """
+def require_no_overflow(fold: Fold, state: State) -> None:
+    """The kernel returns 1 if a sum that is to be averaged may have overflowed."""
     if fold.averages and not fold.raw:
         total = state[3 if fold.has_moments else 0]
         require(~any_lane(total - total != 0))
+
+
+def finish(fold: Fold, state: State, count: Vector, constants: Constants, stored: DType) -> State:
+    """`count` has a lane for each of the state's."""
+    require_no_overflow(fold, state)
     fill, ddof = from_word(constants.fill, fold.output, count.lanes), splat(constants.ddof, fold.dtype, count.lanes)
     results = evaluated(fold.finished, state, count=count, fill=fill, ddof=ddof)
     if not fold.raw:

@@ -19,7 +19,8 @@ from opwright.backends.cpu.groups.folding import Arrays, Folding, Pitches, Run, 
 from opwright.backends.cpu.indexing.gather import write_back
 from opwright.backends.cpu.indexing.slices import placement
 from opwright.backends.cpu.layout import copy
-from opwright.backends.cpu.layout.strided import layout_of
+from opwright.backends.cpu.layout.strided import is_computed, layout_of, memory_order
+from opwright.backends.cpu.memory_order import strides_in_order
 from opwright.backends.cpu.planner import Planner
 from opwright.backends.cpu.runtime.jobs import threads_for
 from opwright.backends.cpu.runtime.memory import allocator_for
@@ -90,6 +91,40 @@ def _strategy(loop: Folding, target: Meta, values: Meta, may_split: bool, checks
     return by_segments()
 
 
+def _other_order(loop: Folding, target: Meta, values: Meta) -> tuple[int, ...] | None:
+    """For one table: the order of axes in which the target is dense, if that is not C order."""
+    if target.is_dense or is_computed(target) or is_computed(values) or _tables_for(loop) != 1:
+        return None
+    order = memory_order(target)
+    return order if layout_of(target.transpose(order)) is None else None
+
+
+def _turned(loop: Folding, order: Sequence[int]) -> Folding:
+    values = Spec(tuple(loop.values.sizes[axis] for axis in order), loop.values.dtype)
+    return replace(loop, values=values, axis=order.index(loop.axis % len(order)))
+
+
+def _in_order(loop: Folding, target: Meta, values: Meta, order: Sequence[int], *, checks_first: bool) -> Run:
+    """For a result whose axes lie in this order. The sums keep the type and the order that one table gives them."""
+    turned = target.transpose(order), values.transpose(order)
+    return folding.without_drift(loop, 1, lambda own: _strategy(_turned(own, order), *turned, False, checks_first))
+
+
+def _in_order_and_back(loop: Folding, target: Meta, values: Meta, order: Sequence[int]) -> Run:
+    add, spec = _in_order(loop, target, values, order, checks_first=False), Spec(target.shape, target.dtype)
+    model = Meta(spec.sizes, spec.dtype.numpy, strides_in_order(spec, order))
+    new_sums = allocator_for(model.shape, model.dtype, model.strides)
+    turn_back = copy.prepare(Reshape(spec, spec), [model], None)
+
+    def run(arrays: Arrays) -> int:
+        if add(arrays._replace(result=(sums := new_sums()))):
+            return 1
+        turn_back(sums, arrays.result)
+        return 0
+
+    return run
+
+
 def _by_segments(loop: Folding, target: Meta, values: Meta, layout: Address, may_be_in_place: bool) -> Run:
     # The sparse sort takes one thread, whereas all share a pass over the slots.
     if loop.size <= greater(greater(4, threads_for(loop.work) // 2) * loop.count, _FEW_SLOTS):
@@ -156,7 +191,12 @@ def prepare(loop: Scatter, inputs: Sequence[Meta], out: Meta | None) -> Step:
         usual = in_place = after_checking(sums, lambda arrays: 0)
     else:
         usual = in_place = _adder(sums, target, updates, checks_first=out is not None)
-        if out is not None and layout_of(target) is not None:
+        order = _other_order(sums, target, updates)
+        if order and updates.transpose(order).is_dense and not tables.names_few(sums.count, sums.size):
+            usual = _in_order_and_back(sums, target, updates, order)
+        if out is not None and order:
+            in_place = _in_order(sums, target, updates, order, checks_first=True)
+        elif out is not None and layout_of(target) is not None:
             in_place = _in_strided_target(loop, target, updates, usual)
     arrange = arranger(sums, inputs, "target", "ids", "values")
 

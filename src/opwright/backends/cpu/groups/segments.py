@@ -19,7 +19,7 @@ from opwright.backends.cpu.groups.folding import (
 from opwright.backends.cpu.indexing import sort
 from opwright.backends.cpu.indexing.slices import placement
 from opwright.backends.cpu.jit.variants import Variant
-from opwright.backends.cpu.machine import CACHE_LINE, L1_BYTES, L2_BYTES, PREFETCH_BYTES
+from opwright.backends.cpu.machine import CACHE_LINE, L2_BYTES, PREFETCH_BYTES
 from opwright.backends.cpu.runtime.jobs import ceil_div, round_up, should_stream, threads_for
 from opwright.backends.cpu.runtime.memory import allocator_for
 from opwright.backends.cpu.runtime.words import Address
@@ -197,9 +197,12 @@ def _slices(loop: Folding, values: Meta, target_layout: Address, *, in_place: bo
     row_bytes, gathers = lesser(inner, columns.longest) * item, common.values.layout is not None
     ahead = greater(2, lesser(MOST_AHEAD, greater(PREFETCH_BYTES // row_bytes, PREFETCH_BYTES // 2 // (lanes * item))))
     column_bytes = len(fold.start) * (fold.wide if fold.drifts else fold).dtype.size
+    fewest, most = sum_order.BATCH_ROWS
+    batch = 2 * most if one_strip else greater(fewest, lesser(most, sum_order.BATCH_BYTES // (inner * item)))
+    gathered_batches = greater(1, lesser(ROWS_BUFFERED, L2_BYTES // 16 // row_bytes) // batch)
     buffering = Buffering(
-        chunk=greater(1, lesser(ROWS_BUFFERED, L2_BYTES // 16 // row_bytes)) if gathers else ROWS_BUFFERED,
-        batch=ROWS_BUFFERED if one_strip else greater(8, lesser(32, 2 * L1_BYTES // 3 // row_bytes)),
+        chunk=batch * gathered_batches if gathers else ROWS_BUFFERED,
+        batch=batch,
         ahead=0 if gathers else ahead,
         cell_bytes=round_up(columns.longest * column_bytes, CACHE_LINE),
     )

@@ -49,6 +49,7 @@ from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, int32, int64, uint8
 from opwright.scalar.folds import Fold
 
 _INDICES_AHEAD = PREFETCH_BYTES // 2
+_GROUPS_LISTED = 1024
 
 
 def _tile(job: FoldJob, tiles: Tiles, tile: Word) -> tuple[Word, Word, Word, Word]:
@@ -87,7 +88,26 @@ class _Walk:
     def groups(self) -> Iterator[tuple[Word, Word, Word]]:
         """Each group, and where its entries begin and end."""
         for group in range(self.low, self.high):
-            yield group, self.place.value, least(most(self.offsets[group + 1], self.place.value), self.stop)
+            yield group, self.place.value, self._end_of(group)
+
+    @staged
+    def groups_ahead(self, ahead: Word, skips_empty: Word) -> Iterator[tuple[Word, Word, Word, Word]]:
+        """`groups`, each with one that comes later. They are listed first, with no branch to mispredict."""
+        if skips_empty is False:
+            for group, begin, end in self.groups():
+                yield group, begin, end, group
+            return
+        listed = stack_array(int64, _GROUPS_LISTED)
+        for first in range(self.low, self.high, _GROUPS_LISTED):
+            count = 0
+            for group in range(first, least(first + _GROUPS_LISTED, self.high)):
+                listed[count] = group
+                count += chosen(skips_empty & (self.offsets[group] == self.offsets[group + 1]), 0, 1)
+            for turn in range(count):
+                yield listed[turn], self.place.value, self._end_of(listed[turn]), listed[least(turn + ahead, count - 1)]
+
+    def _end_of(self, group: Word) -> Word:
+        return least(most(self.offsets[group + 1], self.place.value), self.stop)
 
     def is_one_piece(self, end: Word, longest: Word) -> Word:
         """Whether a group that ends here is short, and is buffered already."""
@@ -103,13 +123,16 @@ class _Walk:
     def pieces(
         self, end: Word, chunk: Word, longest: Word, refill: Callable[[Word, Word], None]
     ) -> Iterator[tuple[Word, Word]]:
-        """The places in the buffer at which each piece of a group starts and ends. There is at least one."""
+        """The places in the buffer at which each piece of a group starts and ends. There is at least one.
+
+        All but the last are the `longest`, which a chunk must hold, so they do not depend on where the tile starts.
+        """
         while True:
             place = self.place.value
-            if rarely(place == self.chunk_end.value) and place < end:
+            until = least(end, place + longest)
+            if rarely(until > self.chunk_end.value):
                 self.chunk_start.value, self.chunk_end.value = place, least(place + chunk, self.stop)
                 refill(place, self.chunk_end.value - place)
-            until = least(least(end, self.chunk_end.value), place + longest)
             yield place - self.chunk_start.value, until - self.chunk_start.value
             self.place.value = until
             if until >= end:
@@ -266,20 +289,24 @@ def _after_sections(
     fold: Fold, size: SliceSizes, walk: _Walk, span: _Span, group: _Group, cells: Pointer, form: Entries, lanes: int
 ) -> None:
     """Merges a long group's sections into the cells, and moves on past them. A section itself starts from nothing."""
-    sections, empty = size.sections, folds.start(fold, lanes)
+    sections, empty = size.sections, _start(fold, form, lanes)
     count = divide(most(group.end - group.begin - 1, 0), sections.length)[0]
     first = divide(group.begin, sections.length)[0]
     for strip in span.strips(form, lanes, one_strip=False):
         state, cell = empty, strip.before * len(empty)
         if group.target:
             value = convert(load_unordered(group.target.row + strip.offset, lanes), fold.dtype)
-            # Adding -0.0 changes nothing, whereas 0.0 would change a target's -0.0.
-            state = (value.like(-0.0) if sections.are_next else value,)
+            state = empty if sections.are_next else (value,)
         for place in range(first, first + count):
             own = view(group.states + place * size.buffering.cell_bytes, fold.dtype) + cell
             state = folds.merge(fold, state, folding_kernel.load_state(fold, own, lanes))
         folding_kernel.store_state(fold, cells + cell, state)
     walk.place.value = walk.chunk_end.value = group.begin + count * sections.length
+
+
+def _start(fold: Fold, form: Entries, lanes: int) -> State:
+    """Adding -0.0 changes nothing, whereas 0.0 would change a target's -0.0."""
+    return tuple(field.like(-0.0) if form.adds else field for field in folds.start(fold, lanes))
 
 
 def slices(
@@ -289,17 +316,19 @@ def slices(
 
     @staged
     def fold_group(
-        fold: Fold, size: SliceSizes, rows: _Rows, walk: _Walk, span: _Span, group: _Group, cells: Pointer
+        own: Fold, size: SliceSizes, rows: _Rows, walk: _Walk, span: _Span, group: _Group, cells: Pointer
     ) -> None:
-        target, empty = group.target, folds.start(fold, lanes)
+        target, empty = group.target, folds.start(own, lanes)
+        # To widen each term costs more than to add it, so a long sum widens only those of its pieces.
+        in_pieces = own is not fold and fold.reduce in ("sum", "mean")
         if target and lanes > 1 and not one_strip:
             # In place, a last strip that overlaps its neighbour must start from what was there before either.
             whole, rest = divide(span.length, lanes)
             if rest:
                 store(cells + whole * lanes, load_unordered(target.row + (span.length - lanes), lanes))
         is_section = size.sections.are_next > 0
-        if not fold.drifts and rarely(is_section | (group.end - group.begin > size.sections.length)):
-            _after_sections(fold, size, walk, span, group, cells, form, lanes)
+        if not own.drifts and rarely(is_section | (group.end - group.begin > size.sections.length)):
+            _after_sections(own, size, walk, span, group, cells, form, lanes)
         refill = partial(rows.refill, origin=group.origin, length=span.length)
         # A few rows at a time go through all the strips, whose states wait in cells meanwhile.
         for low, high in walk.pieces(group.end, size.buffering.chunk, size.buffering.batch, refill):
@@ -307,18 +336,24 @@ def slices(
             pauses = is_section | (walk.chunk_start.value + high < group.end)
             for strip in span.strips(form, lanes, one_strip):
                 cell, state, in_cell = cells + strip.before * len(empty), empty, resumes
+                piece = rows.folded(fold, _start(fold, form, lanes), low, high, strip) if in_pieces else ()
                 if target:
                     prefetch(target.row + (strip.offset + target.ahead), 0, lanes * form.dtype.size)
-                    state = (convert(load_unordered(target.row + strip.offset, lanes), fold.dtype),)
+                    state = (convert(load_unordered(target.row + strip.offset, lanes), own.dtype),)
                     in_cell |= word(strip.offset) < strip.before
                 if rarely(in_cell):
-                    state = folding_kernel.load_state(fold, cell, lanes)
-                state = rows.folded(fold, state, low, high, strip)
+                    state = folding_kernel.load_state(own, cell, lanes)
+                if in_pieces:
+                    state = folds.merge(own, state, [convert(a, b.dtype) for a, b in zip(piece, state, strict=True)])
+                else:
+                    state = rows.folded(own, state, low, high, strip)
                 if pauses:
-                    folding_kernel.store_state(fold, cell, state)
+                    folding_kernel.store_state(own, cell, state)
                     continue
-                count = splat(group.end - group.begin, fold.tally, lanes)
-                results = folding_kernel.finish(fold, state, count, size.common.constants, form.result)
+                if in_pieces:
+                    folding_kernel.require_no_overflow(fold, state)
+                count = splat(group.end - group.begin, own.tally, lanes)
+                results = folding_kernel.finish(own, state, count, size.common.constants, form.result)
                 for number, field in enumerate(results):
                     place = group.result + (number * size.common.inner + strip.offset)
                     store_unordered(place, field, form.dtype, size.streaming)
@@ -343,7 +378,7 @@ def slices(
             states = job.tables + spans * sections.number * cell_bytes
             cells = states + tile * cell_bytes if sections.are_next else space
             origin = outer * size.common.values.outer_pitch + span.start
-            for number, begin, end in walk.groups():
+            for number, begin, end, later in walk.groups_ahead(size.buffering.ahead, form.adds and job.in_place):
                 slot, target = slot_of(job, size, number), None
                 start = outer * pitches.outer_pitch + slot * pitches.pitch + span.start
                 if form.adds:
@@ -352,8 +387,7 @@ def slices(
                         if not job.in_place:
                             _copy(row, job.result + start, span.length, lanes, size.streaming)
                         continue
-                    later = slot_of(job, size, least(number + size.buffering.ahead, walk.high - 1))
-                    target = _Target(row, (later - slot) * pitches.pitch)
+                    target = _Target(row, (slot_of(job, size, later) - slot) * pitches.pitch)
                 group = _Group(begin, end, origin, job.result + start, target, states)
                 for own in folding_kernel.by_length(fold, end - begin):
                     fold_group(own, size, rows, walk, span, group, view(cells, own.dtype))

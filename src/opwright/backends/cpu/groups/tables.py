@@ -251,7 +251,8 @@ def _suits_bands(loop: Folding, values: Meta) -> bool:
     keeps_threads_busy = 3 * ceil_div(outer, BAND) >= lesser(threads_for(loop.work), outer)
     shortest = 0 if len(loop.fold(knows_counts=True).start) > 1 else _SHORTEST_BAND
     # A scatter that could add straight into its result must also repay transposing its target.
-    repays_the_table = 3 * loop.size if loop.adds and loop.fold().dtype == loop.values.dtype else loop.size // 8
+    adds_straight = loop.fold().dtype == loop.values.dtype
+    repays_the_table = 3 * loop.size * adds_straight if loop.adds else loop.size // 8
     is_long_enough = loop.count >= greater(shortest, repays_the_table, sum_order.FEWEST_IN_ONE_STRIP // outer)
     return keeps_threads_busy and is_long_enough and BAND * loop.size * slot_bytes(loop) <= 2 * L2_BYTES
 
@@ -412,10 +413,30 @@ def _prepare(
     )
     if is_partial:
         return _then_merged(fill, variant, sizes, fold.dtype, inner * loop.values.dtype.size)
+    if form.banded and loop.adds:
+        return _with_named_slots(loop, fill)
     if stack > 1:
         stacker = Stacker(index, StackSizes(entries=loop.count, groups=loop.size, rows=stack))
         return lambda arrays: 1 if (ids := stacker(arrays.ids)) is None else fill(arrays._replace(ids=ids))
     return after_checking(loop, fill) if checks_first and not is_short else fill
+
+
+def names_few(entries: int, slots: int) -> bool:
+    return 2 * entries < slots
+
+
+def _with_named_slots(loop: Folding, fill: Run) -> Run:
+    """In place, or if they are few, a band transposes those alone. Their list stands in for the order."""
+    variant, sizes = Variant("groups.tables_kernel.named_slots", (loop.index,)), sort.CheckSizes(loop.count, loop.size)
+    find = job(variant, sizes, blocks=1, work=8 * (loop.count + loop.size))
+    new_named = allocator_for((1 + loop.size,), loop.index.numpy)
+
+    def run(arrays: Arrays) -> int:
+        if arrays.result is not arrays.target and not names_few(loop.count, loop.size):
+            return fill(arrays)
+        return find(arrays.ids, named := new_named()) or fill(arrays._replace(order=named))
+
+    return run
 
 
 def _then_merged(fill: Run, variant: Variant, sizes: Sizes, dtype: DType, row_bytes: int) -> Run:

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 
-from opwright.backends.cpu.groups.cells_kernel import Cells, Entry, Sums, store_changed
+from opwright.backends.cpu.groups.cells_kernel import Cells, Entry, Sums, bits_of
 from opwright.backends.cpu.groups.counts_kernel import Counters
 from opwright.backends.cpu.groups.folding import Entries
 from opwright.backends.cpu.groups.folding_kernel import FoldJob, scratch_or_stack
@@ -16,9 +16,11 @@ from opwright.backends.cpu.groups.tables import (
     Sizes,
     StackSizes,
     is_plain,
+    names_few,
     reads_values,
 )
 from opwright.backends.cpu.indexing.indexed_kernel import (
+    checked,
     own_parts,
     own_places,
     picked,
@@ -27,8 +29,9 @@ from opwright.backends.cpu.indexing.indexed_kernel import (
     require_below,
 )
 from opwright.backends.cpu.indexing.partition import Parts
+from opwright.backends.cpu.indexing.sort import CheckSizes
 from opwright.backends.cpu.jit.control import both_ways, chosen, in_vectors, outlined, require
-from opwright.backends.cpu.jit.convert import convert
+from opwright.backends.cpu.jit.convert import convert, narrow, widen
 from opwright.backends.cpu.jit.frame import read, sizes, tensor
 from opwright.backends.cpu.jit.simd import (
     address_of,
@@ -130,6 +133,11 @@ def _counters_of(table: Cells | Sums) -> Counters:
     return Counters(view(table.cells, int8) + table.size.table.first_counter, table.size.table.counters)
 
 
+def _lists_slots(job: FoldJob) -> Word:
+    """Whether a scatter's bands have the list of `named_slots`."""
+    return job.in_place | names_few(job.size.entries, job.size.groups)
+
+
 @staged
 def _start(job: FoldJob, form: Form, table: Cells | Sums, outer: Word, low: Word, slots: Word, buffer: Pointer) -> None:
     """A scatter starts from its target, but partial tables meet that only when they are merged."""
@@ -137,8 +145,18 @@ def _start(job: FoldJob, form: Form, table: Cells | Sums, outer: Word, low: Word
     if isinstance(table, Cells) or not job.form.adds or size.role == Role.PARTIAL:
         table.clear(slots)
     elif form.banded:
-        _Band(job.target + outer * slots, slots, size.totals.outer - outer).read(slots, buffer, BAND * slots)
-        table.start_from(slots, buffer, 0, 0, buffer)
+        band, named = _Band(job.target + outer * slots, slots, size.totals.outer - outer), job.order
+        if _lists_slots(job) and 2 * named[0] < slots:
+            if not job.in_place:
+                length = least(BAND, size.totals.outer - outer) * slots
+                source, result = (view(each + outer * slots, band.bits) for each in (job.target, job.result))
+                for done, lanes in _overlapping(length, CACHE_LINE // band.bits.size):
+                    store(result + done, load(source + done, lanes))
+            for turn in range(named[0]):
+                store(table.cells + named[1 + turn] * BAND, band.column(named[1 + turn]))
+        else:
+            band.read(slots, buffer, lambda done: BAND * slots)
+            table.start_from(slots, buffer, 0, 0, buffer)
     elif size.role != Role.IN_RESULT or not job.in_place:
         first = (outer * job.size.groups + low) * table.inner
         table.start_from(slots, job.target, job.size.target_layout, first, buffer)
@@ -155,8 +173,10 @@ def _slices(job: FoldJob, size: Sizes, form: Form, outer: Word, first: Word, cou
         return read(job.values, values.layout, start, count * job.size.inner, buffer)
     band = _Band(job.values + start, values.outer_pitch, size.totals.outer - outer)
     if values.pitch == 1:
-        short = job.size.entries * item <= 2 * _BAND_AHEAD
-        band.read(count, buffer, BAND * values.outer_pitch if short else _BAND_AHEAD // item)
+        ahead, left = least(_BAND_AHEAD // item, job.size.entries), job.size.entries - first
+        # The start of the next band follows the end of this one.
+        gap = BAND * values.outer_pitch - job.size.entries
+        band.read(count, buffer, lambda done: ahead + chosen(done + ahead < left, 0, gap))
     else:
         band.read_spaced(count, buffer, values.pitch)
     return buffer
@@ -170,9 +190,13 @@ def _finish(
     result = job.result + (outer * job.size.groups + low) * slice_length
     if form.banded:
         slices, length = view(buffer, result.dtype), job.size.groups * slice_length
-        table.finish(job.size.groups, slices)
-        for sparing in both_ways(job.form.adds and job.in_place):
-            _Band(result, length, size.totals.outer - outer).write(length, slices, sparing)
+        band, named = _Band(result, length, size.totals.outer - outer), job.order
+        if job.form.adds and _lists_slots(job) and named[0] < length:
+            for turn in range(named[0]):
+                band.write_column(named[1 + turn], load(table.cells + named[1 + turn] * BAND, BAND))
+        else:
+            table.finish(job.size.groups, slices)
+            band.write(length, slices)
     elif isinstance(table, Sums) and job.form.adds:
         # Only a merge reads the target here, and its blocks are small enough for the buffer.
         layout = job.size.target_layout if size.role == Role.MERGE else 0
@@ -398,15 +422,15 @@ class _Band:
         self.side = min(BAND, 16 // self.bits.size)
 
     @staged
-    def read(self, count: Word, slices: Pointer, ahead: Word) -> None:
-        """For dense rows. Prefetches `ahead` elements on."""
+    def read(self, count: Word, slices: Pointer, ahead: Callable[[Word], Word]) -> None:
+        """For dense rows. `ahead` says how many elements on from a place to prefetch."""
         rows, slices, side = self.rows, view(slices, self.bits), self.side
         for done, lanes in _overlapping(count, CACHE_LINE // self.bits.size):
             if lanes == 1:
                 store(slices + done * BAND, picked([row + done for row in rows], 1))
                 continue
             for row in rows:
-                prefetch(row + (done + ahead))
+                prefetch(row + (done + ahead(done)))
             for first in tuple(range(0, lanes, side)):
                 for column, vector in enumerate(transposed([load(row + (done + first), side) for row in rows])):
                     store(slices + (done + first + column) * BAND, vector)
@@ -422,17 +446,42 @@ class _Band:
                 store(slices + done * BAND, load(places[0], BAND) if adjacent else picked(places, 1))
 
     @staged
-    def write(self, count: Word, slices: Pointer, only_changed: bool) -> None:
+    def write(self, count: Word, slices: Pointer) -> None:
         slices, side = view(slices, self.bits), self.side
         for done, lanes in _overlapping(count, BAND):
             for first in tuple(range(0, BAND, side)):
                 pieces = [load(slices + ((done + column) * BAND + first), side) for column in range(lanes)]
                 vectors = transposed(pieces) if lanes > 1 else [pieces[0].shuffle([row]) for row in range(side)]
                 for row, vector in zip(self.rows[first:], vectors, strict=False):
-                    if only_changed:
-                        store_changed(view(row + done, self.dtype), vector)
-                    else:
-                        store(row + done, vector)
+                    store(row + done, vector)
+
+    def column(self, place: Word) -> Vector:
+        return widen(picked([row + place for row in self.rows], 1).bitcast(self.dtype))
+
+    def write_column(self, place: Word, sums: Vector) -> None:
+        bits = bits_of(narrow(sums, self.dtype))
+        for lane, row in enumerate(self.rows):
+            store(row + place, bits.shuffle([lane]))
+
+
+def named_slots(index: DType) -> Callable[..., None]:
+    """Lists the slots that some id names, after their number."""
+
+    @staged
+    def kernel(call: Word, first: Word, last: Word, worker: Word) -> None:
+        size, ids, named = sizes(call, CheckSizes), tensor(call, 0, index), tensor(call, 1, index)
+        for slot in range(size.slots):
+            named[1 + slot] = 0
+        for done, lanes in in_vectors(size.indices, 8):
+            for slot in checked(ids + done, range(lanes), size.slots):
+                named[1 + slot] = 1
+        count = 0
+        for slot in range(size.slots):
+            is_named, named[1 + count] = named[1 + slot], slot
+            count += is_named
+        named[0] = count
+
+    return kernel
 
 
 def stack_ids(index: DType) -> Callable[..., None]:
