@@ -258,3 +258,38 @@ def test_runs_of_one_id_along_the_last_axis(reduce):
     rng = np.random.default_rng(0)
     x, ids = values(rng, (19, 700), "float32"), np.arange(700) // 11 % 5
     check(rng, ow.group_reduce, x, ids, size=5, reduce=reduce, axis=1, skip_nan=True)
+
+
+@pytest.mark.parametrize(("slots", "count"), [(300, 40), (300, 300), (20, 300)])
+def test_bands_of_halves_write_only_the_slots_named(slots, count):
+    rng = np.random.default_rng(0)
+    x, updates = (values(rng, (123, length), "float16") for length in (slots, count))
+    indices = rng.integers(slots, size=count)
+    check(rng, ow.index_add, x, indices, updates, axis=1)
+    # Arithmetic would make a signalling NaN quiet.
+    unnamed = np.setdiff1d(np.arange(slots), indices)
+    x.view(np.uint16)[:, unnamed] = 0x7C01
+    assert (ow.index_add(x, indices, updates, axis=1, out=x).view(np.uint16)[:, unnamed] == 0x7C01).all()
+
+
+@pytest.mark.parametrize("hot", [0, 150])
+@pytest.mark.parametrize("outer", [3, 80])
+def test_a_transposed_scatter_gives_the_same_bits(outer, hot):
+    rng = np.random.default_rng(0)
+    x, updates = (rng.normal(size=(outer, length)).astype(np.float32) for length in (50, 400))
+    indices = rng.integers(50, size=400)
+    indices[:hot] = 7
+    expected = ow.index_add(x, indices, updates, axis=1)
+    for laid_out in updates, np.asfortranarray(updates):
+        target = np.asfortranarray(x)
+        result = ow.index_add(target, indices, laid_out, axis=1)
+        assert result.flags.c_contiguous
+        assert same_bits(result, expected)
+        with pytest.raises(ow.IndexRangeError):
+            ow.index_add(target, np.append(indices[1:], 50), laid_out, axis=1, out=target)
+        assert same_bits(ow.index_add(target, indices, laid_out, axis=1, out=target), expected)
+
+
+def test_the_mean_of_a_long_group_does_not_overflow_in_a_piece():
+    x, groups = np.full((300, 40), 3e38, np.float32), ow.Groups(np.zeros(300, int))
+    assert (ow.group_reduce(x, groups, reduce="mean") == x[0]).all()

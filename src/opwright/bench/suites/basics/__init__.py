@@ -92,6 +92,7 @@ REGIMES: dict[str, dict[str, tuple[Any, ...]]] = {
         "graph edges, new result": (scatter, "float32", 128, 7, "random", None, False),
         "expert outputs, bfloat16": (scatter, "bfloat16", 4096, 2, "random", 8192),
         "embedding gradients, Zipf ids": (scatter, "float32", 768, 2, "zipf"),
+        "embedding gradients, Zipf ids, float16": (scatter, "float16", 768, 2, "zipf"),
         "rows of 1": (scatter, "float32", 1, 10),
         "rows of 1, float16": (scatter, "float16", 1, 10),
         "rows of 3": (scatter, "float32", 3, 10),
@@ -102,6 +103,7 @@ REGIMES: dict[str, dict[str, tuple[Any, ...]]] = {
         "sorted ids, rows of 64": (scatter, "float32", 64, 20, "sorted"),
         "middle axis": (_scatter_inside, "float32", 2000, 16),
         "last axis": (_scatter_inside, "float32", 2000, 1),
+        "short last axis, float16": (_scatter_inside, "float16", 300, 1),
     },
     "compare_and_bitpack": {dtype: (_embeddings, dtype) for dtype in ("float32", "float16", "bfloat16", "int8")},
     "adjacent_difference": {
