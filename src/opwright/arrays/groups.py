@@ -1,6 +1,7 @@
 """`Groups`: ids that are checked and sorted once; and what the group operators' fronts need of each kind of array."""
 
 import sys
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from typing import Any, Never
@@ -11,6 +12,7 @@ from opwright.arrays import columns
 from opwright.arrays.coercion import adopted, as_array, fetched_array
 from opwright.arrays.deferred import must_not_wait_for
 from opwright.arrays.labels import axes_of
+from opwright.arrays.ndarray import FromGreatest
 from opwright.core.dtypes import int64
 from opwright.core.errors import ArgumentTypeError, DTypeError, IndexRangeError, OpError, ShapeError
 from opwright.core.function import declaration
@@ -245,6 +247,15 @@ def readable(ids: Any) -> Any:
     if package == "jax":
         return np.asarray(ids) if _has_data(ids) else None
     return ids
+
+
+def replayed_size(operator: Operator, arguments: dict[str, Any], rule: Callable[..., int]) -> FromGreatest | None:
+    """What stands for a missing `size`, if a replay can find it: that takes NumPy arrays, as they were given."""
+    ids, kinds = arguments["ids"], {type(arguments.get(name)) for name in operator.tensor_parameters}
+    if type(ids) is not np.ndarray or not kinds <= {np.ndarray, type(None), int, float, tuple} or _compiling():
+        return None
+    is_plain = type(arguments[next(iter(operator.inputs))]) is np.ndarray and np.can_cast(ids.dtype, np.int64)
+    return FromGreatest("ids", rule) if is_plain else None
 
 
 def viewed_as(tensor: Any, shape: tuple[int, ...]) -> Any:

@@ -1,12 +1,12 @@
 """Running an operator on NumPy arrays."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import copy_context
 from importlib import import_module
 from operator import itemgetter, setitem
 from types import ModuleType
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -15,7 +15,15 @@ from opwright.arrays.coercion import coerce_inputs, plain_array
 from opwright.arrays.numbers import changing_numbers
 from opwright.backends import cpu
 from opwright.backends.cpu.memory_order import in_memory_order
-from opwright.backends.cpu.runtime.rehearsal import StandIn, behind, for_exact_sizes, in_python, made, may_overlap
+from opwright.backends.cpu.runtime.rehearsal import (
+    StandIn,
+    behind,
+    first_word,
+    for_exact_sizes,
+    in_python,
+    made,
+    may_overlap,
+)
 from opwright.backends.cpu.runtime.replay import Replayer
 from opwright.backends.meta import Meta
 from opwright.core.dispatch import Replay, build_function
@@ -24,7 +32,7 @@ from opwright.core.errors import DTypeError, OpError, ShapeError
 from opwright.core.function import Function, declaration
 from opwright.core.operator import Call, Operator, specs_in
 from opwright.core.parameters import Array
-from opwright.core.registry import FUNCTIONS, bodies
+from opwright.core.registry import FUNCTIONS, bodies, ow
 from opwright.core.spec import Spec
 from opwright.core.symbols import fixed
 from opwright.loops import Loop, Map, PutAlong, Scatter
@@ -40,6 +48,14 @@ _SHARED_BYTES = 256 << 10
 _FEWEST_SHARED = 16
 # To rehearse a call with more arrays would cost more than to plan it.
 _MOST_REHEARSED = 1024
+
+
+class FromGreatest(NamedTuple):
+    """What a front gives for an attribute that was left out, so that one replay both finds it and uses it."""
+
+    input: str
+    rule: Callable[[int, Mapping[str, Any]], int]
+    """Takes the greatest of that input's integers, or -1 if it is empty, and the call's arguments."""
 
 
 def backend_named(name: str) -> ModuleType:
@@ -83,17 +99,41 @@ def call(
     inputs = coerce_inputs(operator, arguments)
     given = arguments.get("out")
     out = None if given is None else plain_array("out", given, "a NumPy array")
-    attributes = [each.plain(arguments[name]) for name, each in operator.attributes.items()]
+    missing = {name: each for name in operator.attributes if type(each := arguments[name]) is FromGreatest}
+    attributes = [
+        None if name in missing else each.plain(arguments[name]) for name, each in operator.attributes.items()
+    ]
+    runs = functools.partial(_run_completed, operator, missing, backend)
     if not operator.has_kernels:
         result = _from_oracle(checked_call(operator, [*inputs.values(), *attributes]), [*inputs.values()], out)
     elif backend is cpu:
         # Later calls come with no coercion, so they find this one's script only if they need none.
         as_given = [arguments[name] if _unchanged(arguments[name], value) else value for name, value in inputs.items()]
         remember((replayer := _replayer(operator)).replay)
-        result = replayer.run(functools.partial(run, operator), out, *as_given, *attributes)
+        result = replayer.run(runs, out, *as_given, *attributes)
     else:
-        result = planned(operator, out, *inputs.values(), *attributes, backend=backend)()
+        result = runs(out, *inputs.values(), *attributes)
     return result if given is None else given
+
+
+def _run_completed(
+    operator: Operator, missing: Mapping[str, FromGreatest], backend: ModuleType, out: Any, *given: Any
+) -> Any:
+    arguments = dict(zip((*operator.inputs, *operator.attributes), given, strict=True))
+    for name, (source, rule) in missing.items():
+        arguments[name] = rule(_greatest(arguments[source]), arguments)
+    return planned(operator, out, *arguments.values(), backend=backend)()
+
+
+def _greatest(integers: Any) -> int:
+    def with_defaults(function: Callable[..., Any], x: Any, **given: Any) -> Any:
+        operator = declaration(function)
+        return run(operator, None, x, *[given.get(name, each.default) for name, each in operator.attributes.items()])
+
+    if not integers.size:
+        return -1
+    greatest = with_defaults(ow.max, integers)
+    return first_word(greatest if greatest.itemsize == 8 else with_defaults(ow.astype, greatest, dtype="int64"))
 
 
 def _from_oracle(checked: Call, inputs: Sequence[Any], out: Array | None) -> Any:

@@ -9,6 +9,17 @@ from opwright.core.errors import IndexRangeError
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
 
+STRAYS = range(-0x7EDC_BA98, -0x7EDC_BA96)
+"""What a front puts for an id out of range, once it has added one group or two for entries to leave out.
+
+A check that runs later, and knows only the larger size, can then report the size that was given.
+"""
+
+
+def out_of_range(name: str, verb: str, value: int, where: str, size: int, reason: str = "") -> IndexRangeError:
+    got, size = ("an id out of range", size - 1 - STRAYS.index(value)) if value in STRAYS else (value, size)
+    return IndexRangeError(name, f"{verb} {got}{where}", f"values in [0, {size}){reason and ', '}{reason}")
+
 
 class Bound(NamedTuple):
     """What indices must stay below, and why."""
@@ -28,8 +39,8 @@ class Bound(NamedTuple):
         outside = (values < 0) | (values >= self.size)
         if outside.any():
             place = int(np.argmax(outside))
-            got = f"holds {values.flat[place]} at position {place}"
-            raise IndexRangeError(indices.name, got, f"values in [0, {self.size}), {self.reason}")
+            value, where = int(values.flat[place]), f" at position {place}"
+            raise out_of_range(indices.name, "holds", value, where, self.size, self.reason)
 
 
 def check_indices(values: Array, indices: Spec, indexed: Spec, axis: int) -> None:

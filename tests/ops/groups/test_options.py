@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import opwright as ow
+from opwright.backends.cpu.runtime import cpython, replay
 from opwright.ops.groups.slots import _group_slots
 
 RNG = np.random.default_rng(17)
@@ -24,6 +25,43 @@ def test_size_is_the_greatest_id_plus_one():
     assert ow.group_softmax([1.0, 1.0], [4, 4]).tolist() == [0.5, 0.5]
     assert ow.gather_reduce([1.0, 2.0], [1, 1], [0, 1]).tolist() == [2, 2]
     assert ow.Groups([5, 0]).size == 6
+
+
+@pytest.mark.parametrize("dtype", ["int64", "int16"])
+def test_a_missing_size_is_found_in_the_replay(dtype, monkeypatch):
+    values, ids = RNG.normal(size=(2, 60)), RNG.integers(20, size=60).astype(dtype)
+
+    def check(greatest):
+        ids[5] = greatest
+        expected = [np.bincount(ids, row) for row in values]
+        np.testing.assert_allclose(ow.group_reduce(values, ids, axis=-1), expected, atol=1e-12)
+
+    check(21)
+    with monkeypatch.context() as patch:
+        if replay.IS_ON and cpython.api():
+            patch.setattr("opwright.ops.groups.options._replayed", None)
+        for greatest in range(22, 27):
+            check(greatest)
+    ids[5] = -1
+    with pytest.raises(ow.IndexRangeError, match=r"group_reduce: ids holds -1 at position 5.*skip_id=-1"):
+        ow.group_reduce(values, ids, axis=-1)
+    assert ow.group_reduce(values[:, :0], ids[:0], axis=-1).shape == (2, 0)
+    assert ow.with_backend(ow.group_reduce, "reference")(values[0], abs(ids)).shape == (abs(ids).max() + 1,)
+
+
+@pytest.mark.parametrize("greatest", [10**12, 2**63 - 1])
+def test_a_replay_refuses_sparse_ids(greatest):
+    assert ow.group_reduce(np.ones(2), np.array([0, 2])).tolist() == [1, 0, 1]
+    with pytest.raises(ow.IndexRangeError, match=f"holds {greatest}, which would leave"):
+        ow.group_reduce(np.ones(2), np.array([0, greatest]))
+
+
+@pytest.mark.parametrize("bad", [3, 4, -2, 2**40])
+@pytest.mark.parametrize("given", [{"skip_id": -1}, {"padding_idx": 0}, {"skip_id": -1, "padding_idx": 0}])
+def test_a_bad_id_that_is_met_late_is_reported_against_the_size_given(bad, given):
+    fused = ow.fuse(lambda x, sources, ids: ow.gather_reduce(x, sources, ids, size=3, **given))
+    with pytest.raises(ow.IndexRangeError, match=r"ids holds .* at position 1; expected values in \[0, 3\)"):
+        fused(np.ones(2), np.array([0, 1]), np.array([2, bad]))
 
 
 @pytest.mark.parametrize(

@@ -20,9 +20,10 @@ from typing import Any
 from opwright.core.attributes import Attribute, is_integer
 from opwright.core.errors import ArgumentTypeError, IndexRangeError, ShapeError
 from opwright.core.groups import SortedIds
-from opwright.core.operator import Front, Operator, Operators, Rule, parameter_names
+from opwright.core.operator import Front, Operator, Operators, Rule, apply_rule, parameter_names
 from opwright.core.registry import LOADERS, ow
 from opwright.core.spec import Shape, Spec
+from opwright.core.symbols import greater
 from opwright.ops.groups.slots import slots_of
 
 Run = Callable[[Operators, Operator, dict[str, Any]], Any]
@@ -84,13 +85,31 @@ def size_for(ids: Any, skip_id: int | None, width: int = 1) -> int:
     if (greatest := int(ow.max(ids))) == skip_id:
         skipped = ow.equal(ids, skip_id)
         greatest = -1 if ow.all(skipped) else int(ow.max(ow.where(skipped, ow.min(ids), ids)))
-    if greatest >= max(_MOST_GROUPS_PER_ID * count, _MOST_ELEMENTS // max(width, 1)):
+    return _size_above(greatest, count, width)
+
+
+def _size_above(greatest: int, count: int, width: int) -> int:
+    if greatest >= greater(_MOST_GROUPS_PER_ID * count, _MOST_ELEMENTS // greater(width, 1)):
         expected = "dense ids, such as those of opwright.factorize; or skip_id, or a `size` if so many groups are meant"
         raise IndexRangeError("ids", f"holds {greatest}, which would leave nearly all groups empty", expected)
-    return max(greatest + 1, 0)
+    return greater(greatest + 1, 0)
 
 
-def check_range(ids: Any, size: int, skip_id: int | None) -> None:
+def _size_in_replay(greatest: int, arguments: Mapping[str, Any]) -> int:
+    shape = list(next(iter(arguments.values())).shape)
+    del shape[arguments.get("axis", 0)]
+    return _size_above(greatest, arguments["ids"].size, math.prod(shape))
+
+
+def _replayed(operator: Operator, arguments: dict[str, Any]) -> dict[str, Any] | None:
+    """For a call that lacks only its `size`, arguments with which the next like it does not reach the front."""
+    if (size := LOADERS["groups"]().replayed_size(operator, arguments, _size_in_replay)) is None:
+        return None
+    assert operator.front
+    return None if apply_rule(operator.front.takes, completed := arguments | {"size": size}) else completed
+
+
+def check_range(ids: Any, size: float, skip_id: int | None) -> None:
     """After a call has been refused: describe the id as it was given, and not as its slot."""
     arrays = LOADERS["groups"]()
     if (ids := arrays.readable(ids)) is None:
@@ -102,6 +121,15 @@ def check_range(ids: Any, size: int, skip_id: int | None) -> None:
             raise IndexRangeError("ids", got, f"values in [0, {size}), since that is `size`, or {skip_id}") from None
         if bad < 0:
             raise IndexRangeError("ids", got, f"0 or more, or skip_id={bad} to leave such entries out") from None
+
+
+def _describing_ids(call: Callable[[], Any], ids: Any, size: float, skip_id: int | None) -> Any:
+    try:
+        return call()
+    except IndexRangeError as error:
+        if error.argument == "ids" and not isinstance(ids, SortedIds):
+            check_range(ids, size, skip_id)
+        raise
 
 
 def reshaped(tensor: Any, shape: tuple[int | None, ...]) -> Any:
@@ -141,9 +169,12 @@ def _with_options(
 ) -> Any:
     name, (values, ids) = next(iter(operator.inputs)), LOADERS["groups"]().as_tensors(operator, arguments)
     size = _SIZE.normalise(arguments["size"])
-    skip_id, shape = checked_skip_id(arguments.pop("skip_id")), shape_of(values)
+    skip_id, shape = checked_skip_id(arguments["skip_id"]), shape_of(values)
     axis = _AXIS.normalise(arguments.get("axis", 0))
     Spec(shape, "int64", name).length(axis)
+    if size is None and (completed := _replayed(operator, arguments)):
+        return _describing_ids(lambda: run_plainly(operators, operator, completed), ids, math.inf, None)
+    del arguments["skip_id"]
     axis = axis + len(shape) if shape and axis < 0 else axis
 
     if isinstance(ids, SortedIds):
@@ -168,12 +199,7 @@ def _with_options(
     arguments |= {"ids": slots, "size": size + (skip_id is not None)}
     is_final = skip_id is None and not (merges and skipped)
     out = None if is_final else arguments.pop("out", None)
-    try:
-        found = run(operators, operator, arguments)
-    except IndexRangeError as error:
-        if error.argument == "ids" and not isinstance(ids, SortedIds):
-            check_range(ids, size, skip_id)
-        raise
+    found = _describing_ids(lambda: run(operators, operator, arguments), ids, size, skip_id)
     if is_final:
         return found
 

@@ -13,6 +13,7 @@ from opwright.core.open_sizes import surely
 from opwright.core.parameters import Array, DTypeVar
 from opwright.core.spec import Spec
 from opwright.loops import Map
+from opwright.loops.indexing import STRAYS
 from opwright.scalar import apply, cast, constant, element, where
 
 
@@ -21,12 +22,13 @@ def _dtype(size: int) -> DType:
 
 
 def _lower(ids: Spec, slots: Spec, size: int, skip_id: int) -> Map:
-    """Other ids out of range stay so, and keep their values where they can."""
+    """Other ids out of range become strays. One that is already has been through here before."""
     wide = int32 if ids.dtype.size < 4 or ids.dtype == int32 else int64
     wide = int64 if slots.dtype == int64 else wide
-    given, spare, (low, high) = cast(element(ids), wide), constant(size, wide), slots.dtype.limits
-    kept = where(apply("equal", given, spare), given + 1, given)
-    kept = kept if wide == slots.dtype else apply("maximum", apply("minimum", kept, high), low)
+    given, spare = cast(element(ids), wide), constant(size, wide)
+    first, second = (constant(each, wide) for each in STRAYS)
+    stray = where(apply("equal", given, first), second, first)
+    kept = where(apply("less", given, constant(0, wide)), stray, where(apply("less", given, spare), given, stray))
     least, most = (0, 1) if ids.dtype.kind == "bool" else ids.dtype.limits
     if least <= skip_id <= most:
         kept = where(
@@ -36,8 +38,9 @@ def _lower(ids: Spec, slots: Spec, size: int, skip_id: int) -> Map:
 
 
 def _oracle(ids: Array, size: int, skip_id: int) -> Array:
-    wide, limits = ids.astype(np.int64), np.iinfo(_dtype(size).numpy)
-    return np.where(ids == skip_id, size, np.clip(wide + (wide == size), limits.min, limits.max)).astype(limits.dtype)
+    wide = ids.astype(np.int64)
+    kept = np.select([ids == skip_id, wide == STRAYS[0], (wide < 0) | (wide >= size)], [size, *STRAYS[::-1]], wide)
+    return kept.astype(_dtype(size).numpy)
 
 
 @operator(
@@ -47,7 +50,10 @@ def _oracle(ids: Array, size: int, skip_id: int) -> Array:
     lower=_lower,
     oracle=_oracle,
     batched=["ids"],
-    cases=[example([0, -1, 2, -2], size=2, skip_id=-1, gives=[0, 2, 3, -2]), case((40,), size=9, skip_id=1)],
+    cases=[
+        example([0, -1, 2, -2], size=2, skip_id=-1, gives=[0, 2, STRAYS[0], STRAYS[0]]),
+        case((40,), size=9, skip_id=1),
+    ],
 )
 def _group_slots(ids: ArrayLike, *, size: NonNegative = 0, skip_id: float = -1) -> Array:
     """The ids, with `size` in place of `skip_id`. That is declared a real number, so it may have any magnitude."""

@@ -17,7 +17,7 @@ from opwright.backends.cuda.runtime.launch import Launch
 from opwright.backends.cuda.runtime.tensors import Tensor
 from opwright.core.errors import IndexRangeError
 from opwright.core.spec import Spec
-from opwright.loops.indexing import Bound, changed
+from opwright.loops.indexing import Bound, changed, out_of_range
 
 # The words of a record. A site is an operator's argument, and 0 means that no index was bad.
 _SITE, _VALUE, _BOUND, UNSORTED = map(tl.constexpr, range(4))
@@ -199,7 +199,7 @@ def _raise_if_reported() -> None:
         _wait_for_all()  # Or a kernel that is still reporting would raise a second error.
         site, value, bound, _ = _deferred().taken()
         operator, argument, unsigned = _sites[site]
-        error = IndexRangeError(argument, f"held {value % 2**64 if unsigned else value}", f"values in [0, {bound})")
+        error = out_of_range(argument, "held", value % 2**64 if unsigned else value, "", bound)
         error.operator = operator
         raise error
 
