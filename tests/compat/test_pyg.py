@@ -210,6 +210,47 @@ def test_an_input_may_be_overwritten_before_the_backward_pass(x, edges, monkeypa
     check(residual(nn.MultiAggregation(["sum", "mean"], mode="sum")), x, torch.arange(NODES))
 
 
+@pytest.fixture
+def our_products(monkeypatch):
+    """On any CPU and at any size."""
+    monkeypatch.setattr("opwright.compat.pyg.linear.is_quicker", lambda: True)
+    monkeypatch.setattr("opwright.compat.pyg.linear.FEWEST_TERMS", 1)
+
+
+@pytest.mark.usefixtures("our_products")
+def test_linear_layers_give_pygs_answer(x, edges):
+    layer, lazy = nn.Linear(WIDTH, 5), nn.Linear(-1, 5, bias=False)
+    with pyg.enable():
+        assert "OpwrightMatmul" in lazy(x).grad_fn.name()
+    for given in x, x.detach(), x[0], x.view(3, 4, WIDTH), x.T.contiguous().T:
+        check(layer, given)
+    check(lambda x: lazy(x.T.contiguous().T).relu_().view(-1), x)
+    check(lambda x: torch.autograd.grad(layer(x).square().sum(), [x, *layer.parameters()], create_graph=True), x)
+    check(pna(towers=2), x, edges)
+    frozen, square = nn.Linear(WIDTH, WIDTH).requires_grad_(False), nn.Linear(WIDTH, WIDTH)
+    check(lambda x: (own := x * 1).add_(frozen(own)), x)
+    check(lambda x: (own := (x * 1).view(3, 4, WIDTH).transpose(0, 1)).add_(square(own)), x)
+
+
+@pytest.mark.usefixtures("our_products")
+def test_linear_layers_leave_other_calls_to_pytorch(x):
+    class Marked(torch.Tensor):
+        pass
+
+    layer, refused = nn.Linear(WIDTH, 5), [x[:, :3], x.double(), x[0, 0]]
+    errors = [error_of(layer, each) for each in refused]
+    check(copy.deepcopy(layer).double(), x.double(), tolerance=0)
+    check(layer, x.detach().to_sparse(), tolerance=0)
+    check(torch.vmap(layer), x, tolerance=0)
+    with torch.autocast("cpu"):
+        check(layer, x, tolerance=0)
+    with pyg.enable():
+        assert [error_of(layer, each) for each in refused] == errors
+        assert type(layer(x.as_subclass(Marked))) is Marked
+        assert copy.deepcopy(layer).to("meta")(x.to("meta")).shape == (NODES, 5)
+        torch.testing.assert_close(torch.fx.symbolic_trace(layer)(x), layer(x))
+
+
 def test_scatter_softmax_and_pooling(x):
     index, ptr = torch.randint(4, (NODES,)), torch.tensor([0, 5, 5, NODES])
     for reduce in "add", "mean", "amax", "any":

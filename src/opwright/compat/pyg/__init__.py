@@ -47,7 +47,7 @@ def _divert_all() -> None:
     # These name PyG's internals, so they are imported only for a known version.
     from torch_geometric.template import module_from_template
 
-    from opwright.compat.pyg import aggregations, graphs, messages, pna
+    from opwright.compat.pyg import aggregations, graphs, linear, messages, pna
 
     def divert_generated(module: Any) -> Any:
         """PyG generates these methods for each class, when its first instance is built."""
@@ -59,8 +59,9 @@ def _divert_all() -> None:
     def generating(original: Callable[..., Any]) -> Callable[..., Any]:
         return lambda **arguments: divert_generated(original(**arguments))
 
-    for function, faster in (aggregations.FASTER | graphs.FASTER | messages.FASTER | pna.FASTER).items():
-        diverting.speed_up(function, faster)
+    for module in aggregations, graphs, linear, messages, pna:
+        for function, faster in module.FASTER.items():
+            diverting.speed_up(function, faster)
     diverting.divert(module_from_template, generating)
     endings = tuple(messages.GENERATED)
     for name in list(sys.modules):

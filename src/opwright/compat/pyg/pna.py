@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
 from torch_geometric import nn
 
 import opwright as ow
 from opwright.compat.pyg.aggregations import finished, needed_for, reductions_of
 from opwright.compat.pyg.diverting import Function, is_floats, is_hooked
 from opwright.compat.pyg.edges import Edges
+from opwright.compat.pyg.linear import linear
 from opwright.compat.pyg.messages import edges_between, is_generated, message_of
 
 
