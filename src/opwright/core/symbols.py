@@ -43,6 +43,7 @@ class Trace:
     def __init__(self, on_guard: Callable[[Guard], None]) -> None:
         self.on_guard = on_guard
         self.results: dict[tuple[Any, ...], Symbol] = {}
+        self.answers: dict[tuple[Any, ...], tuple[Any, Symbol, Any]] = {}
         self.decided: set[tuple[Any, ...]] = set()
 
     def unknown(self, example: int, *, signed: bool = False) -> Any:
@@ -53,6 +54,7 @@ class Trace:
         """A symbol that something has kept, such as a cache or a closure, would stand for another call's size."""
         self.on_guard = _too_late
         self.results.clear()
+        self.answers.clear()
         self.decided.clear()
 
 
@@ -139,6 +141,8 @@ class Symbol:
         return not _less(self, other) if _is_integer(other) else _beside(self, other) >= other
 
     def __eq__(self, other: Any) -> Any:
+        if other is None:
+            return False
         return _equal(self, other) if _is_integer(other) else _beside(self, other) == other
 
     def __ne__(self, other: Any) -> Any:
@@ -215,7 +219,7 @@ def symbols_in(value: Any) -> list[Symbol]:
 def substituted(value: Any, replacement: Callable[[Symbol], Any]) -> Any:
     """With each symbol in it replaced, through tuples and lists."""
     if isinstance(value, tuple | list):
-        items = [substituted(item, replacement) for item in value]
+        items = [item if type(item) in (int, str) else substituted(item, replacement) for item in value]
         if all(map(operator.is_, items, value)):
             return value
         return items if isinstance(value, list) else tuple.__new__(type(value), items)
@@ -283,7 +287,9 @@ def _less(left: Any, right: Any) -> bool:
     return holds
 
 
-def _equal(left: Any, right: Any) -> bool:
+def _equal(left: Symbol, right: Any) -> bool:
+    if left is right or (type(right) is int and not left.low <= right <= left.high):
+        return left is right
     trace, a, b = _operands(left, right)
     holds = a.example == b.example
     if trace is not None and a.key != b.key and a.high >= b.low and a.low <= b.high:
@@ -320,6 +326,19 @@ _COMMUTATIVE = ("add", "multiply", "minimum", "maximum", "bitwise_and", "bitwise
 
 
 def _apply(operation: str, left: Any, right: Any) -> Any:
+    """Planners ask for the same few products again and again, and within the same bounds the answer is the same."""
+    if type(left) is not Symbol and type(right) is Symbol and operation in _COMMUTATIVE and type(left) is int:
+        left, right = right, left
+    if type(left) is not Symbol or type(right) not in (int, Symbol):
+        return _worked_out(operation, left, right)
+    other = right if type(right) is int else (id(right), right.low, right.high)
+    answers = left.trace.answers
+    if (found := answers.get(key := (operation, id(left), left.low, left.high, other))) is None:
+        found = answers[key] = _worked_out(operation, left, right), left, right
+    return found[0]
+
+
+def _worked_out(operation: str, left: Any, right: Any) -> Any:
     if not (isinstance(left, int) and isinstance(right, int)):
         return NotImplemented if _takes_symbols(right) else OPERATIONS[operation](fixed(left), fixed(right))
     if operation in _COMMUTATIVE and not is_symbol(left):

@@ -20,6 +20,7 @@ from opwright.core.spec import Spec
 from opwright.core.symbols import Symbol, fixed, substituted, symbols_in, varies
 from opwright.core.transforms import BROADCASTING
 from opwright.graph.building.constants import interned
+from opwright.graph.building.memo import Memo, key_of
 from opwright.graph.building.node import (
     DEFAULT,
     STOP,
@@ -49,6 +50,7 @@ class Builder:
         self._label = ""
         self._passed: dict[Value, Argument] = {}
         self._by_identity: dict[tuple[Any, ...], Node] = {}
+        self.memo = Memo()
 
     def input(self, name: str, shape: Sequence[int | None] | None = None, dtype: Any = "float32") -> Value:
         """A tensor that each run is fed. A size may be None, and so may the shape if even the rank is unknown."""
@@ -150,7 +152,7 @@ class Builder:
         specs, inputs, counts, passed_on = dict(arguments), [], [], {}
         for name in operator.inputs:
             given = arguments.get(name)
-            values = [each for each in leaves(given) if isinstance(each, Value)]
+            values = [given] if type(given) is Value else [each for each in leaves(given) if isinstance(each, Value)]
             self._check_own(name, values)
             if values:
                 specs[name] = tuple(each.spec for each in values) if isinstance(given, tuple) else values[0].spec
@@ -159,7 +161,8 @@ class Builder:
             inputs += values
             counts.append(len(values))
         try:
-            call = operator.check(specs)
+            # Nodes that differ only in their inputs' contents share a call, and so are lowered once too.
+            call = self.memo.find((operator, *specs, key_of((*specs.values(),))), operator.check, specs)
         except OpError as error:
             if error.argument in passed_on:
                 error.rename(*passed_on[error.argument])
@@ -219,6 +222,8 @@ class Builder:
 
     def fold(self, value: Value, backend: str | None = None) -> Array:
         """Compute a constant value, which fixes the symbols that it depends on. The nodes on the way keep nothing."""
+        if value.node.contents is not None:
+            return value.node.contents[value.index]
         if not value.node.is_constant:
             raise NotYetKnownError(value, "contents")
         nodes = ancestry([value], lambda each: each.node.contents is not None)
@@ -232,20 +237,20 @@ class Builder:
             for each in node.inputs:
                 if last_use[each.node] is node:
                     computed.pop(each.node, None)
-        if nodes:
-            value.node.contents, value.node.varies_with_sizes = [*map(interned, computed[value.node])], False
-            for each, array in zip(value.node.outputs, value.node.contents, strict=True):
-                each.spec = Spec(array.shape, each.dtype)
-        return cast(Sequence[Array], value.node.contents)[value.index]
+        value.node.contents, value.node.varies_with_sizes = [*map(interned, computed[value.node])], False
+        for each, array in zip(value.node.outputs, value.node.contents, strict=True):
+            each.spec = Spec(array.shape, each.dtype)
+        return value.node.contents[value.index]
 
     def append(self, node: Node, outputs: Sequence[Spec]) -> Node:
         """The node, or else an equal call that the graph has already."""
-        # Attributes go by their text, since 0.0 equals -0.0, and 1 equals 1.0.
-        attributes = substituted([*node.attributes.items()], lambda x: f"symbol {id(x)}")
-        identity = node.op, tuple(map(id, node.inputs)), node.counts, repr(attributes)
-        earlier = node if node.op is None else self._by_identity.setdefault(identity, node)
-        if earlier is not node and (self.merges or node.is_constant):
-            return earlier
+        if node.op is not None:
+            # Attributes go by their text, since 0.0 equals -0.0, and 1 equals 1.0.
+            attributes = node.attributes and substituted([*node.attributes.items()], lambda x: f"symbol {id(x)}")
+            identity = node.op, tuple(map(id, node.inputs)), node.counts, repr(attributes)
+            earlier = self._by_identity.setdefault(identity, node)
+            if earlier is not node and (self.merges or node.is_constant):
+                return earlier
         node.number = len(self.nodes)
         node.outputs = tuple(Value(cast(Any, self), node, place, spec) for place, spec in enumerate(outputs))
         self.nodes.append(node)

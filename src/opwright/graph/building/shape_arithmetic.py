@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -121,10 +122,15 @@ def _spread(operand: Any, result: Value, numbers_of: Callable[[Value], list[Any]
 
 
 def _moved(node: Node, numbers_of: Callable[[Value], list[Any]]) -> list[list[Any]]:
-    numbers, arrays = list[Any](), []
-    for each in node.inputs[: node.counts[0]]:
-        arrays.append(_places(each, len(numbers)))
-        numbers += numbers_of(each)
-    arrays += [each.graph.fold(each, "reference") for each in node.inputs[node.counts[0] :]]
+    numbers = [number for each in node.inputs[: node.counts[0]] for number in numbers_of(each)]
+    indices = [each.graph.fold(each, "reference") for each in node.inputs[node.counts[0] :]]
+    key = _moved_places, id(node.call), *(each.tobytes() for each in indices)
+    moved = node.outputs[0].graph.memo.find(key, _moved_places, node, indices)
+    return [[numbers[place] for place in result.flat] for result in moved]
+
+
+def _moved_places(node: Node, indices: Sequence[Array]) -> list[Array]:
+    sources = node.inputs[: node.counts[0]]
+    arrays = [*map(_places, sources, accumulate((int(each.size) for each in sources), initial=0)), *indices]
     with within(None):
-        return [[numbers[place] for place in result.flat] for result in evaluate(node, arrays, "reference")]
+        return evaluate(node, arrays, "reference")

@@ -123,8 +123,7 @@ class Value:
         result: Value = import_module("opwright.graph.building.indexing").indexed(self, key)
         return result
 
-    def __hash__(self) -> int:
-        return id(self)
+    __hash__ = object.__hash__
 
     def __eq__(self, other: object) -> "Value":  # type: ignore[override]
         return _call("equal", self, other)

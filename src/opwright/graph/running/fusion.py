@@ -11,6 +11,7 @@ from typing import Literal
 
 from opwright.core.operator import specs_in
 from opwright.core.spec import Spec
+from opwright.graph.building.memo import per_object
 from opwright.graph.building.node import STOP, Node
 from opwright.graph.building.value import Value
 from opwright.loops import Gather, Loop, Map
@@ -34,27 +35,36 @@ class Lowered:
     """For each of the loop's inputs."""
     is_view: bool
     """Whether its result can be the memory of its operand, seen in another shape."""
+    as_producer: Loop
 
     def __hash__(self) -> int:
         """Sets then keep one order, and so do the guards that loops over them leave."""
         return self.node.number
 
-    def __post_init__(self) -> None:
-        self.as_producer: Loop = self.loop
-        # A map would change the payloads of float8's NaNs.
-        if self.is_view and (dtype := self.operands[0].dtype).kind not in ("complex", "opaque") and not dtype.is_float8:
-            self.as_producer = Map(element(self.loop.inputs[0]), self.node.outputs[0].spec)
-
 
 def lowered(node: Node) -> Lowered:
+    """Nodes that share a call share its loop."""
     if node.op is STOP:
-        return Lowered(node, Reshape(node.inputs[0].spec, node.outputs[0].spec), [node.inputs[0]], True)
+        loop: Loop = Reshape(node.inputs[0].spec, node.outputs[0].spec)
+        return Lowered(node, loop, [node.inputs[0]], True, _view_as_producer(loop, node))
+    loop, places, is_view, as_producer = node.outputs[0].graph.memo.find((_lowered, id(node.call)), _lowered, node)
+    return Lowered(node, loop, [node.inputs[place] for place in places], is_view, as_producer)
+
+
+def _lowered(node: Node) -> tuple[Loop, list[int], bool, Loop]:
     assert node.call is not None
     loop = node.call.lower()
-    names = [spec.name for name in node.call.operator.inputs for spec in specs_in(node.call.arguments[name])]
-    values = dict(zip(names, node.inputs, strict=True))
+    specs = (spec for name in node.call.operator.inputs for spec in specs_in(node.call.arguments[name]))
+    places = {spec.name: place for place, spec in enumerate(specs)}
     is_view = isinstance(loop, Reshape) or (isinstance(loop, Copy) and _only_broadcasts(loop))
-    return Lowered(node, loop, [values[spec.name] for spec in loop.inputs], is_view)
+    return loop, [places[x.name] for x in loop.inputs], is_view, _view_as_producer(loop, node) if is_view else loop
+
+
+def _view_as_producer(view: Loop, node: Node) -> Loop:
+    """A map would change the payloads of float8's NaNs."""
+    source = view.inputs[0]
+    is_mapped = source.dtype.kind not in ("complex", "opaque") and not source.dtype.is_float8
+    return Map(element(source), node.outputs[0].spec) if is_mapped else view
 
 
 def _only_broadcasts(copy: Copy) -> bool:
@@ -91,7 +101,8 @@ class Fusion:
         self._copies = dict.fromkeys(nodes, 1)
         self._repeated = dict.fromkeys(nodes, 0)
         self._loops = {each: each.loop for each in nodes}
-        self._streamed = {each: _streamed_places(each.loop) for each in nodes}
+        self._streamed_places, self._fits = per_object(_streamed_places), per_object(_fits)
+        self._operations = per_object(_operations)
         readers: dict[Value, list[Edge]] = defaultdict(list)
         for each in reversed(nodes):
             result = each.node.outputs[0] if len(each.node.outputs) == 1 else None
@@ -108,12 +119,11 @@ class Fusion:
         homes = {home for (reader, _), way in ways.items() if way == "inline" for home in self._homes[reader]}
         streaming = [reader for (reader, _), way in ways.items() if way == "stream"]
         copies = sum(self._copies[each] for each in (*homes, *streaming))
-        repeated = _operations(loop) + max(self._repeated[reader] for reader, _ in edges)
+        repeated = self._operations(loop) + max(self._repeated[reader] for reader, _ in edges)
         if len(ways) < len(edges) or (copies > 1 and not _worth_repeating(loop, copies, repeated)):
             return
         self.ways |= ways
         self._loops[producer], self._copies[producer] = loop, copies
-        self._streamed[producer] = _streamed_places(loop)
         self._repeated[producer] = repeated if copies > 1 else 0
         self._homes[producer] = homes | ({producer} if streaming else set())
         self._hosts[producer].update(*(self._hosts[reader] for (reader, _), way in ways.items() if way == "inline"))
@@ -125,11 +135,11 @@ class Fusion:
 
     def _way(self, producer: Loop, reader: Lowered, place: int) -> Way | None:
         loop, homes = self._loops[reader], self._homes[reader]
-        if place not in self._streamed[reader]:
+        if place not in self._streamed_places(loop):
             return None
         if any(self._members[home] >= _MOST_NODES for home in homes):
             return None
-        if isinstance(producer, Map) and all(_fits(producer, self._loops[host]) for host in self._hosts[reader]):
+        if isinstance(producer, Map) and all(self._fits(producer, self._loops[host]) for host in self._hosts[reader]):
             return "inline"
         nested = any(self._depth[home] >= _MOST_NESTED for home in homes)
         return "stream" if self._streams and not nested and not (reader.is_view and loop is reader.loop) else None

@@ -10,6 +10,7 @@ from opwright.backends.meta import Meta
 from opwright.core.errors import OpError
 from opwright.core.symbols import fixed, varies
 from opwright.graph.building.composites import without_composites
+from opwright.graph.building.memo import Memo
 from opwright.graph.building.value import Value
 from opwright.graph.running.devices import Device, Launch, launcher, sliced
 from opwright.graph.running.kernel import Kernel
@@ -61,6 +62,7 @@ class Program:
         ]
         self.read = {each for kernel in self.kernels for each in kernel.reads}
         self.launches: list[Launch | None] = [None] * len(self.kernels)
+        self._subroutines = Memo()
         owned = _owned(self.kernels, outputs) if fresh else [True] * len(outputs)
         self.outputs = list(zip([slots[each] for each in outputs], owned, strict=True))
 
@@ -95,7 +97,7 @@ class Program:
             view = partial(sliced, kernel.lines) if kernel.lines else device.broadcast
             launch = _viewer(device.reshape if kernel.is_reshape else view, kernel.writes[0].sizes)
         elif asking() and self._needs_own_script(kernel, inputs):
-            launch = as_subroutine(device, kernel, keeps_order)
+            launch = as_subroutine(device, kernel, keeps_order, self._subroutines)
         else:
             launch = launcher(device, kernel.loop, [each.spec for each in kernel.writes], keeps_order, inputs)
         found = self.launches[number] = (lambda *given: launch(*_replacing(replaced, given))) if replaced else launch

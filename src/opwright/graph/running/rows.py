@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from opwright.core.spec import Spec
 from opwright.core.symbols import varies
+from opwright.graph.building.memo import Memo, key_of
 from opwright.graph.building.value import Value
 from opwright.graph.running.kernel import Kernel
 from opwright.loops import Loop, Map, Reduce
@@ -44,6 +45,8 @@ _FEWEST_MAPPED, _SHORTEST_MAPPED = 1 << 14, 64
 
 _Start = Callable[[Kernel], Around | None]
 """Gives the rows of the group that a kernel would start."""
+_Source = tuple[Map | None, tuple[str, ...]]
+"""What a stage reads: a tensor by its name, or a map that it repeats, with the names of that one's inputs."""
 
 
 class _Read(NamedTuple):
@@ -157,6 +160,8 @@ class _Memory:
         for value, kernel in self.reshapes.items():
             self._owners[value] = self.owner(kernel.reads[0])
         self.kernels = [kernel for kernel in kernels if kernel.writes[0] not in self.reshapes]
+        self.written = Memo()
+        """Stages and row-wise loops, so that equal layers of a model get the same objects."""
         self.returned = set(map(self.owner, outputs))
         self.writers = {value: kernel for kernel in self.kernels for value in kernel.writes}
         self.readers: dict[Value, list[Kernel]] = defaultdict(list)
@@ -246,7 +251,10 @@ class _Group:
             writer.results[kernel.writes[0]] = writer.add(self.parts[kernel])
         stored = list(filter(self._is_stored, writer.results))
         outputs = tuple(writer.results[value] for value in stored)
-        loop = RowWise(self.around, tuple(writer.operands), tuple(writer.stages), outputs)
+        seen = key_of((self.around, *(operand[1:] for operand in writer.operands)))
+        key = seen, *map(id, (*writer.stages, *outputs))
+        fields = self.around, tuple(writer.operands), tuple(writer.stages), outputs
+        loop = self._memory.written.find(key, RowWise, *fields)
         nodes = sorted({node for each in (*kernels, *repeated) for node in each.nodes}, key=lambda node: node.number)
         return Kernel(loop, writer.values, nodes, stored)
 
@@ -267,21 +275,19 @@ class _Writer:
         if part in self._added:
             return self._added[part]
         loop = part.stage.loop
-        seen = {x.name: self._element(x, read) for x, read in zip(loop.inputs, part.reads, strict=True)}
-        result = self._added[part] = Spec(loop.result.sizes, loop.result.dtype, f"t{len(self.stages)}")
-        if isinstance(loop, Reduce):
-            loop = replace(loop, source=seen[loop.source.name].payload[0], result=result)
-        else:
-            loop = replace(loop, value=substitute(loop.value, seen), result=result)
-        self.stages.append(Stage(loop, part.stage.extent))
-        return result
+        sources = [self._source(x, read) for x, read in zip(loop.inputs, part.reads, strict=True)]
+        name = f"t{len(self.stages)}"
+        key = id(loop), part.stage.extent, name, *((id(each), names) for each, names in sources)
+        self.stages.append(stage := self._memory.written.find(key, _renamed, part.stage, sources, name))
+        self._added[part] = stage.result
+        return stage.result
 
-    def _element(self, spec: Spec, read: _Read) -> Expr:
+    def _source(self, spec: Spec, read: _Read) -> _Source:
         if isinstance(read.source, _Part) or (kernel := self._repeated.get(read.source)) is None:
-            return element(Spec(spec.sizes, spec.dtype, self._name(spec, read)))
+            return None, (self._name(spec, read),)
         assert isinstance(kernel.loop, Map)
         pairs = zip(kernel.loop.inputs, kernel.reads, strict=True)
-        return substitute(kernel.loop.stored, {x.name: self._element(x, _Read(value, "column")) for x, value in pairs})
+        return kernel.loop, tuple([self._name(x, _Read(value, "column")) for x, value in pairs])
 
     def _name(self, spec: Spec, read: _Read) -> str:
         if isinstance(read.source, _Part):
@@ -294,6 +300,21 @@ class _Writer:
         self.values.append(read.source)
         self.operands.append(Operand(Spec(spec.sizes, spec.dtype, f"x{len(self.operands)}"), read.extent, read.spread))
         return self.operands[-1].spec.name
+
+
+def _renamed(stage: Stage, sources: Sequence[_Source], name: str) -> Stage:
+    def seen(spec: Spec, repeated: Map | None, names: Sequence[str]) -> Expr:
+        if repeated is None:
+            return element(Spec(spec.sizes, spec.dtype, names[0]))
+        pairs = zip(repeated.inputs, names, strict=True)
+        return substitute(repeated.stored, {x.name: seen(x, None, [own]) for x, own in pairs})
+
+    loop, extent = stage
+    elements = {x.name: seen(x, *source) for x, source in zip(loop.inputs, sources, strict=True)}
+    result = Spec(loop.result.sizes, loop.result.dtype, name)
+    if isinstance(loop, Reduce):
+        return Stage(replace(loop, source=elements[loop.source.name].payload[0], result=result), extent)
+    return Stage(replace(loop, value=substitute(loop.value, elements), result=result), extent)
 
 
 class _Joiner:

@@ -1,11 +1,12 @@
 """The kernels that compute a graph whose sizes are all known."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from opwright.core.spec import Spec
+from opwright.graph.building.memo import Memo, per_object
 from opwright.graph.building.node import Node
 from opwright.graph.building.value import Value
 from opwright.graph.running.fusion import Edge, Fusion, Lowered, Way, lowered
@@ -15,16 +16,19 @@ from opwright.loops import Loop, Map, Reduce
 from opwright.loops.fused import Fused
 from opwright.loops.layout import Box, Copy, Line, Split
 from opwright.loops.products import MatrixProduct
-from opwright.scalar import element, substitute
+from opwright.scalar import Expr, element, stored, substitute
 
 
-class _Built(NamedTuple):
-    """A node's loop, with all that is inlined into it."""
+class _Member(NamedTuple):
+    """A node's loop, and for each of its inputs the way in which it is computed there, if it is."""
 
     loop: Loop
     operands: Sequence[Value]
-    streamed: frozenset[Value]
-    nodes: frozenset[Node]
+    ways: Sequence[Way | None]
+
+
+_Recipe = tuple[tuple[int, tuple[int, ...]], ...]
+"""For each map of an expression its `id`, and what it reads: an earlier map by its place, or a tensor by ~place."""
 
 
 def schedule(
@@ -46,7 +50,7 @@ def _needed(outputs: Sequence[Value]) -> list[Lowered]:
         if node not in found and node.op is not None and not node.is_folded:
             found[node] = lowered(node)
             pending += found[node].operands
-    return sorted(found.values(), key=lambda each: each.node.number)
+    return [found[node] for node in _in_order(found)]
 
 
 def _read_in_place(nodes: Sequence[Lowered], outputs: Sequence[Value]) -> dict[Node, list[Kernel]]:
@@ -94,9 +98,9 @@ class _Scheduler:
         self, nodes: Sequence[Lowered], ways: dict[Edge, Way], outputs: set[Value], views: dict[Node, list[Kernel]]
     ) -> None:
         self.kernels: list[Kernel] = []
-        self._ways = ways
-        self._built: dict[Node, _Built] = {}
-        self._values: dict[str, Value] = {}
+        self._built: dict[Node, _Member] = {}
+        self._joined = Memo()
+        self._fused = per_object(lambda loop, *producers: Fused(loop, producers))
         self._tensors: dict[Value, list[Spec]] = defaultdict(list)
         unstored = {reader.operands[place].node for reader, place in ways}
         for each in nodes:
@@ -109,52 +113,79 @@ class _Scheduler:
                 if result.size == operand.size or not (each.node in unstored or result in outputs):
                     self.kernels.append(Kernel(None, each.operands, [each.node], [result]))
                     continue
-            self._built[each.node] = self._build(each, each.as_producer if each.node in unstored else each.loop)
+            own = [ways.get((each, p)) if x.node in self._built else None for p, x in enumerate(each.operands)]
+            self._built[each.node] = _Member(
+                each.as_producer if each.node in unstored else each.loop, each.operands, own
+            )
             if each.node not in unstored:
-                loop, reads, members = self._with_producers(self._built.pop(each.node))
-                in_order = sorted(members, key=lambda node: node.number)
-                self.kernels.append(Kernel(loop, reads, in_order, each.node.outputs))
+                loop, reads, members = self._with_producers(each.node)
+                del self._built[each.node]
+                self.kernels.append(Kernel(loop, reads, _in_order(members), each.node.outputs))
 
-    def _build(self, own: Lowered, loop: Loop) -> _Built:
-        ways = [self._ways.get((own, p)) if x.node in self._built else None for p, x in enumerate(own.operands)]
-        streamed = {value for value, way in zip(own.operands, ways, strict=True) if way == "stream"}
-        if not isinstance(loop, Map):
-            return _Built(loop, own.operands, frozenset(streamed), frozenset([own.node]))
-        replacements, members = {}, {own.node}
-        for spec, value, way in zip(loop.inputs, own.operands, ways, strict=True):
-            if way == "inline":
-                producer = self._built[value.node]
-                assert isinstance(producer.loop, Map)
-                replacements[spec.name] = producer.loop.stored
-                streamed |= producer.streamed
-                members |= producer.nodes
-            else:
-                replacements[spec.name] = element(self._tensor(value, spec))
-        loop = replace(loop, value=substitute(loop.value, replacements))
-        return _Built(loop, [self._values[spec.name] for spec in loop.inputs], frozenset(streamed), frozenset(members))
-
-    def _tensor(self, value: Value, seen_as: Spec) -> Spec:
-        """A value has one name in all expressions for each shape that it is read in."""
-        if seen_as not in (tensors := self._tensors[value]):
-            tensors.append(Spec(seen_as.sizes, seen_as.dtype, f"{value.node.number}.{value.index}.{len(tensors)}"))
-            self._values[tensors[-1].name] = value
-        return tensors[tensors.index(seen_as)]
-
-    def _with_producers(self, built: _Built) -> tuple[Loop, list[Value], set[Node]]:
+    def _with_producers(self, node: Node) -> tuple[Loop, list[Value], set[Node]]:
+        members = self._inlined_into(node)
+        loop, operands, _ = self._built[node]
+        if isinstance(loop, Map):
+            loop, operands = self._as_one_map(_in_order(members))
+        streamed = {value for each in members for value in self._read_by_way(each, "stream")}
         producers: list[Loop | None] = []
-        reads, members = list[Value](), set(built.nodes)
-        for value in built.operands:
-            loop, theirs, nodes = None, [value], set[Node]()
-            if value in built.streamed:
-                loop, theirs, nodes = self._with_producers(self._built[value.node])
-            producers.append(loop)
+        reads: list[Value] = []
+        for value in operands:
+            producer, theirs, nodes = self._with_producers(value.node) if value in streamed else (None, [value], ())
+            producers.append(producer)
             reads += theirs
-            members |= nodes
-        loop = _named_by_place(built.loop) if isinstance(built.loop, Map) else built.loop
-        return Fused(loop, tuple(producers)) if built.streamed else loop, reads, members
+            members.update(nodes)
+        return self._fused(loop, *producers) if streamed else loop, reads, members
+
+    def _read_by_way(self, node: Node, way: Way) -> list[Value]:
+        _, operands, ways = self._built[node]
+        return [value for value, own in zip(operands, ways, strict=True) if own == way]
+
+    def _inlined_into(self, node: Node) -> set[Node]:
+        """With the node itself."""
+        found, pending = set[Node](), [node]
+        while pending:
+            if (node := pending.pop()) not in found:
+                found.add(node)
+                pending += [value.node for value in self._read_by_way(node, "inline")]
+        return found
+
+    def _as_one_map(self, nodes: Sequence[Node]) -> tuple[Map, list[Value]]:
+        """The last node's, and its operands. Equal layers of a model get the same object."""
+        places = {node: place for place, node in enumerate(nodes)}
+        tensors: dict[tuple[Value, int], int] = {}
+
+        def source(spec: Spec, value: Value, way: Way | None) -> int:
+            if way == "inline":
+                return places[value.node]
+            # A value is one tensor for each shape that it is read in.
+            if spec not in (shapes := self._tensors[value]):
+                shapes.append(spec)
+            return ~tensors.setdefault((value, shapes.index(spec)), len(tensors))
+
+        members = [self._built[node] for node in nodes]
+        recipe = tuple([(id(x.loop), tuple(map(source, x.loop.inputs, x.operands, x.ways))) for x in members])
+        loop, order = self._joined.find(recipe, _substituted, [x.loop for x in members], recipe)
+        values = [value for value, _ in tensors]
+        return loop, [values[place] for place in order]
 
 
-def _named_by_place(loop: Map) -> Map:
-    """Equal layers of a model then have equal loops."""
+def _in_order(nodes: Collection[Node]) -> list[Node]:
+    return sorted(nodes, key=lambda node: node.number)
+
+
+def _substituted(maps: Sequence[Any], recipe: _Recipe) -> tuple[Map, list[int]]:
+    """With it, which of the recipe's tensors each of its inputs is."""
+    results: list[Expr] = []
+    tensors: dict[int, Expr] = {}
+    for loop, (_, sources) in zip(maps, recipe, strict=True):
+        for spec, source in zip(loop.inputs, sources, strict=True):
+            if source < 0 and source not in tensors:
+                tensors[source] = element(Spec(spec.sizes, spec.dtype, str(~source)))
+        read = {x.name: tensors[at] if at < 0 else results[at] for x, at in zip(loop.inputs, sources, strict=True)}
+        value = substitute(loop.value, read)
+        results.append(stored(value, loop.result.dtype) if len(results) + 1 < len(maps) else value)
+    loop = replace(maps[-1], value=results[-1])
+    # Equal expressions then have equal names, in whatever order their nodes were added.
     renamed = {x.name: element(Spec(x.sizes, x.dtype, f"x{place}")) for place, x in enumerate(loop.inputs)}
-    return replace(loop, value=substitute(loop.value, renamed))
+    return replace(loop, value=substitute(loop.value, renamed)), [int(x.name) for x in loop.inputs]

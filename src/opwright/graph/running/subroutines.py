@@ -16,6 +16,7 @@ from opwright.core.dtypes import DType
 from opwright.core.errors import OpError
 from opwright.core.handlers import keep_plan, new_plan_cache
 from opwright.core.symbols import Symbol, varies
+from opwright.graph.building.memo import Memo, key_of
 from opwright.graph.running.devices import Device, Launch, launcher
 from opwright.graph.running.kernel import Kernel, Origin
 
@@ -71,15 +72,22 @@ class _Subroutine:
         return tuple(launcher(self._device, loop, results, keeps_order, arrays)(*arrays))
 
 
-def as_subroutine(device: Device, kernel: Kernel, keeps_order: bool) -> Launch:
+def as_subroutine(device: Device, kernel: Kernel, keeps_order: bool, memo: Memo) -> Launch:
     """For a rehearsal."""
-    template = _Template((kernel.loop, [each.spec for each in kernel.writes], keeps_order))
-    if (subroutine := _subroutines.get(key := (device, template.text))) is None:
-        keep_plan(_subroutines, key, subroutine := _Subroutine(device, template))
+    results = [each.spec for each in kernel.writes]
+    key = id(kernel.loop), keeps_order, *map(key_of, results)
+    subroutine, symbols = memo.find(key, _subroutine_for, device, kernel.loop, results, keeps_order)
     metas = [Meta(y.sizes, y.dtype.numpy) if y.has_sizes and not keeps_order else None for y in kernel.writes]
 
     def launch(*inputs: Any) -> Sequence[Any]:
-        results = in_python(subroutine.call, kernel.origin, inputs, (*template.symbols.values(),))
+        results = in_python(subroutine.call, kernel.origin, inputs, symbols)
         return [made(meta, itemgetter(place), results) for place, meta in enumerate(metas)]
 
     return launch
+
+
+def _subroutine_for(device: Device, *description: Any) -> tuple[_Subroutine, tuple[Symbol, ...]]:
+    template = _Template(description)
+    if (subroutine := _subroutines.get(key := (device, template.text))) is None:
+        keep_plan(_subroutines, key, subroutine := _Subroutine(device, template))
+    return subroutine, (*template.symbols.values(),)

@@ -10,6 +10,7 @@ from onnx import ModelProto, helper
 from opwright.core.dtypes import bool_
 from opwright.core.parameters import Array
 from opwright.core.spec import Spec
+from opwright.graph.building.memo import Memo
 from opwright.graph.building.node import Macro
 from opwright.graph.building.value import Value
 from opwright.models import own_domain
@@ -45,7 +46,7 @@ class Importer:
         self, assembly: Assembly, functions: Mapping[Any, Any], source: Storage | None, is_saved_graph: bool = False
     ) -> None:
         self.assembly, self.graph, self.functions, self.source = assembly, assembly.graph, functions, source
-        self.is_saved_graph = is_saved_graph
+        self.is_saved_graph, self._inferred = is_saved_graph, Memo()
 
     def add_initializers(self, graph: Any, scope: Scope) -> None:
         names = [each.name for each in (*graph.initializer, *(each.values for each in graph.sparse_initializer))]
@@ -95,7 +96,7 @@ class Importer:
         if refused or any(each.dtype.kind == "opaque" for each in given):
             self._survey(node, scope, opsets)
             return self._stand_in(name, node, schema, inputs, opsets, label)
-        specs = schemas.inferred(schema, node, inputs, opsets)
+        specs = schemas.inferred(schema, node, inputs, opsets, self._inferred)
         if name == "Clip" and self.is_saved_graph:
             return [ow.clip(*inputs)]  # Version 1 left out a bound that limits nothing, not even an infinity.
         try:
@@ -156,7 +157,7 @@ class Importer:
         given, specs = [each for each in inputs if each is not None], [UNKNOWN] * len(node.output)
         try:
             if schema and not protos.subgraphs(node) and all(each.dtype.kind != "opaque" for each in given):
-                specs = schemas.inferred(schema, node, inputs, opsets)
+                specs = schemas.inferred(schema, node, inputs, opsets, self._inferred)
         except ModelError:
             pass  # It is refused already.
         self.assembly.admits((each.dtype for each in specs), label)

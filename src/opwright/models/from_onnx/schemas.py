@@ -9,6 +9,7 @@ from onnx import FunctionProto, NodeProto, TypeProto, checker, defs, helper, num
 
 from opwright.core.spec import Spec
 from opwright.core.text import printable
+from opwright.graph.building.memo import Memo, key_of
 from opwright.graph.building.value import Value
 from opwright.models.assembly import UNKNOWN
 from opwright.models.errors import ModelError, UnsupportedError
@@ -50,14 +51,28 @@ def plain_defaults_of(schema: Any) -> dict[str, Any]:
     return {name: plain(each) for name, each in defaults_of(schema).items()}
 
 
-def inferred(schema: Any, node: Any, inputs: Sequence[Value | None], opsets: Mapping[str, int]) -> list[Spec]:
+def inferred(
+    schema: Any, node: Any, inputs: Sequence[Value | None], opsets: Mapping[str, int], memo: Memo
+) -> list[Spec]:
     """The spec of each output. This also checks the node, and its inputs' dtypes, against the schema."""
+    key = (
+        schema,
+        *opsets.items(),
+        tuple(map(bool, node.output)),
+        *[each.SerializeToString() for each in node.attribute],
+        *[None if x is None else (key_of(x.spec), _is_told(x) and x.known().tobytes()) for x in inputs],
+    )
+    return memo.find(key, _inferred, schema, node, inputs, opsets)
+
+
+def _is_told(value: Value) -> bool:
+    """Whether inference gets its contents, which may be sizes, axes or pads."""
+    return bool(value.node.contents) and value.ndim <= 1 and value.size <= 2 * MOST_AXES and value.dtype.size >= 4
+
+
+def _inferred(schema: Any, node: Any, inputs: Sequence[Value | None], opsets: Mapping[str, int]) -> list[Spec]:
     given = {name: value for name, value in zip(node.input, inputs, strict=True) if value is not None}
-    contents = {
-        name: numpy_helper.from_array(value.node.contents[value.index])
-        for name, value in given.items()
-        if value.node.contents and value.ndim <= 1 and value.size <= 2 * MOST_AXES and value.dtype.size >= 4
-    }
+    contents = {name: numpy_helper.from_array(value.known()) for name, value in given.items() if _is_told(value)}
     imports = [helper.make_opsetid(*each) for each in opsets.items()]
 
     def attempt(specs: Mapping[str, Spec], data: Mapping[str, Any]) -> list[Spec]:
