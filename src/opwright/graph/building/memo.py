@@ -37,7 +37,7 @@ class Memo:
         """`function(*arguments)`, or what an earlier call with this key gave."""
         if (found := self._kept.get(key)) is None:
             found = self._kept[key] = function(*arguments), arguments
-        return found[0]  # type: ignore[no-any-return]
+        return found[0]
 
 
 def per_object(function: Callable[..., Result]) -> Callable[..., Result]:

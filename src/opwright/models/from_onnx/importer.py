@@ -1,6 +1,6 @@
 """Adding ONNX nodes to a graph: by a table's entry, or by inlining a function or a branch."""
 
-from collections import ChainMap, Counter
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -36,9 +36,11 @@ def found_in(scope: Scope, name: str, reader: str) -> Value:
 
 
 def require_distinct(names: Iterable[str]) -> None:
-    for name, count in Counter(names).items():
-        if count > 1:
+    seen = set()
+    for name in names:
+        if name in seen:
             raise ModelError(f"the name {name!r}", "is given twice", "one value for each name")
+        seen.add(name)
 
 
 class Importer:
@@ -75,7 +77,7 @@ class Importer:
                     results = self.assembly.own_values(results, start)
                 if any(node.output[len(results) :]):
                     raise ModelError("the node", f"has {len(node.output)} outputs", f"at most {len(results)}")
-            scope.update((name, value) for name, value in zip(node.output, results, strict=False) if name)
+            scope.maps[0].update((name, value) for name, value in zip(node.output, results, strict=False) if name)
 
     def _results(self, node: Any, inputs: Inputs, scope: Scope, opsets: Opsets, label: str) -> Sequence[Any]:
         if function := self.functions.get(protos.function_key(node)):

@@ -29,6 +29,7 @@ def schema_of(name: str, domain: str, opset: int) -> Any:
     return defs.get_schema(name, opset, domain) if 0 < opset < 1 << 31 and defs.has(name, opset, domain) else None
 
 
+@lru_cache(maxsize=1024)
 def unsupported_version(name: str, domain: str, opset: int) -> list[str]:
     newest = min(NEWEST[domain], defs.onnx_opset_version())
     if opset > newest:
