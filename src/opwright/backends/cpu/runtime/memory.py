@@ -63,8 +63,7 @@ class _Recycler:
 
     def take(self, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...] | None, size: int) -> Array:
         now, least = time.monotonic(), _class_of(size)
-        if self.returned:
-            self._take_back()
+        self._take_back()
         for size_class in range(least, least + _CLASSES_PER_DOUBLING):
             if (blocks := self.idle.get(size_class)) and (block := _popped(blocks)) is not None:
                 break
@@ -84,7 +83,7 @@ class _Recycler:
         return array
 
     def _take_back(self) -> None:
-        while (watch := _popped(self.returned)) is not None:
+        while self.returned and (watch := _popped(self.returned)) is not None:
             if (block := self.lent.pop(id(watch), (None,))[0]) is not None:
                 self.in_use -= block.size
                 # A user may hold on to the result's base, or have frozen it.
