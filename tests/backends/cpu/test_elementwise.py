@@ -46,6 +46,16 @@ def test_operands_that_are_sliced_transposed_or_repeated(dtype):
                 assert np.array_equal(ow.compare_and_bitpack(a, 0), np.packbits(a > 0, axis=-1))
 
 
+@pytest.mark.parametrize(("dtype", "step"), [("int8", 3), ("float16", 4), ("float64", 2)])
+def test_every_few_elements_are_read_up_to_the_last_and_no_further(dtype, step):
+    rng = np.random.default_rng(9)
+    for size in (*range(2, 70), 4096, 9001):
+        with fenced() as fences:
+            x = fences.copy(rng.integers(-3, 3, (size - 1) * step + 1).astype(dtype))[::step]
+            assert np.array_equal(ow.subtract(x, x[::-1]), x - x[::-1])
+            assert np.array_equal(ow.adjacent_difference(x)[1:], np.diff(x) != 0)
+
+
 @pytest.mark.parametrize("y_dtype", ["int32", "int64"])
 @seeded
 @given(randoms)

@@ -22,6 +22,7 @@ from opwright.backends.cpu.jit.simd import (
 )
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Vector, Word, builder, llvm_type, select, stack_array, word
+from opwright.backends.cpu.layout.shuffles_kernel import picked_exactly
 from opwright.backends.cpu.machine import MEMORY_RUN_BYTES
 from opwright.core.dtypes import (
     UNSIGNED_BY_SIZE,
@@ -51,8 +52,8 @@ class _Place(NamedTuple):
 class _Reader:
     """Follows an operand along a line."""
 
-    def __init__(self, cursor: Cursor, line: Word, dtype: DType, mode: Mode, lanes: int) -> None:
-        self.mode, self.lanes, self.length = mode, lanes, cursor.length
+    def __init__(self, cursor: Cursor, line: Word, dtype: DType, mode: Mode, step: int, lanes: int) -> None:
+        self.mode, self.step, self.lanes, self.length = mode, step, lanes, cursor.length
         self.base = pointer(cursor.address + line * cursor.pitch, UNSIGNED_BY_SIZE[dtype.size])
         self.start = _Place(cursor.phase if mode == "cyclic" else word(0), cursor.length - cursor.phase)
         self.single = self._repeated(0) if mode == "single" else None
@@ -66,8 +67,9 @@ class _Reader:
         if self.single is not None:
             return self.single, place
         if self.mode == "each":
-            prefetch(self.base + done, MEMORY_RUN_BYTES, lanes * width)
-            return load_bits(self.base + done, lanes), place
+            first = self.base + done * self.step
+            prefetch(first, MEMORY_RUN_BYTES * self.step, lanes * width * self.step)
+            return picked_exactly(first, self.step, lanes), place
         if self.mode == "cyclic":
             ahead = element + lanes
             following = chosen(ahead < self.length, ahead, ahead - self.length)
@@ -82,12 +84,12 @@ class _Reader:
 
 
 def vectors(
-    rows: Sequence[Row], reads: Sequence[tuple[DType, Mode]], dtype: DType, packed: bool, lanes: int
+    rows: Sequence[Row], reads: Sequence[tuple[DType, Mode, int]], dtype: DType, packed: bool, lanes: int
 ) -> Callable[..., None]:
     """In the rows, the payload of an element is its number among `reads`, and that of a constant its own number."""
-    expression = with_quick_roundings(from_rows(rows), [source for source, _ in reads])
+    expression = with_quick_roundings(from_rows(rows), [source for source, *_ in reads])
     # With bfloat16 alone, the even lanes go before the odd ones, and so need no shuffles in or out.
-    paired = all(kind == bfloat16 for kind, _ in [*reads, (dtype, "")]) and all(row[0] != "position" for row in rows)
+    paired = all(kind == bfloat16 for kind, *_ in [*reads, (dtype,)]) and all(row[0] != "position" for row in rows)
     if expression.kind == "rounded" and expression.payload == dtype != bfloat16:
         expression = expression.operands[0]
     constant_nodes = [node for node in expression.walk() if node.kind == "constant"]

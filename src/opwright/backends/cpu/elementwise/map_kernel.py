@@ -181,10 +181,12 @@ def _find_operands(
             phase = split(first, cycle)[1]
         elif read.layout:
             _gather(read, objects, area, first, wanted)
-        elif count >= words.code.lanes or single:
-            place = held_array(objects, read.place, uint8) + first * read.width
         else:
-            memcpy(place, held_array(objects, read.place, uint8) + first * read.width, wanted * read.width)
+            stored = held_array(objects, read.place, uint8) + first * read.step * read.width
+            if count >= words.code.lanes or single:
+                place = stored
+            else:
+                memcpy(place, stored, ((wanted - 1) * read.step + 1) * read.width)
         _set_cursor(area, number, Cursor(address=address_of(place), phase=phase, length=cycle or run))
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from opwright.backends.cpu.jit.variants import Variant
-from opwright.backends.cpu.layout.strided import Grain, axis_table, grain_of, is_computed, layout_of
+from opwright.backends.cpu.layout.strided import Grain, axis_table, grain_of, is_computed, layout_of, step_of
 from opwright.backends.cpu.machine import CACHE_LINE, L1_TILE_BYTES
 from opwright.backends.cpu.runtime.jobs import ceil_div, round_up
 from opwright.backends.cpu.runtime.words import Address, Words
@@ -120,10 +120,10 @@ class _Expression:
             return len(self._constants) - 1
         return node.payload
 
-    def code(self, modes: Sequence[Mode], lanes: int) -> Code:
-        """There is a mode for each input."""
+    def code(self, modes: Sequence[tuple[Mode, int]], lanes: int) -> Code:
+        """There is a mode for each input, and the step between its elements."""
         loop = self._loop
-        reads = tuple([(loop.inputs[place].dtype, modes[place]) for place, _ in self.reads])
+        reads = tuple([(loop.inputs[place].dtype, *modes[place]) for place, _ in self.reads])
         constants = self._rows, reads, loop.result.dtype, loop.pack_bits, lanes
         variant = Variant("elementwise.expression_kernel.vectors", constants)
         return Code(loop=variant, constants=Words(self._constants), lanes=lanes, log_bits=loop.log_bits)
@@ -137,6 +137,11 @@ class _Access(NamedTuple):
     """One for each position, or for each run."""
     run: int = 1
     cycle: int = 0
+    step: int = 1
+
+    @property
+    def gathers(self) -> bool:
+        return self.step == 1 and not self.elements.is_dense
 
 
 def map_layout(
@@ -155,7 +160,7 @@ def map_layout(
     lanes = 1 << int(lesser(expression.lanes, *runs).bit_length()) - 1
     accesses = [_access(loop, each, lanes) for each in operands]
     gathered_modes = ("each", "cyclic") if piecemeal else ("each",)
-    gathers = any(each.mode in gathered_modes and not each.elements.is_dense for each in accesses)
+    gathers = any(each.mode in gathered_modes and each.gathers for each in accesses)
     # Along a line, work on an operand that is constant there, such as a divisor's, is done once.
     has_long_runs = any(run >= _LEAST_PLANE for run in runs)
     if (gathers or has_long_runs) and not (streaming or spread) and (lines := _lines(loop, expression, operands)):
@@ -173,7 +178,7 @@ def _access(loop: Map, operand: Operand, lanes: int) -> _Access:
         cycle = round_up(lanes, operand.period)
         if cycle * view.itemsize <= _LONGEST_CYCLE_BYTES and cycle + lanes <= loop.size:
             return _Access("cyclic", view, cycle=cycle)
-    return _Access("each", view)
+    return _Access("each", view, step=step_of(view))
 
 
 class Extents(NamedTuple):
@@ -208,6 +213,7 @@ class Repeats(NamedTuple):
 class SpanRead(NamedTuple):
     place: int
     width: int
+    step: int
     lag: int
     layout: Address
     repeats: Repeats
@@ -225,7 +231,7 @@ def tile_positions(loop: Map, operands: Sequence[Operand]) -> int:
 def _spans(
     loop: Map, expression: _Expression, operands: Sequence[Operand], accesses: Sequence[_Access], lanes: int
 ) -> Spans:
-    layouts = [layout_of(each.elements) for each in accesses]
+    layouts = [layout_of(each.elements) if each.step == 1 else None for each in accesses]
     # These have their buffers filled for each span.
     refilled = [
         place
@@ -243,6 +249,7 @@ def _spans(
         read = SpanRead(
             place=place,
             width=access.elements.itemsize,
+            step=access.step,
             lag=lesser(lag, loop.size),
             layout=layouts[place],
             repeats=Repeats(single=access.mode == "single", run=access.run, cycle=access.cycle),
@@ -251,10 +258,10 @@ def _spans(
         )
         reads.append(read)
         held = tile if transposed else elements if place in refilled else access.cycle
-        end += round_up((held + lanes) * read.width, CACHE_LINE)
+        end += round_up((held + lanes * access.step) * read.width, CACHE_LINE)
     return Spans(
         compute=Variant("elementwise.map_kernel.by_spans"),
-        code=expression.code([each.mode for each in accesses], lanes),
+        code=expression.code([(each.mode, each.step) for each in accesses], lanes),
         read_count=len(reads),
         reads=Words(reads),
         extents=Extents(span=span, tile=tile, spare=spare, area_bytes=end),
@@ -296,7 +303,8 @@ def _lines(loop: Map, expression: _Expression, operands: Sequence[Operand]) -> L
         return None
     # A line's last vector overlaps the one before. Only a cheap map may repeat much work to save a gather.
     is_costly = any(node.kind == "function" for node in loop.value.walk())
-    if is_costly and 8 * round_up(columns, expression.lanes) > 9 * columns:
+    lanes = expression.lanes // (1 if is_costly or columns >= 2 * expression.lanes else 2)
+    if is_costly and 8 * round_up(columns, lanes) > 9 * columns:
         return None
     reads = [
         LineRead(
@@ -309,7 +317,7 @@ def _lines(loop: Map, expression: _Expression, operands: Sequence[Operand]) -> L
     ]
     return Lines(
         compute=Variant("elementwise.map_kernel.by_lines"),
-        code=expression.code(["each" if step else "single" for step in steps], expression.lanes),
+        code=expression.code([("each" if step else "single", 1) for step in steps], lanes),
         read_count=len(reads),
         reads=Words(reads),
         columns=columns,

@@ -88,12 +88,17 @@ def _shuffle(name: str, piece: int, *constants: int) -> Variant:
     return Variant(f"layout.shuffles_kernel.{name}", (UNSIGNED_BY_SIZE[piece], *constants))
 
 
+def shuffled_step(piece: int, stride: int) -> int | None:
+    """The stride in pieces, if a shuffle of what one load brings can follow it."""
+    return next((step for step in _STEPS if step * piece == stride), None)
+
+
 def _stepping(piece: int, columns: Stride) -> Microkernel | None:
     shortest = min(_VECTOR_BYTES // piece, SHORT_LOOP)
     if columns.source > max(_STEPS) * piece or columns.size < shortest:
         return None
-    steps = (step for step in _STEPS if step * piece == columns.source)
-    return next((Microkernel(_shuffle("step", piece, step), shortest) for step in steps), None)
+    step = shuffled_step(piece, columns.source)
+    return None if step is None else Microkernel(_shuffle("step", piece, step), shortest)
 
 
 def _transposing(piece: int, columns: Stride, lines: Stride, padded: bool) -> Iterator[Microkernel]:

@@ -148,7 +148,7 @@ def _picked(source: Pointer, stride: int, lanes: int, *, behind: bool = False) -
     return load(source + first, loaded).shuffle([at - first for at in places])
 
 
-def _picked_exactly(source: Pointer, stride: int, lanes: int) -> Vector:
+def picked_exactly(source: Pointer, stride: int, lanes: int) -> Vector:
     """Without loading anything before the first element or after the last."""
     if stride < 2:
         return _picked(source, stride, lanes)
@@ -170,7 +170,7 @@ def step(dtype: DType, stride: int) -> Callable[..., int]:
                     prefetch(at + done * stride, plane.source_ahead, lanes * dtype.size * abs(stride))
                     store(to + done, _picked(at + done * stride, stride if lanes > 1 else 0, lanes))
                 prefetch(at + last * stride, plane.source_ahead)
-                store(to + last, _picked_exactly(at + last * stride, stride if lanes > 1 else 0, lanes))
+                store(to + last, picked_exactly(at + last * stride, stride if lanes > 1 else 0, lanes))
                 target, source, outer = target + plane.outer_target, source + plane.outer_source, outer - 1
         return 0
 

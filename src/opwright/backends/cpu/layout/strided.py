@@ -17,6 +17,7 @@ from opwright.backends.cpu.layout.microkernels import (
     SHORT_LOOP,
     Microkernel,
     piecewise,
+    shuffled_step,
     shuffling,
     source_innermost,
 )
@@ -82,6 +83,14 @@ def grain_of(array: Meta) -> Grain | None:
     axes = _axes(array, array.itemsize)
     place = source_innermost(axes)
     return Grain(axes[place].target // array.itemsize, axes[place].size) if place else None
+
+
+def step_of(array: Meta) -> int:
+    """How many elements apart all of an input's lie, if that is a few, and otherwise 1."""
+    if array.is_dense or is_computed(array) or not array.dtype.isnative:
+        return 1
+    axes = _axes(array, array.itemsize)
+    return max(1, shuffled_step(array.itemsize, axes[0].source) or 1) if len(axes) == 1 else 1
 
 
 def swapped_unit_of(array: Meta) -> int:
