@@ -153,10 +153,11 @@ def test_small_planes(dtype, rng):
 
 @fewer
 @given(randoms)
-def test_channels_last_in_memory_changes_no_bit(rng):
+def test_the_order_of_the_axes_in_memory_changes_no_bit(rng):
     def turned(x):
-        return np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1)
+        return np.moveaxis(np.moveaxis(x, innermost, -1).copy(), -1, innermost)
 
+    innermost = pick(rng, [1, 1, 0, 2])
     x = rng.standard_normal((size_up_to(rng, 9), size_up_to(rng, 150, 20), size_up_to(rng, 30, 9), 28), np.float32)
     attributes = pick(rng, [{"ksize": (3, 3)}, {"ksize": (3, 3), "strides": 2, "pads": 1}, {"ksize": x.shape[2:]}])
     dy = values(rng, ow.avg_pool2d(x, **attributes).shape, "float32")

@@ -2,7 +2,7 @@
 
 The kernels take a plane at a time, and would use one element of each cache line. Where no bit changes by it, the batch
 is pooled as it lies, and the smaller result is transposed unless it may keep that order. Otherwise the batch is first
-transposed, in parts if it is large.
+transposed, in parts if it is large. So is an input that is transposed in any other way.
 """
 
 from collections.abc import Callable, Sequence
@@ -34,6 +34,10 @@ Cut = tuple[int | slice, ...]
 _LEAST_BYTES = 32 << 10
 _MOST_BUFFER_BYTES = 8 << 20
 _PART_BYTES = 3 * L2_BYTES // 4
+
+
+def _is_transposed(x: Meta) -> bool:
+    return (grain := grain_of(x)) is not None and grain.lines >= PLANES
 
 
 def _has_channels_last(loop: WindowLoop, x: Meta) -> bool:
@@ -73,6 +77,11 @@ def _transposing_first(prepare: Prepare, loop: WindowLoop, inputs: Sequence[Meta
 def _fewest_planes(loop: WindowLoop) -> int:
     """So many use whole cache lines, and get the kernel, and so the order of sums, that the whole batch would."""
     return max(PLANES, CACHE_LINE // loop.source.dtype.size)
+
+
+def _can_be_cut(loop: WindowLoop, inputs: Sequence[Meta]) -> bool:
+    least_bytes = _fewest_planes(loop) * (greater(*(x.nbytes for x in inputs)) // loop.outer)
+    return loop.axis > 0 and loop.source.sizes[loop.axis - 1] >= PLANES and 2 * least_bytes <= _MOST_BUFFER_BYTES
 
 
 def _cuts(loop: WindowLoop) -> list[Cut]:
@@ -138,18 +147,16 @@ def with_channels_last(prepare: Prepare, order_is_fixed: Callable[[WindowLoop], 
     def prepare_any(loop: WindowLoop, inputs: Sequence[Meta], out: Meta | None) -> Step:
         if all(x.is_dense for x in inputs) or any(map(is_computed, inputs)) or loop.source.nbytes < _LEAST_BYTES:
             return prepare(loop, inputs)
-        marked = [bool(loop.axis) and _has_channels_last(loop, x) for x in inputs]
+        marked = [_is_transposed(x) for x in inputs]
         if not any(marked):
             return prepare(loop, inputs)
-        if may_stay(loop, inputs[0]):
+        if _has_channels_last(loop, inputs[0]) and may_stay(loop, inputs[0]):
             result = Spec((*loop.source.sizes[:2], *(each.count for each in loop.windows)), loop.source.dtype)
             if result.nbytes <= _MOST_BUFFER_BYTES:
                 return _transposing_last(prepare, loop, inputs[0], result)
         if sum(x.nbytes for x in inputs) <= _MOST_BUFFER_BYTES:
             return _transposing_first(prepare, loop, inputs, marked)
-        least_bytes = _fewest_planes(loop) * (greater(*(x.nbytes for x in inputs)) // loop.outer)
-        can_be_cut = loop.source.sizes[loop.axis - 1] >= PLANES and 2 * least_bytes <= _MOST_BUFFER_BYTES
-        return _in_parts(prepare, loop, marked) if can_be_cut else prepare(loop, inputs)
+        return _in_parts(prepare, loop, marked) if _can_be_cut(loop, inputs) else prepare(loop, inputs)
 
     def reorder(loop: WindowLoop, inputs: Sequence[Meta], models: Sequence[Meta]) -> Reordering | None:
         if not may_stay(loop, x := inputs[0]):
