@@ -38,6 +38,13 @@ def test_only_a_generated_row_may_be_accepted_for_its_bools(table, run):
     assert run(table(BOOLS | {"CaseName": "group_reduce_bad_dtype_1"}, BOOLS)).statuses == ["passed", "failed"]
 
 
+def test_a_generated_row_may_be_accepted_for_gather_dots_integers(table, run, use_kernels):
+    use_kernels()
+    row = BOOLS | {"OpName": "gather_dot", "OpParam": "", "InDType": "int8;int16;int8;int8", "DataGenRange": ""}
+    row |= {"InShape": "5,11;9;4,11;9"}
+    assert run(table(row | {"CaseName": "gather_dot_bad_dtype_286"}, row)).statuses == ["passed", "failed"]
+
+
 @pytest.mark.parametrize(("answer", "status"), [([4, 0], "passed"), ([1, 0], "failed")])
 def test_such_a_row_keeps_its_data_and_its_answer_is_judged(table, run, tmp_path, answer, status):
     path, work = table(BOOLS | {"CaseName": "group_reduce_bad_dtype_1"}), tmp_path / "work"

@@ -36,7 +36,9 @@ def as_meant(record: Record, row: Row, revision: int) -> Row:
     return replace(row, parameters=given)
 
 
-def refuses_bools(record: Record, row: Row) -> bool:
-    """Whether it was generated to be refused for a dtype, which may be a bool that the operator now takes."""
+def refuses_newer_dtypes(record: Record, row: Row) -> bool:
+    """Whether it was generated to be refused for dtypes that the operator may now take: bools, or `gather_dot`'s."""
+    if not row.expected_error or not _is_generated(record, "bad_dtype") or is_atb(row.operator):
+        return False
     has_bools = any(spec.dtype.kind == "bool" for spec in row.specs)
-    return has_bools and bool(row.expected_error) and _is_generated(record, "bad_dtype") and not is_atb(row.operator)
+    return has_bools or row.operator.lower().replace("_", "").removesuffix("operation") == "gatherdot"

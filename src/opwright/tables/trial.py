@@ -20,7 +20,7 @@ from opwright.tables.mapping import find_binder
 from opwright.tables.memory import available_memory, require_memory
 from opwright.tables.reader import Record
 from opwright.tables.row import Row, StatedOutputs, parse_row
-from opwright.tables.stored import REVISION, as_meant, refuses_bools
+from opwright.tables.stored import REVISION, as_meant, refuses_newer_dtypes
 from opwright.tables.tensor_files import read_tensor
 from opwright.testing.bounds import Expected
 
@@ -70,9 +70,9 @@ class Trial:
 
     @property
     def must_be_refused(self) -> bool:
-        """A row that only expects a bool to be refused, where we take it, passes with the right answer too."""
+        """A row that only expects a dtype to be refused, where we take it, passes with the right answer too."""
         is_taken = self.binding is not None and self.misfit is None
-        return bool(self.row.expected_error) and not (is_taken and refuses_bools(self.record, self.row))
+        return bool(self.row.expected_error) and not (is_taken and refuses_newer_dtypes(self.record, self.row))
 
     @cached_property
     def expected(self) -> list[Expected]:
@@ -114,7 +114,7 @@ def prepare(record: Record, settings: Settings, foreign: bool) -> Trial:
         misfit = error if binding else None
     require_memory(row.specs, [*binding.outputs, *binding.scratch] if binding else (), settings.memory)
     # A dump's digest holds the data that such a row had when it was refused.
-    draws = binding.draws if binding and not (foreign and refuses_bools(record, row)) else _harmless_draws(row)
+    draws = binding.draws if binding and not (foreign and refuses_newer_dtypes(record, row)) else _harmless_draws(row)
     inputs = draw_inputs(row, draws, settings.seed, _folder(record, settings))
     # An oracle takes its data to be valid, as our own kernels would have found out by then.
     undrawn = any(row.inputs[place].file or row.inputs[place].generator == "random" for place in draws)
