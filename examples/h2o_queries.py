@@ -15,6 +15,7 @@ import pandas as pd
 import opwright as ow
 
 Columns = dict[str, Any]
+VALUES = "v1", "v2", "v3"
 
 
 def table(rows: int, seed: int = 0) -> pd.DataFrame:
@@ -54,12 +55,12 @@ def sum_v1_mean_v3_by_id3(x: pd.DataFrame) -> Columns:
 
 def means_by_id4(x: pd.DataFrame) -> Columns:
     ids, keys = by(x, "id4")
-    return keys | {name: ow.group_reduce(x[name], ids, reduce="mean") for name in ("v1", "v2", "v3")}
+    return keys | {name: ow.group_reduce(x[name], ids, size=len(keys["id4"]), reduce="mean") for name in VALUES}
 
 
 def sums_by_id6(x: pd.DataFrame) -> Columns:
     ids, keys = by(x, "id6")
-    return keys | {name: ow.group_reduce(x[name], ids) for name in ("v1", "v2", "v3")}
+    return keys | {name: ow.group_reduce(x[name], ids, size=len(keys["id6"])) for name in VALUES}
 
 
 def median_std_v3_by_id4_id5(x: pd.DataFrame) -> Columns:
