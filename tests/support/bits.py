@@ -43,6 +43,9 @@ def large_calls(short):
         yield from ((name, [x], {}) for name in ("argsort", "median", "cumsum", "var", "argmax"))
         yield from ((name, [ids * 0x1234_5678_9ABC], {}) for name in ("factorize", "unique"))
         yield from (("group_reduce", [x, ids], {"size": 5000, "reduce": each}) for each in ("max", "var"))
+        for width in (45, 128):  # Strips are as wide as the registers allow.
+            slices = x[: 2000 * width].reshape(-1, width)
+            yield "group_reduce", [slices, np.minimum(ids[:2000], 1500)], {"size": 1501}
         yield "top_k", [x], {"k": 100}
         yield "compress", [x, x > 0], {"axis": 0}
 

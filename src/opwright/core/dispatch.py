@@ -93,7 +93,7 @@ def build_function(
     }
     if sortable_inputs(declared):
         twin = twin or build_function(twin_of(declared), handler, state, interrupted=interrupted)
-        scope |= {"_twin": twin, "_SortedIds": SortedIds, "_takes_columns": takes_columns}
+        scope.update(_twin=twin, _SortedIds=SortedIds, _takes_columns=takes_columns)
     if for_tuple := next(iter(declared.inputs.values())).for_tuple:
         scope["_for_tuple"] = build_function(vars(for_tuple)["operator"], handler, state)
         scope["_SCALARS"] = int, float, complex, str, bytes, np.generic

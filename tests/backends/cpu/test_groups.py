@@ -293,3 +293,11 @@ def test_a_transposed_scatter_gives_the_same_bits(outer, hot):
 def test_the_mean_of_a_long_group_does_not_overflow_in_a_piece():
     x, groups = np.full((300, 40), 3e38, np.float32), ow.Groups(np.zeros(300, int))
     assert (ow.group_reduce(x, groups, reduce="mean") == x[0]).all()
+
+
+@pytest.mark.parametrize("heads", [1, 16])
+def test_the_widest_strips_of_bfloat16_keep_their_columns(heads):
+    rng = np.random.default_rng(0)
+    x, weights = (values(rng, shape, "bfloat16") for shape in ((40, heads, 240 // heads + 1), (600, heads)))
+    ids = np.minimum(rng.integers(450, size=600), 349)
+    check(rng, ow.gather_reduce, x, rng.integers(40, size=600), ids, weights, size=350)

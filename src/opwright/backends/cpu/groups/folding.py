@@ -26,8 +26,6 @@ from opwright.loops.groups import GroupReduce, term_type
 from opwright.scalar.expression import constant, constant_word
 from opwright.scalar.folds import MOST_FLOAT32_TERMS, Fold
 
-REGISTER_BYTES = 256
-"""As much state as a kernel can keep in registers."""
 STACK_BYTES = 4096
 """A job with no scratch has this much on the stack, which a tiny call need not allocate."""
 FEWEST_COUNTERS = 32
@@ -167,7 +165,7 @@ class Folding(GroupReduce):
         head_width = 0
         if self.heads != 1:
             weights, width = "head", self.shape[2] // self.heads
-            widest_strip = lane_choices(self.fold(knows_counts=True), REGISTER_BYTES)[0]
+            widest_strip = lanes_in_registers(self.fold(knows_counts=True))[0]
             head_width = int(width) if width <= widest_strip // 2 and width & width - 1 == 0 else 0
         sources = sort.index_dtype(self.sources) if self.sources else None
         return Entries(
@@ -239,13 +237,20 @@ def after_checking(loop: Folding, run: Run) -> Run:
 def lane_choices(fold: Fold, most_bytes: int) -> list[int]:
     """Falling. The fields of a strip take at most `most_bytes`, if they are that wide."""
     most = max(8, most_bytes // (len(fold.start) * fold.dtype.size))
-    return [lanes for lanes in (64, 32, 16, 8, 4, 3, 2, 1) if lanes <= most]
+    return [lanes for lanes in (128, 64, 32, 16, 8, 4, 3, 2, 1) if lanes <= most]
 
 
-def lanes_for(width: int, choices: Sequence[int]) -> int:
-    """The widest strip that fits, or the next. The last overlaps the one before, and each costs about a vector."""
+def lanes_in_registers(fold: Fold) -> list[int]:
+    """The choices whose state a kernel can keep there. They differ between machines, so no sum may rest on them."""
+    from opwright.backends.cpu.jit.target import register_bytes
+
+    return lane_choices(fold, 8 * max(32, register_bytes()))
+
+
+def lanes_for(width: int, choices: Sequence[int], overhead: int = 8) -> int:
+    """The widest strip that fits, or the next. The last overlaps the one before. Each costs `overhead` more lanes."""
     fitting = [lanes for lanes in choices if lanes <= width]
-    return min(fitting[:2], key=lambda lanes: ceil_div(width, lanes) * (lanes + 8))
+    return min(fitting[:2], key=lambda lanes: ceil_div(width, lanes) * (lanes + overhead))
 
 
 class FinderSizes(NamedTuple):

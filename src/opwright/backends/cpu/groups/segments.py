@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 from opwright.backends.cpu import sum_order
 from opwright.backends.cpu.groups.folding import (
-    REGISTER_BYTES,
     Arrays,
     CommonSizes,
     Folding,
     Run,
     fold_job,
-    lane_choices,
     lanes_for,
+    lanes_in_registers,
 )
 from opwright.backends.cpu.indexing import sort
 from opwright.backends.cpu.indexing.slices import placement
@@ -34,6 +33,8 @@ ROWS_BUFFERED, MOST_AHEAD = 256, 32
 
 _EXTREMES = "min", "max", "argmin", "argmax"
 _MOST_COLUMNS = 4096
+# Each strip has its own loop over a group's rows, whose end is mispredicted.
+_STRIP_OVERHEAD = 24
 _NARROWEST_SHARE_BYTES = 1024
 
 
@@ -190,15 +191,15 @@ def _slices(loop: Folding, values: Meta, target_layout: Address, *, in_place: bo
     common = loop.common_sizes(placement(values, loop.axis), target_layout)._replace(groups=groups)
 
     heads = 1 if entries.head_width else loop.heads
-    choices = [lanes for lanes in lane_choices(fold, REGISTER_BYTES) if lanes % (entries.head_width or 1) == 0]
-    lanes = lanes_for(inner // heads, choices)
+    choices = [lanes for lanes in lanes_in_registers(fold) if lanes % (entries.head_width or 1) == 0]
+    lanes = lanes_for(inner // heads, choices, _STRIP_OVERHEAD)
     one_strip, columns = inner == lanes, _columns(loop, heads, lanes, groups)
 
     row_bytes, gathers = lesser(inner, columns.longest) * item, common.values.layout is not None
-    ahead = greater(2, lesser(MOST_AHEAD, greater(PREFETCH_BYTES // row_bytes, PREFETCH_BYTES // 2 // (lanes * item))))
+    ahead = lesser(MOST_AHEAD, greater(2 * PREFETCH_BYTES // row_bytes, PREFETCH_BYTES // 2 // (lanes * item)))
     column_bytes = len(fold.start) * (fold.wide if fold.drifts else fold).dtype.size
     fewest, most = sum_order.BATCH_ROWS
-    batch = 2 * most if one_strip else greater(fewest, lesser(most, sum_order.BATCH_BYTES // (inner * item)))
+    batch = greater(fewest, lesser(most, sum_order.BATCH_BYTES // (inner * item)))
     gathered_batches = greater(1, lesser(ROWS_BUFFERED, L2_BYTES // 16 // row_bytes) // batch)
     buffering = Buffering(
         chunk=batch * gathered_batches if gathers else ROWS_BUFFERED,

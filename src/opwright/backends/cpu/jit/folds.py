@@ -6,15 +6,13 @@ from typing import Any
 from opwright.backends.cpu.jit.convert import convert, fenced
 from opwright.backends.cpu.jit.expressions import evaluate
 from opwright.backends.cpu.jit.simd import join, splat
+from opwright.backends.cpu.jit.target import register_bytes
 from opwright.backends.cpu.jit.values import Vector, call_intrinsic, literal, word
 from opwright.core.dtypes import float32, float64
 from opwright.scalar import Expr
 from opwright.scalar.folds import Fold, bindings
 
 State = Sequence[Vector]
-
-# LLVM packs the truth values of a longer vector into bytes, only to unpack them again.
-_COMPARED_BYTES = 32
 
 
 def evaluated(roots: Sequence[Expr], a: State, b: State = (), **variables: Vector) -> State:
@@ -36,7 +34,8 @@ def step(fold: Fold, state: State, value: Vector, position: Any, weight: Vector 
     if weight is not None and fold.reduce in ("sum", "mean") and len(state) == 1 and fold.dtype.kind == "float":
         return (multiply_add(value, weight, state[0]),)
     places = position if word(position).lanes else splat(word(position), fold.tally, value.lanes)
-    value, most = value if weight is None else value * weight, _COMPARED_BYTES // fold.dtype.size
+    # LLVM packs the truth values of a longer vector into bytes, only to unpack them again.
+    value, most = value if weight is None else value * weight, max(32, register_bytes()) // fold.dtype.size
     compares = fold.skip_nan or fold.reduce.endswith(("min", "max", "joint"))
     if value.lanes <= most or not compares:
         return evaluated(fold.stepped, state, value=value, position=places)
