@@ -12,6 +12,8 @@ from opwright.bench.jobs import Program, Step, example
 NEEDS = ("torch",)
 _BATCHES = 4
 _SKEWS = {"Zipf": 1, "even": 0}
+# A row that is read once hardly moves, and PyTorch rounds a popular one thousands of times.
+_TOLERANCES = {"Zipf": 1e-4, "even": 1e-6}
 # A large `eps` keeps the rounding of a gradient near 0 from deciding the direction of its update.
 _SETTINGS = {"SGD": {"lr": 1.0}, "Adagrad": {"lr": 0.01, "eps": 1e-4}, "SparseAdam": {"lr": 0.01, "eps": 1e-4}}
 
@@ -43,10 +45,11 @@ def steps(small: bool, seed: int) -> Iterator[Step]:
         for kind, batches in data.items():
             peers = {peer: program(_with_pytorch, updater, batches) for peer, updater in updaters.items()}
             mine = program(ours.train, by_hand(own, name), batches)
-            yield Step("recommender", f"{name}, {kind}", mine, peers, 1e-4, 1.5)
+            yield Step("recommender", f"{name}, {kind}", mine, peers, _TOLERANCES[kind], 1.5)
     for kind, batches in data.items():
         mine, peer = (program(train, stock("SparseAdam"), batches) for train in (ours.train, _with_pytorch))
-        yield Step("recommender on torch.optim", f"stock SparseAdam, {kind}", mine, {"torch.optim": peer}, 1e-4, 1.5)
+        peers = {"torch.optim": peer}
+        yield Step("recommender on torch.optim", f"stock SparseAdam, {kind}", mine, peers, _TOLERANCES[kind], 1.5)
 
 
 def _state(optimiser: str, table: Any) -> list[Any]:

@@ -27,7 +27,8 @@ def steps(small: bool, seed: int) -> Iterator[Step]:
     for name, part in _FILTERS.items():
         allowed = None if part is None else rng.random(documents) < part
         for queries in (all_queries[:1], all_queries):
-            answer = partial(_answer, queries, table, allowed)
+            floors = _floors(next(iter(searches.values())), queries, table, allowed)[:, : ours.RESULTS]
+            answer = partial(_answer, queries, table, allowed, floors)
             peers = {
                 peer: Program(partial(_rescored, nearest, queries, table, allowed, ours.RESULTS), answer)
                 for peer, nearest in searches.items()
@@ -36,11 +37,19 @@ def steps(small: bool, seed: int) -> Iterator[Step]:
             yield Step("search", f"{name}, batch of {len(queries)}", own, peers, _TOLERANCE)
 
 
-def _answer(queries: Any, table: Any, allowed: Any, result: Any) -> tuple[Any, ...]:
+def _floors(nearest: Nearest, queries: Any, table: Any, allowed: Any) -> Any:
+    """The falling scores of the candidates that every library finds, since they do not tie with the last."""
+    distances, rows = nearest(np.packbits(queries > 0, axis=1), allowed)
+    scores = np.einsum("qkd,qd->qk", table[rows], queries, dtype=np.float64)
+    return np.sort(np.where(distances < distances.max(1, keepdims=True), scores, -np.inf))[:, ::-1]
+
+
+def _answer(queries: Any, table: Any, allowed: Any, floors: Any, result: Any) -> tuple[Any, ...]:
     """Libraries differ in which of the equally distant codes they take, so each one's rows are checked alone."""
     scores, rows, distances = result
     errors = scores - np.einsum("qkd,qd->qk", table[rows], queries, dtype=np.float64)
-    return np.sort(distances).astype(np.int32), errors, True if allowed is None else allowed[rows].all()
+    shortfalls = np.maximum(floors - scores, 0)
+    return np.sort(distances).astype(np.int32), errors, shortfalls, True if allowed is None else allowed[rows].all()
 
 
 def _rescored(nearest: Nearest, queries: Any, table: Any, allowed: Any, results: int) -> tuple[Any, Any, Any]:
