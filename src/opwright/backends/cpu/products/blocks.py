@@ -35,6 +35,7 @@ MOST_STREAMED_BYTES = 16 << 10
 _MOST_ROWS = 16 * PACKED_ROWS
 _BYTES_PER_TURN = 8 << 20
 _MOST_TURNS = 4
+_NARROWEST_TURN = 512
 
 
 class Arithmetic(NamedTuple):
@@ -154,7 +155,14 @@ def work_of(how: Arithmetic, rows: int, terms: int, columns: int) -> int:
     return (products + rows * (terms + columns) + 128) * how.total.size
 
 
-def cut(how: Arithmetic, rows: int, columns: int, matrices: int, work: int, is_streamed: bool) -> tuple[int, int]:
+def _is_readable(left: Matrix, how: Arithmetic) -> bool:
+    """Whether a tile can take its words as they lie."""
+    return left.dtype == how.left and left.term_stride == left.dtype.size and not how.flushes
+
+
+def cut(
+    how: Arithmetic, left: Matrix, rows: int, columns: int, matrices: int, work: int, is_streamed: bool
+) -> tuple[int, int]:
     """The blocks along each matrix's rows and along its columns.
 
     Each block packs its own panels, so threads share the columns before they share the rows.
@@ -163,6 +171,8 @@ def cut(how: Arithmetic, rows: int, columns: int, matrices: int, work: int, is_s
     widest = MOST_STREAMED_BYTES if is_streamed else L2_BYTES // 2 // PRODUCT_CHAIN
     down, across = ceil_div(rows, _MOST_ROWS), ceil_div(panels, widest // (how.panel * how.total.size))
     turns = lesser(ceil_div(work, threads * _BYTES_PER_TURN), _MOST_TURNS)
+    if not _is_readable(left, how):  # Each block along the columns packs it again.
+        turns = lesser(turns, ceil_div(columns, threads * _NARROWEST_TURN))
     wanted = ceil_div(round_up(greater(matrices * down * across, threads * turns), threads), matrices)
     across = lesser(panels, ceil_div(wanted, down))
     return lesser(ceil_div(rows, TILE_ROWS), ceil_div(wanted, across)), across
@@ -205,8 +215,7 @@ def blocks_for(
     (rows, terms, columns), item = extent, how.total.size
     width = ceil_div(ceil_div(columns, how.panel), counts[1]) * how.panel * item
     words = lesser(ceil_div(terms, how.group), PRODUCT_CHAIN)
-    left_in_place = left.dtype == how.left and left.term_stride == left.dtype.size and terms % how.group == 0
-    left_in_place = left_in_place and not how.flushes
+    left_in_place = _is_readable(left, how) and terms % how.group == 0
     right_in_place = right.dtype == how.total == how.right and right.line_stride == item
     result_in_place = result.dtype == how.total and result.term_stride == item and not scatters
     is_by_columns = right.line_stride != right.dtype.size and right.term_stride == right.dtype.size

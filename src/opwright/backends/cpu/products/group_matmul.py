@@ -91,14 +91,14 @@ def _job(loop: GroupProduct, left: Meta, right: Meta, order: Spec | None, offset
         a, b = Matrix(dtype, *left.strides[::-1]), Matrix(dtype, *right.strides[::-1])
         work = groups * blocks.work_of(how, side, ceil_div(entries, groups), columns)
         # One group may have nearly all the entries, so each is divided among the threads unless most are short.
-        counts = blocks.cut(how, side, columns, ceil_div(groups * groups, entries + 1), work, False)
+        counts = blocks.cut(how, a, side, columns, ceil_div(groups * groups, entries + 1), work, False)
         extent, stride = (blocks.most_rows(side, counts[0]), entries, columns), side * result.line_stride
         count = groups * counts[0] * counts[1]
     else:
         a, b = Matrix(dtype, *left.strides), Matrix(dtype, *right.strides[1:][:: 1 if loop.transposed else -1])
         used = lesser(groups, entries)
         work = used * blocks.work_of(how, ceil_div(entries, used), side, columns)
-        counts = blocks.cut(how, entries, columns, 1, work, False)
+        counts = blocks.cut(how, a, entries, columns, 1, work, False)
         extent, stride = (blocks.most_rows(entries, counts[0]), side, columns), right.strides[0]
         count = counts[0] * counts[1]
 

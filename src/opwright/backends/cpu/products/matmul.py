@@ -111,7 +111,7 @@ def _matrix_job(
     batch = batch_of(axes, terms, Axis(length, a.term_stride, b.term_stride))
     matrices = batch.matrices * (1 if length is terms else ceil_div(terms, length))
     work = matrices * blocks.work_of(how, rows, length, columns)
-    counts = blocks.cut(how, rows, columns, matrices, work, not packed and rows <= TILE_ROWS)
+    counts = blocks.cut(how, a, rows, columns, matrices, work, not packed and rows <= TILE_ROWS)
 
     def job_for(how: Arithmetic, each: Blocks) -> Job:
         variant = Variant("products.blocks_kernel.batches", how.shape)

@@ -18,6 +18,7 @@ from opwright.backends.cpu.machine import CACHE_LINE
 from opwright.core.dtypes import UNSIGNED_BY_SIZE, DType, bfloat16, int16, uint16, uint32
 
 _SQUARE_BYTES = 16
+_ROWS_AHEAD = 4
 _ONE, _MINUS_ZERO = 0x3F80, 0x8000
 """As bfloat16's bits."""
 
@@ -32,7 +33,7 @@ def pack(source: DType, packed: DType, group: int) -> Callable[..., Word]:
     kept = uint16 if is_paired else packed
     item, unit = source.size, kept if group == 1 else uint32
     lanes = register_bytes() // max(4, unit.size)
-
+    run = register_bytes() // unit.size if is_paired else lanes
     raw = UNSIGNED_BY_SIZE[max(4, item)]
     side = _SQUARE_BYTES // item
 
@@ -59,12 +60,12 @@ def pack(source: DType, packed: DType, group: int) -> Callable[..., Word]:
         if is_paired:
             # Zeros wrap round to the top.
             sizes = (values.bitcast(uint16) & _MINUS_ZERO - 1) - 1
-            sizes = sizes.shuffle([each % sizes.lanes for each in range(lanes * group)])
+            sizes = sizes.shuffle([each % sizes.lanes for each in range(2 * lanes)])
             smallest.value = apply_primitive("minimum", smallest.value, sizes)
             if group == 1 and values.lanes == 1:
                 column = column ^ 1
             elif group == 1:
-                values = values.shuffle([each ^ 1 for each in range(lanes)])
+                values = values.shuffle([each ^ 1 for each in range(values.lanes)])
         store(row + column, values)
 
     def transpose(target: Word, pitch: Word, starts: Sequence[Word], smallest: Variable) -> None:
@@ -90,16 +91,16 @@ def pack(source: DType, packed: DType, group: int) -> Callable[..., Word]:
 
         It returns a lower bound on the biased exponents of paired bfloat16s that are not 0.
         """
-        whole, done, smallest = columns & -lanes, 0, Variable(literal(0xFFFF, uint16, lanes * group))
+        whole, done, smallest = columns & -run, 0, Variable(literal(0xFFFF, uint16, 2 * lanes))
         if column_stride == item:
             for row in range(0, rows, group):
                 at, to = start + row * row_stride, pointer(target + (row >> group.bit_length() - 1) * pitch, unit)
-                for column in range(0, whole, lanes):
+                for column in range(0, whole, run):
                     for each in tuple(range(group)):
                         prefetch(pointer(at + each * row_stride + column * item + ahead, source))
-                    put(to, column, across(at + column * item, row_stride, rows - row, lanes), smallest)
+                    put(to, column, across(at + column * item, row_stride, rows - row, run), smallest)
                 if whole < columns:
-                    put(to, whole, across(at + whole * item, row_stride, rows - row, lanes, columns - whole), smallest)
+                    put(to, whole, across(at + whole * item, row_stride, rows - row, run, columns - whole), smallest)
             done = rows
         elif row_stride == item and rows >= side:
             done = rows & -group
@@ -126,7 +127,7 @@ def pack(source: DType, packed: DType, group: int) -> Callable[..., Word]:
 
 
 def unpack(total: DType, result: DType) -> Callable[..., None]:
-    lanes = register_bytes() // total.size
+    lanes = register_bytes() // total.size * (2 if result.size < total.size else 1)  # A panel has at least two vectors.
 
     @staged
     def kernel(
@@ -137,6 +138,7 @@ def unpack(total: DType, result: DType) -> Callable[..., None]:
             sums, to = pointer(start + row * pitch, total), target + row * row_stride
             if column_stride == result.size:
                 for column in range(0, whole, lanes):
+                    prefetch(pointer(to, result) + column, _ROWS_AHEAD * row_stride)
                     store(pointer(to, result) + column, load(sums + column, lanes))
                 if whole < columns:
                     last = as_stored(load(sums + whole, lanes), result)

@@ -9,7 +9,7 @@ from opwright.backends.cpu.jit.folds import multiply_add
 from opwright.backends.cpu.jit.simd import least, load, most, pointer, prefetch, splat, store
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.target import bfloat16_dot, byte_dot, register_bytes
-from opwright.backends.cpu.jit.values import Pointer, Vector, Word, any_lane, call_intrinsic, literal, select
+from opwright.backends.cpu.jit.values import Pointer, Vector, Word, any_lane, call_intrinsic, literal, select, word
 from opwright.backends.cpu.products.blocks import TILE_ROWS
 from opwright.backends.cpu.sum_order import PRODUCT_CHAIN
 from opwright.core.dtypes import DType, bfloat16, int32
@@ -39,6 +39,11 @@ def _with_groups(total: Vector, a: Vector, b: Vector) -> Vector:
 def _store_all(places: Sequence[Pointer], values: Sequence[Vector]) -> None:
     for place, value in zip(places, values, strict=True):
         store(place, value)
+
+
+def _may_have_nan(sums: Sequence[Vector], width: int) -> Word:
+    total = reduce(operator.add, [reduce(operator.add, sums[each::width]) for each in range(width)])
+    return word(any_lane(total != total))
 
 
 def tile(left: DType, right: DType, dtype: DType, lanes: int, vectors: int, absorbing: bool) -> Callable[..., Word]:
@@ -96,21 +101,18 @@ def tile(left: DType, right: DType, dtype: DType, lanes: int, vectors: int, abso
                     numbers = [row if row < height // 2 + 1 else least(row, rows - 1) for row in range(height)]
                     starts, places = [a + row * a_pitch for row in numbers], places_in(target, pitch, numbers, count)
                     sums = zeros = [literal(0, dtype, lanes)] * (height * count)
+                    has_nan = 0
                     if chains:
                         sums = [load(each, lanes) for each in places_in(chains, vectors * lanes * item, numbers, count)]
                     for first, last in in_chains(words):
-                        if first > 0:
-                            sums = zeros
-                        for word in range(first, last):
-                            factors = [each + word * item for each in starts], b + word * b_pitch
-                            sums = with_terms(sums, *factors, ahead + word * ahead_pitch)
+                        for term in range(first, last):
+                            factors = [each + term * item for each in starts], b + term * b_pitch
+                            sums = with_terms(sums, *factors, ahead + term * ahead_pitch)
                         if adds | first:
                             sums = [load(place, lanes) + each for place, each in zip(places, sums, strict=True)]
                         _store_all(places, sums)
-                    if dtype.is_integer:
-                        return 0
-                    total = reduce(operator.add, [reduce(operator.add, sums[each::count]) for each in range(count)])
-                    return any_lane(total != total)
+                        has_nan, sums = 0 if dtype.is_integer else _may_have_nan(sums, count), zeros
+                    return has_nan
         return 0
 
     return kernel

@@ -9,6 +9,8 @@ from opwright.bench.workloads import Draw, Problem
 from opwright.core.dtypes import BY_NAME
 
 Axis = int | tuple[int, ...] | None
+MOST_GATHERED_BYTES = 64 << 20
+"""Beyond this, a peer does not try `group_matmul` with a copy of a matrix for each row."""
 
 
 def _shape(draw: Draw, dtype: str, pattern: tuple[int, ...], result_bytes: int = 0) -> tuple[int, ...]:
@@ -49,6 +51,27 @@ def _matrices(draw: Draw, dtype: str, batch: int) -> Problem:
     rows, terms, columns = (draw.near(side) for _ in range(3))
     left = (rows // batch + 1, batch, terms) if batch > 1 else (rows, terms)
     return Problem((draw.values(left, dtype), draw.values((terms, columns), dtype)))
+
+
+def _layer(draw: Draw, dtype: str, tokens: int) -> Problem:
+    """The weights, and not the work, set the size."""
+    terms, columns = (draw.near({"tiny": 16, "mid": 768, "large": 4096}[draw.size]) for _ in range(2))
+    return Problem((draw.values((draw.near(tokens), terms), dtype), draw.values((terms, columns), dtype)))
+
+
+def _heads(draw: Draw, dtype: str) -> Problem:
+    """Attention's queries times its keys."""
+    length, width = draw.near({"tiny": 4, "mid": 100, "large": 500}[draw.size]), draw.width(32)
+    queries, keys = (draw.values((length, 12, width), dtype).swapaxes(0, 1) for _ in range(2))
+    return Problem((queries, keys.mT))
+
+
+def _by_group(draw: Draw, dtype: str, side: int, rows_each: int) -> Problem:
+    side, rows_each = (8, 3) if draw.size == "tiny" else (side, rows_each)
+    terms, columns = draw.near(side), draw.near(side)
+    size = draw.near({"tiny": 1 << 10, "mid": 1 << 25, "large": 1 << 29}[draw.size] / side**2 / rows_each)
+    x, weights = draw.values((size * rows_each, terms), dtype), draw.values((size, terms, columns), dtype)
+    return Problem((x, weights, draw.rng.integers(size, size=len(x))))
 
 
 _ALL, _LAST, _FIRST = ((-1,), None), ((-1, 1024), -1), ((-1, 1024), 0)
@@ -124,5 +147,14 @@ REGIMES: dict[str, dict[str, tuple[Any, ...]]] = {
         "square float32": (_matrices, "float32", 1),
         "batch by matrix float32": (_matrices, "float32", 8),
         "square int32": (_matrices, "int32", 1),
+        "square bfloat16": (_matrices, "bfloat16", 1),
+        "few rows float32": (_layer, "float32", 8),
+        "few rows bfloat16": (_layer, "bfloat16", 8),
+        "attention float32": (_heads, "float32"),
+    },
+    "group_matmul": {
+        "experts float32": (_by_group, "float32", 256, 128),
+        "experts bfloat16": (_by_group, "bfloat16", 256, 128),
+        "short groups float32": (_by_group, "float32", 64, 16),
     },
 }

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from opwright.bench.peers import Idioms
+from opwright.bench.suites.reductions import MOST_GATHERED_BYTES
 from opwright.bench.workloads import Problem
 from opwright.core.parameters import Array
 
@@ -79,7 +80,8 @@ def log_softmax(problem: Problem) -> Idioms:
 
 def matmul(problem: Problem) -> Idioms:
     x1, x2 = problem.inputs
-    yield "matmul", lambda: x1 @ x2
+    # NumPy gives the product of bfloat16s as float32.
+    yield "matmul", (lambda: (x1 @ x2).astype(x1.dtype)) if x1.dtype.name == "bfloat16" else lambda: x1 @ x2
 
 
 def group_matmul(problem: Problem) -> Idioms:
@@ -93,7 +95,8 @@ def group_matmul(problem: Problem) -> Idioms:
         return y
 
     yield "matmul for each group", by_group
-    yield "gather, matmul", lambda: (x[:, None] @ weights[ids])[:, 0].astype(x.dtype, copy=False)
+    if len(x) * weights[0].nbytes <= MOST_GATHERED_BYTES:
+        yield "gather, matmul", lambda: (x[:, None] @ weights[ids])[:, 0].astype(x.dtype, copy=False)
 
 
 def sum_to(problem: Problem) -> Idioms:

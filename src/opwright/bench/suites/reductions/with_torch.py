@@ -6,6 +6,7 @@ import torch
 
 from opwright.bench.peers import Idioms
 from opwright.bench.peers.with_torch import as_tensor
+from opwright.bench.suites.reductions import MOST_GATHERED_BYTES
 from opwright.bench.workloads import Problem
 
 
@@ -53,7 +54,8 @@ def group_matmul(problem: Problem) -> Idioms:
         return torch.empty_like(y).index_copy_(0, order, y)
 
     yield "matmul for each group", by_group
-    yield "gather, bmm", lambda: torch.bmm(x[:, None], weights[ids])[:, 0]
+    if len(x) * weights[0].nbytes <= MOST_GATHERED_BYTES:
+        yield "gather, bmm", lambda: torch.bmm(x[:, None], weights[ids])[:, 0]
 
 
 def sum_to(problem: Problem) -> Idioms:
