@@ -13,7 +13,7 @@ from opwright.core.dtypes import as_dtype
 from opwright.core.handlers import forget_plans
 
 SIDES = (1, 2, 3, 5, 6, 7, 16, 17, 33, 48, 49, 64, 100, 131)
-TERMS = (0, 1, 3, 16, 17, 64, 67, 256, 257, 600, 1100)
+TERMS = (0, 1, 3, 9, 16, 17, 64, 67, 256, 257, 600, 1100)
 BATCHES = [((), ())] * 4 + [((3,), ()), ((), (2,)), ((2, 1), (3,)), ((2, 3), (2, 3))]
 
 
@@ -62,7 +62,11 @@ def test_several_blocks_and_segments(sides, dtype):
 
 
 @pytest.mark.parametrize(
-    "sides", [(70, 600, 130), (1, 700, 300), (300, 700, 1), (3, 20_000, 5), (1, 5001, 1), (1, 9001, 21)]
+    "sides",
+    [
+        *((70, 600, 130), (1, 700, 300), (300, 700, 1), (3, 20_000, 5), (1, 5001, 1), (1, 9001, 21)),
+        *((9001, 9, 1), (1, 50, 21), (1030, 600, 7), (20_003, 3, 3)),
+    ],
 )
 def test_bits_depend_on_neither_threads_nor_layout(sides):
     rng = np.random.default_rng(0)
@@ -77,7 +81,7 @@ def test_bits_depend_on_neither_threads_nor_layout(sides):
         ow.set_num_threads(None)
 
 
-@pytest.mark.parametrize("sides", [(2, 40), (60, 70), (70, 2)])
+@pytest.mark.parametrize("sides", [(2, 40), (60, 70), (70, 2), (70, 7), (3, 3)])
 def test_the_order_of_a_sum(sides):
     """The products are exact, so it holds with or without FMA."""
     rng = np.random.default_rng(0)
@@ -121,7 +125,7 @@ def test_a_long_sum_stays_accurate(rows):
     np.testing.assert_allclose(ow.matmul(a, a.T), 4e6 * float(a[0, 0]) ** 2, rtol=2e-5)
 
 
-@pytest.mark.parametrize("sides", [(60, 300, 70), (1, 100, 1), (2, 9000, 3)])
+@pytest.mark.parametrize("sides", [(60, 300, 70), (1, 100, 1), (2, 9000, 3), (1, 20, 30), (50, 3, 3)])
 def test_zeros_absorb(sides):
     rng = np.random.default_rng(0)
     a, b = drawn(rng, sides[:2], "float32"), drawn(rng, sides[1:], "float32")

@@ -88,7 +88,7 @@ LEAST_SEGMENTED_SCAN = 1 << 20
 
 PRODUCT_CHAIN = 256
 """So many terms are added up in turn, from 0. Those sums are then added up in turn."""
-SHORTEST_VECTOR_PRODUCT, PRODUCT_LANE_BYTES = 32, 64
+SHORTEST_VECTOR_PRODUCT, PRODUCT_LANE_BYTES = 8, 64
 """But a matrix times a vector of at least so many terms deals them out to the lanes of that many bytes."""
 SHORTEST_PRODUCT_SEGMENT, MOST_PARTIAL_PRODUCTS = 4096, 1 << 21
 """Long sums with few results are cut into segments, which threads share. The second counts all their results."""

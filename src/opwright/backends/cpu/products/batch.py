@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from opwright.backends.cpu.runtime.jobs import ceil_div
 from opwright.backends.cpu.runtime.words import Address, Words
 from opwright.backends.meta import Meta
 
@@ -25,6 +26,11 @@ class Batch(NamedTuple):
     terms: int
     segment: Axis
     """The terms in one, and each factor's stride between terms."""
+
+    @property
+    def with_segments(self) -> int:
+        """The number of matrices, if each segment counts as one."""
+        return self.matrices * (1 if self.segment.size is self.terms else ceil_div(self.terms, self.segment.size))
 
 
 def as_lines(factor: Meta, batch: Sequence[int], swaps: bool) -> Meta:

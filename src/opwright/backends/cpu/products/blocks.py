@@ -183,7 +183,7 @@ def most_rows(rows: int, count: int) -> int:
     return lesser(rows, ceil_div(ceil_div(rows, TILE_ROWS), count) * TILE_ROWS)
 
 
-def _packer(source: DType, packed: DType, group: int) -> Variant:
+def packer(source: DType, packed: DType, group: int) -> Variant:
     return Variant("products.packing_kernel.pack", (source, packed, group))
 
 
@@ -228,8 +228,8 @@ def blocks_for(
     kept_width = how.panel * item if result_in_place else width
     return Blocks(
         tile=tile_for(how, False),
-        left=Factor(None if left_in_place else _packer(left.dtype, how.left, 1), *left[1:], left_in_place),
-        right=Factor(None if is_packed else _packer(right.dtype, how.right, how.group), *right[1:], right_in_place),
+        left=Factor(None if left_in_place else packer(left.dtype, how.left, 1), *left[1:], left_in_place),
+        right=Factor(None if is_packed else packer(right.dtype, how.right, how.group), *right[1:], right_in_place),
         result=Result(
             Variant("products.packing_kernel.unpack", (how.total, result.dtype)), *result[1:], result_in_place
         ),

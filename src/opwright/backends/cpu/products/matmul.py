@@ -14,6 +14,7 @@ from opwright.backends.cpu.products import blocks, constants
 from opwright.backends.cpu.products.batch import Axis, Batch, as_lines, axes_of, batch_of
 from opwright.backends.cpu.products.blocks import TILE_ROWS, Arithmetic, Blocks, Matrix
 from opwright.backends.cpu.products.constants import PackedProduct
+from opwright.backends.cpu.products.narrow import is_narrow, narrow_job
 from opwright.backends.cpu.products.vector import is_along_terms, vector_job
 from opwright.backends.cpu.runtime.jobs import Job, ceil_div, job, round_up
 from opwright.backends.cpu.runtime.memory import allocator_for
@@ -104,12 +105,15 @@ def _matrix_job(
         a, rows = a._replace(line_stride=inner.left) if rows == 1 else a, rows * inner.size
     how, result = blocks.arithmetic_for(a.dtype, b.dtype, dtype), Matrix(stored, columns * stored.size, stored.size)
     swaps = not packed and 4 * columns <= how.lanes + 2 and columns < lesser(rows, terms // 4)
+    if (not swaps or rows <= how.lanes) and not packed and is_narrow(how, a, b, rows, length, columns):
+        batch = batch_of(axes, terms, Axis(length, a.term_stride, b.term_stride))
+        return narrow_job(how, a, b, batch, rows, columns, stored, absorbing)
     if swaps:  # The transposed product fills more lanes.
         a, b, rows, columns, result = b, a, columns, rows, Matrix(stored, result.term_stride, result.line_stride)
         how, axes = blocks.arithmetic_for(a.dtype, b.dtype, dtype), [Axis(x.size, x.right, x.left) for x in axes]
     b = packed or b
     batch = batch_of(axes, terms, Axis(length, a.term_stride, b.term_stride))
-    matrices = batch.matrices * (1 if length is terms else ceil_div(terms, length))
+    matrices = batch.with_segments
     work = matrices * blocks.work_of(how, rows, length, columns)
     counts = blocks.cut(how, a, rows, columns, matrices, work, not packed and rows <= TILE_ROWS)
 

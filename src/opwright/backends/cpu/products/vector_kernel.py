@@ -1,17 +1,18 @@
 """The products of a matrix and a vector. Term k goes to lane k % lanes, and the lanes are then added by halves.
 
-Both kernels keep that order, so the matrix's layout changes no bit.
+Each kernel keeps that order, so the matrix's layout changes no bit.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 
+from opwright.backends.cpu.jit.control import chosen
 from opwright.backends.cpu.jit.convert import convert
 from opwright.backends.cpu.jit.frame import scratch, sizes, tensor
 from opwright.backends.cpu.jit.masked import load_some, store_some
 from opwright.backends.cpu.jit.simd import as_stored, counting, divide, least, load, pointer, prefetch, splat, store
 from opwright.backends.cpu.jit.staging import staged
 from opwright.backends.cpu.jit.values import Pointer, Vector, Word, literal, select
-from opwright.backends.cpu.machine import MEMORY_RUN_BYTES
+from opwright.backends.cpu.machine import CACHE_LINE, MEMORY_RUN_BYTES
 from opwright.backends.cpu.products.batch_kernel import located
 from opwright.backends.cpu.products.tile_kernel import with_product
 from opwright.backends.cpu.products.vector import STREAMS, Sizes
@@ -75,6 +76,33 @@ def along_terms(matrix: DType, vector: DType, total: DType, stored: DType, absor
                     sums = [with_terms(x, at + term, factors, count) for x, at in zip(sums, starts, strict=True)]
                 for number, each in zip(numbers, sums, strict=True):
                     store(results + number, _lanes_added(each))
+
+    return kernel
+
+
+def in_registers(matrix: DType, vector: DType, total: DType, stored: DType, absorbing: bool) -> Callable[..., None]:
+    """Each lane of `along_terms` is a vector of sums, for neighbouring lines. It goes down all the terms at once."""
+    lanes = PRODUCT_LANE_BYTES // total.size
+
+    @staged
+    def lane_sums(size: Sizes, left: Word, right: Word, first: int, terms: Word, count: Word) -> Vector:
+        strides, sums = size.batch.segment, literal(0, total, lanes)
+        # A small matrix is read out of order, so it fetches the one after it.
+        ahead = chosen(strides.left < MEMORY_RUN_BYTES, terms * strides.left, 4 * CACHE_LINE)
+        for term in range(first, terms, lanes):
+            place = pointer(left + term * strides.left, matrix)
+            prefetch(place, ahead)
+            factor = splat(load(pointer(right + term * strides.right, vector), 1), total, lanes)
+            sums = with_product(sums, convert(load_some(place, lanes, count), total), factor, absorbing)
+        return sums
+
+    @staged
+    def kernel(call: Word, first: Word, last: Word, worker: Word) -> None:
+        size = sizes(call, Sizes)
+        for left, right, terms, lines, results in _blocks(call, first, last, stored):
+            for line, count in _in_vectors(lines, lanes):
+                sums = [lane_sums(size, left + line * matrix.size, right, each, terms, count) for each in range(lanes)]
+                store_some(results + line, as_stored(_added_by_halves(sums), stored), count)
 
     return kernel
 
