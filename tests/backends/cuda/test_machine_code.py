@@ -56,5 +56,5 @@ def test_strided_inputs_translate(compiler, scenario):
     "name", [each.__name__ for each in builtin_functions() if not each.__name__.endswith("matmul")]
 )
 def test_declared_cases_translate_where_sizes_are_one(compiler, name):
-    only_calls_pytorch = name in ("factorize", "factorize_columns", "unique")
+    only_calls_pytorch = name in ("factorize", "factorize_columns", "unique", "sort", "argsort", "searchsorted")
     assert (compiler("translates_with_sizes_of_one", name) == 0) == only_calls_pytorch
