@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from models.support import FIXTURES, assert_close, const, placeholder, saved_and_loaded, tf_file
+from models.support import FIXTURES, assert_close, const, node, placeholder, saved_and_loaded, tf_file
 
 import opwright as ow
 from opwright.core.dtypes import as_dtype
@@ -71,6 +71,13 @@ def test_every_operator_can_be_saved_and_loaded(tmp_path):
     pytest.importorskip("onnx")
     for cases in CASES.values():
         check(cases[0], tmp_path, through_a_file=True)
+
+
+def test_a_bad_segment_is_reported_against_the_number_of_segments(tmp_path):
+    sources = const("x", [1.0, 2.0]), placeholder("ids", [2], "int32"), const("n", 3, "int32")
+    graph = ow.load(tf_file(tmp_path, *sources, node("y", "UnsortedSegmentSum", "x", "ids", "n")))
+    with pytest.raises(ow.OpError, match=r"at position 1; expected values in \[0, 3\)"):
+        graph.run({"ids": np.int32([-1, 3])}, backend="reference")
 
 
 def test_the_record_covers_the_table():

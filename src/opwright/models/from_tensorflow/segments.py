@@ -8,6 +8,7 @@ from opwright.core.errors import ShapeError
 from opwright.core.spec import Spec
 from opwright.graph.building.node import Macro
 from opwright.graph.building.value import Value
+from opwright.loops.indexing import STRAYS
 from opwright.models.compose import maths
 from opwright.models.compose.indexing import group_mean, group_sizes, positions
 from opwright.models.compose.shapes import along, cast, constant, dims, filled, known, ow, reshaped, scalar, sliced
@@ -58,7 +59,7 @@ def _unsorted(reduce: str, data: Value, ids: Value, count: Value) -> Value:
     if drops:
         # One more segment takes them, and an id that named that one must still be refused.
         ids = cast(ids, int64)
-        ids = ow.where(ids < 0, size, ow.where(ids == size, size + 1, ids))
+        ids = ow.where(ids < 0, size, ow.where(ids >= size, STRAYS[0], ids))
     lowest, highest = maths.finite_extremes(data.dtype)
     start = {"max": lowest, "min": highest}.get(reduce)
     y = cast(ow.group_reduce(data, ids, size=size + drops, reduce=reduce, fill=start), data.dtype)
