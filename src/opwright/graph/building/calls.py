@@ -18,6 +18,8 @@ from opwright.graph.tracing.tracer import Tracer
 def call(operator: Operator, arguments: dict[str, Any], remember: Callable[[Replay], None]) -> Any:
     if arguments.get("out") is not None:
         raise DTypeError("out", "is given in a call on graph values", "None; a graph reuses memory by itself")
+    if all(type(arguments[name]) is Value and x.presence != "dynamic" for name, x in operator.inputs.items()):
+        return arguments[next(iter(operator.inputs))].graph.add_call(operator, arguments)
     given = leaves([arguments[name] for name in operator.inputs])
     if tracers := [each for each in given if issubclass(type(each), Tracer)]:
         return tracers[0].tracing.call(operator, arguments, tracers)
