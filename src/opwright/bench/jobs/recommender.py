@@ -38,6 +38,7 @@ def steps(small: bool, seed: int) -> Iterator[Step]:
     def by_hand(update: Callable[..., None], name: str) -> Callable[[Any], Any]:
         return lambda table: partial(update, table, *_state(name, table), **_SETTINGS[name])
 
+    updates: dict[str, tuple[Callable[..., None], ...]]
     updates = {"SGD": (ours.sgd, _sgd), "Adagrad": (ours.adagrad, _adagrad), "SparseAdam": (ours.adam, _adam)}
     data = {kind: [ours.batch(rng, rows, users, skew) for _ in range(_BATCHES)] for kind, skew in _SKEWS.items()}
     for name, (own, theirs) in updates.items():

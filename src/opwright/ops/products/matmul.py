@@ -142,7 +142,7 @@ _GRADIENTS = {"x1": _rounded_once(_x1_gradient), "x2": _rounded_once(_x2_gradien
         case((5,), (2, 3, 5), transpose_x2=True),
         case((2, 1, 5, 3), (3, 5, 4), transpose_x1=True),
         case((2, 3, 7), (7, 4)),
-        example(np.uint8([[255, 255]]), np.int8([[-128], [-1]]), dtype="int32", gives=[[-32895]]),
+        example(np.array([[255, 255]], "uint8"), np.array([[-128], [-1]], "int8"), dtype="int32", gives=[[-32895]]),
         case((3, 7), (7, 4), dtype="int32").only("int8 uint8"),
         refused([1.0], [1.0], dtype="int32", raises=DTypeError),
         refused([1], [1], dtype="float32", raises=DTypeError),

@@ -39,7 +39,7 @@ def prepare(loop: GroupProduct, inputs: Sequence[Meta], out: Meta | None) -> Ste
     order, offsets, sorting = _sorter(loop, inputs[2])
     left, to_left = _in_order(loop.left, inputs[0], order)
     right, to_right = _in_order(loop.right, inputs[1], order if loop.is_outer else None)
-    multiply = _job(loop, left, right, order, offsets) if loop.result.size else lambda *arrays: 0
+    multiply: Job = _job(loop, left, right, order, offsets) if loop.result.size else lambda *arrays: 0
 
     def step(left: Array, right: Array, *rest: Array) -> None:
         order, offsets = sorting(*rest[:-1])
