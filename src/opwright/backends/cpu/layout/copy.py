@@ -259,7 +259,7 @@ def _tiling(box: _Placed, budget: int, streaming: bool) -> _Tiling:
     extents = _extents(axes[:rank], piece, budget, near, streaming) + [1] * (3 - rank)
     if box.live:
         extents[0] = axes[0].size
-    too_short = not shuffle and piece < _WIDE_PIECE and extents[near] < SHORT_LOOP
+    too_short = not shuffle and piece < _WIDE_PIECE and extents[near] < 4 * SHORT_LOOP
     inner, outer, planes = loops = _loops(extents, [] if too_short else [near, 0])
     cut = {place: _cut(axis, 1, Role.NONE) for place, axis in enumerate(axes)}
     cut[inner] = _cut(axes[inner], extents[inner], Role.INNER, microkernel.least_inner)
