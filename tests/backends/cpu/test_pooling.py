@@ -10,6 +10,7 @@ from support.kernels import EXAMPLES, check, has_windows, names, pick, randoms, 
 import opwright as ow
 from opwright.arrays.ndarray import plan_for, spec_of
 from opwright.backends.cpu.pooling import channels_last, separable, short_rows
+from opwright.core.handlers import forget_plans
 
 # Most examples compile a kernel.
 fewer = settings(seeded, max_examples=max(1, EXAMPLES // 3))
@@ -178,6 +179,24 @@ def test_channels_last_into_a_result_in_c_order(function, most_bytes, monkeypatc
         x = np.moveaxis(np.random.default_rng(images).standard_normal((images, 21, 28, 48), np.float32), -1, 1)
         expected = function(x.copy(), **attributes)
         assert same_bits(function(x, **attributes, out=np.empty_like(expected)), expected)
+
+
+@pytest.mark.parametrize("most_bytes", [120_000, 1 << 23])
+@pytest.mark.parametrize("channels_last_in_memory", [False, True])
+def test_a_cropped_batch(channels_last_in_memory, most_bytes, monkeypatch):
+    monkeypatch.setattr(channels_last, "_MOST_BUFFER_BYTES", most_bytes)
+    forget_plans()
+
+    def pool(x):
+        return ow.max_pool2d(x, ksize=3, strides=2, pads=1)
+
+    fused = ow.fuse(lambda x: pool(x[:, 2:, 1:-1, 1:-1]))
+    for images in (17, 18, 19):
+        x = np.random.default_rng(images).standard_normal((images, 16, 16, 16), np.float32)
+        x = np.moveaxis(x, -1, 1) if channels_last_in_memory else x
+        expected = pool(x[:, 2:, 1:-1, 1:-1].copy())
+        assert same_bits(pool(x[:, 2:, 1:-1, 1:-1]), expected)
+        assert same_bits(fused(x), expected)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

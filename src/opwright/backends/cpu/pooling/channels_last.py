@@ -2,7 +2,7 @@
 
 The kernels take a plane at a time, and would use one element of each cache line. Where no bit changes by it, the batch
 is pooled as it lies, and the smaller result is transposed unless it may keep that order. Otherwise the batch is first
-transposed, in parts if it is large. So is an input that is transposed in any other way.
+transposed, in parts if it is large. Other transposed inputs, and slices with short rows, are copied in the same way.
 """
 
 from collections.abc import Callable, Sequence
@@ -32,12 +32,16 @@ Prepare = Callable[[WindowLoop, Sequence[Meta]], Step]
 Cut = tuple[int | slice, ...]
 
 _LEAST_BYTES = 32 << 10
+_LEAST_GATHERED_BYTES = 4096
 _MOST_BUFFER_BYTES = 8 << 20
 _PART_BYTES = 3 * L2_BYTES // 4
 
 
-def _is_transposed(x: Meta) -> bool:
-    return (grain := grain_of(x)) is not None and grain.lines >= PLANES
+def _is_slow_to_gather(loop: WindowLoop, x: Meta) -> bool:
+    """A row at a time."""
+    if x.is_dense or not all(x.strides):
+        return False
+    return grain_of(x) is not None or loop.windows[-1].width * loop.inner * x.itemsize < _LEAST_GATHERED_BYTES
 
 
 def _has_channels_last(loop: WindowLoop, x: Meta) -> bool:
@@ -80,8 +84,11 @@ def _fewest_planes(loop: WindowLoop) -> int:
 
 
 def _can_be_cut(loop: WindowLoop, inputs: Sequence[Meta]) -> bool:
+    """Not if `reorder` may have made the loop, since the parts need more of the arrays than their addresses."""
+    if not loop.axis or (loop.axis == 1 and not any(map(grain_of, inputs))):
+        return False
     least_bytes = _fewest_planes(loop) * (greater(*(x.nbytes for x in inputs)) // loop.outer)
-    return loop.axis > 0 and loop.source.sizes[loop.axis - 1] >= PLANES and 2 * least_bytes <= _MOST_BUFFER_BYTES
+    return loop.source.sizes[loop.axis - 1] >= PLANES and 2 * least_bytes <= _MOST_BUFFER_BYTES
 
 
 def _cuts(loop: WindowLoop) -> list[Cut]:
@@ -147,7 +154,7 @@ def with_channels_last(prepare: Prepare, order_is_fixed: Callable[[WindowLoop], 
     def prepare_any(loop: WindowLoop, inputs: Sequence[Meta], out: Meta | None) -> Step:
         if all(x.is_dense for x in inputs) or any(map(is_computed, inputs)) or loop.source.nbytes < _LEAST_BYTES:
             return prepare(loop, inputs)
-        marked = [_is_transposed(x) for x in inputs]
+        marked = [_is_slow_to_gather(loop, x) for x in inputs]
         if not any(marked):
             return prepare(loop, inputs)
         if _has_channels_last(loop, inputs[0]) and may_stay(loop, inputs[0]):
@@ -162,7 +169,7 @@ def with_channels_last(prepare: Prepare, order_is_fixed: Callable[[WindowLoop], 
         if not may_stay(loop, x := inputs[0]):
             return None
         order, plain = _channels_last(x), tuple(range(x.ndim))
-        # Any other input might go in parts, whose step needs more of its arrays than their addresses.
+        # Any other input would still be transposed, and might go in parts.
         if all(all(a.strides) and memory_order(a.transpose(order)) == plain != memory_order(a) for a in (x, *models)):
             return Reordering(_as_it_lies(loop), [x.transpose(order)], order)
         return None
