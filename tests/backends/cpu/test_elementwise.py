@@ -56,6 +56,20 @@ def test_every_few_elements_are_read_up_to_the_last_and_no_further(dtype, step):
             assert np.array_equal(ow.adjacent_difference(x)[1:], np.diff(x) != 0)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "float64"])
+def test_operands_that_repeat_along_a_middle_axis(dtype):
+    rng = np.random.default_rng(10)
+    for _ in range(20):
+        shape = 3, int(rng.integers(1, 4)), size_up_to(rng, 1500, 300), size_up_to(rng, 70, 2)
+        ow.set_num_threads(int(rng.integers(1, 4)))
+        with fenced() as fences, mock.patch.object(jobs, "STREAMING_BYTES", pick(rng, [0, 1 << 40])):
+            x = scrambled(rng, rng.integers(-9, 9, shape).astype(dtype), fences)
+            low, high = fences.copy(x[:, :, :1]), fences.copy(x[:, :1, -1:] + 20)
+            assert np.array_equal(ow.clip(x, low, high), np.clip(x, low, high))
+            spread = np.broadcast_to(low, shape)
+            assert np.array_equal(ow.adjacent_difference(spread).ravel()[1:], np.diff(spread.ravel()) != 0)
+
+
 @pytest.mark.parametrize("y_dtype", ["int32", "int64"])
 @seeded
 @given(randoms)

@@ -168,7 +168,7 @@ def _find_operands(
     words = record(layout, Spans)
     for number in range(words.read_count):
         read = _span_read(words, number)
-        single, run, cycle = read.repeats
+        single, run, cycle, lasts = read.repeats
         place, first, wanted, phase = area + read.buffer, position - read.lag, count, 0
         if single:
             first, wanted = 0, 1
@@ -177,10 +177,10 @@ def _find_operands(
             wanted = split(phase + count - 1, run)[0] + 1
         if read.transposed and in_tile >= 0:
             place = place + in_tile * read.width
-        elif cycle and tile > cycle:
+        elif lasts and tile > cycle:
             phase = split(first, cycle)[1]
         elif read.layout:
-            _gather(read, objects, area, first, wanted)
+            _gather(read, objects, area, first, least(wanted, cycle + words.code.lanes) if cycle else wanted)
         else:
             stored = held_array(objects, read.place, uint8) + first * read.step * read.width
             if count >= words.code.lanes or single:
@@ -201,7 +201,7 @@ def _compute_tile(
         read = _span_read(words, number)
         if read.transposed and not in_tile:
             _gather(read, objects, area, start - read.lag, length, rows, pitch)
-        elif 0 < read.repeats.cycle < rows * length:
+        elif read.repeats.lasts and read.repeats.cycle < rows * length:
             _gather(read, objects, area, 0, read.repeats.cycle + code.lanes)
     for row in range(rows):
         position, left = start + row * pitch, length
@@ -209,6 +209,7 @@ def _compute_tile(
             # Spans are whole vectors. They start at a multiple of one too, where streaming needs that.
             unaligned = -position & code.lanes - 1 & -words.streaming
             count = least(left, unaligned if unaligned else words.extents.span)
+            count = least(count, words.extents.slab - split(position, words.extents.slab)[1])
             if count > code.lanes:
                 count &= -code.lanes
             if position < words.lag:

@@ -14,7 +14,7 @@ from opwright.backends.cpu.machine import CACHE_LINE, L1_TILE_BYTES
 from opwright.backends.cpu.runtime.jobs import ceil_div, round_up
 from opwright.backends.cpu.runtime.words import Address, Words
 from opwright.backends.meta import Meta
-from opwright.core.symbols import lesser
+from opwright.core.symbols import greater, lesser
 from opwright.loops import Map
 from opwright.scalar import Expr, constant
 from opwright.scalar.expression import constant_word
@@ -28,7 +28,7 @@ _ANY_LENGTH = 1 << 40
 # The transposed operands are gathered onto the stack.
 _TILE_BYTES = 256 << 10
 # Fewer positions than this do not repay finding a plane's operands.
-_LEAST_PLANE = 512
+_LEAST_PLANE, _LEAST_SLAB = 512, 2048
 
 Mode = Literal["each", "single", "stepped", "cyclic"]
 """The expression's loop finds an element for each position, one for all, one for each run, or a cycle of them."""
@@ -58,15 +58,20 @@ class Operand(NamedTuple):
 
     view: Meta
     """With an element for each position, in C order; or with no axes, for the one that they all share."""
-    leading: int = 0
-    """It repeats along so many of the first axes."""
+    repeating: tuple[int, int] = (0, 0)
+    """Where the first axes along which it repeats start and stop."""
     trailing: int = 0
-    """The same for the last axes."""
+    """It repeats along so many of the last axes."""
     grain: Grain | None = None
 
     @property
     def period(self) -> int:
-        return math.prod(self.view.shape[self.leading :])
+        return math.prod(self.view.shape[self.repeating[1] :])
+
+    @property
+    def slab(self) -> int:
+        """How many positions in a row share each period."""
+        return math.prod(self.view.shape[self.repeating[0] :])
 
     @property
     def run(self) -> int:
@@ -93,7 +98,9 @@ def _operand(loop: Map, array: Meta) -> Operand:
         return Operand(view, grain=grain_of(view))
     if not moving:
         return single
-    return Operand(view, leading=moving[0] if moving[0] > long[0] else 0, trailing=view.ndim - 1 - moving[-1])
+    first = next(axis for axis in long if axis not in moving)
+    repeating = first if first > long[0] else 0, next((axis for axis in moving if axis > first), view.ndim)
+    return Operand(view, repeating=repeating, trailing=view.ndim - 1 - moving[-1])
 
 
 class _Expression:
@@ -137,6 +144,8 @@ class _Access(NamedTuple):
     """One for each position, or for each run."""
     run: int = 1
     cycle: int = 0
+    slab: int = 0
+    """If this is not 0, each so many positions have a cycle of their own."""
     step: int = 1
 
     @property
@@ -174,16 +183,21 @@ def _access(loop: Map, operand: Operand, lanes: int) -> _Access:
         return _Access("single", view)
     if operand.trailing and operand.run >= lanes:
         return _Access("stepped", view.transpose(range(view.ndim - operand.trailing)), run=operand.run)
-    if operand.leading:
-        cycle = round_up(lanes, operand.period)
-        if cycle * view.itemsize <= _LONGEST_CYCLE_BYTES and cycle + lanes <= loop.size:
+    if operand.repeating[1] and (cycle := round_up(lanes, operand.period)) * view.itemsize <= _LONGEST_CYCLE_BYTES:
+        if not operand.repeating[0] and cycle + lanes <= loop.size:
             return _Access("cyclic", view, cycle=cycle)
+        # Spans must end where slabs do.
+        may_cut = not (loop.lag or loop.pack_bits) and view.shape == loop.shape
+        if may_cut and operand.slab >= greater(_LEAST_SLAB, 4 * cycle):
+            return _Access("cyclic", view, cycle=cycle, slab=operand.slab)
     return _Access("each", view, step=step_of(view))
 
 
 class Extents(NamedTuple):
     span: int
     """The most positions for one call of the expression's loop."""
+    slab: int
+    """No span crosses a multiple of this."""
     tile: int
     """The most for which the transposed operands are gathered at once."""
     spare: int
@@ -207,7 +221,8 @@ class Repeats(NamedTuple):
     single: int
     run: int
     cycle: int
-    """If this is not 0, one filling of the buffer serves every span."""
+    lasts: int
+    """Whether one filling of the buffer with the cycle serves every span."""
 
 
 class SpanRead(NamedTuple):
@@ -242,17 +257,19 @@ def _spans(
     elements = max(1, _SPAN_BYTES // max(width, 1) // MOST_LANES) * MOST_LANES
     tile = tile_positions(loop, operands) if any(each.grain for each in operands) else _ANY_LENGTH
     span = lesser(tile, *(elements * accesses[place].run for place in refilled))
+    slab = lesser(loop.size, *(each.slab for each in accesses if each.slab))
     spare = round_up(8 * len(Cursor._fields) * len(expression.reads), CACHE_LINE)
     end, reads = spare + MOST_VECTOR_BYTES, []
     for place, lag in expression.reads:
         access, transposed = accesses[place], bool(operands[place].grain)
+        lasts = access.mode == "cyclic" and not access.slab
         read = SpanRead(
             place=place,
             width=access.elements.itemsize,
             step=access.step,
             lag=lesser(lag, loop.size),
             layout=layouts[place],
-            repeats=Repeats(single=access.mode == "single", run=access.run, cycle=access.cycle),
+            repeats=Repeats(single=access.mode == "single", run=access.run, cycle=access.cycle, lasts=lasts),
             transposed=transposed,
             buffer=end,
         )
@@ -264,7 +281,7 @@ def _spans(
         code=expression.code([(each.mode, each.step) for each in accesses], lanes),
         read_count=len(reads),
         reads=Words(reads),
-        extents=Extents(span=span, tile=tile, spare=spare, area_bytes=end),
+        extents=Extents(span=span, slab=slab, tile=tile, spare=spare, area_bytes=end),
         lag=lesser(loop.lag, loop.size),
     )
 
