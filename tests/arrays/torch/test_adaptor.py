@@ -285,6 +285,16 @@ def test_a_write_over_a_detached_factor_is_noticed(part):
         x.sum().backward()
 
 
+def test_a_write_copies_only_what_the_wanted_gradients_need(monkeypatch):
+    copies, leaf, factors = [], torch.ones(4, requires_grad=True), torch.tensor([2.0, 3.0])
+    monkeypatch.setattr(torch.Tensor, "clone", lambda x: copies.append(x) or torch.clone(x))
+    x = leaf * 5
+    ow.multiply(x[:2], factors, out=x[2:])
+    assert not copies and torch.autograd.grad(x.sum(), leaf, retain_graph=True)[0].tolist() == [15, 20, 0, 0]
+    ow.multiply(x[:2], factors.requires_grad_(), out=x[:2])
+    assert len(copies) == 1 and torch.autograd.grad(x.sum(), factors)[0].tolist() == [5, 5]
+
+
 def test_an_empty_result_ignores_the_default_device():
     x = torch.ones(3)
     with torch.device("meta"):

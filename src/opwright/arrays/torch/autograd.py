@@ -182,8 +182,8 @@ def can_overwrite(call: Call, inputs: Sequence[Any], out: Any) -> bool:
     )
 
 
-def apart_from(out: Any, call: Call, inputs: Sequence[Any]) -> tuple[Any, ...]:
-    """The inputs, with copies of those that the gradient needs and that a write into `out` would spoil."""
+def apart_from(out: Any, call: Call, inputs: Sequence[Any], wanted: Collection[str] | None) -> tuple[Any, ...]:
+    """The inputs, with copies of those that the `wanted` gradients need and that a write into `out` would spoil."""
 
     def base(tensor: Any) -> Any:
         return tensor._base if tensor._is_view() else tensor
@@ -191,8 +191,8 @@ def apart_from(out: Any, call: Call, inputs: Sequence[Any]) -> tuple[Any, ...]:
     def spared(tensor: Any) -> Any:
         return tensor.clone() if base(tensor) is base(out) else tensor
 
-    pairs = zip(call.operator.inputs, inputs, strict=True)
-    return tuple(map_tensors(spared, [value])[0] if name in tensors_kept(call) else value for name, value in pairs)
+    pairs, kept = zip(call.operator.inputs, inputs, strict=True), tensors_kept(call, wanted)
+    return tuple(map_tensors(spared, [value])[0] if name in kept else value for name, value in pairs)
 
 
 def run_transformed(call: Call, tensors: Sequence[Any], run: Callable[[Sequence[Any]], Sequence[Any]]) -> Any:

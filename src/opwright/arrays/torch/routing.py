@@ -26,11 +26,13 @@ def route(operator: Operator, arguments: dict[str, Any], remember: Callable[[Rep
     differentiated = torch.is_grad_enabled() and any(each.requires_grad for each in everything)
     records_write = differentiated and out is not None
     is_direct, overwrites = mode() is not None and all(map(is_ordinary, everything)), False
+    # Under a transform, a tensor does not show whether it is differentiated.
+    wanted = autograd.wanted_of(operator, inputs) if is_direct else None
     if records_write or (is_direct and out is not None):
         call = checked(operator, inputs, attributes)
         kernels.check_out(out, call.outputs[0].sizes, torch_dtype(call.outputs[0].dtype))
         overwrites = is_direct and (not records_write or autograd.can_overwrite(call, inputs, out))
-        inputs = inputs if overwrites else autograd.apart_from(out, call, inputs)
+        inputs = inputs if overwrites else autograd.apart_from(out, call, inputs, wanted)
     if is_direct:
         # Later calls come with no coercion, so they find this one's script only if they need none.
         given = [
@@ -41,8 +43,7 @@ def route(operator: Operator, arguments: dict[str, Any], remember: Callable[[Rep
         remember(plans.replayer_of(operator).replay)
         if overwrites and records_write:
             # Whether autograd can follow a write depends on more than the signature, so no script records one.
-            wanted = autograd.wanted_of(operator, inputs)
-            return autograd.recorded(call, wanted, inputs, plans.run(operator, given, plain, out, False))
+            return autograd.recorded(call, wanted or (), inputs, plans.run(operator, given, plain, out, False))
         result = plans.run(operator, given, plain, out if overwrites else None, mode())
     elif _transform_differentiates():
         fill = filler(inputs)
