@@ -52,7 +52,8 @@ def test_any_shape_and_layout(dtypes):
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8", "bool"])
 @pytest.mark.parametrize(
-    "sides", [(800, 300, 70), (3, 70, 4200), (1, 150, 9000), (50, 260, 1100), (2, 9000, 3), (1, 9000, 1)]
+    "sides",
+    [(800, 300, 70), (3, 70, 4200), (1, 150, 9000), (50, 260, 1100), (30, 1100, 70), (2, 9000, 3), (1, 9000, 1)],
 )
 def test_several_blocks_and_segments(sides, dtype):
     rng = np.random.default_rng(0)
@@ -65,7 +66,7 @@ def test_several_blocks_and_segments(sides, dtype):
     "sides",
     [
         *((70, 600, 130), (1, 700, 300), (300, 700, 1), (3, 20_000, 5), (1, 5001, 1), (1, 9001, 21)),
-        *((9001, 9, 1), (1, 50, 21), (1030, 600, 7), (20_003, 3, 3)),
+        *((9001, 9, 1), (1, 50, 21), (1030, 600, 7), (20_003, 3, 3), (40, 1700, 50)),
     ],
 )
 def test_bits_depend_on_neither_threads_nor_layout(sides):

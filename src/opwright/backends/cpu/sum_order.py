@@ -92,6 +92,9 @@ SHORTEST_VECTOR_PRODUCT, PRODUCT_LANE_BYTES = 8, 64
 """But a matrix times a vector of at least so many terms deals them out to the lanes of that many bytes."""
 SHORTEST_PRODUCT_SEGMENT, MOST_PARTIAL_PRODUCTS = 4096, 1 << 21
 """Long sums with few results are cut into segments, which threads share. The second counts all their results."""
+SHORTEST_SMALL_PRODUCT_SEGMENT, SEGMENT_TERMS_PER_LINE = 512, 4
+"""Two matrices of few lines, as for a weight's gradient, get shorter ones. Each thread then reads only the
+terms that it has just written, and not those in the others' caches."""
 
 
 # Pooling

@@ -21,13 +21,15 @@ from opwright.backends.cpu.runtime.memory import allocator_for
 from opwright.backends.cpu.sum_order import (
     MOST_PARTIAL_PRODUCTS,
     PRODUCT_CHAIN,
+    SEGMENT_TERMS_PER_LINE,
     SHORTEST_PRODUCT_SEGMENT,
+    SHORTEST_SMALL_PRODUCT_SEGMENT,
     SHORTEST_VECTOR_PRODUCT,
 )
 from opwright.backends.meta import Meta
 from opwright.core.dtypes import DType, as_dtype
 from opwright.core.parameters import Array
-from opwright.core.symbols import lesser
+from opwright.core.symbols import greater, lesser
 from opwright.loops import Loop
 from opwright.loops.products import MatrixProduct
 
@@ -61,31 +63,35 @@ def prepare(loop: MatrixProduct, inputs: Sequence[Meta], out: Meta | None, packe
     def lines(place: int) -> Meta:
         return as_lines(models[place], batch, loop.transposed[place] != bool(place))
 
+    shortest = SHORTEST_PRODUCT_SEGMENT
     if (place := _vector_place(loop)) is None:
         job_for = partial(_matrix_job, lines(0), lines(1), packed, dtype, loop.absorbing)
+        most_lines = loop.result.size // lesser(lines(0).shape[-2], lines(1).shape[-2])
+        shortest = lesser(greater(most_lines * SEGMENT_TERMS_PER_LINE, SHORTEST_SMALL_PRODUCT_SEGMENT), shortest)
     else:
         if is_along_terms(lines(1 - place)) and not is_along_terms(lines(place)):
             spec = loop.inputs[place]
             models[place], reads[place] = Meta(spec.sizes, spec.dtype.numpy), copier(inputs[place], spec)
         job_for = partial(vector_job, lines(1 - place), lines(place), dtype, loop.absorbing)
-    multiply = _in_segments(job_for, _terms(loop), loop.result.size, dtype)
+    multiply = _in_segments(job_for, _terms(loop), loop.result.size, dtype, shortest)
     if place == 0:
         return lambda left, right, out: multiply(reads[1](right), reads[0](left), out)
     return lambda left, right, out: multiply(reads[0](left), reads[1](right), out)
 
 
-def _in_segments(job_for: Callable[[DType, int], Job], terms: int, results: int, dtype: DType) -> Step:
+def _in_segments(job_for: Callable[[DType, int], Job], terms: int, results: int, dtype: DType, shortest: int) -> Step:
     """`job_for` takes the type to store, and the terms in a segment."""
-    if terms < 2 * SHORTEST_PRODUCT_SEGMENT or 2 * results > MOST_PARTIAL_PRODUCTS:
+    if terms < 2 * shortest or 2 * results > MOST_PARTIAL_PRODUCTS:
         return job_for(dtype, terms)
-    most = lesser(terms // SHORTEST_PRODUCT_SEGMENT, MOST_PARTIAL_PRODUCTS // results)
+    most = lesser(terms // shortest, MOST_PARTIAL_PRODUCTS // results)
     length, total = round_up(ceil_div(terms, most), PRODUCT_CHAIN), blocks.total_for(dtype)
     count = ceil_div(terms, length)
     multiply, allocate = job_for(total, length), allocator_for((count, results), total.numpy)
     # A row of ones adds up the segments.
     one = np.broadcast_to(total.numpy.type(1), 1)
     ones, sums = Meta((1, count), total.numpy, (0, 0)), Meta((count, results), total.numpy).transpose((1, 0))
-    add_up = _in_segments(partial(_matrix_job, ones, sums, None, dtype, False), count, results, dtype)
+    add_for = partial(_matrix_job, ones, sums, None, dtype, False)
+    add_up = _in_segments(add_for, count, results, dtype, SHORTEST_PRODUCT_SEGMENT)
 
     def step(left: Array, right: Array, out: Array) -> None:
         multiply(left, right, parts := allocate())
