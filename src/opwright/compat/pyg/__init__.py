@@ -59,8 +59,8 @@ def _divert_all() -> None:
     def generating(original: Callable[..., Any]) -> Callable[..., Any]:
         return lambda **arguments: divert_generated(original(**arguments))
 
-    for module in aggregations, graphs, linear, messages, pna:
-        for function, faster in module.FASTER.items():
+    for part in aggregations, graphs, linear, messages, pna:
+        for function, faster in part.FASTER.items():
             diverting.speed_up(function, faster)
     diverting.divert(module_from_template, generating)
     endings = tuple(messages.GENERATED)
