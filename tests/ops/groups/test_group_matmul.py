@@ -47,6 +47,15 @@ def test_halves_are_rounded_once():
     assert (_group_outer(x, x[:, :1], np.zeros(1000, int), size=1) == 1000).all()
 
 
+def test_subnormal_bfloat16s_count():
+    x, weights, grad, ids = problem([5, 0, 70], 21, 20, ml_dtypes.bfloat16)
+    for scale in 1, 2.0**-130, 1:
+        scaled = (x.astype(float) * scale).astype(x.dtype)
+        y, sums = (each.astype(x.dtype) for each in exact(scaled, weights, grad, ids))
+        assert ow.group_matmul(scaled, weights, ids).tobytes() == y.tobytes()
+        assert _group_outer(scaled, grad, ids, size=3).tobytes() == sums.tobytes()
+
+
 @pytest.mark.parametrize("sizes", [(np.arange(2000) % 4,), ([900, 0, 1, 50, 1700, 3], 270, 70), ([3, 60], 40, 600)])
 def test_each_group_has_the_bits_of_matmul(sizes):
     x, weights, grad, ids = problem(*sizes)
