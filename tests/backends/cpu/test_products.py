@@ -7,6 +7,7 @@ import pytest
 from support.fences import LAYOUTS, fenced, scrambled
 
 import opwright as ow
+from opwright.backends.cpu.machine import L3_BYTES
 from opwright.backends.cpu.products import constants
 from opwright.backends.cpu.sum_order import PRODUCT_CHAIN
 from opwright.core.dtypes import as_dtype
@@ -60,6 +61,13 @@ def test_several_blocks_and_segments(sides, dtype):
     a, b = drawn(rng, sides[:2], dtype), drawn(rng, sides[1:], dtype)
     with fenced() as fences:
         np.testing.assert_array_equal(ow.matmul(fences.copy(a), fences.copy(b)), exact(a, b, dtype), strict=True)
+
+
+def test_few_rows_by_a_matrix_past_the_caches():
+    rng = np.random.default_rng(0)
+    a, row = drawn(rng, (3, L3_BYTES // 4000 + 5), "float32"), drawn(rng, 1001, "float32")
+    scales = drawn(rng, a.shape[1], "float32")
+    np.testing.assert_array_equal(ow.matmul(a, np.outer(scales, row)), np.outer(a @ scales, row), strict=True)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from opwright.backends.cpu.indexing.slices import copier
 from opwright.backends.cpu.jit.variants import Variant
-from opwright.backends.cpu.machine import CACHE_LINE, L1_BYTES, L2_BYTES
+from opwright.backends.cpu.machine import CACHE_LINE, L1_BYTES, L2_BYTES, L3_BYTES
 from opwright.backends.cpu.runtime.jobs import Job, ceil_div, round_up, threads_for
 from opwright.backends.cpu.runtime.words import Address
 from opwright.backends.cpu.sum_order import PRODUCT_CHAIN
@@ -191,13 +191,13 @@ def tile_for(how: Arithmetic, absorbing: bool) -> Variant:
     return Variant("products.tile_kernel.tile", (*how, absorbing))
 
 
-def _short_step(rows: int, right_bytes: int, is_by_columns: bool) -> int:
+def _short_step(rows: int, right_bytes: int, is_by_columns: bool, in_place: bool) -> int:
     """Memory serves a few long runs best, but each step has to store its sums and load them again."""
     if right_bytes <= L1_BYTES:
         return PRODUCT_CHAIN
     if is_by_columns:
         return 128
-    return 64 if rows > TILE_ROWS else 16 if right_bytes <= L2_BYTES else 4
+    return 4 if in_place and rows <= TILE_ROWS and right_bytes > L3_BYTES else 64
 
 
 def blocks_for(
@@ -219,7 +219,8 @@ def blocks_for(
     right_in_place = right.dtype == how.total == how.right and right.line_stride == item
     result_in_place = result.dtype == how.total and result.term_stride == item and not scatters
     is_by_columns = right.line_stride != right.dtype.size and right.term_stride == right.dtype.size
-    short_step = PRODUCT_CHAIN if is_packed else _short_step(rows, terms * columns * right.dtype.size, is_by_columns)
+    right_bytes = terms * columns * right.dtype.size
+    short_step = PRODUCT_CHAIN if is_packed else _short_step(rows, right_bytes, is_by_columns, right_in_place)
     panels_end = 0 if is_packed else words * width
     left_end = panels_end + lesser(rows, PACKED_ROWS) * (words * item + CACHE_LINE) * (not left_in_place)
     chains_start = round_up(left_end, CACHE_LINE)
