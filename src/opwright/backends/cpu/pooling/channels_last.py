@@ -18,6 +18,7 @@ from opwright.backends.cpu.layout import copy
 from opwright.backends.cpu.layout.strided import grain_of, is_computed, memory_order
 from opwright.backends.cpu.machine import CACHE_LINE, L2_BYTES
 from opwright.backends.cpu.planner import Planner, Reordering
+from opwright.backends.cpu.pooling.planes import planes_of
 from opwright.backends.cpu.pooling.small_planes import PLANES
 from opwright.backends.cpu.runtime.memory import allocator_for
 from opwright.backends.cpu.runtime.rehearsal import in_python
@@ -41,7 +42,8 @@ def _is_slow_to_gather(loop: WindowLoop, x: Meta) -> bool:
     """A row at a time."""
     if x.is_dense or not all(x.strides):
         return False
-    return grain_of(x) is not None or loop.windows[-1].width * loop.inner * x.itemsize < _LEAST_GATHERED_BYTES
+    _, _, across, inner = planes_of(loop)
+    return grain_of(x) is not None or across.width * inner * x.itemsize < _LEAST_GATHERED_BYTES
 
 
 def _has_channels_last(loop: WindowLoop, x: Meta) -> bool:
