@@ -62,8 +62,18 @@ def test_what_cannot_run_is_named(with_a_peer_that_gives):
 
 
 def test_a_job_is_measured_against_the_fastest_peer_at_each_step():
-    steps = [Timed("job", "a", 1, {"x": 8, "y": 9}, 2), Timed("job", "b", 6, {"x": 7, "y": 3}, 2)]
-    assert [*jobs.summary(steps)] == ["job: 1.57x (geometric mean 2.00x, least 0.50x); target 2x missed"]
+    steps = [Timed("job", "a", 1, {"x": 8, "y": 9}), Timed("job", "b", 6, {"x": 7, "y": 3})]
+    assert [*jobs.summary(steps)] == [
+        "job: 1.57x (geometric mean 2.00x, least 0.50x)",
+        "all: geometric mean 1.57x, least 1.57x",
+        "Target of a 2x geometric mean with no job below 1x: missed",
+    ]
+
+
+@pytest.mark.parametrize(("ratios", "verdict"), [((1, 4.1), "met"), ((0.9, 9), "missed")])
+def test_one_slow_job_misses_the_target(ratios, verdict):
+    *_, last = jobs.summary([Timed(f"job {ratio}", "step", 1, {"peer": ratio}) for ratio in ratios])
+    assert last.endswith(verdict)
 
 
 @pytest.mark.exhaustive

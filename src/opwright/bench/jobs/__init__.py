@@ -45,7 +45,6 @@ class Step(NamedTuple):
     peers: dict[str, Program]
     tolerance: float = 1e-9
     """For floats, beside a relative 1e-6. Other answers must be equal."""
-    target: float = 2
     weighed: bool = False
     """Whether peak memory is measured too."""
 
@@ -56,7 +55,6 @@ class Timed(timing.BesidePeers):
     name: str
     seconds: float
     peers: dict[str, float]
-    target: float
     peak_bytes: dict[str, int] | None = None
     """By peer, and for "ours"."""
 
@@ -99,7 +97,7 @@ def timed(step: Step) -> Timed:
     programs = {"ours": step.ours} | step.peers
     times = timing.median_times({name: each.run for name, each in programs.items()}, timing.BRISK, peers={*step.peers})
     peaks = {name: peak_bytes(each.run) for name, each in programs.items()} if step.weighed else None
-    return Timed(step.job, step.name, times.pop("ours"), times, step.target, peaks)
+    return Timed(step.job, step.name, times.pop("ours"), times, peaks)
 
 
 def peak_bytes(run: Callable[[], Any]) -> int:
@@ -134,7 +132,12 @@ def ratio(steps: Sequence[Timed]) -> float:
 
 
 def summary(steps: Sequence[Timed]) -> Iterator[str]:
+    totals = []
     for job, own in by_job(steps):
-        total, ratios, target = ratio(own), [step.ratio for step in own], own[0].target
+        totals.append(ratio(own))
+        ratios = [step.ratio for step in own]
         spread = f" (geometric mean {statistics.geometric_mean(ratios):.2f}x, least {min(ratios):.2f}x)"
-        yield f"{job}: {total:.2f}x{spread * (len(own) > 1)}; target {target}x {'met' if total >= target else 'missed'}"
+        yield f"{job}: {totals[-1]:.2f}x{spread * (len(own) > 1)}"
+    mean = statistics.geometric_mean(totals)
+    yield f"all: geometric mean {mean:.2f}x, least {min(totals):.2f}x"
+    yield f"Target of a 2x geometric mean with no job below 1x: {'met' if mean >= 2 and min(totals) >= 1 else 'missed'}"

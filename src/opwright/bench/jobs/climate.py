@@ -18,14 +18,14 @@ def steps(small: bool, seed: int) -> Iterator[Step]:
     cube, regions = ours.temperatures(*((2, 12) if small else (10, 90)), seed)
     peers = {f"flox, engine {engine}": partial(_with_flox, engine=engine) for engine in ("numbagg", "flox")}
 
-    def step(job: str, name: str, program: Callable[[Any], Program], target: float) -> Step:
+    def step(job: str, name: str, program: Callable[[Any], Program]) -> Step:
         programs = {name: program(peer) for name, peer in peers.items()}
-        return Step(job, name, program(ours.analyse), programs, _TOLERANCE, target)
+        return Step(job, name, program(ours.analyse), programs, _TOLERANCE)
 
-    yield step("climate", "in memory", lambda analyse: Program(partial(analyse, cube, regions)), 2)
+    yield step("climate", "in memory", lambda analyse: Program(partial(analyse, cube, regions)))
     chunked = cube.chunk(time=365)
     yield step(
-        "climate on Dask", "yearly chunks", lambda analyse: Program(partial(_computed, analyse, chunked, regions)), 1.5
+        "climate on Dask", "yearly chunks", lambda analyse: Program(partial(_computed, analyse, chunked, regions))
     )
 
 

@@ -37,7 +37,7 @@ def steps(small: bool, seed: int) -> Iterator[Step]:
         own, peer = (
             Program(partial(_started, load, model, feeds(first))) for load in (ours.embedder, _with_onnxruntime)
         )
-        yield Step(f"{job}, start", "loading and one text", own, {"ONNX Runtime": peer}, tolerance, 1, weighed=True)
+        yield Step(f"{job}, start", "loading and one text", own, {"ONNX Runtime": peer}, tolerance, weighed=True)
 
 
 def _texts(rng: np.random.Generator, most: int, words: int) -> list[str]:

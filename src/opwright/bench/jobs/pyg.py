@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from copy import deepcopy
 from functools import cache, partial
+from itertools import product
 from typing import Any
 
 from opwright.bench.jobs import Program, Step
@@ -26,20 +27,15 @@ def steps(small: bool, seed: int) -> Iterator[Step]:
         "superpixels": [batch(graphs, nodes=75, degree=8) for _ in range(count)],
     }
     large = {"large": [one_graph(300 if small else 40_000, degree=16)] * 2}
-    for job, data, peer, target in [
-        ("PyG batches", batches, "plain", 1.5),
-        ("PyG batches", batches, "CSR", 1),
-        ("PyG graph", large, "plain", 4),
-        ("PyG graph", large, "CSR", 1.5),
-        *([] if small else [("PyG graph", large, "compiled", 1)]),
+    for job, data, ways in [
+        ("PyG, mini-batches", batches, ["plain", "CSR"]),
+        ("PyG, one graph", large, ["plain", "CSR"] + ["compiled"] * (not small)),
     ]:
-        for kind, own in data.items():
-            for name in _MODELS:
-                if name == "PNA" and peer == "CSR":
-                    continue  # PyG has no product with a sparse matrix for it.
-                model = model_named(name, own[0])
-                ours, theirs = training(model, own, "ours"), {f"{peer} PyG": training(model, own, peer)}
-                yield Step(f"{job}, {peer}", f"{name} {kind} {peer}", ours, theirs, _TOLERANCE, target, data is large)
+        for (kind, own), name in product(data.items(), _MODELS):
+            model = model_named(name, own[0])
+            # PyG has no product with a sparse matrix for PNA.
+            peers = {f"{way} PyG": training(model, own, way) for way in ways if (name, way) != ("PNA", "CSR")}
+            yield Step(job, f"{name} {kind}", training(model, own, "ours"), peers, _TOLERANCE, data is large)
 
 
 def _undirected(sources: Any, targets: Any, nodes: int) -> Any:

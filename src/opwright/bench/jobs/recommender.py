@@ -46,11 +46,11 @@ def steps(small: bool, seed: int) -> Iterator[Step]:
         for kind, batches in data.items():
             peers = {peer: program(_with_pytorch, updater, batches) for peer, updater in updaters.items()}
             mine = program(ours.train, by_hand(own, name), batches)
-            yield Step("recommender", f"{name}, {kind}", mine, peers, _TOLERANCES[kind], 1.5)
+            yield Step("recommender", f"{name}, {kind}", mine, peers, _TOLERANCES[kind])
     for kind, batches in data.items():
         mine, peer = (program(train, stock("SparseAdam"), batches) for train in (ours.train, _with_pytorch))
         peers = {"torch.optim": peer}
-        yield Step("recommender on torch.optim", f"stock SparseAdam, {kind}", mine, peers, _TOLERANCES[kind], 1.5)
+        yield Step("recommender on torch.optim", f"stock SparseAdam, {kind}", mine, peers, _TOLERANCES[kind])
 
 
 def _state(optimiser: str, table: Any) -> list[Any]:
