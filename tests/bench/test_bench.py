@@ -50,6 +50,11 @@ def test_every_workload_agrees_with_its_oracle_and_the_installed_peers(seed, tmp
     assert all(case["ratio"] == min(case["peers"].values()) / case["seconds"] for case in cases)
 
 
+def test_a_case_may_leave_out_an_optional_input(tmp_path):
+    cases, _ = timed(tmp_path, "hamming_topk", "--size", "tiny")
+    assert any(len(case["shapes"]) == 2 for case in cases)
+
+
 @pytest.mark.parametrize("name", ["arrays: *, short", "molecules: *", "tokens: *, few rows", "layers: r*, few rows"])
 def test_changing_shapes_agree_with_their_peers(name, tmp_path, monkeypatch):
     if not name.startswith("arrays"):

@@ -51,7 +51,8 @@ def _fault(operator: str, problem: Problem, results: list[Array]) -> object:
     call = problem.call(function_for(operator))
     outputs = tuple(results[: len(call.outputs)])
     if problem.drawn or max(x.size for x in (*problem.arrays, *outputs)) <= _MOST_JUDGED:
-        return judge(call.with_sizes(outputs), problem.inputs, outputs)
+        left_out = [None] * (len(call.operator.inputs) - len(problem.inputs))
+        return judge(call.with_sizes(outputs), [*problem.inputs, *left_out], outputs)
     return None
 
 
