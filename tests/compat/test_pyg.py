@@ -233,6 +233,13 @@ def test_linear_layers_give_pygs_answer(x, edges):
 
 
 @pytest.mark.usefixtures("our_products")
+def test_a_reversible_layer_takes_our_results(x, edges):
+    first, reversible = nn.Linear(WIDTH, WIDTH), nn.GroupAddRev(nn.SAGEConv(WIDTH // 2, WIDTH // 2), num_groups=2)
+    check(lambda x: reversible(first(x), edges) * 1, x)
+    check(lambda x: reversible(nn.SimpleConv()(x, edges), edges) * 1, x)
+
+
+@pytest.mark.usefixtures("our_products")
 def test_linear_layers_leave_other_calls_to_pytorch(x):
     class Marked(torch.Tensor):
         pass

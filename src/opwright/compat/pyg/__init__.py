@@ -47,7 +47,7 @@ def _divert_all() -> None:
     # These name PyG's internals, so they are imported only for a known version.
     from torch_geometric.template import module_from_template
 
-    from opwright.compat.pyg import aggregations, graphs, linear, messages, pna
+    from opwright.compat.pyg import aggregations, graphs, linear, messages, pna, reversible
 
     def divert_generated(module: Any) -> Any:
         """PyG generates these methods for each class, when its first instance is built."""
@@ -59,7 +59,7 @@ def _divert_all() -> None:
     def generating(original: Callable[..., Any]) -> Callable[..., Any]:
         return lambda **arguments: divert_generated(original(**arguments))
 
-    for part in aggregations, graphs, linear, messages, pna:
+    for part in aggregations, graphs, linear, messages, pna, reversible:
         for function, faster in part.FASTER.items():
             diverting.speed_up(function, faster)
     diverting.divert(module_from_template, generating)
