@@ -31,3 +31,14 @@ def test_a_constant_divides_as_its_declared_type(tmp_path):
 
 def test_a_follower_of_a_follower_has_the_leaders_dtypes(tmp_path):
     assert [tensor.dtypes for tensor in chain(tmp_path).tensors] == [("float32", "int8")] * 3
+
+
+def test_a_line_may_break_inside_a_copy_of_a_config_or_a_loop_variable(tmp_path):
+    configs = """
+        OpAICoreConfig common;
+        OpAICoreConfig copy(\n\tcommon\n);
+        for (const char*\n\tsoc : {"ascend910b", "ascend310p"}) { this->AICore().AddConfig(soc, copy); }
+    """
+    (tmp_path / "chain_def.cpp").write_text(CLASS.replace("const double", f"{configs} const double"))
+    (definition,) = cann.read(tmp_path).usable()
+    assert sorted(config.soc for config in definition.configs) == ["ascend310p", "ascend910b"]

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field, replace
 from functools import partial
+from string import whitespace
 
 from tree_sitter import Node
 
@@ -97,7 +98,7 @@ class Constructor:
                 self.declare(self.tree.field(node, "type").text, name, value, depth)
         elif node.type == "for_range_loop" and (body := node.child_by_field_name("body")):
             for item in self.names.items(self.tree.field(node, "right"))[0]:
-                self.names.locals[self.tree.field(node, "declarator").text.lstrip("&* ")] = item
+                self.names.locals[self.tree.field(node, "declarator").text.lstrip("&*" + whitespace)] = item
                 self.run(body, depth + 1)
         elif node.type == "expression_statement" and node.children[0].type == "call_expression":
             self.follow(node.children[0], depth)
@@ -131,7 +132,7 @@ class Constructor:
 
     def config(self, initial: Fragment) -> _Builder:
         """A copy of the config object that an expression gives."""
-        name = initial.text.removeprefix("ops::").removeprefix("OpAICoreConfig").strip("(){} ")
+        name = initial.text.removeprefix("ops::").removeprefix("OpAICoreConfig").strip("(){}" + whitespace)
         if name and name in self.receivers:
             original = self.receivers[name].builder
             self.names.spend(len(original.tensors) + len(original.extras), initial.start)
