@@ -33,7 +33,9 @@ def assert_close(got, wanted):
 
 @pytest.fixture
 def jax():
-    return pytest.importorskip("jax")
+    # The benchmark's peers turn 64 bits on for the whole process.
+    with (jax := pytest.importorskip("jax")).enable_x64(False):
+        yield jax
 
 
 @pytest.fixture
