@@ -35,7 +35,7 @@ CACHED_COUNTERS = 16 << 10
 COUNTING_SHARES, FEWEST_COUNTED_IN_SHARES = 4, 64 << 10
 
 BATCH_ROWS, BATCH_BYTES = (8, 64), 24 << 10
-"""The least and the most rows of a sorted group that are added in float32 before a long sum takes them in float64."""
+"""The least and the most rows of a sorted group that are added in float32 before a long sum of halves widens them."""
 SECTION_BYTES, SHORTEST_SECTION, LEAST_SECTIONED_BYTES = 256 << 10, 256, 4 << 20
 """In a call that reads at least the last, a long group is summed in sections of so many bytes, and entries."""
 

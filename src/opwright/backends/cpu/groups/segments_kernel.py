@@ -319,8 +319,8 @@ def slices(
         own: Fold, size: SliceSizes, rows: _Rows, walk: _Walk, span: _Span, group: _Group, cells: Pointer
     ) -> None:
         target, empty = group.target, folds.start(own, lanes)
-        # To widen each term costs more than to add it, so a long sum widens only those of its pieces.
-        in_pieces = own is not fold and fold.reduce in ("sum", "mean")
+        # Half precision leaves float32 bits to spare, so its long sums widen only the totals of their pieces.
+        in_pieces = own is not fold and fold.reduce in ("sum", "mean") and form.result.size == 2
         if target and lanes > 1 and not one_strip:
             # In place, a last strip that overlaps its neighbour must start from what was there before either.
             whole, rest = divide(span.length, lanes)
