@@ -54,6 +54,18 @@ def test_another_result_stops_it(with_a_peer_that_gives, answer):
     assert result.exit_code == 1 and "peer gives another result" in result.output
 
 
+def test_vectors_of_small_elements_are_judged_by_their_cosine():
+    rows, signs = np.full((2, 400), 0.05), np.resize([1, -1], 400)
+
+    def verify(error):
+        peers = {"peer": Program(lambda: [rows + np.outer([0, error], signs)])}
+        jobs.verify(Step("made up", "embed", Program(lambda: [rows]), peers, 0.04, least_cosine=0.99))
+
+    verify(0.005)
+    with pytest.raises(jobs.WrongResultError):
+        verify(0.02)
+
+
 def test_what_cannot_run_is_named(with_a_peer_that_gives):
     with_a_peer_that_gives(needs=["no_such_package"])
     assert "it needs no_such_package" in bench("climate").output

@@ -47,6 +47,8 @@ class Step(NamedTuple):
     """For floats, beside a relative 1e-6. Other answers must be equal."""
     weighed: bool = False
     """Whether peak memory is measured too."""
+    least_cosine: float | None = None
+    """For answers whose rows are vectors: each must also point this nearly the way that the peer's does."""
 
 
 @dataclass(frozen=True)
@@ -80,16 +82,18 @@ def verify(step: Step) -> None:
     ours = [np.asarray(each) for each in step.ours.answer(step.ours.run())]
     for name, peer in step.peers.items():
         theirs = [np.asarray(each) for each in peer.answer(peer.run())]
-        if len(ours) != len(theirs) or not all(
-            _agree(*pair, step.tolerance) for pair in zip(ours, theirs, strict=True)
-        ):
+        if len(ours) != len(theirs) or not all(_agree(*pair, step) for pair in zip(ours, theirs, strict=True)):
             raise WrongResultError(f"{step.job}, {step.name}: {name} gives another result")
 
 
-def _agree(found: Any, expected: Any, tolerance: float) -> bool:
+def _agree(found: Any, expected: Any, step: Step) -> bool:
     if found.dtype.kind != "f" or found.shape != expected.shape:
         return np.array_equal(found, expected)
-    return np.allclose(found, expected, 1e-6, tolerance, equal_nan=True)
+    if step.least_cosine is not None:
+        lengths = np.linalg.norm(found, axis=-1) * np.linalg.norm(expected, axis=-1)
+        if not np.all((found * expected).sum(-1) > step.least_cosine * lengths):
+            return False
+    return np.allclose(found, expected, 1e-6, step.tolerance, equal_nan=True)
 
 
 def timed(step: Step) -> Timed:

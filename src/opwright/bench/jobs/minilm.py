@@ -14,6 +14,8 @@ NEEDS = ("huggingface_hub", "onnx", "onnxruntime", "tokenizers")
 _STEPS = {"single texts": (32, 1, 20), "small batches": (6, 12, 30)}
 # An activation's last bit can decide which way it is rounded to 8 bits.
 _TOLERANCES = {False: 1e-5, True: 4e-2}
+# An element is only about 0.05. The two libraries' cosines are above 0.996, and those of two texts below 0.94.
+_LEAST_COSINE = 0.99
 _WORDS = "a the of in cat dog river city report market rose fell quickly green seven unexpectedly photosynthesis ,"
 
 Embedder = Callable[[dict[str, Any]], Any]
@@ -26,18 +28,19 @@ def steps(small: bool, seed: int) -> Iterator[Step]:
     except Exception as error:  # The hub's client passes on those of its HTTP library.
         raise UnavailableError(f"{ours.MODEL} is not to be had from Hugging Face's hub ({error})") from None
     for quantised, (model, vocabulary) in files.items():
-        job, tolerance = "MiniLM, quantised" if quantised else "MiniLM", _TOLERANCES[quantised]
+        job = "MiniLM, quantised" if quantised else "MiniLM"
+        step = partial(Step, tolerance=_TOLERANCES[quantised], least_cosine=_LEAST_COSINE)
         feeds, embedders = ours.tokenizer(vocabulary), [ours.embedder(model), _with_onnxruntime(model)]
         for name, (calls, most, words) in _STEPS.items():
             batches = [_texts(rng, most, words) for _ in range(2 if small else calls)]
             own, peer = (Program(partial(_embedded, embed, feeds, batches)) for embed in embedders)
-            yield Step(job, name, own, {"ONNX Runtime": peer}, tolerance)
-        # ONNX Runtime plans as it loads, and we do in the first run.
+            yield step(job, name, own, {"ONNX Runtime": peer})
+        # ONNX Runtime plans as it loads, and we do in the first run. Imports and kernels are in memory by now.
         first = _texts(rng, 1, 20)
         own, peer = (
-            Program(partial(_started, load, model, feeds(first))) for load in (ours.embedder, _with_onnxruntime)
+            Program(partial(_reloaded, load, model, feeds(first))) for load in (ours.embedder, _with_onnxruntime)
         )
-        yield Step(f"{job}, start", "loading and one text", own, {"ONNX Runtime": peer}, tolerance, weighed=True)
+        yield step(f"{job}, warm reload", "loading again and one text", own, {"ONNX Runtime": peer}, weighed=True)
 
 
 def _texts(rng: np.random.Generator, most: int, words: int) -> list[str]:
@@ -49,7 +52,7 @@ def _embedded(embed: Embedder, feeds: Callable[[list[str]], Any], batches: list[
     return [embed(feeds(texts)) for texts in batches]
 
 
-def _started(load: Callable[[Path], Embedder], model: Path, feeds: dict[str, Any]) -> list[Any]:
+def _reloaded(load: Callable[[Path], Embedder], model: Path, feeds: dict[str, Any]) -> list[Any]:
     return [load(model)(feeds)]
 
 
