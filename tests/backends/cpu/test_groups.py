@@ -152,7 +152,7 @@ SHAPES = {
 
 
 @pytest.mark.exhaustive(name=list(SHAPES)[2:])
-@pytest.mark.exhaustive(dtype=["bfloat16", "int16", "bool"])
+@pytest.mark.exhaustive(dtype=["bfloat16", "int16"])
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int16", "bool"])
 @pytest.mark.parametrize("name", SHAPES)
 def test_each_strategy(name, dtype):

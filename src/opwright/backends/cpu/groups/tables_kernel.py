@@ -456,7 +456,8 @@ class _Band:
                     store(row + done, vector)
 
     def column(self, place: Word) -> Vector:
-        return widen(picked([row + place for row in self.rows], 1).bitcast(self.dtype))
+        bits = picked([row + place for row in self.rows], 1)
+        return convert(bits, self.dtype) if self.dtype.kind == "bool" else widen(bits.bitcast(self.dtype))
 
     def write_column(self, place: Word, sums: Vector) -> None:
         bits = bits_of(narrow(sums, self.dtype))
