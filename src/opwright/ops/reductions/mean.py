@@ -38,7 +38,8 @@ def _lower(x: Spec, y: Spec, axis: Axes, skip_nan: bool) -> Reduce:
 
 def _oracle(x: Array, axis: Axes, keepdims: bool, skip_nan: bool) -> Any:
     counted = taken(x, skip_nan)
-    return np.sum(x, axis, float, keepdims=keepdims, where=counted) / np.sum(counted, axis, keepdims=keepdims)
+    # With `where=`, NumPy would not add in pairs, and would drift.
+    return np.sum(np.where(counted, x, 0), axis, float, keepdims=keepdims) / np.sum(counted, axis, keepdims=keepdims)
 
 
 def _error_scale(x: Array, axis: Axes, keepdims: bool, skip_nan: bool, call: Call) -> Any:
