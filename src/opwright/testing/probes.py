@@ -26,7 +26,7 @@ class Probe(NamedTuple):
     """As in a declared case: a shape, a list of shapes, a number or None."""
     attributes: dict[str, Any]
     layouts: dict[str, int]
-    """A seed for `meta_of`, for one input at most."""
+    """A seed for `meta_of`, for one input or for all."""
     sorted_ids: dict[str, bool]
     """The inputs that are a `Groups`, and whether their ids were in order already."""
     in_place: bool = False
@@ -224,7 +224,8 @@ def _values(attribute: Attribute, current: Any, rank: int, rng: Random) -> list[
 
 
 def _laid_out(operator: Operator, probe: Probe, rng: Random) -> Probe:
-    return probe._replace(layouts={rng.choice(list(operator.inputs)): rng.choice([0, rng.getrandbits(30)])})
+    names = operator.inputs if rng.random() < 0.25 else [rng.choice(list(operator.inputs))]
+    return probe._replace(layouts=dict.fromkeys(names, rng.choice([0, rng.getrandbits(30)])))
 
 
 def _sorted(operator: Operator, probe: Probe, rng: Random) -> Probe:

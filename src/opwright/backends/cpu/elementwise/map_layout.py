@@ -168,6 +168,9 @@ def map_layout(
     runs = [each.run for each in operands if each.trailing and each.run >= expression.fewest_lanes]
     lanes = 1 << int(lesser(expression.lanes, *runs).bit_length()) - 1
     accesses = [_access(loop, each, lanes) for each in operands]
+    # Beside broadcasts too, steps would double the variants.
+    if all(each.mode in ("each", "single") for each in accesses):
+        accesses = [each._replace(step=step_of(each.elements)) for each in accesses]
     gathered_modes = ("each", "cyclic") if piecemeal else ("each",)
     gathers = any(each.mode in gathered_modes and each.gathers for each in accesses)
     # Along a line, work on an operand that is constant there, such as a divisor's, is done once.
@@ -190,7 +193,7 @@ def _access(loop: Map, operand: Operand, lanes: int) -> _Access:
         may_cut = not (loop.lag or loop.pack_bits) and view.shape == loop.shape
         if may_cut and operand.slab >= greater(_LEAST_SLAB, 4 * cycle):
             return _Access("cyclic", view, cycle=cycle, slab=operand.slab)
-    return _Access("each", view, step=step_of(view))
+    return _Access("each", view)
 
 
 class Extents(NamedTuple):
