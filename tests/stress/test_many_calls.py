@@ -18,6 +18,7 @@ from opwright.backends.cpu.runtime import memory
 from opwright.core import handlers
 
 REPEATS = 25
+LARGE_SHARE = 0.01
 CACHE = type(cache(len))
 FLOATS = np.random.default_rng(0).standard_normal(1 << 17, np.float32)
 IDS = np.arange(1 << 12, dtype=np.int32) * 3 % 5
@@ -43,7 +44,7 @@ def refused(error, function, *inputs, **attributes):
 
 def operands(random, convert):
     """Of a size that has seldom been met before. A few results are large enough to come from recycled blocks."""
-    rows, width = random.randint(5, 3000 if random.random() < 0.01 else 60), random.choice([16, 24, 32, 40])
+    rows, width = random.randint(5, 3000 if random.random() < LARGE_SHARE else 60), random.choice([16, 24, 32, 40])
     x, y, out = (each[: rows * width].reshape(rows, width) for each in (FLOATS, FLOATS[7:], OUT))
     return *map(convert, (x, y, out, IDS[:rows], BYTES[: rows * width].reshape(rows, width))), random.random()
 
@@ -152,9 +153,13 @@ def test_some_calls():
 
 
 @pytest.mark.exhaustive
-def test_a_million_calls():
+def test_a_million_calls(monkeypatch):
     """A period has 2,000 signatures and 50,000 calls, so a leak of one object for either exceeds these limits."""
     torch = pytest.importorskip("torch")
+    # Large operands are rare, so they would go on meeting variants of their own in half of the periods.
+    with monkeypatch.context() as patch:
+        patch.setitem(globals(), "LARGE_SHARE", 1)
+        make_calls(50_000, Random(1), all_calls, [np.asarray])
     grown = growth(1_000_000, all_calls, [np.asarray, np.asarray, torch.from_numpy], periods=20)
     print(grown)
     assert grown["references"] < 10 and grown["objects"] < 100 and grown["blocks"] < 300, grown

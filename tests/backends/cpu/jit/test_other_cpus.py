@@ -7,6 +7,7 @@ import os
 import platform
 import struct
 from collections import defaultdict
+from itertools import groupby
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -65,11 +66,12 @@ def undefined_symbols(code):
     return {sections[b".strtab"][name:].split(b"\0")[0].decode() for name, section in symbols if name and not section}
 
 
-def variants_like(call):
-    """Those of the operator, for the call's dtypes."""
-    operator = call.operator
-    dtypes = {(name, spec.dtype) for name in operator.inputs for spec in specs_in(call.arguments[name])}
-    return variants_of(operator, (each for each in operator.dtype_combinations() if dtypes <= each.items()), 1000)
+def variants_like(calls):
+    """Those of each operator, for its calls' dtypes. One search serves them all, since each takes a second."""
+    for operator, own in groupby(calls, lambda call: call.operator):
+        used = [{(n, spec.dtype) for n in operator.inputs for spec in specs_in(call.arguments[n])} for call in own]
+        combinations = (each for each in operator.dtype_combinations() if any(one <= each.items() for one in used))
+        yield from variants_of(operator, combinations, 1000)
 
 
 def check_compiles(triple, exhaustive):
@@ -77,8 +79,7 @@ def check_compiles(triple, exhaustive):
     llvm.initialize_all_asmprinters()
     llvm.get_process_triple = lambda: triple
     kinds = defaultdict(dict)
-    needed_by_calls = (variant for _, call, *_ in calls(exhaustive) for variant in variants_like(call))
-    for variant in (*cpu.SHARED_VARIANTS, *needed_by_calls):
+    for variant in (*cpu.SHARED_VARIANTS, *variants_like(call for _, call, *_ in calls(exhaustive))):
         kinds[variant.builder][variant] = None
     # Maps have the arithmetic. The variants of any other kernel differ little.
     for builder, variants in kinds.items():
