@@ -27,7 +27,7 @@ _SPAN_BYTES, _LONGEST_CYCLE_BYTES = L1_TILE_BYTES // 4, L1_TILE_BYTES // 2
 _ANY_LENGTH = 1 << 40
 # The transposed operands are gathered onto the stack.
 _TILE_BYTES = 256 << 10
-# Fewer positions than this do not repay finding a plane's operands.
+# Saving fewer gathered elements than this does not repay finding a plane's operands.
 _LEAST_PLANE, _LEAST_SLAB = 512, 2048
 
 Mode = Literal["each", "single", "stepped", "cyclic"]
@@ -172,10 +172,11 @@ def map_layout(
     if all(each.mode in ("each", "single") for each in accesses):
         accesses = [each._replace(step=step_of(each.elements)) for each in accesses]
     gathered_modes = ("each", "cyclic") if piecemeal else ("each",)
-    gathers = any(each.mode in gathered_modes and each.gathers for each in accesses)
+    gathers = sum(each.mode in gathered_modes and each.gathers for each in accesses)
     # Along a line, work on an operand that is constant there, such as a divisor's, is done once.
     has_long_runs = any(run >= _LEAST_PLANE for run in runs)
-    if (gathers or has_long_runs) and not (streaming or spread) and (lines := _lines(loop, expression, operands)):
+    wants_lines = (gathers or has_long_runs) and not (streaming or spread)
+    if wants_lines and (lines := _lines(loop, expression, operands, _LEAST_PLANE // max(gathers, 1))):
         return Words(lines)
     return Words(_spans(loop, expression, operands, accesses, lanes)._replace(streaming=streaming, spread=spread))
 
@@ -313,10 +314,10 @@ class _JointAxis(NamedTuple):
     """One for each operand."""
 
 
-def _lines(loop: Map, expression: _Expression, operands: Sequence[Operand]) -> Lines | None:
+def _lines(loop: Map, expression: _Expression, operands: Sequence[Operand], least_plane: int) -> Lines | None:
     """None where spans do better."""
     axes = [] if loop.lag or not loop.size else _joint_axes(loop.shape, operands)
-    if len(axes) < 2 or axes[0].size < expression.lanes or axes[0].size * axes[1].size < _LEAST_PLANE:
+    if len(axes) < 2 or axes[0].size < expression.lanes or axes[0].size * axes[1].size < least_plane:
         return None
     (columns, steps), lines = axes[:2]
     if any(step not in (0, each.view.itemsize) for step, each in zip(steps, operands, strict=True)):
