@@ -1,5 +1,6 @@
 """Turn texts into unit vectors with all-MiniLM-L6-v2, and say how alike they are.
 
+    pip install ".[onnx]" huggingface_hub "tokenizers<1"
     python examples/sentence_embeddings.py [--quantised] [--folder DIR] [TEXT ...]
 
 The model comes from Hugging Face's hub, unless a folder has its `tokenizer.json` and `onnx/`.
