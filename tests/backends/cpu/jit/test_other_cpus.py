@@ -33,6 +33,8 @@ TARGETS = {
     "SVE2": (ARM, "neoverse-v2", "+sve2"),
     "F16C taken away": (X86, "haswell", "+f16c,-avx"),
 }
+# Apple's C library has its own names for these, and this machine's library stands in for it.
+SINCOS_ON_APPLE = {"__sincos_stret": "sincos", "__sincosf_stret": "sincosf"}
 IMPORT = "from backends.cpu.jit.test_other_cpus import check_compiles, digests"
 QUICK = ("gelu", "floor", "softmax", "rms_norm")
 FUSE_IF_THEY_CAN = ("gather_dot", "gather_reduce", "matmul", "matmul_absorbing", "group_matmul", "_group_outer")
@@ -87,6 +89,8 @@ def check_compiles(triple, exhaustive):
         most = len(listed) // 16 if builder == "elementwise.expression_kernel.vectors" else 0
         for variant in listed[:: -(-len(listed) // max(most, 6 if exhaustive else 1))]:
             needed = undefined_symbols(compile_kernel(*variant, "kernel"))
+            if "apple" in triple:
+                needed = {SINCOS_ON_APPLE.get(name, name) for name in needed}
             # LLVM ends the process at a symbol that it cannot find, and only the C library is sure to be there.
             library = ctypes.CDLL(ctypes.util.find_library("m")) if needed else None
             assert all(hasattr(library, name) for name in needed), (variant, needed)
